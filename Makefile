@@ -16,7 +16,7 @@ lint:
 # Random faults under load, with checked histories.
 SOAK ?= 10m
 soak: redis
-	go test ./internal/e2e -run TestSoak -count 1 -v -timeout 0 -soak $(SOAK)
+	go test ./internal/test/e2e -run TestSoak -count 1 -v -timeout 0 -soak $(SOAK)
 
 bench: redis build
 	go run ./bench $(BENCH)

@@ -10,10 +10,10 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/keytamer-dev/keytamer/internal/fix/bucket"
-	"github.com/keytamer-dev/keytamer/internal/fix/cold"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
+	"github.com/keytamer-dev/keytamer/internal/form/cold"
 	"github.com/keytamer-dev/keytamer/internal/traffic/cache"
-	"github.com/keytamer-dev/keytamer/internal/traffic/clients"
 	"github.com/keytamer-dev/keytamer/internal/traffic/copies"
 	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
 	"github.com/keytamer-dev/keytamer/internal/traffic/guard"

@@ -12,7 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/keytamer-dev/keytamer/bench/dataset"
-	"github.com/keytamer-dev/keytamer/internal/localredis"
+	"github.com/keytamer-dev/keytamer/internal/redis/localredis"
 )
 
 // bench is one run of a suite. Like a testing.T, it ends the suite at the first

@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/keytamer-dev/keytamer/internal/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 	"github.com/keytamer-dev/keytamer/internal/watch/web"
 )

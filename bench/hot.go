@@ -13,10 +13,10 @@ import (
 	"github.com/redis/rueidis"
 
 	"github.com/keytamer-dev/keytamer"
-	"github.com/keytamer-dev/keytamer/internal/localredis"
-	"github.com/keytamer-dev/keytamer/internal/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/localredis"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/traffic/count"
-	"github.com/keytamer-dev/keytamer/internal/upstream"
 )
 
 const saleKey = "product:1"

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/bench/dataset"
-	"github.com/keytamer-dev/keytamer/internal/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 )
 
 func init() { register("live", "scanning a live server, against redis-cli --memkeys", benchLive) }

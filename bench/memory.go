@@ -8,7 +8,7 @@ import (
 	"github.com/keytamer-dev/keytamer/bench/dataset"
 	"github.com/keytamer-dev/keytamer/internal/find/dump"
 	"github.com/keytamer-dev/keytamer/internal/find/memory"
-	"github.com/keytamer-dev/keytamer/internal/localredis"
+	"github.com/keytamer-dev/keytamer/internal/redis/localredis"
 )
 
 func init() {

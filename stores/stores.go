@@ -5,6 +5,6 @@
 package stores
 
 import (
-	_ "github.com/keytamer-dev/keytamer/internal/fix/archive" // reads archives through
-	_ "github.com/keytamer-dev/keytamer/internal/objstore/s3" // opens s3:// URLs
+	_ "github.com/keytamer-dev/keytamer/internal/fix/archive"       // reads archives through
+	_ "github.com/keytamer-dev/keytamer/internal/store/objstore/s3" // opens s3:// URLs
 )

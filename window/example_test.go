@@ -8,7 +8,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/keytamer-dev/keytamer/internal/localredis"
+	"github.com/keytamer-dev/keytamer/internal/redis/localredis"
 	"github.com/keytamer-dev/keytamer/window"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/keytamer-dev/keytamer/internal/fix/period"
+	"github.com/keytamer-dev/keytamer/internal/form/period"
 )
 
 // Feed is a list in windows.

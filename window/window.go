@@ -16,8 +16,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/keytamer-dev/keytamer/internal/fix/period"
-	"github.com/keytamer-dev/keytamer/internal/upstream/goredis"
+	"github.com/keytamer-dev/keytamer/internal/form/period"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 )
 
 // Period is the length of a window.

@@ -15,12 +15,12 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/keytamer-dev/keytamer/internal/fix/period"
-	"github.com/keytamer-dev/keytamer/internal/fix/stamp"
+	"github.com/keytamer-dev/keytamer/internal/form/period"
+	"github.com/keytamer-dev/keytamer/internal/form/stamp"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/redistest"
-	"github.com/keytamer-dev/keytamer/internal/splittest"
-	"github.com/keytamer-dev/keytamer/internal/upstream/goredis"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
+	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 	"github.com/keytamer-dev/keytamer/window"
 )
 

@@ -16,7 +16,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/find/dump"
 	"github.com/keytamer-dev/keytamer/internal/find/findtest"
 	"github.com/keytamer-dev/keytamer/internal/find/memory"
-	"github.com/keytamer-dev/keytamer/internal/localredis"
+	"github.com/keytamer-dev/keytamer/internal/redis/localredis"
 )
 
 // Key is what was read from a dump, beside what a server that has loaded it says.

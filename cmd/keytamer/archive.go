@@ -14,13 +14,13 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/archive"
-	"github.com/keytamer-dev/keytamer/internal/fix/stamp"
+	"github.com/keytamer-dev/keytamer/internal/form/stamp"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	_ "github.com/keytamer-dev/keytamer/internal/objstore/s3" // opens s3:// URLs
-	"github.com/keytamer-dev/keytamer/internal/sqldb"
-	"github.com/keytamer-dev/keytamer/internal/storeurl"
-	"github.com/keytamer-dev/keytamer/internal/throttle"
-	"github.com/keytamer-dev/keytamer/internal/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	_ "github.com/keytamer-dev/keytamer/internal/store/objstore/s3" // opens s3:// URLs
+	"github.com/keytamer-dev/keytamer/internal/store/sqldb"
+	"github.com/keytamer-dev/keytamer/internal/store/storeurl"
 )
 
 const storeForms = "sqlite://FILE, postgres://..., mysql://..., file://FOLDER or s3://BUCKET/PREFIX"

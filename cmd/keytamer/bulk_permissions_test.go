@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keytamer-dev/keytamer/internal/redistest"
-	"github.com/keytamer-dev/keytamer/internal/splittest"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
+	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 )
 
 func TestDocumentedACLsForArchiveDeleteAndWindow(t *testing.T) {

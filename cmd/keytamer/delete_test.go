@@ -7,10 +7,10 @@ import (
 	"testing"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/fix/chunk"
-	"github.com/keytamer-dev/keytamer/internal/fix/segment"
-	"github.com/keytamer-dev/keytamer/internal/redistest"
-	"github.com/keytamer-dev/keytamer/internal/upstream/goredis"
+	"github.com/keytamer-dev/keytamer/internal/form/chunk"
+	"github.com/keytamer-dev/keytamer/internal/form/segment"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 )
 
 func TestDeleteChunksAndSegments(t *testing.T) {

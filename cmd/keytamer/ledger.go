@@ -17,8 +17,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/sqldb"
-	"github.com/keytamer-dev/keytamer/internal/storeurl"
+	"github.com/keytamer-dev/keytamer/internal/store/sqldb"
+	"github.com/keytamer-dev/keytamer/internal/store/storeurl"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 )
 

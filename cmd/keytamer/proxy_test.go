@@ -15,8 +15,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/keytamer-dev/keytamer/internal/redistest"
-	"github.com/keytamer-dev/keytamer/internal/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 )
 
 func TestProxyWithTLSReloadsAndStops(t *testing.T) {

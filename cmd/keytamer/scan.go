@@ -18,8 +18,8 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/find/report"
 	"github.com/keytamer-dev/keytamer/internal/find/report/render"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/progress"
-	"github.com/keytamer-dev/keytamer/internal/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/show/progress"
 )
 
 type scanOptions struct {

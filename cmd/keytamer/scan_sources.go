@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/find/dump"
-	"github.com/keytamer-dev/keytamer/internal/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 )
 
 // scanSource is one argument of scan.

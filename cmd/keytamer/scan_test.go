@@ -13,7 +13,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/keytamer-dev/keytamer/internal/redistest"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 )
 
 // scanJSON is the part of scan's JSON that these tests read.

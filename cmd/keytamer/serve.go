@@ -15,8 +15,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	_ "github.com/keytamer-dev/keytamer/internal/objstore/s3" // for dumps
-	"github.com/keytamer-dev/keytamer/internal/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	_ "github.com/keytamer-dev/keytamer/internal/store/objstore/s3" // for dumps
 	"github.com/keytamer-dev/keytamer/internal/watch/patrol"
 	"github.com/keytamer-dev/keytamer/internal/watch/web"
 )

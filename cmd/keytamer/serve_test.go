@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer"
-	"github.com/keytamer-dev/keytamer/internal/redistest"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 	"github.com/keytamer-dev/keytamer/internal/watch/notify"
 )

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
-	"github.com/keytamer-dev/keytamer/internal/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 )
 
 func newSplitCommand(app *app) *cobra.Command {

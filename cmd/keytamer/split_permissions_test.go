@@ -9,8 +9,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/redistest"
-	"github.com/keytamer-dev/keytamer/internal/splittest"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
+	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 )
 
 func TestDocumentedACLsForSplitting(t *testing.T) {

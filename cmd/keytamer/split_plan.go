@@ -15,8 +15,8 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/find/live"
-	"github.com/keytamer-dev/keytamer/internal/fix/bucket"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 )
 
 // layoutFlags are the flags that steer the planner.

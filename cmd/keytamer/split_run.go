@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keytamer-dev/keytamer/internal/fix/bucket"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 )
 
 func newSplitRunCommand(app *app) *cobra.Command {

@@ -11,9 +11,9 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/find/live"
-	"github.com/keytamer-dev/keytamer/internal/fix/bucket"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 )
 

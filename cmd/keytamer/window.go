@@ -10,10 +10,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/fix/period"
-	"github.com/keytamer-dev/keytamer/internal/fix/stamp"
+	"github.com/keytamer-dev/keytamer/internal/form/period"
+	"github.com/keytamer-dev/keytamer/internal/form/stamp"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/upstream"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 func newWindowCommand(app *app) *cobra.Command {

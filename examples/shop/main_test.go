@@ -8,7 +8,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/bench/accuracy"
 	"github.com/keytamer-dev/keytamer/internal/find/memory"
-	"github.com/keytamer-dev/keytamer/internal/redistest"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 )
 
 func TestFileIsWhatTheGeneratorMakes(t *testing.T) {

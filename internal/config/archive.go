@@ -3,7 +3,7 @@ package config
 import (
 	"slices"
 
-	"github.com/keytamer-dev/keytamer/internal/storeurl"
+	"github.com/keytamer-dev/keytamer/internal/store/storeurl"
 )
 
 // Archive has clients read a hash's archived fields through when Redis lacks them.

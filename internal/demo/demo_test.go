@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keytamer-dev/keytamer/internal/localredis"
-	"github.com/keytamer-dev/keytamer/internal/redistest"
+	"github.com/keytamer-dev/keytamer/internal/redis/localredis"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 )
 
 // play runs a small demo, and checks that it leaves no folder behind.

@@ -13,10 +13,10 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/progress"
-	"github.com/keytamer-dev/keytamer/internal/traffic/clients"
-	"github.com/keytamer-dev/keytamer/internal/upstream/goredis"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
+	"github.com/keytamer-dev/keytamer/internal/show/progress"
 )
 
 const customers = 2000

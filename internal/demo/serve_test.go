@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keytamer-dev/keytamer/internal/localredis"
-	"github.com/keytamer-dev/keytamer/internal/redistest"
+	"github.com/keytamer-dev/keytamer/internal/redis/localredis"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 )
 
 func TestServe(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/redistest"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 )
 
 func TestEscapeAndShell(t *testing.T) {

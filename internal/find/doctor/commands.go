@@ -8,7 +8,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/find/live"
 	"github.com/keytamer-dev/keytamer/internal/find/slowlog"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 )
 
 // Command is the logged calls of one command on one key. All text in it is escaped.

@@ -19,7 +19,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/find/dump"
 	"github.com/keytamer-dev/keytamer/internal/find/findtest"
 	"github.com/keytamer-dev/keytamer/internal/find/rdb/rdbmake"
-	"github.com/keytamer-dev/keytamer/internal/redistest"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 )
 
 // shard returns a dump of n keys.

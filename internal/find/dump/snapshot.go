@@ -18,7 +18,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/find/memory"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 )
 
 // silence is how long a server may send nothing. While it saves, it sends a newline each second.

@@ -16,8 +16,8 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/find/dump"
 	"github.com/keytamer-dev/keytamer/internal/find/hot"
-	"github.com/keytamer-dev/keytamer/internal/redistest"
-	"github.com/keytamer-dev/keytamer/internal/splittest"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
+	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 )
 
 // traffic sends a pipeline again and again, until the test ends. It returns how many have been answered.

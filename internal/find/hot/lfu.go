@@ -13,7 +13,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/find/dump"
 	"github.com/keytamer-dev/keytamer/internal/find/live"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 )
 
 // frequencies keeps the keys with the highest LFU counters. It is a find.Sinks.

@@ -6,11 +6,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/topology"
-	"github.com/keytamer-dev/keytamer/internal/traffic/clients"
-	"github.com/keytamer-dev/keytamer/internal/upstream"
-	"github.com/keytamer-dev/keytamer/internal/upstream/goredis"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/find/live"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/redistest"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 )
 
 func TestReplicasWhileSlotsMove(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 )
 
 // MEMORY USAGE looks at a collection's first elements and scales them up. A key that

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/find"
-	"github.com/keytamer-dev/keytamer/internal/progress"
+	"github.com/keytamer-dev/keytamer/internal/show/progress"
 )
 
 // page is a batch of keys, whose names share one buffer.

@@ -13,8 +13,8 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/resp"
-	"github.com/keytamer-dev/keytamer/internal/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 )
 
 // fate is why an item has no figures.

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/keytamer-dev/keytamer/internal/find"
-	"github.com/keytamer-dev/keytamer/internal/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 )
 
 // Refusals tries the commands of a scan on one node, and says for each that is refused what a scan loses.

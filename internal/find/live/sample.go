@@ -10,7 +10,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/find/memory"
-	"github.com/keytamer-dev/keytamer/internal/throttle"
+	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
 )
 
 const (

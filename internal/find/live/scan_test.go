@@ -15,8 +15,8 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/find/live"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/redistest"
-	"github.com/keytamer-dev/keytamer/internal/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 )
 
 var kinds = []string{"hash", "set", "zset", "list", "stream"}

@@ -14,8 +14,8 @@ import (
 	"github.com/keytamer-dev/keytamer/bench/dataset"
 	"github.com/keytamer-dev/keytamer/internal/find/dump"
 	"github.com/keytamer-dev/keytamer/internal/find/memory"
-	"github.com/keytamer-dev/keytamer/internal/redistest"
-	"github.com/keytamer-dev/keytamer/internal/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 )
 
 // modelled is a server with the options that describe it.

@@ -18,7 +18,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/find/memory"
 	"github.com/keytamer-dev/keytamer/internal/find/rdb"
 	"github.com/keytamer-dev/keytamer/internal/find/rdb/rdbmake"
-	"github.com/keytamer-dev/keytamer/internal/redistest"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 )
 
 func read(dump []byte, opts memory.Options) ([]find.Key, rdb.Info, error) {

@@ -10,7 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/command"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 )
 
 // The marks with which a server shortens what it logs.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/find/slowlog"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/redistest"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 )
 
 // logged runs commands as the client "shop" on a server that logs them all, and returns their entries.

@@ -11,12 +11,12 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/archive"
-	"github.com/keytamer-dev/keytamer/internal/fix/bucket"
-	"github.com/keytamer-dev/keytamer/internal/fix/cold"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
-	"github.com/keytamer-dev/keytamer/internal/redistest"
-	"github.com/keytamer-dev/keytamer/internal/splittest"
-	"github.com/keytamer-dev/keytamer/internal/storetest"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form/cold"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
+	"github.com/keytamer-dev/keytamer/internal/test/splittest"
+	"github.com/keytamer-dev/keytamer/internal/test/storetest"
 )
 
 var collections = []string{"hash", "list", "set", "zset"}

@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/keytamer-dev/keytamer/internal/fix/archive"
-	"github.com/keytamer-dev/keytamer/internal/fix/cold"
-	"github.com/keytamer-dev/keytamer/internal/sqldb"
+	"github.com/keytamer-dev/keytamer/internal/form/cold"
+	"github.com/keytamer-dev/keytamer/internal/store/sqldb"
 )
 
 // These tests pin format 1. An archive outlives the program that wrote it.

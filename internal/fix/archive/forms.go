@@ -6,11 +6,11 @@ import (
 	"fmt"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/fix/bucket"
-	"github.com/keytamer-dev/keytamer/internal/fix/chunk"
-	"github.com/keytamer-dev/keytamer/internal/fix/segment"
-	"github.com/keytamer-dev/keytamer/internal/fix/stored"
-	"github.com/keytamer-dev/keytamer/internal/upstream"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form/chunk"
+	"github.com/keytamer-dev/keytamer/internal/form/segment"
+	"github.com/keytamer-dev/keytamer/internal/form/stored"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 // What look calls the forms whose elements cannot be moved one by one.

@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/keytamer-dev/keytamer/internal/fix/cold"
-	"github.com/keytamer-dev/keytamer/internal/sqldb"
+	"github.com/keytamer-dev/keytamer/internal/form/cold"
+	"github.com/keytamer-dev/keytamer/internal/store/sqldb"
 )
 
 func init() {

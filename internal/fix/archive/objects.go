@@ -14,9 +14,9 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 
-	"github.com/keytamer-dev/keytamer/internal/fix/cold"
+	"github.com/keytamer-dev/keytamer/internal/form/cold"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/objstore"
+	"github.com/keytamer-dev/keytamer/internal/store/objstore"
 )
 
 // objects keeps a batch in two objects, neither of which is ever changed:

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/keytamer-dev/keytamer/internal/fix/bucket"
-	"github.com/keytamer-dev/keytamer/internal/fix/cold"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form/cold"
 )
 
 // ErrNothing says that the store has nothing of a key.

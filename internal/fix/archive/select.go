@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/keytamer-dev/keytamer/internal/fix/cold"
-	"github.com/keytamer-dev/keytamer/internal/fix/stamp"
+	"github.com/keytamer-dev/keytamer/internal/form/cold"
+	"github.com/keytamer-dev/keytamer/internal/form/stamp"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 )
 

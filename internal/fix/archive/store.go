@@ -10,10 +10,10 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/keytamer-dev/keytamer/internal/fix/cold"
-	"github.com/keytamer-dev/keytamer/internal/objstore"
-	"github.com/keytamer-dev/keytamer/internal/sqldb"
-	"github.com/keytamer-dev/keytamer/internal/storeurl"
+	"github.com/keytamer-dev/keytamer/internal/form/cold"
+	"github.com/keytamer-dev/keytamer/internal/store/objstore"
+	"github.com/keytamer-dev/keytamer/internal/store/sqldb"
+	"github.com/keytamer-dev/keytamer/internal/store/storeurl"
 )
 
 // Format is the version of the tables and of the objects.

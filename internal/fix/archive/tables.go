@@ -11,8 +11,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/keytamer-dev/keytamer/internal/fix/cold"
-	"github.com/keytamer-dev/keytamer/internal/sqldb"
+	"github.com/keytamer-dev/keytamer/internal/form/cold"
+	"github.com/keytamer-dev/keytamer/internal/store/sqldb"
 )
 
 // tables keeps batches in a SQL database, with a row for each element.

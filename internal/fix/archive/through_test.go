@@ -13,9 +13,9 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/archive"
-	"github.com/keytamer-dev/keytamer/internal/fix/cold"
-	"github.com/keytamer-dev/keytamer/internal/redistest"
-	"github.com/keytamer-dev/keytamer/internal/splittest"
+	"github.com/keytamer-dev/keytamer/internal/form/cold"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
+	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/proxytest"

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/keytamer-dev/keytamer/internal/fix/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 )
 

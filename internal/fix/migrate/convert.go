@@ -7,15 +7,15 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/fix/chunk"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
-	"github.com/keytamer-dev/keytamer/internal/fix/segment"
-	"github.com/keytamer-dev/keytamer/internal/fix/stored"
+	"github.com/keytamer-dev/keytamer/internal/form/chunk"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
+	"github.com/keytamer-dev/keytamer/internal/form/segment"
+	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/progress"
-	"github.com/keytamer-dev/keytamer/internal/throttle"
-	"github.com/keytamer-dev/keytamer/internal/traffic/clients"
-	"github.com/keytamer-dev/keytamer/internal/upstream"
+	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+	"github.com/keytamer-dev/keytamer/internal/show/progress"
 )
 
 // Conversion takes strings into chunks or lists into segments, or back. It has no phases: there is

@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 
-	"github.com/keytamer-dev/keytamer/internal/fix/chunk"
-	"github.com/keytamer-dev/keytamer/internal/fix/segment"
-	"github.com/keytamer-dev/keytamer/internal/fix/stored"
+	"github.com/keytamer-dev/keytamer/internal/form/chunk"
+	"github.com/keytamer-dev/keytamer/internal/form/segment"
+	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 )
 

@@ -10,11 +10,11 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/fix/bucket"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
-	"github.com/keytamer-dev/keytamer/internal/redistest"
-	"github.com/keytamer-dev/keytamer/internal/splittest"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
+	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 )
 
 const (

@@ -10,11 +10,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/keytamer-dev/keytamer/internal/fix/bucket"
-	"github.com/keytamer-dev/keytamer/internal/progress"
-	"github.com/keytamer-dev/keytamer/internal/throttle"
-	"github.com/keytamer-dev/keytamer/internal/topology"
-	"github.com/keytamer-dev/keytamer/internal/upstream"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+	"github.com/keytamer-dev/keytamer/internal/show/progress"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/keytamer-dev/keytamer/internal/fix/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 )
 
 // restAfterRefusal keeps a lane that will not flip from being frozen again and again.

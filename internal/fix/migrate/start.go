@@ -13,14 +13,14 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/fix/bucket"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/keyspec"
-	"github.com/keytamer-dev/keytamer/internal/monitor"
-	"github.com/keytamer-dev/keytamer/internal/topology"
-	"github.com/keytamer-dev/keytamer/internal/traffic/clients"
-	"github.com/keytamer-dev/keytamer/internal/upstream"
+	"github.com/keytamer-dev/keytamer/internal/redis/keyspec"
+	"github.com/keytamer-dev/keytamer/internal/redis/monitor"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 // roomMargin is for the journals, and for the error of the estimate.

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/traffic/clients"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
 )
 
 // The values of an Answer.

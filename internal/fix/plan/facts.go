@@ -14,11 +14,11 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/find/live"
 	"github.com/keytamer-dev/keytamer/internal/find/memory"
 	"github.com/keytamer-dev/keytamer/internal/find/report"
-	"github.com/keytamer-dev/keytamer/internal/fix/bucket"
-	"github.com/keytamer-dev/keytamer/internal/fix/stored"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
+	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/topology"
-	"github.com/keytamer-dev/keytamer/internal/traffic/clients"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 )
 
 const (

@@ -9,10 +9,10 @@ import (
 	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/fix/bucket"
-	"github.com/keytamer-dev/keytamer/internal/fix/chunk"
-	"github.com/keytamer-dev/keytamer/internal/fix/segment"
-	"github.com/keytamer-dev/keytamer/internal/fix/stored"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form/chunk"
+	"github.com/keytamer-dev/keytamer/internal/form/segment"
+	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
 )

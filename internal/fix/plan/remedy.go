@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/traffic/clients"
 )
 
 // remedies is where a key's remedy is chosen: the first of them that decides is the plan.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/find/memory"
-	"github.com/keytamer-dev/keytamer/internal/fix/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 )
 
 const (

@@ -14,9 +14,9 @@ import (
 	"sync/atomic"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/resp"
-	"github.com/keytamer-dev/keytamer/internal/traffic/clients"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 )
 
 // Tracker follows the changes to keys with some prefixes until ctx ends. It calls changed with their

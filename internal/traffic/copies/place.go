@@ -9,9 +9,9 @@ import (
 	"slices"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/traffic/clients"
-	"github.com/keytamer-dev/keytamer/internal/upstream"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 const (

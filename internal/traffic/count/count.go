@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/traffic/clients"
 )
 
 const (

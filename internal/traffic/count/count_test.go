@@ -12,7 +12,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/keytamer-dev/keytamer/internal/traffic/clients"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/traffic/count"
 )
 

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 )
 
 // maxAlgebra is the most members that SINTER, SUNION or SDIFF may read and look up.

@@ -3,8 +3,8 @@ package engine
 import (
 	"sync/atomic"
 
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/traffic/cache"
-	"github.com/keytamer-dev/keytamer/internal/traffic/clients"
 	"github.com/keytamer-dev/keytamer/internal/traffic/copies"
 	"github.com/keytamer-dev/keytamer/internal/traffic/count"
 )

@@ -14,13 +14,13 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/fix/bucket"
-	"github.com/keytamer-dev/keytamer/internal/resp"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/traffic/cache"
-	"github.com/keytamer-dev/keytamer/internal/traffic/clients"
 	"github.com/keytamer-dev/keytamer/internal/traffic/count"
 	"github.com/keytamer-dev/keytamer/internal/traffic/guard"
-	"github.com/keytamer-dev/keytamer/internal/upstream"
 )
 
 // Options say where an Engine runs.

@@ -5,9 +5,9 @@ import (
 	"sync"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/fix/chunk"
-	"github.com/keytamer-dev/keytamer/internal/fix/segment"
-	"github.com/keytamer-dev/keytamer/internal/objstore"
+	"github.com/keytamer-dev/keytamer/internal/form/chunk"
+	"github.com/keytamer-dev/keytamer/internal/form/segment"
+	"github.com/keytamer-dev/keytamer/internal/store/objstore"
 )
 
 // form is how a rule's keys are stored once they are big.

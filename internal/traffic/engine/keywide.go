@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/keytamer-dev/keytamer/internal/fix/bucket"
-	"github.com/keytamer-dev/keytamer/internal/resp"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 )
 
 // eachKey serves DEL, UNLINK, EXISTS and TOUCH, one key at a time.

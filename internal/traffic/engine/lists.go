@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/keytamer-dev/keytamer/internal/fix/segment"
-	"github.com/keytamer-dev/keytamer/internal/resp"
+	"github.com/keytamer-dev/keytamer/internal/form/segment"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 )
 
 var listSpecs map[string]*spec

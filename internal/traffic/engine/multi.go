@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/fix/bucket"
-	"github.com/keytamer-dev/keytamer/internal/fix/segment"
-	"github.com/keytamer-dev/keytamer/internal/resp"
-	"github.com/keytamer-dev/keytamer/internal/upstream"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form/segment"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 const (

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/resp"
-	"github.com/keytamer-dev/keytamer/internal/traffic/clients"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 )
 
 // The codes of keytamer's own error replies. With any of them the command has not run,

@@ -10,11 +10,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/keytamer-dev/keytamer/internal/fix/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/traffic/cache"
-	"github.com/keytamer-dev/keytamer/internal/traffic/clients"
 	"github.com/keytamer-dev/keytamer/internal/traffic/copies"
 )
 

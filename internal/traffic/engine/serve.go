@@ -3,8 +3,8 @@ package engine
 import (
 	"slices"
 
-	"github.com/keytamer-dev/keytamer/internal/resp"
-	"github.com/keytamer-dev/keytamer/internal/upstream"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 func (s *session) serve(queue []*request) {

@@ -6,12 +6,12 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/keyspec"
-	"github.com/keytamer-dev/keytamer/internal/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/keyspec"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/traffic/cache"
 	"github.com/keytamer-dev/keytamer/internal/traffic/count"
 	"github.com/keytamer-dev/keytamer/internal/traffic/read"
-	"github.com/keytamer-dev/keytamer/internal/upstream"
 )
 
 // maxShieldedKeys is the most keys of an MGET that is answered key by key.

@@ -7,11 +7,11 @@ import (
 	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/fix/bucket"
-	"github.com/keytamer-dev/keytamer/internal/resp"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/traffic/guard"
 	"github.com/keytamer-dev/keytamer/internal/traffic/read"
-	"github.com/keytamer-dev/keytamer/internal/upstream"
 )
 
 // staged reports whether a rule asks for a stage before routing.

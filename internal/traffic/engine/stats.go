@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/keytamer-dev/keytamer/internal/traffic/clients"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
 )
 
 // stageStats fills in what the stages have counted. What is shared shows in the leader's alone.

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/fix/bucket"
-	"github.com/keytamer-dev/keytamer/internal/resp"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 )
 
 // maxRange is the most members that a range may return and skip, counted from its nearer end.

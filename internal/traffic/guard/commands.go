@@ -5,8 +5,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/keytamer-dev/keytamer/internal/keyspec"
-	"github.com/keytamer-dev/keytamer/internal/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/keyspec"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 )
 
 // write describes a command that stores something in its first key, or in each key if paired.

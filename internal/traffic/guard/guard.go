@@ -12,11 +12,11 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/keyspec"
-	"github.com/keytamer-dev/keytamer/internal/resp"
-	"github.com/keytamer-dev/keytamer/internal/traffic/clients"
-	"github.com/keytamer-dev/keytamer/internal/upstream"
+	"github.com/keytamer-dev/keytamer/internal/redis/keyspec"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 // The codes of a guard's refusals. The command has not been sent.

@@ -3,7 +3,7 @@ package hook
 import (
 	"github.com/redis/go-redis/v9"
 
-	"github.com/keytamer-dev/keytamer/internal/keyspec"
+	"github.com/keytamer-dev/keytamer/internal/redis/keyspec"
 	"github.com/keytamer-dev/keytamer/internal/traffic/count"
 	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
 )

@@ -15,13 +15,13 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/keyspec"
-	"github.com/keytamer-dev/keytamer/internal/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/keyspec"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 	"github.com/keytamer-dev/keytamer/internal/traffic/count"
 	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
 	"github.com/keytamer-dev/keytamer/internal/traffic/tracking"
-	"github.com/keytamer-dev/keytamer/internal/upstream"
-	"github.com/keytamer-dev/keytamer/internal/upstream/goredis"
 )
 
 // hook is a redis.Hook. go-redis builds a chain of its methods' results for the

@@ -8,7 +8,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/keytamer-dev/keytamer/internal/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 )
 
 // fill gives a command a reply as if go-redis had read it, and returns what reading would have.

@@ -15,8 +15,8 @@ import (
 	"testing"
 
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
-	"github.com/keytamer-dev/keytamer/internal/redistest"
-	"github.com/keytamer-dev/keytamer/internal/splittest"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
+	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/proxytest"
 )

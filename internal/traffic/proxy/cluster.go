@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/traffic/count"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/backend"
 )

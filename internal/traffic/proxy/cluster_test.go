@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/redistest"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 )
 
 // scanAll returns the distinct keys of a whole SCAN, sorted.

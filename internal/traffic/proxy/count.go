@@ -3,7 +3,7 @@ package proxy
 import (
 	"net"
 
-	"github.com/keytamer-dev/keytamer/internal/keyspec"
+	"github.com/keytamer-dev/keytamer/internal/redis/keyspec"
 	"github.com/keytamer-dev/keytamer/internal/traffic/count"
 	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
 )

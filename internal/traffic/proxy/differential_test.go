@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keytamer-dev/keytamer/internal/redistest"
-	"github.com/keytamer-dev/keytamer/internal/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 )
 
 // In these forms K is a key, V a value, N a small number and C a channel. None has a reply in

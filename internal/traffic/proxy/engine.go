@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/backend"
-	"github.com/keytamer-dev/keytamer/internal/upstream"
 )
 
 func (s *session) hasRules() bool { return s.proxy.scopes.standing.Load() != nil }

@@ -9,10 +9,10 @@ import (
 	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/resp"
-	"github.com/keytamer-dev/keytamer/internal/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/backend"
-	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/command"
 )
 
 // A cursor in front of a cluster names the shard by its first slot. The mark of its primary

@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"strings"
 
-	"github.com/keytamer-dev/keytamer/internal/resp"
-	"github.com/keytamer-dev/keytamer/internal/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/backend"
-	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/command"
 )
 
 // The proxy checks no password itself. Each login goes to the server, even if other

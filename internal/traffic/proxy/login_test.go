@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keytamer-dev/keytamer/internal/redistest"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 )
 
 func TestClientsHaveOnlyTheirOwnRights(t *testing.T) {

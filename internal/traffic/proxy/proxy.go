@@ -18,10 +18,10 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/backend"
-	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/command"
 )
 
 // Options are a proxy's settings. A zero field takes its value from Defaults.

@@ -8,9 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/keytamer-dev/keytamer/internal/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/backend"
-	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/command"
 )
 
 // The engine answers a command from other keys than it names, or from memory, so the server's ACL

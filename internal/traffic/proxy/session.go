@@ -9,9 +9,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/keytamer-dev/keytamer/internal/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/backend"
-	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/command"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/socket"
 )
 

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/redistest"
-	"github.com/keytamer-dev/keytamer/internal/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/proxytest"
 )

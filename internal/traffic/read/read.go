@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/keytamer-dev/keytamer/internal/keyspec"
-	"github.com/keytamer-dev/keytamer/internal/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/keyspec"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/traffic/count"
 )
 

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/keytamer-dev/keytamer/internal/sqldb"
+	"github.com/keytamer-dev/keytamer/internal/store/sqldb"
 )
 
 // Job is how one kind of patrol of one target last went.

@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/sqldb"
+	"github.com/keytamer-dev/keytamer/internal/store/sqldb"
 )
 
 // Format is the version of the schema, and of the documents in it. Step N of the

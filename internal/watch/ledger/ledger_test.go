@@ -16,8 +16,8 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/find/report"
-	"github.com/keytamer-dev/keytamer/internal/sqldb"
-	"github.com/keytamer-dev/keytamer/internal/storetest"
+	"github.com/keytamer-dev/keytamer/internal/store/sqldb"
+	"github.com/keytamer-dev/keytamer/internal/test/storetest"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 )
 

@@ -14,7 +14,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/find/report"
-	"github.com/keytamer-dev/keytamer/internal/sqldb"
+	"github.com/keytamer-dev/keytamer/internal/store/sqldb"
 )
 
 // Limits of Query.Limit.

@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/topology"
-	"github.com/keytamer-dev/keytamer/internal/traffic/clients"
-	"github.com/keytamer-dev/keytamer/internal/upstream/goredis"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 	"github.com/keytamer-dev/keytamer/internal/watch/alert"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 )

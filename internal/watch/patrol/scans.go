@@ -18,8 +18,8 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/find/live"
 	"github.com/keytamer-dev/keytamer/internal/find/report"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
-	"github.com/keytamer-dev/keytamer/internal/objstore"
-	"github.com/keytamer-dev/keytamer/internal/storeurl"
+	"github.com/keytamer-dev/keytamer/internal/store/objstore"
+	"github.com/keytamer-dev/keytamer/internal/store/storeurl"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 )
 

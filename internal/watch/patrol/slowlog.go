@@ -12,7 +12,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/find/slowlog"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/watch/alert"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 )

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/keytamer-dev/keytamer/internal/chart"
 	"github.com/keytamer-dev/keytamer/internal/find/report"
+	"github.com/keytamer-dev/keytamer/internal/show/chart"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 )
 

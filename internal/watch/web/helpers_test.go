@@ -19,9 +19,9 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/find/live"
 	"github.com/keytamer-dev/keytamer/internal/find/report"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
-	"github.com/keytamer-dev/keytamer/internal/redistest"
-	"github.com/keytamer-dev/keytamer/internal/splittest"
-	"github.com/keytamer-dev/keytamer/internal/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
+	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 	"github.com/keytamer-dev/keytamer/internal/watch/web"
 )

@@ -5,8 +5,8 @@ import (
 	"net/http"
 
 	"github.com/keytamer-dev/keytamer/internal/find/hot"
-	"github.com/keytamer-dev/keytamer/internal/traffic/clients"
-	"github.com/keytamer-dev/keytamer/internal/upstream/goredis"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 )
 

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/keytamer-dev/keytamer/internal/chart"
 	"github.com/keytamer-dev/keytamer/internal/find/report"
+	"github.com/keytamer-dev/keytamer/internal/show/chart"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 )
 

@@ -6,9 +6,9 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/keytamer-dev/keytamer/internal/fix/bucket"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
-	"github.com/keytamer-dev/keytamer/internal/traffic/clients"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
 )
 
 const (

@@ -24,11 +24,11 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/keytamer-dev/keytamer/internal/chart"
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/show/chart"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 )
 

@@ -12,9 +12,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/keytamer-dev/keytamer/internal/chart"
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/find/hot"
+	"github.com/keytamer-dev/keytamer/internal/show/chart"
 )
 
 // tracedKeys is how many of the first keys have their callers and fields shown, beside the hot ones.

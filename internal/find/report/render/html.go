@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/keytamer-dev/keytamer/internal/chart"
 	"github.com/keytamer-dev/keytamer/internal/find/report"
+	"github.com/keytamer-dev/keytamer/internal/show/chart"
 )
 
 const (

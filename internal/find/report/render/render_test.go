@@ -20,12 +20,12 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/mattn/go-runewidth"
 
-	"github.com/keytamer-dev/keytamer/internal/browsertest"
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/find/report"
 	"github.com/keytamer-dev/keytamer/internal/find/report/render"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/test/browsertest"
 )
 
 // hostile are names that mean something to a page, a shell, a terminal or a spreadsheet.

@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/keytamer-dev/keytamer/internal/resp"
-	"github.com/keytamer-dev/keytamer/internal/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/socket"
 )
 

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/keytamer-dev/keytamer/internal/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 )
 
 // pushState tells a link's replies from what the server sends unasked: messages,

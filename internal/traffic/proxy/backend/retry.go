@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/keytamer-dev/keytamer/internal/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 )
 
 const maxRetryPause = 100 * time.Millisecond

@@ -1,0 +1,165 @@
+package bucket
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+)
+
+// Difference is an element in which a follower differs from its owner, although no write is on its way.
+type Difference struct {
+	Name  string
+	Kind  DifferenceKind
+	Owner Lane
+}
+
+// DifferenceKind says how a follower differs.
+type DifferenceKind string
+
+// The kinds of difference.
+const (
+	Missing DifferenceKind = "missing" // only the owner has it
+	Extra   DifferenceKind = "extra"   // only the follower has it
+	Changed DifferenceKind = "changed"
+)
+
+func differ(keyType string, owner, follower resp.Value) DifferenceKind {
+	switch {
+	case owner.Kind != resp.Null && follower.Kind == resp.Null:
+		return Missing
+	case owner.Kind == resp.Null && follower.Kind != resp.Null:
+		return Extra
+	case owner.Str == follower.Str:
+		return ""
+	case keyType == "zset": // servers print one score in different ways
+		a, _ := strconv.ParseFloat(owner.Str, 64)
+		if b, _ := strconv.ParseFloat(follower.Str, 64); a == b {
+			return ""
+		}
+	}
+	return Changed
+}
+
+// Compare returns the named elements in which the sides really differ. It changes nothing, and
+// does not mind which side the transfers name as the owner.
+func (s Store) Compare(ctx context.Context, transfers []Transfer) ([]Difference, error) {
+	batches := batchesOf(transfers)
+	var found []Difference
+	for len(batches) > 0 {
+		round := batches[:min(len(batches), callsAtOnce)]
+		batches = batches[len(round):]
+		var calls []*upstream.Call
+		for _, b := range round {
+			if calls = append(calls, pullCall(b.Owner, "look", 0, b.names)); !b.SeenOnOther {
+				calls = append(calls, pullCall(b.Owner.Other(), "look", 0, b.names))
+			}
+		}
+		looks, err := s.run(ctx, calls...)
+		if err != nil {
+			return nil, err
+		}
+		if slices.ContainsFunc(looks, func(r result) bool { return r.Status != OK }) {
+			return nil, ErrChanged
+		}
+		next := func() (values []resp.Value) {
+			values, looks = looks[0].values[1].Elems, looks[1:]
+			return values
+		}
+		for _, b := range round {
+			one := next()
+			other := one
+			if !b.SeenOnOther {
+				other = next()
+			}
+			// Equal values settle it: an element that was written meanwhile is in the journal.
+			n := min(len(one), len(other))
+			var suspects []string
+			for j := range n {
+				if b.SeenOnOther && one[j].Kind == resp.Null || differ(b.Owner.Anchor.Type, one[j], other[j]) != "" {
+					suspects = append(suspects, b.names[j])
+				}
+			}
+			if n < len(b.names) {
+				batches = append(batches, batch{Transfer: b.Transfer, names: b.names[n:]})
+			}
+			if found, err = s.judge(ctx, b.Owner, suspects, found); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return found, nil
+}
+
+// judge appends the suspects that differ while the owner's journal does not list them
+// and nothing reaches the follower.
+func (s Store) judge(ctx context.Context, owner Lane, suspects []string, found []Difference) ([]Difference, error) {
+	var backoff upstream.Backoff
+	for len(suspects) > 0 {
+		before, err := s.runOne(ctx, pullCall(owner.Other(), "look", 0, nil))
+		if err != nil {
+			return nil, err
+		}
+		check, err := s.runOne(ctx, pullCall(owner, "check", 0, suspects))
+		if err != nil {
+			return nil, err
+		}
+		look, err := s.runOne(ctx, pullCall(owner.Other(), "look", 0, suspects))
+		switch {
+		case err != nil:
+			return nil, err
+		case before.Status == Gone || check.Status == Gone || look.Status == Gone:
+			return nil, ErrChanged
+		case check.Status == NotOwner:
+			owner = owner.Other()
+		default:
+			// A copy that began after the check has a number above the owner's seq at that time.
+			undisturbed := look.values[0].Int <= max(check.values[0].Int, before.values[0].Int)
+			values, listed, followed := check.values[1].Elems, check.values[2].Elems, look.values[1].Elems
+			n := min(len(values), len(followed))
+			var open []string
+			for i, name := range suspects[:n] {
+				switch kind := differ(owner.Anchor.Type, values[i], followed[i]); {
+				case kind == "" || listed[i].Int == 1:
+				case undisturbed:
+					found = append(found, Difference{name, kind, owner})
+				default:
+					open = append(open, name)
+				}
+			}
+			if suspects = append(open, suspects[n:]...); len(open) < n {
+				continue
+			}
+		}
+		if err := backoff.Wait(ctx); err != nil {
+			return nil, fmt.Errorf("a lane is too busy to be compared: %w", err)
+		}
+	}
+	return found, nil
+}
+
+// Recount compares the guards' counters of a side with its buckets, and with fix sets them
+// right. It returns the lanes in which they differed: those were changed behind keytamer's back.
+func (s Store) Recount(ctx context.Context, a *Anchor, side Side, fix bool) (lanes []int, err error) {
+	if a.Layout(side).Whole() {
+		return nil, nil
+	}
+	for _, lane := range a.LanesOn(side) {
+		for i := 0; i < lane.Len() && lane.counted(); i += Batch {
+			r, err := s.runOne(ctx, View{Anchor: a, Side: side}.call(lane, i, Batch, "recount", lane.counter(i), flag(fix)))
+			if err != nil {
+				return nil, err
+			}
+			if r.Status != OK {
+				return nil, ErrChanged
+			}
+			if r.values[0].Int != 0 {
+				lanes = append(lanes, lane.Number)
+			}
+		}
+	}
+	return slices.Compact(lanes), nil
+}

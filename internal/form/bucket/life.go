@@ -1,0 +1,270 @@
+package bucket
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+)
+
+// Found is what stands at a key's name.
+type Found struct {
+	Anchor *Anchor // nil unless the key is split
+	Type   string  // as TYPE names it, if the key is not split
+}
+
+func (s Store) onAnchor(ctx context.Context, key string, call *upstream.Call) (Status, Found, error) {
+	r, err := s.runOne(ctx, call)
+	if err != nil {
+		return 0, Found{}, err
+	}
+	if strings.HasPrefix(r.values[0].Str, keyname.ListMagic) {
+		return r.Status, Found{Type: "list"}, nil
+	}
+	a, err := ParseAnchor(key, r.values[0].Str)
+	if a == nil {
+		return r.Status, Found{Type: r.values[0].Str}, err
+	}
+	a.Now = r.values[1].Int
+	return r.Status, Found{Anchor: a}, nil
+}
+
+// change runs a verb of anchor.lua. Its error is ErrChanged if a is out of date.
+func (s Store) change(ctx context.Context, a *Anchor, verb string, args ...string) (done bool, now *Anchor, err error) {
+	call := anchorScript.Call([]string{a.Key}, append([]string{verb, a.ID}, args...)...)
+	call.Write = true
+	status, found, err := s.onAnchor(ctx, a.Key, call)
+	if err == nil && (status == Gone || status == Stale) {
+		err = ErrChanged
+	}
+	return status == OK, found.Anchor, err
+}
+
+// Read returns what stands at a key's name. A split key that is dying is destroyed first.
+func (s Store) Read(ctx context.Context, key string) (Found, error) {
+	for {
+		_, found, err := s.onAnchor(ctx, key, anchorScript.Call([]string{key}, "read"))
+		if err != nil || found.Anchor == nil || !found.Anchor.Dying {
+			return found, err
+		}
+		if err := s.destroy(ctx, found.Anchor); err != nil {
+			return Found{}, err
+		}
+	}
+}
+
+// Peek returns a key's anchor, or nil. Unlike Read it changes nothing, and does not give the time.
+func (s Store) Peek(ctx context.Context, key string) (*Anchor, error) {
+	const longest = "65535" // an anchor takes under 2 KB, and its groups up to 56 KB
+	call := upstream.Keyed("getrange", key, "0", longest)
+	if err := upstream.RunAll(ctx, s.Conn, call); err != nil && !call.Reply.Is("WRONGTYPE") {
+		return nil, err
+	}
+	return ParseAnchor(key, call.Reply.Str)
+}
+
+// Start begins to move an ordinary key into the given layout. The key keeps its TTL. The error
+// is ErrChanged if it is not of that type by now.
+func (s Store) Start(ctx context.Context, key, keyType string, lanes int, layout Layout, groups ...Group) (*Anchor, error) {
+	a := &Anchor{Key: key, ID: newID(), Type: keyType, Lanes: lanes, Groups: groups, Old: NewLayout(key, 0, nil), New: &layout, Plan: 1}
+	body, err := a.encodeBody()
+	if err == nil {
+		err = s.createGuards(ctx, a)
+	}
+	if err != nil {
+		return nil, err
+	}
+	keys := []string{key, Lane{a, Old, 0}.Bucket(0)}
+	for _, lane := range a.LanesOn(Old) {
+		keys = append(keys, lane.Guard())
+	}
+	call := anchorScript.Call(keys, "start", a.ID, body, keyType)
+	call.Write = true
+	status, found, err := s.onAnchor(ctx, key, call)
+	if err == nil && status != OK {
+		return nil, errors.Join(ErrChanged, s.drop(ctx, a, New))
+	}
+	return found.Anchor, err
+}
+
+// Move begins to move a split key that is at rest into another layout.
+func (s Store) Move(ctx context.Context, a *Anchor, layout Layout) (*Anchor, error) {
+	if a.Moving() {
+		return nil, ErrChanged
+	}
+	for layout.cursorTag() == a.Old.cursorTag() {
+		layout.ID = newID()
+	}
+	next := *a
+	next.New = &layout
+	next.Plan++
+	if err := next.validate(); err != nil {
+		return nil, err
+	}
+	if err := s.createGuards(ctx, &next); err != nil {
+		return nil, err
+	}
+	moved, err := s.Edit(ctx, a, func(b *Anchor) { *b = next })
+	if errors.Is(err, ErrChanged) {
+		err = errors.Join(err, s.drop(ctx, &next, New))
+	}
+	return moved, err
+}
+
+func (s Store) createGuards(ctx context.Context, a *Anchor) error {
+	calls := laneCalls(a.LanesOn(New), "create")
+	for _, call := range calls {
+		call.Write = true
+	}
+	_, err := s.run(ctx, calls...)
+	return err
+}
+
+// Edit changes the JSON of an anchor, unless someone else has since a was read.
+// A change of OnNew, Keep or the layouts must increment Plan.
+func (s Store) Edit(ctx context.Context, a *Anchor, edit func(*Anchor)) (*Anchor, error) {
+	next := *a
+	edit(&next)
+	body, err := next.encodeBody()
+	if err != nil {
+		return nil, err
+	}
+	_, now, err := s.change(ctx, a, "edit", a.body, body)
+	return now, err
+}
+
+// Finish ends a cleanup: it drops the side that is not kept, and if the kept one is whole, makes
+// it an ordinary key again. The kept side must have been seen to own every lane after a push of a.
+func (s Store) Finish(ctx context.Context, a *Anchor) error {
+	kept, _ := a.Kept()
+	if err := s.drop(ctx, a, kept.Other()); err != nil {
+		return err
+	}
+	if a.Layout(kept).Whole() {
+		keys := append([]string{a.Key, Lane{a, kept, 0}.Bucket(0)}, guardsAndJournals(a.LanesOn(kept))...)
+		status, _, err := s.onAnchor(ctx, a.Key, anchorScript.Call(keys, "restore", a.ID, a.body))
+		if err == nil && status != OK {
+			err = ErrChanged
+		}
+		return err
+	}
+	done, err := s.Edit(ctx, a, func(b *Anchor) {
+		*b = Anchor{Type: a.Type, Lanes: a.Lanes, Groups: a.Groups, Old: *a.Layout(kept), Plan: a.Plan + 1}
+	})
+	if err != nil {
+		return err
+	}
+	return s.EndDualWrite(ctx, done)
+}
+
+// EndDualWrite tells the guards of a key at rest to stop journaling, and drops what they have journaled.
+func (s Store) EndDualWrite(ctx context.Context, a *Anchor) error {
+	if _, err := s.Push(ctx, a, 0); err != nil {
+		return err
+	}
+	var calls []*upstream.Call
+	for _, lane := range a.LanesOn(Old) {
+		calls = append(calls, lane.call("rest"))
+	}
+	_, err := s.run(ctx, calls...)
+	return err
+}
+
+// Delete removes the key. It returns false if someone else had begun to.
+func (s Store) Delete(ctx context.Context, a *Anchor) (bool, error) {
+	_, now, err := s.change(ctx, a, "kill")
+	if errors.Is(err, ErrChanged) {
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	return true, s.destroy(ctx, now)
+}
+
+func (s Store) destroy(ctx context.Context, a *Anchor) error {
+	if err := s.drop(ctx, a, a.Sides()...); err != nil {
+		return err
+	}
+	_, _, err := s.onAnchor(ctx, a.Key, anchorScript.Call([]string{a.Key}, "bury", a.ID))
+	return err
+}
+
+// DropParts removes what is left of a key that a transaction has deleted.
+func (s Store) DropParts(ctx context.Context, a *Anchor) error { return s.drop(ctx, a, a.Sides()...) }
+
+// drop removes layouts: first every guard, so that nobody can see the buckets go.
+func (s Store) drop(ctx context.Context, a *Anchor, sides ...Side) error {
+	var guards, buckets [][]string
+	for _, side := range sides {
+		for _, lanes := range bySlot(a.LanesOn(side)) {
+			guards = append(guards, guardsAndJournals(lanes))
+		}
+		for _, lane := range a.holders(side) {
+			buckets = slices.AppendSeq(buckets, slices.Chunk(lane.buckets(0, lane.Len()), Batch))
+		}
+	}
+	for _, groups := range slices.Concat([][][]string{guards}, slices.Collect(slices.Chunk(buckets, callsAtOnce))) {
+		calls := make([]*upstream.Call, len(groups))
+		for i, keys := range groups {
+			calls[i] = upstream.Keyed("unlink", keys...)
+		}
+		if err := upstream.RunAll(ctx, s.Conn, calls...); err != nil {
+			return fmt.Errorf("drop the parts of %s: %w", keyname.Escape(a.Key), err)
+		}
+	}
+	return nil
+}
+
+// holders returns the lanes of a side that between them hold each bucket once.
+func (a *Anchor) holders(side Side) []Lane {
+	if a.Layout(side).Whole() {
+		return []Lane{{a, side, 0}}
+	}
+	return a.LanesOn(side)
+}
+
+// Expiry is a command of the EXPIRE family.
+type Expiry struct {
+	Kind       ExpiryKind
+	Ms         int64
+	Conditions string // any of NX, XX, GT and LT
+}
+
+// ExpiryKind says what the Ms of an Expiry means.
+type ExpiryKind string
+
+// The kinds, as in header.lua.
+const (
+	ExpireIn    ExpiryKind = "in"
+	ExpireAt    ExpiryKind = "at"
+	ExpireNever ExpiryKind = "never"
+)
+
+// Expire changes the key's deadline, and returns whether it did and the anchor as it is
+// then. That is nil if the deadline was in the past, and the key is destroyed.
+func (s Store) Expire(ctx context.Context, a *Anchor, e Expiry) (bool, *Anchor, error) {
+	done, now, err := s.change(ctx, a, "expire", string(e.Kind), itoa(e.Ms), e.Conditions)
+	switch {
+	case err != nil:
+		return false, nil, err
+	case now.Dying:
+		return done, nil, s.destroy(ctx, now)
+	case now.Owed:
+		if _, err = s.Push(ctx, now, 0); errors.Is(err, ErrChanged) {
+			err = nil
+		}
+	}
+	return done, now, err
+}
+
+// Emptied clears the deadline of a key that was seen to be empty after a was read, as Redis
+// forgets the TTL of a key that loses its last element. A later change of the deadline stands.
+func (s Store) Emptied(ctx context.Context, a *Anchor) error {
+	_, _, err := s.change(ctx, a, "emptied", itoa(a.TTLRev))
+	return err
+}

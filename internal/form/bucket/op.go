@@ -1,0 +1,145 @@
+package bucket
+
+import (
+	"slices"
+
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+)
+
+// Effect is what a step does to the number of elements. The values are as in op.lua.
+type Effect byte
+
+// The effects.
+const (
+	Reads   Effect = iota
+	Adds           // its reply is how many it added
+	Removes        // its reply is how many it removed
+	MayAdd         // its reply does not tell
+	KeyWide        // it is DEL or of the EXPIRE family, in a transaction
+)
+
+// Step is a command on one element.
+type Step struct {
+	Verb    string   // in upper case
+	Args    []string // without the key
+	Element int      // the element's index in Args
+	Effect  Effect
+	Hash    uint32 // of the element
+}
+
+// WideStep returns the step for DEL or UNLINK, if expiry is nil, or for a command of the EXPIRE family.
+func WideStep(verb string, args []string, expiry *Expiry) Step {
+	head := []string{"del", "", ""}
+	if expiry != nil {
+		head = []string{string(expiry.Kind), itoa(expiry.Ms), expiry.Conditions}
+	}
+	return Step{Verb: verb, Args: append(head, args...), Effect: KeyWide}
+}
+
+// Owners is a belief about who owns what: bit n is set if the new side owns lane n.
+type Owners uint64
+
+// Planned returns the owners that the anchor asks for.
+func (a *Anchor) Planned() Owners { return 1<<a.LanesOnNew() - 1 }
+
+// Lane returns a lane on the side that is believed to own it.
+func (o Owners) Lane(a *Anchor, number int) Lane { return Lane{a, Side(o >> number & 1), number} }
+
+// Op is one script call that runs steps in order, all or none.
+type Op struct {
+	Call  *upstream.Call
+	lanes []Lane
+}
+
+// Outcome is the reply to an Op.
+type Outcome struct {
+	Status
+	// Lane is the one that refused, and Seq its number if it is NotOwner.
+	Lane Lane
+	Seq  int64
+	// Replies has one for each step. HINCRBY gives its number as a Bulk.
+	Replies []resp.Value
+	// Emptied says of NewOp that the key has a deadline and may be empty now, and of
+	// NewTx that it is deleted, and DropParts is due.
+	Emptied bool
+}
+
+// NewOp returns the call for up to Batch steps whose lanes share a slot. With noDeadline it is
+// refused as Stale if the key has a deadline.
+func NewOp(a *Anchor, owners Owners, steps []Step, noDeadline bool) Op {
+	var op Op
+	for i := range steps {
+		if lane := owners.Lane(a, a.LaneOf(a.PlaceStep(&steps[i]))); !slices.Contains(op.lanes, lane) {
+			op.lanes = append(op.lanes, lane)
+		}
+	}
+	op.build(opScript, steps, noDeadline, nil, nil)
+	return op
+}
+
+// NewTx returns the call for a transaction of up to Batch steps, KeyWide ones too, on a key that is Together.
+func NewTx(a *Anchor, owners Owners, steps []Step) Op {
+	var op Op
+	var keys []string
+	onWhole, wholeBucket := make([]byte, a.Lanes), a.Key
+	for number := range a.Lanes {
+		lane := owners.Lane(a, number)
+		op.lanes = append(op.lanes, lane)
+		if a.Moving() {
+			keys = append(keys, lane.Other().Guard())
+		}
+		if lane.layout().Whole() {
+			onWhole[number], wholeBucket = 1, lane.Bucket(0)
+		}
+	}
+	args := []string{a.ID, a.body, a.Type, itoa(len(keys)), string(onWhole)}
+	op.build(txScript, steps, false, append(keys, wholeBucket, a.Key), args)
+	return op
+}
+
+func (op *Op) build(script upstream.Script, steps []Step, noDeadline bool, lastKeys, firstArgs []string) {
+	keys := make([]string, 0, 2*len(op.lanes)+len(steps)+len(lastKeys))
+	for _, lane := range op.lanes {
+		keys = append(keys, lane.Guard(), lane.Journal())
+	}
+	args := append(make([]string, 1, 1+len(firstArgs)+4*len(steps)), firstArgs...)
+	head := [4]byte{byte(len(op.lanes)), 0, 0, byte(len(args) + 1)}
+	if noDeadline {
+		head[2] = 1
+	}
+	for i := range steps {
+		step := &steps[i]
+		place := op.lanes[0].Anchor.PlaceStep(step)
+		l := slices.IndexFunc(op.lanes, func(l Lane) bool { return l.Number == l.Anchor.LaneOf(place) })
+		lane, counter := op.lanes[l], ""
+		index := lane.Index(place)
+		if bucket := lane.Bucket(index); bucket != keys[len(keys)-1] {
+			keys = append(keys, bucket)
+		}
+		if step.Effect != Reads {
+			head[1], counter = 1, lane.counter(index)
+		}
+		header := [...]byte{byte(l + 1), byte(len(keys) - 2*len(op.lanes)), byte(step.Effect), byte(len(step.Args)), byte(step.Element + 1)}
+		args = append(append(args, string(header[:])+counter, step.Verb), step.Args...)
+	}
+	args[0] = string(head[:])
+	op.Call = script.Call(append(keys, lastKeys...), args...)
+	op.Call.Write = head[1] == 1
+}
+
+// Outcome reads the reply, once the call has been sent with upstream.Run.
+func (op Op) Outcome() (Outcome, error) {
+	r, err := resultOf(op.Call)
+	switch {
+	case err != nil:
+		return Outcome{}, err
+	case r.Status == OK:
+		return Outcome{Emptied: r.values[0].Int == 1, Replies: r.values[1:]}, nil
+	}
+	out := Outcome{Status: r.Status, Lane: op.lanes[r.values[0].Int-1]}
+	if r.Status == NotOwner {
+		out.Seq = r.values[1].Int
+	}
+	return out, nil
+}

@@ -1,0 +1,179 @@
+package bucket
+
+import (
+	"context"
+	"slices"
+
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+)
+
+const (
+	// callsAtOnce bounds how many bucket-wide scripts are sent together. Their requests are
+	// small, so a server would run a longer pipeline of them without serving anyone else.
+	callsAtOnce = 4
+	// MaxLag is the longest journal that a whole-key read copies by itself.
+	MaxLag = 1000
+)
+
+// View reads one side of a key as a whole. It is no snapshot. Its methods
+// fail with ErrChanged once the side is dropped, or the key may have expired.
+type View struct {
+	Store
+	Anchor *Anchor
+	Side   Side
+	checks string // as in read.lua
+}
+
+// Raw returns a view of a side as it is stored, up to date or not.
+func (s Store) Raw(a *Anchor, side Side) View { return View{Store: s, Anchor: a, Side: side} }
+
+// Open returns a view that has every write acknowledged so far. The side must be
+// complete: it is the old one, or the backfill is done.
+func (s Store) Open(ctx context.Context, a *Anchor, side Side) (View, error) {
+	if !a.Moving() {
+		return View{s, a, side, "eo"}, nil
+	}
+	guards, err := s.peek(ctx, laneCalls(a.LanesOn(side), "peek", "0"))
+	if err != nil {
+		return View{}, err
+	}
+	var owners []Lane
+	for number, guard := range guards {
+		if !guard.Exists {
+			return View{}, ErrChanged
+		}
+		if !guard.Own {
+			owners = append(owners, Lane{a, side.Other(), number})
+		}
+	}
+	if guards, err = s.peek(ctx, laneCalls(owners, "peek", itoa(MaxLag))); err != nil {
+		return View{}, err
+	}
+	var transfers []Transfer
+	for i, guard := range guards {
+		switch {
+		case !guard.Exists:
+			return View{}, ErrChanged
+		case guard.Own && guard.Lag > MaxLag:
+			return View{}, ErrLagging
+		case guard.Own:
+			transfers = append(transfers, guard.Drain(owners[i]))
+		}
+	}
+	return View{s, a, side, "e"}, s.Copy(ctx, transfers)
+}
+
+// Drain returns the transfer of the names that were read from an owner's journal.
+func (g Guard) Drain(owner Lane) Transfer {
+	return Transfer{Owner: owner, Names: g.Journal, Ack: true, WholeJournal: g.Lag == int64(len(g.Journal)), Seen: g.Seq}
+}
+
+// call reads up to n of a lane's buckets, from the i-th.
+func (v View) call(lane Lane, i, n int, verb string, args ...string) *upstream.Call {
+	return readScript.Call(append([]string{lane.Guard()}, lane.buckets(i, n)...), append([]string{verb, v.Anchor.Type, v.checks}, args...)...)
+}
+
+func (v View) read(ctx context.Context, calls ...*upstream.Call) ([]result, error) {
+	results, err := v.run(ctx, calls...)
+	if err == nil && slices.ContainsFunc(results, func(r result) bool { return r.Status != OK }) {
+		return nil, ErrChanged
+	}
+	return results, err
+}
+
+func (v View) sum(ctx context.Context, calls []*upstream.Call, atOnce int) (total int64, err error) {
+	for round := range slices.Chunk(calls, atOnce) {
+		results, err := v.read(ctx, round...)
+		if err != nil {
+			return 0, err
+		}
+		for _, r := range results {
+			total += r.values[0].Int
+		}
+	}
+	return total, nil
+}
+
+func (v View) countCalls() (calls []*upstream.Call) {
+	for _, lane := range v.Anchor.holders(v.Side) {
+		buckets := 0
+		if !lane.counted() {
+			buckets = 1
+		}
+		calls = append(calls, v.call(lane, 0, buckets, "count"))
+	}
+	return calls
+}
+
+// Len returns the number of elements.
+func (v View) Len(ctx context.Context) (int64, error) { return v.sum(ctx, v.countCalls(), MaxLanes) }
+
+// Exists reports whether a key has an element. Usually one call tells.
+func (s Store) Exists(ctx context.Context, a *Anchor) (bool, error) {
+	for _, number := range []int{0, a.Lanes - 1} {
+		// A bucketed lane that owns and is not empty settles it, however far the other side lags.
+		if lane := a.Planned().Lane(a, number); !lane.layout().Whole() {
+			r, err := s.runOne(ctx, View{s, a, lane.Side, "eo"}.call(lane, 0, 0, "count"))
+			if err != nil || r.Status == OK && r.values[0].Int > 0 {
+				return err == nil, err
+			}
+		}
+	}
+	v, err := s.Open(ctx, a, a.ReadSide())
+	if err != nil {
+		return false, err
+	}
+	n, err := v.Len(ctx)
+	return n > 0, err
+}
+
+// overBuckets adds up a verb's result over every bucket, perCall of them in a script.
+func (v View) overBuckets(ctx context.Context, perCall int, verb string, args ...string) (int64, error) {
+	var calls []*upstream.Call
+	for _, lane := range v.Anchor.holders(v.Side) {
+		for i := 0; i < lane.Len(); i += perCall {
+			calls = append(calls, v.call(lane, i, perCall, verb, args...))
+		}
+	}
+	return v.sum(ctx, calls, callsAtOnce)
+}
+
+// CountBetween returns how many members have a score in a range, given as ZCOUNT takes it.
+func (v View) CountBetween(ctx context.Context, low, high string) (int64, error) {
+	return v.overBuckets(ctx, Batch, "zcount", low, high)
+}
+
+// Rank returns how many members come before the one with this score.
+func (v View) Rank(ctx context.Context, score, member string, reverse bool) (int64, error) {
+	return v.overBuckets(ctx, Batch/4, "below", score, member, flag(reverse))
+}
+
+// Heads gives take the first limit members of each bucket, with their scores, from the score
+// from up to the score to, or down if reverse. What take returns replaces to for later buckets.
+func (v View) Heads(ctx context.Context, reverse bool, from, to string, limit int64, take func(pairs []string) (string, error)) error {
+	verb := "ZRANGEBYSCORE"
+	if reverse {
+		verb = "ZREVRANGEBYSCORE"
+	}
+	lanes := v.Anchor.holders(v.Side)
+	next := make([]int, len(lanes))
+	for width := 4; len(lanes) > 0; width = min(2*width, Batch) {
+		calls := make([]*upstream.Call, min(len(lanes), callsAtOnce))
+		for i := range calls {
+			calls[i] = v.call(lanes[i], next[i], width, "heads", verb, from, to, itoa(limit))
+		}
+		results, err := v.read(ctx, calls...)
+		if err != nil {
+			return err
+		}
+		for i, r := range slices.Backward(results) {
+			if to, err = take(texts(r.values[1].Elems)); err != nil {
+				return err
+			}
+			if next[i] += int(r.values[0].Int); next[i] == lanes[i].Len() {
+				lanes, next = slices.Delete(lanes, i, i+1), slices.Delete(next, i, i+1)
+			}
+		}
+	}
+	return nil
+}

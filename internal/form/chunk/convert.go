@@ -1,0 +1,105 @@
+package chunk
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+)
+
+// pacedLease is for a conversion, which a throttle may hold up.
+const pacedLease = time.Hour
+
+// TakeOver chunks a plain string that is longer than the rule allows, or finishes doing so. It returns false if
+// there is nothing to do. The string first gets a private name, under which it cannot change while it
+// is read in pieces; an application's write meanwhile wins.
+func (s Store) TakeOver(ctx context.Context, key string, rule config.Chunk) (bool, error) {
+	for changed := false; ; {
+		found, err := s.Look(ctx, key)
+		switch m := found.Manifest; {
+		case err != nil:
+		case m != nil && m.Kind == Whole:
+			var value string
+			if value, err = s.Read(ctx, m); err == nil {
+				_, _, err = s.Set(ctx, Write{Key: key, Value: value, Rule: rule, Expiry: bucket.Expiry{Kind: KeepTTL}, Over: &found, Lease: pacedLease})
+			}
+			changed = true
+		case found.Type == "string":
+			var large bool
+			if large, err = s.adopt(ctx, key, rule); err == nil && !large {
+				return changed, nil
+			}
+		default:
+			return changed, nil
+		}
+		if err != nil && !errors.Is(err, ErrChanged) && !errors.Is(err, ErrLost) {
+			return changed, err
+		}
+	}
+}
+
+func (s Store) adopt(ctx context.Context, key string, rule config.Chunk) (large bool, err error) {
+	length, start := upstream.Keyed("strlen", key), upstream.Keyed("getrange", key, "0", itoa(len(keyname.AnchorMagic)-1))
+	if err := upstream.RunAll(ctx, s.Conn, length, start); length.Reply.Is("WRONGTYPE") || start.Reply.Is("WRONGTYPE") {
+		return false, ErrChanged
+	} else if err != nil || length.Reply.Int <= int64(rule.Over) || start.Reply.Str == keyname.AnchorMagic {
+		return false, err
+	}
+	m := whole(key, int(length.Reply.Int), int(rule.Size))
+	_, values, err := s.script(ctx, key, []string{m.part(keyname.Whole, 0)}, "adopt", m.ID, m.body(), itoa(m.Length))
+	s.chores(ctx, key, values[0])
+	return true, err
+}
+
+func whole(key string, length, size int) *Manifest {
+	return &Manifest{Key: key, ID: newID(), Kind: Whole, Length: length, Stored: length, Size: size, Slot: keyname.Slot(key), Lanes: 1}
+}
+
+// Restore makes a chunked value a plain string again, which it puts together under a private name.
+// It returns false if there is nothing to do. The error is ErrChanged if the value was replaced meanwhile.
+func (s Store) Restore(ctx context.Context, key string) (done bool, err error) {
+	found, err := s.Look(ctx, key)
+	if found.Manifest == nil {
+		return false, err
+	}
+	value, err := s.Read(ctx, found.Manifest)
+	if errors.Is(err, ErrLost) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	m := whole(key, len(value), found.Manifest.Size)
+	if _, _, err := s.begin(ctx, m, pacedLease, "", bucket.Expiry{Kind: bucket.ExpireNever}); err != nil {
+		return false, err
+	}
+	defer func() {
+		if !done {
+			s.abandon(ctx, m)
+		}
+	}()
+	// At its full length from the start, so that the server never has to copy it.
+	part := m.part(keyname.Whole, 0)
+	allocate := upstream.Keyed("setrange", part, itoa(m.Length-1), "\x00")
+	allocate.Write = true // a late repeat would overwrite the last byte
+	if err = upstream.RunAll(ctx, s.Conn, allocate); err == nil {
+		err = s.put(ctx, m, value, 0)
+	}
+	if err != nil {
+		return false, err
+	}
+	switch code, values, err := s.script(ctx, key, []string{part}, "restore", m.ID, found.Manifest.ID); {
+	case err != nil:
+		return false, err
+	case code == codeLate:
+		return false, errLate
+	case code == codeStale:
+		return false, ErrChanged
+	default:
+		s.chores(ctx, key, values[0])
+		return true, nil
+	}
+}

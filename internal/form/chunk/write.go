@@ -1,0 +1,159 @@
+package chunk
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+)
+
+// KeepTTL is the kind of expiry that leaves a key's deadline as it is.
+const KeepTTL bucket.ExpiryKind = "keep"
+
+// errLate is the outcome of a write that has not taken effect.
+const errLate = resp.ReplyError("TRYAGAIN keytamer: writing the chunks took so long that they were given up, and the command has not run")
+
+// Lease is how long a writer has, besides a second for each megabyte. Then others may drop its chunks.
+const Lease = time.Minute
+
+// Write is a SET of a large value.
+type Write struct {
+	Key, Value string
+	// Rule has its defaults filled in. Its Placement is Together unless the servers are a cluster.
+	Rule config.Chunk
+	// Condition is NX, XX or empty.
+	Condition string
+	Expiry    bucket.Expiry
+	// Over, unless nil, is what must still stand at the key, or else the error is ErrChanged. If it has
+	// no manifest, any plain string or none will do, and Set returns that.
+	Over *Found
+	// Lease replaces the package's, unless it is zero.
+	Lease time.Duration
+}
+
+// describe returns the manifest for a value, and the bytes to store.
+func describe(w *Write) (*Manifest, string) {
+	m := &Manifest{Key: w.Key, ID: newID(), Kind: Chunks, Length: len(w.Value), Size: int(w.Rule.Size), Slot: keyname.Slot(w.Key), Lanes: 1}
+	stored := w.Value
+	if packed := compress(w.Rule.Compress, asBytes(stored)); packed != nil {
+		stored, m.Codec = asString(packed), w.Rule.Compress
+	}
+	m.Stored, m.CRC = len(stored), crc32.Checksum(asBytes(stored), castagnoli)
+	switch {
+	case w.Rule.Offload != nil && m.Length > int(w.Rule.Offload.Over):
+		m.Kind = Object
+	case w.Rule.Placement == config.Spread || w.Rule.Placement == "" && m.Count() >= SpreadFrom:
+		m.Slot, m.Lanes = rand.IntN(keyname.Slots), min(m.Count(), maxLanes)
+	}
+	return m, stored
+}
+
+// Set stores a value as a new generation, and returns whether the condition held.
+func (s Store) Set(ctx context.Context, w Write) (done bool, old resp.Value, err error) {
+	if len(w.Value) > MaxLength {
+		return false, old, resp.ReplyError("ERR string exceeds maximum allowed size (512MB)")
+	}
+	m, stored := describe(&w)
+	condition := w.Condition
+	if w.Over != nil {
+		condition = "" // the commit is to tell what was there
+	}
+	cover, begun, err := s.begin(ctx, m, w.Lease, condition, w.Expiry)
+	if !begun {
+		return false, old, err
+	}
+	defer func() {
+		if !done {
+			s.abandon(ctx, m)
+		}
+	}()
+	if err := s.put(ctx, m, stored, cover); err != nil {
+		return false, old, err
+	}
+	for {
+		args := []string{"commit", m.ID, itoa(cover), w.Condition, string(w.Expiry.Kind), itoa(w.Expiry.Ms)}
+		if w.Over != nil {
+			args = append(args, cmp.Or(w.Over.Manifest, new(Manifest)).ID)
+		}
+		switch code, values, err := s.script(ctx, m.Key, nil, args...); {
+		case err != nil:
+			return false, old, err
+		case code == codeOK || code == codeRefused:
+			s.chores(ctx, m.Key, values[0])
+			return code == codeOK, values[1], nil
+		case code == codeStale:
+			return false, old, ErrChanged
+		case code == codeLate:
+			return false, old, errLate
+		default:
+			cover = values[0].Int
+		}
+		if err := s.retime(ctx, m, cover); errors.Is(err, ErrLost) {
+			return false, old, errLate
+		} else if err != nil {
+			return false, old, err
+		}
+	}
+}
+
+// begin enters a generation in the ledger, and returns until when its parts are to live.
+func (s Store) begin(ctx context.Context, m *Manifest, lease time.Duration, condition string, e bucket.Expiry) (cover int64, begun bool, err error) {
+	lease = cmp.Or(lease, Lease+time.Duration(m.Stored>>20)*time.Second)
+	code, values, err := s.script(ctx, m.Key, nil, "begin", m.ID, m.body(), itoa(lease.Milliseconds()), condition, string(e.Kind), itoa(e.Ms))
+	return values[0].Int, err == nil && code == codeOK, err
+}
+
+// abandon drops a generation unless it was committed, and keeps a commit that is still on its way from succeeding.
+func (s Store) abandon(ctx context.Context, m *Manifest) {
+	if ctx.Err() != nil { // the caller's time is up, but not by much more
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), 250*time.Millisecond)
+		defer cancel()
+	}
+	if _, values, err := s.script(ctx, m.Key, nil, "tidy", m.ID, m.body()); err == nil {
+		s.chores(ctx, m.Key, values[0])
+	}
+}
+
+// fillScript writes a piece into a Whole. One that has been dropped or evicted must not come back with holes.
+var fillScript = upstream.NewScript(`return redis.call('EXISTS', KEYS[1]) == 1 and redis.call('SETRANGE', KEYS[1], ARGV[1], ARGV[2])`)
+
+func (s Store) put(ctx context.Context, m *Manifest, stored string, cover int64) error {
+	switch {
+	case m.Kind == Object && s.Objects == nil:
+		return ErrNoObjects
+	case m.Kind == Object:
+		if err := s.Objects.Put(ctx, m.object(), strings.NewReader(stored), int64(len(stored))); err != nil {
+			return fmt.Errorf("write the value of %s to %s: %w", keyname.Escape(m.Key), s.Objects, err)
+		}
+		return nil
+	}
+	for first := 0; first < m.Count(); first += m.window() {
+		calls := make([]*upstream.Call, min(m.window(), m.Count()-first))
+		for j := range calls {
+			i := first + j
+			switch piece := stored[i*m.Size : min((i+1)*m.Size, len(stored))]; {
+			case m.Kind == Whole:
+				calls[j] = fillScript.Call([]string{m.part(keyname.Whole, 0)}, itoa(i*m.Size), piece)
+			case cover == 0:
+				calls[j] = upstream.Keyed("set", m.part(keyname.Chunk, i), piece)
+			default:
+				calls[j] = upstream.Keyed("set", m.part(keyname.Chunk, i), piece, "pxat", itoa(cover))
+			}
+		}
+		if err := s.move(ctx, calls); err != nil {
+			return err
+		}
+	}
+	return nil
+}

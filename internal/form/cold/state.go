@@ -1,0 +1,197 @@
+// Package cold is the Redis side of the archive: the scripts that move elements out and back,
+// and reading archived fields through. It imports no database driver.
+//
+// Elements leave in numbered batches. Beside a key, in its slot, stands a hash with its state:
+//
+//	format, store   the version of this layout, and the store that has the batches
+//	owner           the token of the one run that may act; a new run takes it and so stops the last
+//	born, last      the first and the latest number drawn here; numbers are never drawn twice
+//	seq, receipt    the open batch, and a 0 or 1 for each of its elements so far: whether it left
+//	doubt           on a split key, the end of the elements whose removal may be under way
+//	giving, given   the batch that is being restored, and how many of its elements are back
+//	through, gen    set if clients read through; gen changes when what the store told them may be stale
+//	floor           batches up to this number belong to a key that was deleted
+//
+// A second hash holds graves: fields that a client has deleted, each with the newest batch that has it.
+// The invariants:
+//
+//  1. A batch is durable in the store, marked pending, before it is opened.
+//  2. An element leaves only if it has its batch's value, in the script that writes its receipt.
+//  3. A batch is settled, cut down to what its receipt lists, before the next is opened.
+//  4. A batch is dropped from the store only once all of it is given back.
+package cold
+
+import (
+	"context"
+	"crypto/rand"
+	_ "embed"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+)
+
+var (
+	//go:embed state.lua
+	stateSource string
+	stateScript = upstream.NewScript(stateSource)
+)
+
+// Keys returns a key, and the names of its state and its graves.
+func Keys(key string) []string {
+	prefix := keyname.OwnPrefix + "archive:{" + keyname.Tag(keyname.Slot(key)) + "}:"
+	return []string{key, prefix + "state:" + key, prefix + "graves:" + key}
+}
+
+// Element is a hash's field and value, a sorted set's member and score, or a set's member.
+// A list's item, a string and a DUMP payload are values without a name.
+type Element struct{ Name, Value string }
+
+// State is what the last run has left.
+type State struct {
+	Born, Seq, Floor int64
+	Receipt          string
+	Doubt            int
+	Giving           int64
+	Given            int
+	Through          bool
+}
+
+// Errors that callers act on.
+var (
+	// ErrTaken says that a later run has taken the key over.
+	ErrTaken = errors.New("another archive run, restore or backup has taken the key over, and finishes what this one began")
+	// ErrOtherType says that the key is split or of another type, or that a string would be overwritten.
+	ErrOtherType = errors.New("the key holds something else")
+)
+
+// Run is the right to move one key's elements, until another Run takes it.
+type Run struct {
+	State // as it was found
+	conn  upstream.Conn
+	keys  []string
+	token string
+}
+
+// Take begins a run. Unless force is set, it refuses a key that is tied to another store.
+func Take(ctx context.Context, conn upstream.Conn, key, store string, force bool) (*Run, error) {
+	r := &Run{conn: conn, keys: Keys(key), token: rand.Text()}
+	reply, err := r.step(ctx, "take", store, flag(force))
+	fields := map[string]string{}
+	for i := 0; i+1 < len(reply.Elems); i += 2 {
+		fields[reply.Elems[i].Str] = reply.Elems[i+1].Str
+	}
+	switch {
+	case errors.Is(err, ErrTaken) && fields["format"] != "1":
+		return nil, fmt.Errorf("its archive has format %.8q, and this keytamer reads format 1; upgrade it", fields["format"])
+	case errors.Is(err, ErrTaken):
+		return nil, fmt.Errorf("it is read through from %s, or a run into that store is unfinished; use that store, or add --force if this is the same under another name",
+			keyname.Escape(fields["store"]))
+	}
+	number := func(name string) int64 {
+		n, _ := strconv.ParseInt(fields[name], 10, 64) // a missing field is 0
+		return n
+	}
+	r.State = State{Born: number("born"), Seq: number("seq"), Floor: number("floor"), Receipt: fields["receipt"], Doubt: int(number("doubt")),
+		Giving: number("giving"), Given: int(number("given")), Through: fields["through"] != ""}
+	return r, err
+}
+
+func (r *Run) step(ctx context.Context, verb string, args ...string) (value resp.Value, err error) {
+	call := stateScript.Call(r.keys, append([]string{verb, r.token}, args...)...)
+	call.Write = true
+	if err := upstream.RunAll(ctx, r.conn, call); err != nil {
+		return value, err
+	}
+	if len(call.Reply.Elems) > 1 {
+		value = call.Reply.Elems[1]
+	}
+	return value, [...]error{nil, ErrTaken, ErrOtherType}[call.Reply.Elems[0].Int]
+}
+
+func (r *Run) do(ctx context.Context, verb string, args ...string) error {
+	_, err := r.step(ctx, verb, args...)
+	return err
+}
+
+// Next draws a number for a batch. It is the server's time in microseconds, unless that is not above the given one.
+func (r *Run) Next(ctx context.Context, above int64) (int64, error) {
+	reply, err := r.step(ctx, "next", itoa(above))
+	if err != nil {
+		return 0, err
+	}
+	return strconv.ParseInt(reply.Str, 10, 64)
+}
+
+// Open begins the receipt of a batch. If r.Through is set, clients read the batches up to it through.
+func (r *Run) Open(ctx context.Context, seq int64) error {
+	return r.do(ctx, "open", itoa(seq), flag(r.Through))
+}
+
+// Move removes those of the open batch's next elements that are unchanged, and returns their part of the
+// receipt. A list's items go from its end, "head" or "tail", up to the first that differs.
+func (r *Run) Move(ctx context.Context, keyType, end string, evenExpiring bool, elements []Element) (string, error) {
+	reply, err := r.step(ctx, "move", withElements(elements, keyType, end, flag(evenExpiring))...)
+	return reply.Str, err
+}
+
+// Note is for removals that cannot write their own receipt. It adds flags to the
+// receipt, and says that elements before the place doubt may be about to leave.
+func (r *Run) Note(ctx context.Context, flags string, doubt int) error {
+	return r.do(ctx, "note", flags, itoa(doubt))
+}
+
+// Give adds the elements of batch seq that the key lacks, and records that given of them are done.
+// If that creates the key, it gets the TTL, unless that is 0.
+func (r *Run) Give(ctx context.Context, keyType, end string, seq int64, given int, ttlMs int64, elements []Element) (added int64, err error) {
+	reply, err := r.step(ctx, "give", withElements(elements, keyType, end, fmt.Sprint(seq, given, ttlMs, r.Floor))...)
+	return reply.Int, err
+}
+
+// Level gives forget some graves at a time, each a field and a batch's number, and then removes them.
+func (r *Run) Level(ctx context.Context, forget func(graves []Element) error) error {
+	for cursor := "0"; ; {
+		call := upstream.Keyed("hscan", r.keys[2], cursor, "count", "128")
+		if err := upstream.RunAll(ctx, r.conn, call); err != nil {
+			return err
+		}
+		var graves []Element
+		for items := call.Reply.Elems[1].Elems; len(items) > 0; items = items[2:] {
+			graves = append(graves, Element{items[0].Str, items[1].Str})
+		}
+		if len(graves) > 0 {
+			if err := forget(graves); err != nil {
+				return err
+			}
+			if err := r.do(ctx, "level", withElements(graves)...); err != nil {
+				return err
+			}
+		}
+		if cursor = call.Reply.Elems[0].Str; cursor == "0" {
+			return nil
+		}
+	}
+}
+
+// Release ends a run that leaves no batch half done. The state stays only if r.Through is set.
+func (r *Run) Release(ctx context.Context) error { return r.do(ctx, "release", flag(r.Through)) }
+
+func withElements(elements []Element, args ...string) []string {
+	args = append(make([]string, 0, len(args)+2*len(elements)), args...)
+	for _, e := range elements {
+		args = append(args, e.Name, e.Value)
+	}
+	return args
+}
+
+func itoa[N int | int64](n N) string { return strconv.FormatInt(int64(n), 10) }
+
+func flag(on bool) string {
+	if on {
+		return "1"
+	}
+	return "0"
+}

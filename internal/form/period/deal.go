@@ -1,0 +1,291 @@
+package period
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/keytamer-dev/keytamer/internal/form/stamp"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+	"github.com/keytamer-dev/keytamer/internal/show/progress"
+)
+
+// maxDealt bounds the windows that one deal fills.
+const maxDealt = 10_000
+
+// Dealer moves elements between the original key and its windows. Each step is one
+// script, so it keeps no state and may be killed at any point.
+type Dealer struct {
+	Windows
+	// By says where an element's time or id stands.
+	By stamp.Source
+	// Execute moves elements. Without it they are only counted.
+	Execute  bool
+	Throttle throttle.Work
+}
+
+// Tally counts what has moved, or would.
+type Tally struct {
+	Key      string   `json:"key"` // escaped
+	Elements int64    `json:"elements"`
+	Windows  []Window `json:"windows"`
+	// Expired and Unplaced elements stay in the original key: their window is no longer kept, or they have no time or id.
+	Expired  int64 `json:"expired"`
+	Unplaced int64 `json:"unplaced"`
+}
+
+// Window is one row of a Tally.
+type Window struct {
+	Key      string `json:"key"` // escaped
+	Elements int64  `json:"elements"`
+}
+
+func (d *Dealer) ask(ctx context.Context, call *upstream.Call) (*upstream.Call, error) {
+	return call, d.Throttle.Do(ctx, 0, func() error { return upstream.RunAll(ctx, d.Conn, call) })
+}
+
+func (d *Dealer) size(ctx context.Context, key string) (int64, error) {
+	call, err := d.ask(ctx, upstream.Keyed(map[Kind]string{Feed: "llen", Timeline: "zcard"}[d.Kind], key))
+	return call.Reply.Int, err
+}
+
+// place returns the window of an element.
+func (d *Dealer) place(name, value string) (number int64, ok bool) {
+	text := d.By.Text(map[Kind]string{Feed: "list", Timeline: "zset"}[d.Kind], name, value)
+	if d.IDs == 0 {
+		at, ok := stamp.Time(text, d.Zone)
+		return d.Number(at), ok
+	}
+	id, err := strconv.ParseInt(text, 10, 64)
+	if f, floatErr := strconv.ParseFloat(text, 64); err != nil && floatErr == nil && f >= 0 && f < 1<<63 {
+		id, err = int64(f), nil
+	}
+	return id / d.IDs, err == nil && id >= 0
+}
+
+// page returns elements of the original, newest or highest first: items, or members each with its score.
+func (d *Dealer) page(ctx context.Context, skip, n int64) ([]string, error) {
+	call := upstream.FromEnd(d.Name, d.Appended, skip, n)
+	if d.Kind == Timeline {
+		call = upstream.Keyed("zrevrange", d.Name, itoa(skip), itoa(skip+n-1), "withscores")
+	}
+	_, err := d.ask(ctx, call)
+	items := call.Reply.Strings()
+	if d.Kind == Feed && d.Appended {
+		slices.Reverse(items)
+	}
+	return items, err
+}
+
+// LooksReversed reports whether the times or ids at the ends of a list contradict Appended.
+func (d *Dealer) LooksReversed(ctx context.Context) (bool, error) {
+	newest, oldest := upstream.FromEnd(d.Name, d.Appended, 0, 1), upstream.FromEnd(d.Name, !d.Appended, 0, 1)
+	if err := upstream.RunAll(ctx, d.Conn, newest, oldest); err != nil || len(newest.Reply.Elems) == 0 || len(oldest.Reply.Elems) == 0 {
+		return false, err
+	}
+	a, aPlaced := d.place("", newest.Reply.Elems[0].Str)
+	b, bPlaced := d.place("", oldest.Reply.Elems[0].Str)
+	return aPlaced && bPlaced && a < b, nil
+}
+
+// hand is the elements of one page that go to one window.
+type hand struct {
+	number int64
+	items  []string
+}
+
+// deal is the state of one Deal.
+type deal struct {
+	*Dealer
+	Tally
+	counts   map[int64]int64
+	previous int64 // the window of the list's last item, or -1
+}
+
+// Deal moves the original's elements into windows, newest first, so that Latest gives the same at every
+// moment. A list keeps its order: an item without a time goes where the one before it went, and the
+// first that is too old stays with all after it.
+func (d *Dealer) Deal(ctx context.Context) (Tally, error) {
+	run := deal{Dealer: d, Tally: Tally{Key: keyname.Escape(d.Name), Windows: []Window{}}, counts: map[int64]int64{}, previous: -1}
+	err := run.all(ctx)
+	for _, number := range slices.Sorted(maps.Keys(run.counts)) {
+		run.Tally.Windows = append(run.Tally.Windows, Window{keyname.Escape(d.Key(d.Label(number))), run.counts[number]})
+	}
+	return run.Tally, err
+}
+
+func (d *deal) all(ctx context.Context) error {
+	if _, err := d.Latest(ctx, 1); err != nil { // it checks the signature
+		return err
+	}
+	total, err := d.size(ctx, d.Name)
+	if err != nil {
+		return err
+	}
+	var size upstream.Page
+	var items []string
+	for stalls := 0; d.Elements+d.Expired+d.Unplaced < total; {
+		skip, before := d.Expired+d.Unplaced, d.Elements+d.Expired+d.Unplaced
+		if !d.Execute {
+			skip += d.Elements
+		}
+		if items, err = d.page(ctx, skip, int64(size.Next(items))); err != nil || len(items) == 0 {
+			return err
+		}
+		hands, blocked := d.sort(items)
+		whole, err := d.play(ctx, hands)
+		if err != nil {
+			return err
+		}
+		if whole && blocked != nil {
+			*blocked = total - d.Elements
+		}
+		if stalls++; d.Elements+d.Expired+d.Unplaced > before {
+			stalls = 0
+		} else if stalls > 100 {
+			return errors.New("clients keep changing the newest elements; move them to the window package first")
+		}
+		d.Throttle.Show(progress.State{Label: "dealing " + d.Key, Done: d.Elements, Total: total})
+	}
+	return nil
+}
+
+// sort groups a page by window. If an item of a list cannot move, it also returns the count that the rest belongs to.
+func (d *deal) sort(items []string) (hands []hand, blocked *int64) {
+	oldest := d.Oldest(time.Now())
+	for len(items) > 0 {
+		name, width := "", 1
+		if d.Kind == Timeline {
+			name, width = items[0], 2
+		}
+		element := items[:width]
+		items = items[width:]
+		number, placed := d.place(name, element[width-1])
+		if !placed && d.Kind == Feed && d.previous >= 0 {
+			number, placed = d.previous, true
+		}
+		if !placed || number < oldest {
+			count := map[bool]*int64{true: &d.Expired, false: &d.Unplaced}[placed]
+			if d.Kind == Feed {
+				return hands, count
+			}
+			*count++
+			continue
+		}
+		i := slices.IndexFunc(hands, func(h hand) bool { return h.number == number })
+		if i < 0 || d.Kind == Feed && number != d.previous {
+			i, hands = len(hands), append(hands, hand{number: number})
+		} else if d.Kind == Feed {
+			i = len(hands) - 1
+		}
+		hands[i].items, d.previous = append(hands[i].items, element...), number
+	}
+	return hands, nil
+}
+
+// play moves hands in order, and reports whether all of each has moved.
+func (d *deal) play(ctx context.Context, hands []hand) (whole bool, err error) {
+	whole = true
+	for _, h := range hands {
+		if d.counts[h.number] == 0 && len(d.counts) == maxDealt {
+			return false, fmt.Errorf("it would fill more than %d windows; choose larger ones", maxDealt)
+		}
+		n := len(h.items)
+		if d.Kind == Timeline {
+			n /= 2
+		}
+		moved := int64(n)
+		if d.Execute {
+			if err := d.Throttle.Do(ctx, n, func() error {
+				reply, err := d.write(ctx, "deal", h.number, nil, h.items...)
+				moved = reply.Int
+				return err
+			}); err != nil {
+				return false, err
+			}
+		}
+		if moved > 0 {
+			d.Elements, d.counts[h.number] = d.Elements+moved, d.counts[h.number]+moved
+		}
+		if whole = whole && moved == int64(n); !whole && d.Kind == Feed {
+			break
+		}
+	}
+	return whole, nil
+}
+
+// ErrNoWindows says that a key has no windows to gather.
+var ErrNoWindows = errors.New("it has no windows")
+
+// Adopt takes the layout from the stored signature.
+func (d *Dealer) Adopt(ctx context.Context) error {
+	call, err := d.ask(ctx, upstream.Keyed("zrange", d.index(), "0", "0"))
+	if err != nil {
+		return err
+	}
+	if len(call.Reply.Elems) == 0 {
+		return ErrNoWindows
+	}
+	signature := call.Reply.Elems[0].Str
+	parts := strings.SplitN(signature, " ", 4)
+	if len(parts) != 4 || parts[0] != itoa(Version) {
+		return fmt.Errorf("its windows are kept as %.80q, and this keytamer reads format %d; upgrade it", signature, Version)
+	}
+	if d.Kind, d.Keep = Kind(parts[1]), Forever; d.Kind != Feed && d.Kind != Timeline {
+		return errors.New("it is a leaderboard; RollUp of the window package adds its points to the key")
+	}
+	if parts[2] == "ids" {
+		d.IDs, err = strconv.ParseInt(parts[3], 10, 64)
+	} else {
+		d.Period, d.Zone = Period(parts[2]), time.FixedZone(parts[3], 0) // gathering needs only the zone's name
+	}
+	return err
+}
+
+// Gather moves the windows' elements back to the original key, oldest first, and drops the windows.
+func (d *Dealer) Gather(ctx context.Context) (Tally, error) {
+	tally := Tally{Key: keyname.Escape(d.Name), Windows: []Window{}}
+	for after := "(-inf"; ; {
+		call, err := d.ask(ctx, upstream.Keyed("zrangebyscore", d.index(), after, "+inf", "withscores", "limit", "0", "1"))
+		next := call.Reply.Strings()
+		if err != nil || len(next) == 0 {
+			return tally, err
+		}
+		moved, err := d.gather(ctx, next[0])
+		if moved > 0 {
+			tally.Elements, tally.Windows = tally.Elements+moved, append(tally.Windows, Window{keyname.Escape(d.Key(next[0])), moved})
+		}
+		if after = "(" + next[1]; err != nil {
+			return tally, err
+		}
+	}
+}
+
+func (d *Dealer) gather(ctx context.Context, label string) (moved int64, err error) {
+	total, err := d.size(ctx, d.Key(label))
+	if err != nil || !d.Execute {
+		return total, err
+	}
+	var size upstream.Page
+	var bytes int64
+	for more := true; more && err == nil; {
+		n := size.After(bytes)
+		err = d.Throttle.Do(ctx, n, func() error {
+			reply, err := d.run(ctx, "gather", []string{d.Key(label)}, label, itoa(n))
+			if err == nil {
+				moved, bytes = moved+reply.Elems[0].Int, reply.Elems[1].Int
+				more = reply.Elems[0].Int == int64(n) && moved < total
+			}
+			return err
+		})
+		d.Throttle.Show(progress.State{Label: "gathering " + keyname.Escape(d.Key(label)), Done: moved, Total: total})
+	}
+	return moved, err
+}

@@ -1,0 +1,173 @@
+// Package goredis makes an upstream.Conn of a go-redis client.
+package goredis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+)
+
+// Conn sends calls through a client. The Origin of a call, if any, must be a redis.Cmder.
+type Conn struct {
+	Client redis.UniversalClient
+	// Inside a hook, these are the rest of its chain, where known. They keep
+	// the application's commands on the connection that it chose.
+	Process    redis.ProcessHook
+	Pipeline   redis.ProcessPipelineHook
+	TxPipeline redis.ProcessPipelineHook
+	// OriginsOnly keeps all but the application's own commands away from Process, which reaches one node of a cluster.
+	OriginsOnly bool
+}
+
+type ownKey struct{}
+
+// Own reports whether a hook that sees this context sees a call of a Conn.
+func Own(ctx context.Context) bool { return ctx.Value(ownKey{}) != nil }
+
+// respelt is a command with other arguments, and a say in whether go-redis may repeat it.
+// By default go-redis sends a write again after a time-out, and so may run it four times.
+type respelt struct {
+	redis.Cmder
+	args []any
+	once bool
+}
+
+// Made reports whether a Conn has made the command. It is quicker than Own, but misses one that is passed on as it is.
+func Made(cmd redis.Cmder) bool {
+	_, made := cmd.(*respelt)
+	return made
+}
+
+func (c *respelt) Args() []any   { return c.args }
+func (c *respelt) NoRetry() bool { return c.once || c.Cmder.NoRetry() }
+
+func command(ctx context.Context, call *upstream.Call) redis.Cmder {
+	origin, _ := call.Origin.(redis.Cmder)
+	if origin != nil {
+		if origin.SetErr(nil); call.Args == nil || !upstream.Marked(call.Args[0]) {
+			return origin
+		}
+	}
+	args := make([]any, len(call.Args))
+	for i := range call.Args {
+		args[i] = &call.Args[i] // go-redis takes pointers, and they need no allocation
+	}
+	if origin == nil {
+		cmd := redis.NewCmd(ctx, args...)
+		cmd.SetFirstKeyPos(int8(call.Key))
+		origin = cmd
+	}
+	return &respelt{origin, args, call.Write}
+}
+
+// Do implements upstream.Conn.
+func (c *Conn) Do(ctx context.Context, calls ...*upstream.Call) {
+	ctx = context.WithValue(ctx, ownKey{}, true)
+	if len(calls) == 1 && c.Pipeline == nil {
+		cmd, process := command(ctx, calls[0]), c.Process
+		if process == nil || c.OriginsOnly && calls[0].Origin == nil {
+			process = c.Client.Process
+		}
+		cmd.SetErr(process(ctx, cmd))
+		c.settle(ctx, calls[0], cmd)
+		return
+	}
+	_ = c.pipeline(ctx, calls, c.Pipeline, c.Client.Pipeline) // each call has its own outcome
+}
+
+// Multi implements upstream.Conn.
+func (c *Conn) Multi(ctx context.Context, calls ...*upstream.Call) error {
+	ctx = context.WithValue(ctx, ownKey{}, true)
+	var next redis.ProcessPipelineHook
+	if c.TxPipeline != nil {
+		next = func(ctx context.Context, cmds []redis.Cmder) error {
+			all := append([]redis.Cmder{redis.NewStatusCmd(ctx, "multi")}, cmds...)
+			return c.TxPipeline(ctx, append(all, redis.NewSliceCmd(ctx, "exec")))
+		}
+	}
+	err := c.pipeline(ctx, calls, next, c.Client.TxPipeline)
+	_, replied := errors.AsType[redis.Error](err)
+	switch {
+	case errors.Is(err, redis.TxFailedErr):
+		return upstream.ErrWatched
+	case redis.IsExecAbortError(err):
+		return resp.ReplyError(err.Error())
+	case replied: // by one of the commands
+		return nil
+	}
+	return err
+}
+
+func (c *Conn) pipeline(ctx context.Context, calls []*upstream.Call, next redis.ProcessPipelineHook, open func() redis.Pipeliner) (err error) {
+	cmds := make([]redis.Cmder, len(calls))
+	for i, call := range calls {
+		cmds[i] = command(ctx, call)
+	}
+	if next != nil {
+		err = next(ctx, cmds)
+	} else {
+		pipe := open()
+		_ = pipe.BatchProcess(ctx, cmds...) // it only queues
+		_, err = pipe.Exec(ctx)
+	}
+	failed := false
+	for _, cmd := range cmds {
+		failed = failed || cmd.Err() != nil
+	}
+	for i, cmd := range cmds {
+		if err != nil && !failed { // another hook has turned the pipeline away
+			cmd.SetErr(err)
+		}
+		c.settle(ctx, calls[i], cmd)
+	}
+	return err
+}
+
+func (c *Conn) settle(ctx context.Context, call *upstream.Call, cmd redis.Cmder) {
+	err := cmd.Err()
+	call.Reply, call.Err = resp.Value{}, nil
+	_, replied := errors.AsType[redis.Error](err)
+	switch {
+	case errors.Is(err, redis.Nil):
+	case replied:
+		call.Reply = resp.NewError(err.Error())
+	case err != nil:
+		call.Err = err
+		if cluster, ok := c.Client.(*redis.ClusterClient); ok {
+			cluster.ReloadState(ctx) // go-redis notices a failover only while it repeats a command
+		}
+	case call.Origin == nil:
+		call.Reply = value(cmd.(*respelt).Cmder.(*redis.Cmd).Val())
+	}
+}
+
+func value(reply any) resp.Value {
+	switch v := reply.(type) {
+	case nil:
+		return resp.Value{}
+	case string:
+		return resp.NewBulk(v)
+	case int64:
+		return resp.NewInt(v)
+	case error:
+		return resp.NewError(v.Error())
+	case []any:
+		elems := make([]resp.Value, len(v))
+		for i := range v {
+			elems[i] = value(v[i])
+		}
+		return resp.Value{Kind: resp.Array, Elems: elems}
+	case map[any]any:
+		elems := make([]resp.Value, 0, 2*len(v))
+		for name, item := range v {
+			elems = append(elems, value(name), value(item))
+		}
+		return resp.Value{Kind: resp.Array, Elems: elems}
+	}
+	return resp.NewBulk(fmt.Sprint(reply)) // a RESP3 double, which reads back exactly
+}

@@ -1,0 +1,74 @@
+package chart_test
+
+import (
+	"encoding/xml"
+	"math"
+	"math/rand/v2"
+	"strings"
+	"testing"
+
+	"github.com/keytamer-dev/keytamer/internal/show/chart"
+)
+
+func TestSquarifyFillsTheAreaInProportion(t *testing.T) {
+	const slack = 1e-6
+	rng, area := rand.New(rand.NewPCG(1, 1)), chart.Rect{X: 10, Y: 20, W: 600, H: 250}
+	for range 200 {
+		values, sum := make([]float64, 1+rng.IntN(40)), 0.0
+		for i := range values {
+			if i%7 != 3 {
+				values[i] = math.Exp(25 * rng.Float64())
+			}
+			sum += values[i]
+		}
+		rects := chart.Squarify(values, area)
+		for i, r := range rects {
+			if want := area.W * area.H * values[i] / sum; !(math.Abs(r.W*r.H-want) < slack) {
+				t.Fatalf("%v has area %v, want %v", r, r.W*r.H, want)
+			}
+			if values[i] > 0 && min(r.X-area.X, r.Y-area.Y, area.X+area.W-r.X-r.W, area.Y+area.H-r.Y-r.H) < -slack {
+				t.Fatalf("%v is outside %v", r, area)
+			}
+			for _, o := range rects[:i] {
+				if min(min(r.X+r.W, o.X+o.W)-max(r.X, o.X), min(r.Y+r.H, o.Y+o.H)-max(r.Y, o.Y)) > slack {
+					t.Fatalf("%v overlaps %v", r, o)
+				}
+			}
+		}
+	}
+}
+
+func TestSquarifyMakesSquares(t *testing.T) {
+	for _, r := range chart.Squarify([]float64{1, 1, 1, 1, 1, 1}, chart.Rect{W: 300, H: 200}) {
+		if math.Abs(r.W-100)+math.Abs(r.H-100) > 1e-6 {
+			t.Errorf("got %v, want a square of 100", r)
+		}
+	}
+}
+
+func TestTextsStayText(t *testing.T) {
+	const hostile = `</text></svg><script>"&`
+	tile := chart.Tile{Label: hostile, Detail: hostile, Tooltip: hostile, Link: "javascript:alert(1)", Value: 1}
+	treemap, err := chart.Treemap(hostile, []chart.Tile{tile}, 600, 300)
+	if err != nil {
+		t.Fatal(err)
+	}
+	columns, err := chart.Columns(hostile, []chart.Column{{Label: []string{hostile}, Text: hostile, Tooltip: hostile, Value: 1}, {}}, 600, 300)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, svg := range []string{string(treemap), string(columns)} {
+		var parsed struct {
+			Label  string `xml:"aria-label,attr"`
+			Groups []struct {
+				Title string `xml:"title"`
+			} `xml:",any"`
+		}
+		if err := xml.Unmarshal([]byte(svg), &parsed); err != nil || parsed.Label != hostile || parsed.Groups[0].Title != hostile {
+			t.Errorf("parsed %+v, %v from %s", parsed, err, svg)
+		}
+		if strings.Contains(svg, "<script") || strings.Contains(svg, "javascript:") || strings.Contains(svg, "NaN") {
+			t.Errorf("unsafe or broken: %s", svg)
+		}
+	}
+}
