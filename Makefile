@@ -1,22 +1,36 @@
-.PHONY: build test demo lint soak bench redis
+.PHONY: build release test race soak lint demo bench redis
+
+# As in a release, so that the tests run what is shipped, and all builds share one cache.
+export CGO_ENABLED := 0
+export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
 build:
 	go build -o bin/keytamer ./cmd/keytamer
 
+# Every archive and package, into dist/. Nothing is published.
+release:
+	scripts/tool goreleaser release --clean --snapshot
+
 test: redis
 	go test -timeout 15m ./...
 
-demo: redis
-	go run ./cmd/keytamer demo
-
-lint:
-	go vet ./...
-	golangci-lint run ./...
+# The concurrent packages under the race detector, which needs a C compiler.
+RACE ?= . ./internal/traffic/... ./internal/test/e2e/shield
+race: redis
+	CGO_ENABLED=1 go test -race -timeout 30m $(RACE)
 
 # Random faults under load, with checked histories.
 SOAK ?= 10m
 soak: redis
 	go test ./internal/test/e2e -run TestSoak -count 1 -v -timeout 0 -soak $(SOAK)
+
+lint:
+	scripts/tool shellcheck -x .ci/run scripts/* packaging/deb/post* packaging/deb/pre*
+	scripts/tool actionlint .github/workflows/*.yml
+	scripts/tool golangci-lint run ./...
+
+demo: redis
+	go run ./cmd/keytamer demo
 
 bench: redis build
 	go run ./bench $(BENCH)
