@@ -6,6 +6,7 @@ func newRootCommand(app *app) *cobra.Command {
 	root := &cobra.Command{
 		Use:           "keytamer",
 		Short:         "Find the big keys of Redis or Valkey, and split them under live traffic",
+		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
