@@ -10,6 +10,19 @@ import (
 // one byte, [a-c] and [^a-c] are classes, and a backslash quotes the next byte.
 // It takes time proportional to len(pattern) × len(name) at worst and never allocates.
 func Match[S ~string | ~[]byte](pattern string, name S) bool {
+	p := 0 // most patterns start with plain bytes, and many only add a *
+	for p < len(pattern) && p < len(name) && pattern[p] == name[p] && !special[pattern[p]] {
+		p++
+	}
+	if p < len(pattern) && pattern[p] == '*' && p+1 == len(pattern) {
+		return true
+	}
+	return (p == len(pattern) || special[pattern[p]]) && matchRest(pattern[p:], name[p:])
+}
+
+var special = [256]bool{'*': true, '?': true, '[': true, '\\': true}
+
+func matchRest[S ~string | ~[]byte](pattern string, name S) bool {
 	p, n := 0, 0
 	starP, starN := -1, 0 // where to resume when the last * takes one more byte
 	for n < len(name) {
@@ -37,8 +50,7 @@ func Match[S ~string | ~[]byte](pattern string, name S) bool {
 
 // MayMatch rules most names out by their first byte, at less cost than a call of Match.
 func MayMatch[S ~string | ~[]byte](pattern string, name S) bool {
-	// No byte from 'a' up is special.
-	return len(pattern) == 0 || len(name) == 0 || pattern[0] == name[0] || pattern[0] < 'a'
+	return len(pattern) == 0 || len(name) == 0 || pattern[0] == name[0] || special[pattern[0]]
 }
 
 // matchByte matches c against the one-byte item at pattern[p], and returns where the item ends.

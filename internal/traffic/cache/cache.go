@@ -122,17 +122,18 @@ func (c *Cache) For(key string) *Store {
 	return nil
 }
 
-// Peek returns the reply to a command with at most one argument after its key, or nil. It does not allocate.
-func (c *Cache) Peek(scope, name, key, arg string, words int) *resp.Value {
+// Peek returns the reply to a command with at most one argument after its key, or nil,
+// and about how long it was on the wire. It does not allocate.
+func (c *Cache) Peek(scope, name, key, arg string, words int) (reply *resp.Value, bytes int) {
 	s := c.For(key)
 	if s == nil || s.guarded && words == 2 && name != "get" { // it may be a whole read, which the guard has to see
-		return nil
+		return nil, 0
 	}
-	if e, ok := s.entries.GetIfPresent(id{scope, name, key, arg, words}); ok && s.current(e.stamp) && !e.tooLarge {
+	if e := s.find(&id{scope, name, key, arg, words}); e != nil && !e.tooLarge {
 		s.hits.Add(1)
-		return &e.reply
+		return &e.reply, e.wireBytes
 	}
-	return nil
+	return nil, 0
 }
 
 // Invalidate ends the replies of a key, in every scope, and of the loads under way.

@@ -25,7 +25,7 @@ const (
 	// stripes is how many versions there are. Keys that share one lose their replies together.
 	stripes = 1 << 16
 	// What an entry and each element of its reply take in memory, beside their text.
-	entryBytes, elementBytes = 320, 64
+	entryBytes, elementBytes = 400, 64
 	// largestShare is the part of max_bytes that one reply may take.
 	largestShare = 4
 )
@@ -42,6 +42,7 @@ type settings struct {
 type Store struct {
 	settings
 	entries  *otter.Cache[id, *entry]
+	front    front
 	seed     maphash.Seed
 	versions [stripes]atomic.Uint32
 	epoch    atomic.Uint32
@@ -69,18 +70,26 @@ type stamp struct {
 	version, epoch uint32
 }
 
+// entry is what otter holds.
 type entry struct {
-	stamp
-	reply    resp.Value
-	until    time.Time
-	bytes    int64
-	tooLarge bool // the reply is not here, and need not be loaded again
+	loaded
+	dropped atomic.Bool
 }
 
-// flight is a load under way. Its entry is complete once done is closed.
+// loaded is the outcome of a load.
+type loaded struct {
+	id id
+	stamp
+	reply     resp.Value
+	until     time.Time
+	bytes     int64 // in memory
+	wireBytes int
+	tooLarge  bool // the reply is not here, and need not be loaded again
+}
+
+// flight is a load under way. It is complete once done is closed.
 type flight struct {
-	entry
-	id   id
+	loaded
 	done chan struct{}
 }
 
@@ -92,6 +101,7 @@ func newStore(settings settings, track Tracker) *Store {
 		MaximumWeight:    uint64(s.MaxBytes),
 		Weigher:          func(_ id, e *entry) uint32 { return uint32(min(max(e.bytes, least), math.MaxUint32)) },
 		ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[id, *entry]) time.Duration { return max(time.Until(e.Value.until), 1) }),
+		OnAtomicDeletion: func(event otter.DeletionEvent[id, *entry]) { s.drop(event.Value) },
 	})
 	s.follow(nil)
 	return s
@@ -179,8 +189,8 @@ func (s *Store) Load(ctx context.Context, scope string, reads []*read.Read, load
 		began := time.Now()
 		for _, r := range reads {
 			name := idOf(scope, r.Args)
-			if e, ok := s.entries.GetIfPresent(name); ok && s.current(e.stamp) {
-				s.answer(r, e)
+			if e := s.find(&name); e != nil {
+				s.answer(r, &e.loaded)
 			} else if f, leads := s.board(name, began, attempt < 2); leads {
 				r.WantUntil, mine, led = true, append(mine, r), append(led, f)
 			} else {
@@ -196,7 +206,7 @@ func (s *Store) Load(ctx context.Context, scope string, reads []*read.Read, load
 				others[i].Err = ctx.Err()
 			case <-f.done:
 				if f.until.After(began) {
-					s.answer(others[i], &f.entry)
+					s.answer(others[i], &f.loaded)
 				} else {
 					reads = append(reads, others[i])
 				}
@@ -205,7 +215,7 @@ func (s *Store) Load(ctx context.Context, scope string, reads []*read.Read, load
 	}
 }
 
-func (s *Store) answer(r *read.Read, e *entry) {
+func (s *Store) answer(r *read.Read, e *loaded) {
 	if r.Skipped = e.tooLarge; r.Skipped {
 		s.misses.Add(1)
 		return
@@ -221,15 +231,15 @@ func (s *Store) board(name id, now time.Time, mayJoin bool) (f *flight, leads bo
 	if f = s.flights[name]; f != nil && mayJoin && s.current(f.stamp) && f.until.After(now) {
 		return f, false
 	}
-	if e, ok := s.entries.GetIfPresent(name); ok && s.current(e.stamp) { // a load has only just ended
-		f = &flight{entry: *e, done: make(chan struct{})}
+	if e := s.find(&name); e != nil { // a load has only just ended
+		f = &flight{loaded: e.loaded, done: make(chan struct{})}
 		close(f.done)
 		return f, false
 	}
 	// A door may reuse the memory of a command, or keep all of it alive for one word.
 	name.name, name.key, name.rest = strings.Clone(name.name), strings.Clone(name.key), strings.Clone(name.rest)
 	stripe := s.stripeOf(name.key)
-	f = &flight{id: name, done: make(chan struct{}), entry: entry{stamp: stamp{stripe, stripe.Load(), s.epoch.Load()}, until: now.Add(time.Duration(s.TTL))}}
+	f = &flight{done: make(chan struct{}), loaded: loaded{id: name, stamp: stamp{stripe, stripe.Load(), s.epoch.Load()}, until: now.Add(time.Duration(s.TTL))}}
 	s.flights[name] = f
 	return f, true
 }
@@ -250,28 +260,28 @@ func (s *Store) fly(reads []*read.Read, flights []*flight, load read.Loader) {
 func (s *Store) land(f *flight, r *read.Read) {
 	defer close(f.done)
 	own := entryBytes + int64(len(f.id.key)+len(f.id.rest))
-	size, most := own+sizeOf(r.Reply), min(int64(s.MaxBytes)/largestShare, math.MaxInt32)
+	size, most := own+sizeOf(r.Reply, elementBytes), min(int64(s.MaxBytes)/largestShare, math.MaxInt32)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.flights[f.id] == f {
 		delete(s.flights, f.id)
 	}
-	if f.reply, f.bytes = r.Reply, size; r.Until.Before(f.until) {
+	if f.reply, f.bytes, f.wireBytes = r.Reply, size, int(sizeOf(r.Reply, count.ElementBytes))+count.ElementBytes; r.Until.Before(f.until) {
 		f.until = r.Until
 	}
-	e := f.entry
+	e := &entry{loaded: f.loaded}
 	if size > most {
 		e.reply, e.bytes, e.tooLarge = resp.Value{}, own, true
 	}
 	if own <= most && s.current(e.stamp) && time.Until(e.until) > 0 {
-		s.entries.Set(f.id, &e)
+		s.entries.Set(f.id, e)
 	}
 }
 
-func sizeOf(v resp.Value) int64 {
+func sizeOf(v resp.Value, perElement int64) int64 {
 	size := int64(len(v.Str))
 	for _, element := range v.Elems {
-		size += elementBytes + sizeOf(element)
+		size += perElement + sizeOf(element, perElement)
 	}
 	return size
 }

@@ -18,6 +18,8 @@ const (
 	// LargeReply is the size past which a reply is noted.
 	LargeReply = 10 << 10
 
+	// ElementBytes is about what the protocol adds to each argument or element.
+	ElementBytes = 6
 	// How many rows of each kind a window has. Together they keep a report near 10 KB.
 	topByCalls, topByBytes, topLarge = 112, 16, 16
 	// Fields and callers are named for this many keys, and at most detailsEach for one.

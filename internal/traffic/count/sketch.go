@@ -1,6 +1,7 @@
 package count
 
 import (
+	"math/bits"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -34,10 +35,15 @@ type sketch struct {
 }
 
 // set fills one cache line.
-type set struct{ tags, weights [ways]atomic.Uint32 }
+type set struct {
+	marks   atomic.Uint64 // the top byte of each way's hash
+	floor   atomic.Uint32 // no way weighs less
+	weights [ways]atomic.Uint32
+	_       [20]byte
+}
 
 type slot struct {
-	callsAndBytes, writes, cached, copied, largest atomic.Uint64
+	hash, callsAndBytes, writes, cached, copied, largest atomic.Uint64
 
 	db, keyBytes, detailBytes int
 	key                       [MaxKeyBytes]byte
@@ -50,13 +56,10 @@ func newSketch(sets int) sketch {
 
 // add counts calls of a name, and returns its slot and weight. The slot is nil if it has none.
 func add[S Bytes](s *sketch, hash uint64, db int, key, detail S, calls, bytes int) (*slot, uint32) {
-	index, tag := int(hash)&(len(s.sets)-1), uint32(hash>>32)|1
-	set, weight := &s.sets[index], uint32(calls+bytes>>weightShift)
-	way := 0
-	for way < ways && set.tags[way].Load() != tag {
-		way++
-	}
-	if way == ways {
+	index, weight := int(hash)&(len(s.sets)-1), uint32(calls+bytes>>weightShift)
+	set, slots := &s.sets[index], (*[ways]slot)(s.slots[index*ways:])
+	way := set.find(slots, hash)
+	if way < 0 {
 		luck := rand.Uint64()
 		if way = set.yield(weight, luck>>32); way < 0 || !s.locks[index].TryLock() {
 			if luck%othersEvery == 0 {
@@ -64,25 +67,41 @@ func add[S Bytes](s *sketch, hash uint64, db int, key, detail S, calls, bytes in
 			}
 			return nil, 0
 		}
-		slot := &s.slots[index*ways+way]
+		slot := &slots[way]
 		s.others.Add(slot.take().calls)
 		slot.db, slot.keyBytes, slot.detailBytes = db, len(key), copy(slot.detail[:], detail)
 		copy(slot.key[:], key)
-		set.tags[way].Store(tag)
+		slot.hash.Store(hash)
+		set.marks.Store(set.marks.Load()&^(0xff<<(8*way)) | hash>>56<<(8*way))
 		s.locks[index].Unlock()
 	}
-	slot := &s.slots[index*ways+way]
-	slot.callsAndBytes.Add(uint64(calls)<<byteBits + uint64(bytes))
-	return slot, set.weights[way].Add(weight)
+	slots[way].callsAndBytes.Add(uint64(calls)<<byteBits + uint64(bytes))
+	return &slots[way], set.weights[way].Add(weight)
+}
+
+// find returns the way of a hash, or -1. It compares all eight marks at once, which spares the processor a branch that it cannot foresee.
+func (s *set) find(slots *[ways]slot, hash uint64) int {
+	const ones = 0x0101010101010101
+	differ := s.marks.Load() ^ hash>>56*ones
+	for alike := (differ - ones) &^ differ & (ones << 7); alike != 0; alike &= alike - 1 {
+		if way := bits.TrailingZeros64(alike) / 8 % ways; slots[way].hash.Load() == hash {
+			return way
+		}
+	}
+	return -1
 }
 
 // yield returns the way that a new name of some weight may take, or -1. Luck is 32 random bits.
 func (s *set) yield(weight uint32, luck uint64) int {
+	wins := func(against uint32) bool { return luck*(uint64(against)+uint64(weight))>>32 < uint64(weight) }
+	if !wins(s.floor.Load()) {
+		return -1
+	}
 	lightest := ^uint64(0) // its weight, then its way
 	for way := range s.weights {
 		lightest = min(lightest, uint64(s.weights[way].Load())*ways+uint64(way))
 	}
-	if luck*(lightest/ways+uint64(weight))>>32 >= uint64(weight) {
+	if s.floor.Store(uint32(lightest / ways)); !wins(uint32(lightest / ways)) {
 		return -1
 	}
 	return int(lightest % ways)
@@ -123,6 +142,7 @@ func (s *sketch) take() (rows []row) {
 				rows = append(rows, r)
 			}
 		}
+		s.sets[index].floor.Store(0)
 		s.locks[index].Unlock()
 	}
 	return rows

@@ -21,9 +21,19 @@ const maxShieldedKeys = 256
 func (e *Engine) Caches() bool { return e.cache.InUse() }
 
 // Cached returns the reply to a command with at most one argument after its key, if the local cache has it.
-// It spares a door the making of a Command, and does not allocate. The reply must not be changed.
+// It counts a hit, spares a door the making of a Command, and does not allocate. The reply must not be changed.
 func (e *Engine) Cached(name, key, arg string, words int) *resp.Value {
-	return e.cache.Peek(e.scope, name, key, arg, words)
+	reply, bytes := e.cache.Peek(e.scope, name, key, arg, words)
+	if reply != nil {
+		var call count.Call[string]
+		call.DB, call.Key, call.Shield = e.opts.DB, key, count.Cached
+		call.Sent, call.Received = len(name)+len(key)+len(arg)+words*count.ElementBytes, bytes
+		if words == 3 && keyspec.AccessOf(name).Element {
+			call.Field = arg
+		}
+		count.Add(e.counter, &call)
+	}
+	return reply
 }
 
 // Wipes reports whether a command without keys may change any. After it has run, the door calls Forget.

@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// elementBytes is about what the protocol adds to each argument or element, and numberBytes a number's whole size.
-	elementBytes, numberBytes = 6, 8
+	// numberBytes is about what a number takes on the wire.
+	numberBytes = 8
 	// sizedElements is how many of a reply's elements are looked at to tell its size.
 	sizedElements = 32
 )
@@ -34,7 +34,8 @@ func (h *hook) count(cmd redis.Cmder, name string, args []any, keys []int, shiel
 	for _, at := range keys {
 		switch key := args[at].(type) {
 		case string:
-			call := count.Call[string]{DB: h.db, Key: key, Sent: sent, Received: received, Write: access.Write, Shield: shield}
+			var call count.Call[string] // a literal would be built apart, and then copied
+			call.DB, call.Key, call.Sent, call.Received, call.Write, call.Shield = h.db, key, sent, received, access.Write, shield
 			if access.Element && len(args) > 2 {
 				call.Field, _ = args[2].(string)
 			}
@@ -59,7 +60,7 @@ func (h *hook) countAll(cmds []redis.Cmder, commands []*engine.Command) {
 
 func valueBytes(value any) int {
 	if text, ok := value.(string); ok {
-		return len(text) + elementBytes
+		return len(text) + count.ElementBytes
 	}
 	return otherBytes(value)
 }
@@ -67,7 +68,7 @@ func valueBytes(value any) int {
 func otherBytes(value any) int {
 	switch v := value.(type) {
 	case []byte:
-		return len(v) + elementBytes
+		return len(v) + count.ElementBytes
 	case []any:
 		return sliceBytes(v, valueBytes)
 	case map[any]any:
@@ -80,7 +81,7 @@ func otherBytes(value any) int {
 func replyBytes(cmd redis.Cmder) int {
 	switch c := cmd.(type) {
 	case *redis.StringCmd:
-		return len(c.Val()) + elementBytes
+		return len(c.Val()) + count.ElementBytes
 	case *redis.Cmd:
 		return valueBytes(c.Val())
 	case *redis.SliceCmd:
@@ -104,7 +105,7 @@ func replyBytes(cmd redis.Cmder) int {
 	return numberBytes
 }
 
-func textBytes(text string) int { return len(text) + elementBytes }
+func textBytes(text string) int { return len(text) + count.ElementBytes }
 
 func sliceBytes[T any](items []T, size func(T) int) int {
 	total, step := 0, len(items)/sizedElements+1

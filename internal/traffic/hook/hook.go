@@ -108,8 +108,9 @@ func (h *hook) inspect(name string, args []any, keys []int, state *connState) (m
 }
 
 // cached returns the reply to a short command if the local cache has it, at less cost than the engine's way there.
-func (h *hook) cached(name string, args []any, state *connState) *resp.Value {
-	if len(args) < 2 || len(args) > 3 || !h.engine.Caches() || state.inMulti.Load() || state.away.Load() {
+// It has then counted the command.
+func (h *hook) cached(cmd redis.Cmder, name string, args []any, state *connState) *resp.Value {
+	if len(args) < 2 || len(args) > 3 || state.inMulti.Load() || state.away.Load() || h.onNode || !fillable(cmd) {
 		return nil
 	}
 	key, ok := args[1].(string)
@@ -132,10 +133,10 @@ func (h *hook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 		}
 		var few [8]int
 		name, args := cmd.Name(), cmd.Args()
-		if reply := h.cached(name, args, state); reply != nil && fillable(cmd) {
-			err := fill(cmd, *reply, h.resp3)
-			h.count(cmd, name, args, append(few[:0], 1), count.Cached)
-			return err
+		if h.engine.Caches() {
+			if reply := h.cached(cmd, name, args, state); reply != nil {
+				return fill(cmd, *reply, h.resp3)
+			}
 		}
 		keys := keysOf(few[:0], name, args)
 		matches, err := h.inspect(name, args, keys, state)
