@@ -51,6 +51,9 @@ type Anchor struct {
 	index *groupIndex // nil without Groups
 }
 
+// UnreadableError is for an anchor that is damaged, or of a later format. The fault is that one key's.
+type UnreadableError struct{ error }
+
 // ParseAnchor reads the value of key. It returns nil if that is not an anchor.
 func ParseAnchor(key, text string) (*Anchor, error) {
 	rest, ok := strings.CutPrefix(text, keyname.AnchorMagic)
@@ -59,11 +62,11 @@ func ParseAnchor(key, text string) (*Anchor, error) {
 	}
 	fields := strings.SplitN(rest, " ", 7)
 	if fields[0] != strconv.Itoa(Version) {
-		return nil, fmt.Errorf("%s is split in format %.8q, and this keytamer reads format %d; upgrade it", keyname.Escape(key), fields[0], Version)
+		return nil, UnreadableError{fmt.Errorf("%s is split in format %.8q, and this keytamer reads format %d; upgrade it", keyname.Escape(key), fields[0], Version)}
 	}
 	a := &Anchor{Key: key}
 	if err := a.parse(fields); err != nil {
-		return nil, fmt.Errorf("the anchor of %s is damaged: %w", keyname.Escape(key), err)
+		return nil, UnreadableError{fmt.Errorf("the anchor of %s is damaged: %w", keyname.Escape(key), err)}
 	}
 	return a, nil
 }

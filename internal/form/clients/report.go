@@ -78,6 +78,8 @@ type Refusal struct {
 	Example string `json:"example"` // a key that it was sent to
 	Refused int64  `json:"refused"`
 	Passed  int64  `json:"passed"` // under observe
+	// LastAt is when it last came, by the client's clock.
+	LastAt time.Time `json:"last_at,omitzero"`
 }
 
 // Traffic is what a client has seen of one key that is being moved, or of all such keys of a rule.

@@ -53,7 +53,7 @@ type ruleStore struct {
 // New returns a Cache without rules, which must be closed.
 func New(track Tracker) *Cache { return &Cache{track: track} }
 
-// Reload puts rules in force. A store whose rule has not changed keeps its replies.
+// Reload puts rules in force. A rule that has not changed keeps its store, with its counts and its tracking.
 func (c *Cache) Reload(rules []config.Rule) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -68,7 +68,8 @@ func (c *Cache) Reload(rules []config.Rule) {
 		}
 		want := settings{match: rule.Match, Cache: *rule.Cache, parts: rule.Split != nil, copied: rule.Copies != nil, guarded: rule.Guard != nil}
 		if at := slices.IndexFunc(old, func(s *Store) bool { return s.settings == want }); at >= 0 {
-			all[i].store, old = old[at], slices.Delete(old, at, at+1)
+			all[i].store = old[at]
+			old = slices.Delete(old, at, at+1)
 			all[i].store.flush() // an earlier rule may have taken or given back some of its keys
 		} else {
 			all[i].store = newStore(want, c.track)

@@ -3,10 +3,8 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -83,40 +81,6 @@ func New(cfg config.Config, opts Options) (*Engine, error) {
 	return e, nil
 }
 
-// Reload puts other rules in force.
-func (e *Engine) Reload(cfg config.Config) error {
-	if err := cfg.Validate(); err != nil {
-		return err
-	}
-	if err := e.archives.open(cfg.Rules); err != nil {
-		return err
-	}
-	rules := slices.Clone(cfg.Rules)
-	for i, rule := range rules {
-		if rule.Copies != nil {
-			rules[i].Copies = new(rule.Copies.WithDefaults())
-		}
-		if rule.Guard != nil {
-			rules[i].Guard = new(rule.Guard.WithDefaults())
-		}
-		if rule.Split != nil {
-			split := config.Split{Mode: cmp.Or(rule.Split.Mode, config.Observe), Placement: config.Together, Groups: rule.Split.Groups}
-			if e.opts.Cluster {
-				split.Placement = cmp.Or(rule.Split.Placement, config.Spread)
-			}
-			rules[i].Split = &split
-		}
-	}
-	if err := e.prepareForms(rules); err != nil {
-		return err
-	}
-	e.rules.Store(&rules)
-	if e.limits.Store(new(cfg.Hot.Or(config.DefaultHot))); e.opts.Leader == nil {
-		e.cache.Reload(rules)
-	}
-	return nil
-}
-
 // Close ends the background work and withdraws the report. Commands are still served.
 func (e *Engine) Close() {
 	e.stop()
@@ -125,32 +89,6 @@ func (e *Engine) Close() {
 		e.cache.Close()
 	}
 	e.archives.close()
-}
-
-// Matches reports whether commands on key have to go through the engine. It does not allocate.
-func (e *Engine) Matches(key string) bool { return handled(config.RuleFor(*e.rules.Load(), key)) }
-
-// MatchesBytes is Matches for a key that is not a string yet.
-func (e *Engine) MatchesBytes(key []byte) bool {
-	return handled(config.RuleFor(*e.rules.Load(), key))
-}
-
-func handled(rule *config.Rule) bool { return served(rule) != nil || staged(rule) }
-
-func (e *Engine) ruleFor(key string) *config.Rule {
-	return served(config.RuleFor(*e.rules.Load(), key))
-}
-
-func served(rule *config.Rule) *config.Rule {
-	if rule == nil || rule.Split == nil {
-		return nil
-	}
-	return rule
-}
-
-// Enforces reports whether any rule allows its keys to be split.
-func (e *Engine) Enforces() bool {
-	return slices.ContainsFunc(*e.rules.Load(), func(r config.Rule) bool { return r.Split != nil && r.Split.Mode == config.Enforce })
 }
 
 // Command is one of an application's commands, and its outcome.

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 
@@ -80,6 +82,12 @@ func (f *forms) get(key string) (list *segment.Anchor, known bool) {
 	defer f.RUnlock()
 	list, known = f.byKey[key]
 	return list, known
+}
+
+func (f *forms) keys() []string {
+	f.RLock()
+	defer f.RUnlock()
+	return slices.Collect(maps.Keys(f.byKey))
 }
 
 func (f *forms) set(key string, list *segment.Anchor, known bool) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
@@ -93,6 +94,7 @@ func (f *refusals) add(r *request, why string, refused, passed int64) {
 	}
 	f.kinds[kind].Refused += refused
 	f.kinds[kind].Passed += passed
+	f.kinds[kind].LastAt = time.Now().Truncate(time.Second)
 }
 
 func (f *refusals) list() []clients.Refusal {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -52,6 +54,12 @@ func (rs *routes) get(key string) *route {
 	rs.RLock()
 	defer rs.RUnlock()
 	return rs.byKey[key]
+}
+
+func (rs *routes) keys() []string {
+	rs.RLock()
+	defer rs.RUnlock()
+	return slices.Collect(maps.Keys(rs.byKey))
 }
 
 // set records a key's anchor, or that it has none.
