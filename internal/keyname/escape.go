@@ -78,6 +78,24 @@ func Parse(text string) (string, error) {
 	return string(name), nil
 }
 
+// EscapeGlob returns the form in which a pattern is shown. ParseGlob reads it back.
+// A pattern's own backslashes quote the next byte already, so they are not doubled.
+func EscapeGlob(pattern string) string {
+	var text []byte
+	for {
+		plain, rest, found := strings.Cut(pattern, `\`)
+		text, pattern = AppendEscaped(text, plain), rest
+		switch {
+		case !found:
+			return string(text)
+		case strings.HasPrefix(rest, `\`):
+			text, pattern = append(text, `\\`...), rest[1:]
+		case rest == "" || ' ' <= rest[0] && rest[0] <= '~' && rest[0] != 'x':
+			text = append(text, '\\')
+		} // before any other byte it changes nothing, and would be read as part of a \xNN
+	}
+}
+
 // Shell returns a name as one word of a keytamer command line in a POSIX shell.
 // A leading dash is escaped, so that the name is never taken for a flag.
 func Shell(name string) string {
