@@ -1,9 +1,7 @@
 package config
 
 import (
-	"fmt"
 	"maps"
-	"net/url"
 	"slices"
 )
 
@@ -35,21 +33,6 @@ const (
 	Feishu       ChannelType = "feishu"
 	WeCom        ChannelType = "wecom"
 )
-
-// Secret is a setting that fmt does not show.
-type Secret string
-
-// Format implements fmt.Formatter.
-func (Secret) Format(out fmt.State, _ rune) { fmt.Fprint(out, "[secret]") }
-
-// WebURL returns s as an http or https URL, or nil if it is none.
-func (s Secret) WebURL() *url.URL {
-	u, err := url.Parse(string(s))
-	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
-		return nil
-	}
-	return u
-}
 
 // Takes reports whether the channel gets the alerts of an owner, which may be empty.
 func (c Channel) Takes(owner string) bool {

@@ -113,6 +113,9 @@ func RuleFor[S ~string | ~[]byte](rules []Rule, key S) *Rule {
 	return nil
 }
 
+// LinesOf returns the lines for a key.
+func (c *Config) LinesOf(key string) Lines { return c.LinesFor(RuleFor(c.Rules, key)) }
+
 // LinesFor returns the lines for the keys of a rule, which may be nil.
 func (c *Config) LinesFor(rule *Rule) Lines {
 	lines := c.Big.Or(DefaultLines)

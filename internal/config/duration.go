@@ -30,10 +30,16 @@ func (d *Duration) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// String returns the duration as it can be written: "30d", "1h30m0s".
+// String returns the duration as it can be written: "30d", "1h30m", "2.5s".
 func (d Duration) String() string {
-	if n := time.Duration(d); n != 0 && n%day == 0 {
+	n := time.Duration(d)
+	switch {
+	case n == 0 || n%time.Minute != 0:
+		return n.String()
+	case n%day == 0:
 		return strconv.FormatInt(int64(n/day), 10) + "d"
+	case n%time.Hour == 0:
+		return strings.TrimSuffix(n.String(), "0m0s")
 	}
-	return time.Duration(d).String()
+	return strings.TrimSuffix(n.String(), "0s")
 }

@@ -54,7 +54,8 @@ func (g *Guard) validate(at, keyType string) *Error {
 	case g.MaxValue < 0 || g.TTL < 0 || g.WarnElements < 0 || g.SplitElements < 0 || g.SampleEvery < 0:
 		return invalid(at, "a limit cannot be negative")
 	case g.TTL == 0 && keyType != "string":
-		return invalid(at, "needs ttl, since a collection without one only grows; write ttl: 30d, or ttl: forever, or give the rule type: string")
+		return invalid(at, "needs ttl, unless the rule's type is string; write ttl: forever to leave lifetimes alone, "+
+			"or a time such as 30d, after which Redis deletes a key that is written without a TTL")
 	case g.TTL != 0 && g.TTL < Lifetime(time.Millisecond):
 		return invalid(at+".ttl", "is under a millisecond")
 	case keyType == "string" && (g.WarnElements != 0 || g.SplitElements != 0 || g.SampleEvery != 0 || g.WholeReads != ""):

@@ -1,11 +1,6 @@
 package config
 
-import (
-	"cmp"
-	"fmt"
-	"strconv"
-	"strings"
-)
+import "cmp"
 
 // Hot says what a node is good for, and so when a key is hot.
 type Hot struct {
@@ -37,25 +32,3 @@ func (h Hot) validate() *Error {
 	}
 	return nil
 }
-
-// Percent is a share, written as 30%.
-type Percent float64
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (p *Percent) UnmarshalText(text []byte) error {
-	number, signed := strings.CutSuffix(string(text), "%")
-	n, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
-	switch {
-	case err != nil || !(n > 0 && n <= 100):
-		return fmt.Errorf("%q is not a share above 0 and up to 100%%; write it like 30%%", text)
-	case !signed && n <= 1:
-		return fmt.Errorf("%q could be a fraction or a percentage; write it with its sign, like 30%%", text)
-	}
-	*p = Percent(n)
-	return nil
-}
-
-// Of returns that share of whole.
-func (p Percent) Of(whole float64) float64 { return whole * float64(p) / 100 }
-
-func (p Percent) String() string { return strconv.FormatFloat(float64(p), 'f', -1, 64) + "%" }

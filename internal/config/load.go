@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"encoding"
 	"errors"
 	"fmt"
@@ -52,7 +53,7 @@ func parse(data []byte) (Config, *Error) {
 		return cfg, fault
 	}
 	if err != nil {
-		return cfg, yamlFault(err)
+		return cfg, yamlFault(err, data)
 	}
 	if fault := cfg.validate(); fault != nil {
 		fault.Line = w.lineOf(fault.Setting)
@@ -65,7 +66,7 @@ func parse(data []byte) (Config, *Error) {
 func onlyDocument(data []byte) (*yaml.Node, *Error) {
 	loader, err := yaml.NewLoader(bytes.NewReader(data))
 	if err != nil {
-		return nil, yamlFault(err)
+		return nil, yamlFault(err, data)
 	}
 	var root *yaml.Node
 	for {
@@ -74,7 +75,7 @@ func onlyDocument(data []byte) (*yaml.Node, *Error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, yamlFault(err)
+			return nil, yamlFault(err, data)
 		case len(doc.Content) == 0 || isNull(doc.Content[0]):
 		case root != nil:
 			return nil, &Error{Line: doc.Content[0].Line, Message: "a second YAML document starts here; remove the --- above it"}
@@ -84,7 +85,7 @@ func onlyDocument(data []byte) (*yaml.Node, *Error) {
 	}
 }
 
-func yamlFault(err error) *Error {
+func yamlFault(err error, data []byte) *Error {
 	fault, ok := errors.AsType[*yaml.LoadError](err)
 	if !ok {
 		return invalid("", "%v", err)
@@ -93,8 +94,10 @@ func yamlFault(err error) *Error {
 	switch {
 	case strings.Contains(message, "alias") || strings.Contains(message, "anchor") || strings.Contains(fault.ContextMsg, "alias"):
 		message += "; a pattern that starts with * needs quotes"
+	case strings.Contains(message, "escape") || strings.Contains(message, "hexadecimal"):
+		message += "; put a value that has a backslash in single quotes"
 	case fault.Stage != yaml.ConstructorStage:
-		message += "; the file must be YAML in UTF-8, indented with spaces"
+		message += "; " + cmp.Or(blame(data, fault.Mark.Line), "the file must be YAML in UTF-8, indented with spaces")
 	}
 	return &Error{Line: fault.Mark.Line, Message: message}
 }
@@ -124,14 +127,19 @@ func (w *walker) check(node *yaml.Node, want reflect.Type, setting string) *Erro
 	if node.Kind == yaml.AliasNode {
 		node = node.Alias
 	}
+	if fault := spoiled(node, setting); fault != nil {
+		return fault
+	}
 	if want.Kind() == reflect.Pointer {
-		if isNull(node) {
+		if want = want.Elem(); isNull(node) && want.Kind() == reflect.Struct {
 			return fail("is empty; write {} to turn it on with the defaults, or remove it")
 		}
-		want = want.Elem()
 	}
 	scalar, isScalar := reflect.New(want).Interface().(encoding.TextUnmarshaler)
 	switch kind := want.Kind(); {
+	case isNull(node) && (isScalar || kind == reflect.Bool || want == reflect.TypeFor[Mode]()):
+		// A template's variable that was not set would silently lift a limit, or change a mode.
+		return fail("is empty; give it a value, or remove it")
 	case isNull(node):
 	case kind == reflect.Slice:
 		if node.Kind != yaml.SequenceNode {
@@ -149,7 +157,7 @@ func (w *walker) check(node *yaml.Node, want reflect.Type, setting string) *Erro
 		}
 	case !isScalar && (kind == reflect.Struct || kind == reflect.Map):
 		if node.Kind != yaml.MappingNode {
-			return fail(`must hold settings in the form "name: value", with a space after the colon`)
+			return fail(`must hold settings in the form "name: value", with a plain colon and a space after it`)
 		}
 		return w.checkMapping(node, want, setting)
 	case node.Kind != yaml.ScalarNode:
@@ -172,7 +180,14 @@ func (w *walker) checkMapping(node *yaml.Node, want reflect.Type, setting string
 		}
 		at := strings.TrimPrefix(setting+"."+name.Value, ".")
 		w.lines[at] = name.Line
+		if fault := spoiled(name, setting); fault != nil {
+			return fault
+		}
 		field, known := fieldType(want, name.Value)
+		if field == nil && i > 0 && node.Style == yaml.FlowStyle && isNull(value) && strings.IndexAny(name.Value, "0123456789") == 0 {
+			return &Error{Line: name.Line, Setting: strings.TrimPrefix(setting+"."+node.Content[i-2].Value, "."),
+				Message: "between { and }, a comma ends the value; write the number like 5000 or 1.5mb"}
+		}
 		if field == nil {
 			// An unknown name may be a whole mistyped line, with a password in it.
 			shown, _, _ := strings.Cut(name.Value, ":")

@@ -96,11 +96,16 @@ func (c *Config) validateServe() *Error {
 	return nil
 }
 
+// ValidStages reports whether the steps of a read switch rise from above 0 to 100.
+func ValidStages(stages []int) bool {
+	return len(stages) > 0 && slices.IsSorted(stages) && stages[0] > 0 && stages[len(stages)-1] == 100
+}
+
 func (s *Split) validateAuto(at, keyType string) *Error {
 	if s.Auto == nil {
 		return nil
 	}
-	if stages := s.Auto.Stages; len(stages) > 0 && (!slices.IsSorted(stages) || stages[0] < 1 || stages[len(stages)-1] != 100) {
+	if len(s.Auto.Stages) > 0 && !ValidStages(s.Auto.Stages) {
 		return invalid(at+".stages", "must rise from above 0 to 100, such as [5, 20, 50, 100]")
 	}
 	if keyType == "list" {

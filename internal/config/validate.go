@@ -71,6 +71,39 @@ func (c *Config) validate() *Error {
 	return nil
 }
 
+// Warnings returns what is valid but may be a dangerous slip: a narrow rule that takes keys
+// from a later one, without the setting that clients need to find those keys' data.
+func (c *Config) Warnings() []string {
+	var warnings []string
+	for i := range c.Rules {
+		narrow := &c.Rules[i]
+		wide := slices.IndexFunc(c.Rules[i+1:], func(r Rule) bool { return covers(r.Match, narrow.Match) })
+		if wide < 0 {
+			continue
+		}
+		rule := &c.Rules[i+1+wide]
+		if form := rule.form(); form != "" && form != narrow.form() && cmp.Or(narrow.Type, rule.Type) == rule.Type {
+			warnings = append(warnings, fmt.Sprintf("rules[%d] comes first, so %q does not get the %s of %q. "+
+				"Clients cannot read a key that is stored that way already; if there may be one, give both rules the %[3]s",
+				i, narrow.Match, form, rule.Match))
+		}
+	}
+	return warnings
+}
+
+// form names the setting, if any, under which the rule's keys may be stored in another way than Redis's own.
+func (r *Rule) form() string {
+	switch {
+	case r.Split != nil:
+		return "split"
+	case r.Chunk != nil:
+		return "chunk"
+	case r.Archive != nil:
+		return "archive"
+	}
+	return ""
+}
+
 // covers reports whether every key that matches narrow surely matches wide.
 func covers(wide, narrow string) bool {
 	// With * as its only wildcard, wide can match a wildcard of narrow only by a * of its own.
