@@ -2,7 +2,7 @@ package keytamer
 
 import "github.com/keytamer-dev/keytamer/internal/config"
 
-// The settings, as in keytamer.yaml. docs/configuration.md describes each.
+// The settings, as in keytamer.yaml. docs/reference/configuration.md describes each.
 type (
 	// Config holds the rules. The first that matches a key applies to it.
 	Config = config.Config

@@ -1,4 +1,4 @@
-/* A model of protocol.md for Spin 6.5. Run in an empty directory beside a copy of this file.
+/* A model of architecture.md for Spin 6.5. Run in an empty directory beside a copy of this file.
 
 check() { spin "$@" -a split.pml && gcc -O2 -w -DSAFETY -DNOREDUCE -DCOLLAPSE -DMEMLIM=4000 -o pan pan.c &&
           ./pan -E -m100000 -w26 | grep -E 'assertion violated|errors:|states, stored|too small|MEMLIM'; }
@@ -24,7 +24,7 @@ check $ONE -DSCAN -DWITHOUT=15
 check $ONE $SMALL -DRESIZE -DWITHOUT=21
 
 # So does a failover that forgets a give, which is why that is outside the promise. The model
-# lacks what settles the two owners afterwards; protocol.md lists all that it leaves out.
+# lacks what settles the two owners afterwards; architecture.md lists all that it leaves out.
 check $ONE -DFAILOVER
 
 The safeguards:

@@ -104,7 +104,7 @@ func (p *Planner) measure(ctx context.Context, key string, opts Options) (f *fac
 		}
 	}
 	if f.dealable() && (f.Elements == find.Unknown || f.MemoryBytes == find.Unknown) {
-		return nil, fmt.Errorf("measure %s: the server will not tell its size %q; grant what docs/permissions.md lists for split plan", keyname.Shell(key), f.Notes)
+		return nil, fmt.Errorf("measure %s: the server will not tell its size %q; grant what docs/reference/permissions.md lists for split plan", keyname.Shell(key), f.Notes)
 	}
 	if f.server, err = p.server(ctx, f.Node); err != nil {
 		return nil, err

@@ -1,5 +1,5 @@
 // Package bucket is the stored form of a split hash, set or sorted set, and the
-// scripts that act on it. docs/protocol.md explains why they are safe together.
+// scripts that act on it. docs/architecture.md explains why they are safe together.
 //
 // Elements are divided into lanes. While a key moves between two layouts, one
 // side owns each lane and the other follows it through a journal. The invariants:

@@ -1,4 +1,4 @@
-// Package chunk is the stored form of a large string. docs/strings.md describes it.
+// Package chunk is the stored form of a large string. docs/reference/formats.md describes it.
 //
 // A value is written as a generation of immutable parts under a fresh id, and then
 // a manifest that names them is swapped in at the key. The invariants:

@@ -1,4 +1,4 @@
-// Package segment is the stored form of a long list, which is cut by position. docs/lists.md describes it.
+// Package segment is the stored form of a long list, which is cut by position. docs/reference/formats.md describes it.
 //
 // All parts of a list are in its own slot, and one script does each step, so there is never a second copy:
 //

@@ -9,14 +9,14 @@ import (
 	"testing"
 )
 
-// DocumentedACL returns the rules that docs/permissions.md gives in the first
+// DocumentedACL returns the rules that docs/reference/permissions.md gives in the first
 // code block under each heading, so that a test holds the page to its word.
 func DocumentedACL(tb testing.TB, headings ...string) (rules []string) {
 	tb.Helper()
 	var page []byte
 	err := fs.ErrNotExist
 	for up := ""; errors.Is(err, fs.ErrNotExist) && len(up) < 30; up += "../" { // a test runs in its package's folder
-		page, err = os.ReadFile(up + "docs/permissions.md")
+		page, err = os.ReadFile(up + "docs/reference/permissions.md")
 	}
 	if err != nil {
 		tb.Fatal(err)
@@ -24,7 +24,7 @@ func DocumentedACL(tb testing.TB, headings ...string) (rules []string) {
 	for _, heading := range headings {
 		block := regexp.MustCompile("(?m)^#+ " + regexp.QuoteMeta(heading) + "\n[^#]*?^```\n([^`]*)^```").FindSubmatch(page)
 		if block == nil {
-			tb.Fatalf("docs/permissions.md has no rules under %q", heading)
+			tb.Fatalf("docs/reference/permissions.md has no rules under %q", heading)
 		}
 		rules = append(rules, strings.Fields(string(block[1]))...)
 	}

@@ -67,9 +67,9 @@ func TestSplitKeys(t *testing.T) {
 	w.want("hget profile:1 e7", "$1 9")
 }
 
-// grantsInTheManual returns what docs/proxy.md says that a user of split keys needs.
+// grantsInTheManual returns what docs/reference/permissions.md says that a user of split keys needs.
 func grantsInTheManual(t *testing.T, user string) string {
-	text, err := os.ReadFile("../../../docs/proxy.md")
+	text, err := os.ReadFile("../../../docs/reference/permissions.md")
 	grants := regexp.MustCompile(`(?m)^ACL SETUSER ` + user + ` (.*)$`).FindSubmatch(text)
 	if grants == nil {
 		t.Fatalf("the manual names no grants: %v", err)
