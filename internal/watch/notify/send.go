@@ -9,7 +9,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -22,7 +22,7 @@ import (
 type Error struct {
 	Channel string
 	Reason  string
-	// Permanent says that the same message would be refused again.
+	// Permanent says that the fault lies in the message, so that no later attempt can succeed.
 	Permanent bool
 	// RetryAfter is the least time to wait before another attempt, or 0.
 	RetryAfter time.Duration
@@ -65,12 +65,9 @@ func New(name string, channel config.Channel) (*Sender, error) {
 		if setting.file == "" {
 			continue
 		}
-		data, err := os.ReadFile(setting.file)
-		if err != nil {
+		var err error
+		if *setting.value, err = config.ReadSecret(setting.file); err != nil {
 			return nil, fmt.Errorf("channel %s: %w", name, err)
-		}
-		if *setting.value = config.Secret(strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff"))); *setting.value == "" {
-			return nil, fmt.Errorf("channel %s: %s is empty", name, setting.file)
 		}
 	}
 	address := channel.URL.WebURL()
@@ -158,6 +155,9 @@ func (s *Sender) post(ctx context.Context, body any) *Error {
 	return s.judge(response, answer)
 }
 
+// channelFaults are the statuses that any message would get, until the URL or the credentials are put right.
+var channelFaults = []int{http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusProxyAuthRequired, http.StatusGone}
+
 func (s *Sender) judge(response *http.Response, answer []byte) *Error {
 	var inside *Error
 	if s.service.check != nil {
@@ -173,7 +173,9 @@ func (s *Sender) judge(response *http.Response, answer []byte) *Error {
 	case inside != nil && inside.RetryAfter > 0: // Feishu may refuse a rate with a 400
 		return inside
 	case status/100 == 3:
-		fault.Reason, fault.Permanent = fmt.Sprintf("HTTP %d, a redirect; configure the final URL", status), true
+		fault.Reason, fault.RetryAfter = fmt.Sprintf("HTTP %d, a redirect; configure the final URL", status), unmended
+	case slices.Contains(channelFaults, status):
+		fault.RetryAfter = unmended
 	default:
 		fault.Permanent = true
 	}

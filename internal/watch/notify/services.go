@@ -39,17 +39,31 @@ var services = map[config.ChannelType]service{
 	// 20 messages a minute, of 20,000 bytes. A robot that sends more is silenced for ten minutes.
 	config.DingTalk: {
 		bodies: textBodies(19_000, encodedSize, robotText), prepare: signDingTalk, gap: 3100 * time.Millisecond,
-		check: checkCode(map[int]time.Duration{-1: time.Second, 130101: 10 * time.Minute, 410100: 10 * time.Minute}),
+		check: codes{
+			-1: busy, 130101: 10 * time.Minute, 410100: 10 * time.Minute, 660026: 10 * time.Minute,
+			90030:  time.Hour,                                    // the organisation's quota is used up
+			300001: unmended, 300005: unmended, 400101: unmended, // no such token
+			310000: unmended,                                     // the signature, keyword or address
+			400013: unmended, 400102: unmended, 400106: unmended, // the group or the robot is gone or disabled
+		}.check,
 	},
 	// 100 messages a minute and 5 a second, in requests of 20 KB.
 	config.Feishu: {
 		bodies: textBodies(19_000, encodedSize, feishuText), prepare: signFeishu, gap: 650 * time.Millisecond,
-		check: checkCode(map[int]time.Duration{11232: time.Minute, 99991400: time.Minute}),
+		check: codes{
+			11232: time.Minute, 99991400: time.Minute,
+			9499:  time.Minute,               // "too many request"; it also stands for a malformed body, which ours is not
+			19001: unmended, 19007: unmended, // no such token, or a disabled robot
+			19021: unmended, 19022: unmended, 19024: unmended, // the signature, address or keyword
+		}.check,
 	},
 	// 20 messages a minute, with 2,048 bytes of text.
 	config.WeCom: {
 		bodies: textBodies(2048, plainSize, robotText), gap: 3100 * time.Millisecond,
-		check: checkCode(map[int]time.Duration{-1: time.Second, 45009: time.Minute, 45033: time.Second}),
+		check: codes{
+			-1: busy, 45033: busy, 45009: time.Minute,
+			93000: unmended, 93004: unmended, 93008: unmended, // the robot is gone or disabled
+		}.check,
 	},
 }
 
@@ -166,22 +180,29 @@ func signFeishu(p *post, secret string, now time.Time) {
 	}
 }
 
-// checkCode reads the code that a robot puts inside a 200. The passing ones are given with the time to wait.
-func checkCode(passing map[int]time.Duration) func([]byte) *Error {
-	return func(answer []byte) *Error {
-		var verdict struct {
-			Code, ErrCode, StatusCode *int
-			Msg, ErrMsg               string
-		}
-		err := json.Unmarshal(answer, &verdict)
-		code := cmp.Or(verdict.ErrCode, verdict.Code, verdict.StatusCode)
-		switch {
-		case err != nil || code == nil:
-			return &Error{Reason: "the answer is not the robot's; check the URL and any proxy: " + string(answer)}
-		case *code == 0:
-			return nil
-		}
-		wait, passes := passing[*code]
-		return &Error{Reason: fmt.Sprintf("error %d: %s", *code, cmp.Or(verdict.ErrMsg, verdict.Msg)), Permanent: !passes, RetryAfter: wait}
+// codes are those of a robot's errors that do not lie in the message, each with the least wait before another attempt.
+type codes map[int]time.Duration
+
+const (
+	busy = time.Second
+	// unmended is for a fault of the channel's settings. Its messages wait until a person has mended that.
+	unmended = time.Minute
+)
+
+// check reads the code that a robot puts inside a 200.
+func (passing codes) check(answer []byte) *Error {
+	var verdict struct {
+		Code, ErrCode, StatusCode *int
+		Msg, ErrMsg               string
 	}
+	err := json.Unmarshal(answer, &verdict)
+	code := cmp.Or(verdict.ErrCode, verdict.Code, verdict.StatusCode)
+	switch {
+	case err != nil || code == nil:
+		return &Error{Reason: "the answer is not the robot's; check the URL and any proxy: " + string(answer)}
+	case *code == 0:
+		return nil
+	}
+	wait, passes := passing[*code]
+	return &Error{Reason: fmt.Sprintf("error %d: %s", *code, cmp.Or(verdict.ErrMsg, verdict.Msg)), Permanent: !passes, RetryAfter: wait}
 }
