@@ -156,8 +156,14 @@ func TestOutboxOutlastsFailuresAndRestarts(t *testing.T) {
 	o.answer(http.StatusOK)
 	o.after(time.Hour, "/team firing: 1 big key in shop", "/team resolved: 1 big key in shop")
 
-	o.answer(http.StatusNotFound)
+	o.answer(http.StatusNotFound) // until a person mends the URL
 	o.see(6000, "cart:2")
+	o.after(time.Hour)
+	o.answer(http.StatusOK)
+	o.after(time.Hour, "/team firing: 1 big key in shop")
+
+	o.answer(http.StatusBadRequest)
+	o.see(6000, "cart:3")
 	o.after(time.Hour)
 	o.answer(http.StatusOK)
 	o.after(time.Hour)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -20,10 +19,10 @@ import (
 
 const (
 	// mostListed is how many alerts a message lists. Its title counts them all.
-	mostListed  = 500
-	digestSize  = 50
-	giveUpAfter = 3 * 24 * time.Hour
-	longestWait = 10 * time.Minute
+	mostListed = 500
+	// mostRepeated is how many alerts a channel that forgets is reminded of.
+	mostRepeated = 2000
+	digestSize   = 50
 )
 
 // Dispatcher turns the ledger's changes into messages. Dispatch, Digest and each channel's
@@ -88,7 +87,7 @@ func (d *Dispatcher) Dispatch(ctx context.Context) error {
 			if news.Target != "" {
 				title += " in " + news.Target
 			}
-			return d.letters(channels, status, title, worst)
+			return append(d.handOver(worst), d.letters(channels, status, title, worst)...)
 		})
 		if err != nil {
 			return err
@@ -96,6 +95,27 @@ func (d *Dispatcher) Dispatch(ctx context.Context) error {
 		d.told[news] = now
 	}
 	return d.repeat(ctx, now)
+}
+
+// handOver ends alerts under their former owners in the channels that forget. There the owner
+// is part of an alert's identity, so it would go on firing beside the new one.
+func (d *Dispatcher) handOver(alerts []ledger.Alert) (letters []ledger.Letter) {
+	ended := map[string][]ledger.Alert{}
+	for _, a := range alerts {
+		if a.FormerOwner == "" {
+			continue
+		}
+		a.Owner, a.Summary, a.Until = a.FormerOwner, "handed over to "+a.Owner, d.ledger.Now()
+		for _, name := range d.route(a.Owner) {
+			if d.senders[name].RepeatEvery() > 0 {
+				ended[name] = append(ended[name], a)
+			}
+		}
+	}
+	for name, alerts := range ended {
+		letters = append(letters, d.letters([]string{name}, notify.Resolved, "", alerts)...)
+	}
+	return letters
 }
 
 // repeat reminds the channels that forget, which is Alertmanager, of what still fires.
@@ -109,8 +129,7 @@ func (d *Dispatcher) repeat(ctx context.Context, now time.Time) error {
 		} else if waiting != nil {
 			continue
 		}
-		firing, err := d.ledger.Told(ctx, 4*mostListed)
-		firing = slices.DeleteFunc(firing, func(a ledger.Alert) bool { return !slices.Contains(d.route(a.Owner), name) })
+		firing, err := d.ledger.Told(ctx, func(owner string) bool { return slices.Contains(d.route(owner), name) }, mostRepeated)
 		if err == nil && len(firing) > 0 {
 			err = d.ledger.Post(ctx, d.letters([]string{name}, notify.Firing, "", firing)...)
 		}
@@ -179,37 +198,4 @@ func (d *Dispatcher) Digest(ctx context.Context) error {
 		letters = append(letters, d.letters([]string{name}, notify.Digest, title, lines)...)
 	}
 	return d.ledger.Post(ctx, letters...)
-}
-
-// ErrIdle is what Deliver returns if no message was due.
-var ErrIdle = errors.New("nothing is due")
-
-// Deliver sends a channel's messages in order, until one fails or is not due. A failure is tried again
-// after a wait that doubles; a message that is refused for good, or fails for three days, is given up.
-func (d *Dispatcher) Deliver(ctx context.Context, channel string) error {
-	for result := ErrIdle; ; result = nil {
-		letter, err := d.ledger.NextLetter(ctx, channel)
-		if err != nil || letter == nil || letter.Due.After(d.ledger.Now()) {
-			return cmp.Or(err, result)
-		}
-		var message notify.Message
-		if err := json.Unmarshal(letter.Message, &message); err != nil {
-			return errors.Join(fmt.Errorf("read a message of the outbox: %w", err), d.ledger.Discard(ctx, letter.ID))
-		}
-		fault := d.senders[channel].Send(ctx, message)
-		after, worth := notify.Retry(fault)
-		switch now := d.ledger.Now(); {
-		case fault == nil: // an interruption must not make it go out twice
-			if err := d.ledger.Discard(context.WithoutCancel(ctx), letter.ID); err != nil {
-				return err
-			}
-		case ctx.Err() != nil:
-			return ctx.Err()
-		case worth && now.Sub(letter.Queued) < giveUpAfter:
-			return errors.Join(fault, d.ledger.Postpone(ctx, letter.ID, now.Add(max(after, min(time.Second<<min(letter.Attempts, 10), longestWait)))))
-		default:
-			lost := ledger.Action{Actor: ledger.Self, Verb: "message given up", Detail: fmt.Sprintf("%s: %s: %v", message.Status, message.Title, fault)}
-			return errors.Join(fault, d.ledger.Log(ctx, lost), d.ledger.Discard(ctx, letter.ID))
-		}
-	}
 }

@@ -1,9 +1,11 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
-	"encoding/json"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -19,9 +21,10 @@ type Alert struct {
 	Summary  string  `json:"summary"`
 	Harm     float64 `json:"harm"`
 	Firing   bool    `json:"firing"`
-	// Since and Until are set by the ledger.
-	Since time.Time `json:"since"`
-	Until time.Time `json:"until,omitzero"`
+	// The rest is set by the ledger, but for Expires. FormerOwner is who was last told, while Owner is yet to be.
+	FormerOwner string    `json:"former_owner,omitempty"`
+	Since       time.Time `json:"since"`
+	Until       time.Time `json:"until,omitzero"`
 	// Expires, if it is set, is when the alert ends unless it is raised again.
 	Expires time.Time `json:"expires,omitzero"`
 }
@@ -51,6 +54,9 @@ func (s *session) putAlert(a Alert) error {
 	if err != nil {
 		return err
 	}
+	if len(found) > 0 && pending == 0 {
+		found[0].FormerOwner = ""
+	}
 	a.Since, a.Summary, a.Expires = s.now, plain(a.Summary), stamp(a.Expires)
 	switch {
 	case len(found) == 0 && a.Firing:
@@ -59,20 +65,30 @@ func (s *session) putAlert(a Alert) error {
 		return nil
 	case !a.Firing && told == 0:
 		return s.exec(`DELETE FROM alerts WHERE id = ?`, a.ID)
-	case !a.Firing: // it ends under the name and for the owner that it had
+	case !a.Firing: // it ends under the name that it had, and for the owner who was told
 		summary := a.Summary
 		if a = found[0]; summary != "" {
 			a.Summary = summary
 		}
+		a.Owner, a.FormerOwner = cmp.Or(a.FormerOwner, a.Owner), ""
 		a.Firing, a.Until, a.Expires, pending = false, s.now, time.Time{}, millis(s.now)
 	default:
 		old := found[0]
-		if a.Since = old.Since; a == old {
+		a.Since, a.FormerOwner = old.Since, old.FormerOwner
+		if a == old {
 			return nil
-		} else if a.Owner != old.Owner {
-			pending = millis(s.now)
-		} else if !old.Firing { // nobody has heard of its end
+		}
+		if told == 1 && a.Owner != old.Owner {
+			a.FormerOwner = cmp.Or(old.FormerOwner, old.Owner)
+		}
+		if a.FormerOwner == a.Owner {
+			a.FormerOwner = ""
+		}
+		switch {
+		case told == 1 && a.FormerOwner == "": // it is again as it was last told
 			pending = 0
+		case a.Owner != old.Owner:
+			pending = millis(s.now)
 		}
 	}
 	return s.exec(`INSERT INTO alerts (id, target, kind, owner, firing, told, pending, expires, harm, doc) VALUES (?, ?, ?, ?, ?, 0, ?, ?, ?, ?)
@@ -130,15 +146,39 @@ func (l *Ledger) Judge(ctx context.Context, judge func(*Entry) []Alert) error {
 	return nil
 }
 
-// Firing returns the most harmful of the alerts that fire.
-func (l *Ledger) Firing(ctx context.Context, limit int) ([]Alert, error) {
-	return collect(l.read(ctx), scanDoc[Alert], `SELECT doc FROM alerts WHERE firing = 1 ORDER BY harm DESC LIMIT ?`, limit)
+// Firing returns the alerts that fire in a target, or with "" in all: first the critical ones, and then the most harmful.
+func (l *Ledger) Firing(ctx context.Context, target string, limit int) ([]Alert, error) {
+	s, c := l.read(ctx), condition{}
+	c.and("firing = 1")
+	c.equal("target", target)
+	// Only a target's jobs raise critical alerts, so naming both lets an index find them.
+	const criticalKinds = ` AND target IN (SELECT target FROM jobs) AND kind IN ('split_stalled', 'journal_growing')`
+	critical, err := collect(s, scanDoc[Alert], `SELECT doc FROM alerts WHERE `+c.String()+criticalKinds+` LIMIT ?`, append(c.args, limit)...)
+	if err != nil {
+		return nil, err
+	}
+	rest, err := collect(s, scanDoc[Alert], `SELECT doc FROM alerts WHERE `+c.String()+` ORDER BY harm DESC LIMIT ?`, append(c.args, limit)...)
+	rest = slices.DeleteFunc(rest, func(a Alert) bool { return slices.Contains(critical, a) })
+	return append(critical, rest[:min(len(rest), limit-len(critical))]...), err
 }
 
-// Told is Firing for the alerts that a message has told of. Those of big keys, which may be many, come last.
-func (l *Ledger) Told(ctx context.Context, limit int) ([]Alert, error) {
-	return collect(l.read(ctx), scanDoc[Alert], `SELECT doc FROM alerts WHERE firing = 1 AND told = 1
-		ORDER BY CASE WHEN kind IN ('big_key', 'fast_growth') THEN 1 ELSE 0 END, harm DESC LIMIT ?`, limit)
+// Told returns the alerts that fire, and of which a message has told an owner that is wanted.
+// The most harmful come first, but those about a key's size, which may be very many, after all others.
+func (l *Ledger) Told(ctx context.Context, wanted func(owner string) bool, limit int) ([]Alert, error) {
+	const told = ` FROM alerts WHERE firing = 1 AND told = 1 AND pending = 0`
+	s := l.read(ctx)
+	owners, err := collect(s, scanValue[string], `SELECT DISTINCT owner`+told)
+	var args []any
+	for _, owner := range owners {
+		if wanted(owner) {
+			args = append(args, owner)
+		}
+	}
+	if len(args) == 0 {
+		return nil, err
+	}
+	return collect(s, scanDoc[Alert], `SELECT doc`+told+` AND owner IN (?`+strings.Repeat(", ?", len(args)-1)+`)
+		ORDER BY CASE WHEN kind IN ('big_key', 'fast_growth') THEN 1 ELSE 0 END, harm DESC LIMIT ?`, append(args, limit)...)
 }
 
 // News is the changes of alerts that go out in one message.
@@ -176,62 +216,4 @@ func (l *Ledger) Tell(ctx context.Context, n News, limit int, compose func(worst
 		}
 		return s.exec(`DELETE FROM alerts`+group, args...)
 	})
-}
-
-// maxLetters bounds the outbox of one channel. The oldest go first.
-const maxLetters = 1000
-
-// Letter is a message in the outbox.
-type Letter struct {
-	Channel string
-	Message json.RawMessage
-	// The rest is set by the ledger.
-	ID          int64
-	Queued, Due time.Time
-	Attempts    int
-}
-
-// Post adds letters to the outbox.
-func (l *Ledger) Post(ctx context.Context, letters ...Letter) error {
-	return l.write(ctx, func(s *session) error { return s.post(letters) })
-}
-
-func (s *session) post(letters []Letter) error {
-	for _, letter := range letters {
-		if err := s.exec(`INSERT INTO outbox (channel, queued, attempts, due, doc) VALUES (?, ?, 0, 0, ?)`, letter.Channel, millis(s.now), string(letter.Message)); err != nil {
-			return err
-		}
-		err := s.exec(`DELETE FROM outbox WHERE channel = ? AND id <= (SELECT id FROM outbox WHERE channel = ? ORDER BY id DESC LIMIT 1 OFFSET ?)`,
-			letter.Channel, letter.Channel, maxLetters)
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// NextLetter returns the oldest letter for a channel, due or not, or nil.
-func (l *Ledger) NextLetter(ctx context.Context, channel string) (*Letter, error) {
-	found, err := collect(l.read(ctx), func(rows *sql.Rows, letter *Letter) error {
-		var queued, due int64
-		err := rows.Scan(&letter.ID, &queued, &due, &letter.Attempts, doc{&letter.Message})
-		letter.Channel, letter.Queued, letter.Due = channel, time.UnixMilli(queued), time.UnixMilli(due)
-		return err
-	}, `SELECT id, queued, due, attempts, doc FROM outbox WHERE channel = ? ORDER BY id LIMIT 1`, channel)
-	if len(found) == 0 {
-		return nil, err
-	}
-	return &found[0], nil
-}
-
-// Postpone counts a failed attempt, and sets the time of the next.
-func (l *Ledger) Postpone(ctx context.Context, letter int64, until time.Time) error {
-	return l.write(ctx, func(s *session) error {
-		return s.exec(`UPDATE outbox SET attempts = attempts + 1, due = ? WHERE id = ?`, millis(until), letter)
-	})
-}
-
-// Discard takes a letter out of the outbox.
-func (l *Ledger) Discard(ctx context.Context, letter int64) error {
-	return l.write(ctx, func(s *session) error { return s.exec(`DELETE FROM outbox WHERE id = ?`, letter) })
 }

@@ -100,6 +100,7 @@ func TestLedger(t *testing.T) {
 			for name, test := range map[string]func(*book){
 				"life": testLife, "closing": testClosing, "crosscheck": testCrossCheck, "history": testHistory, "list": testList,
 				"names": testNames, "instances": testInstances, "format": testFormat, "alerts": testAlerts,
+				"alert order": testAlertOrder, "alert owners": testAlertOwners,
 			} {
 				t.Run(name, func(t *testing.T) {
 					b := &book{t: t, ctx: t.Context(), url: fresh(t), now: time.Date(2030, 1, 7, 12, 0, 0, 0, time.UTC)}
@@ -337,38 +338,4 @@ func testFormat(b *book) {
 	if _, err := ledger.Open(b.ctx, b.url, ledger.Options{}); err == nil || !strings.Contains(err.Error(), "upgrade keytamer") {
 		b.t.Errorf("opening a newer ledger: %v, want a refusal", err)
 	}
-}
-
-func testAlerts(b *book) {
-	put := func(id string, firing bool) {
-		check(b.PutAlerts(b.ctx, ledger.Alert{ID: id, Kind: "k", Firing: firing, Expires: b.now.Add(time.Hour)}))
-	}
-	told := func() (news []string) {
-		check(b.Judge(b.ctx, func(*ledger.Entry) []ledger.Alert { return nil }))
-		for _, group := range must(b.PendingNews(b.ctx, b.now)) {
-			check(b.Tell(b.ctx, group, 1, func(worst []ledger.Alert, all int64) []ledger.Letter {
-				return []ledger.Letter{{Channel: "c", Message: fmt.Appendf(nil, `"%v %d of %d"`, group.Firing, len(worst), all)}}
-			}))
-		}
-		for letter := must(b.NextLetter(b.ctx, "c")); letter != nil; letter = must(b.NextLetter(b.ctx, "c")) {
-			check(errors.Join(b.Postpone(b.ctx, letter.ID, b.now), b.Discard(b.ctx, letter.ID)))
-			news = append(news, string(letter.Message))
-		}
-		return news
-	}
-	put("a", true)
-	put("b", true)
-	put("blip", true)
-	put("blip", false)
-	b.equal("two fire", told(), []string{`"true 1 of 2"`})
-	put("a", true)
-	put("b", false)
-	put("b", true)
-	b.equal("a repeat and a flap", told(), []string(nil))
-	b.equal("firing", len(must(b.Told(b.ctx, 10))), 2)
-	check(b.SetAlerts(b.ctx, "", "k", []ledger.Alert{{ID: "a", Kind: "k", Firing: true, Expires: b.now.Add(time.Hour)}}))
-	b.equal("one is over", told(), []string{`"false 1 of 1"`})
-	b.now = b.now.Add(time.Hour)
-	b.equal("the other expires", told(), []string{`"false 1 of 1"`})
-	b.equal("firing at last", len(must(b.Firing(b.ctx, 10))), 0)
 }

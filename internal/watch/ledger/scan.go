@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -94,6 +95,10 @@ type Scan struct {
 	// Match and DB, where they are set, say that the scan looked at only some keys.
 	Match string
 	DB    *int
+	// Primaries is how many the target has. Zero means as many as its last scan had nodes.
+	Primaries int
+	// Shortfall is set by Finish if there were too few dumps to close an entry, and says so.
+	Shortfall string
 
 	waiting []Sighting
 }
@@ -121,14 +126,19 @@ func (c *Scan) flush(ctx context.Context) error {
 }
 
 // Finish stores the overview, and closes the entries that the scan proves to be no longer big.
-// A partial scan proves nothing, and neither do fewer dumps than the target had nodes.
+// A partial scan proves nothing, and neither do fewer dumps than the target has primaries.
 func (c *Scan) Finish(ctx context.Context, r *report.Report) error {
 	o := c.overview(r)
 	old, err := c.Ledger.Overview(ctx, c.Target)
 	if err := errors.Join(err, c.flush(ctx)); err != nil {
 		return err
 	}
-	if c.Source == FromDump && o.Complete && old != nil && len(o.Nodes) < len(old.Nodes) {
+	primaries := c.Primaries
+	if primaries == 0 && old != nil {
+		primaries = len(old.Nodes)
+	}
+	if c.Source == FromDump && o.Complete && len(o.Nodes) < primaries {
+		c.Shortfall = fmt.Sprintf("the dumps cover %d of the target's %d primaries, so their big keys are recorded but no entry is closed", len(o.Nodes), primaries)
 		return nil // the overview stays too, or the next such scan would pass for whole
 	}
 	if c.Match == "" {

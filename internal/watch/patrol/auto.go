@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"strings"
 	"time"
 
@@ -54,29 +53,6 @@ type auto struct {
 	Until    time.Time `json:"until,omitzero"`
 }
 
-func (s *splitter) loadAutos(ctx context.Context) error {
-	if s.autos != nil {
-		return nil
-	}
-	autos := map[string]auto{}
-	if err := s.Ledger.Note(ctx, s.name, "autos", &autos); err != nil {
-		return err
-	}
-	s.autos, s.saved = autos, maps.Clone(autos)
-	return nil
-}
-
-func (s *splitter) saveAutos(ctx context.Context) error {
-	if maps.Equal(s.autos, s.saved) {
-		return nil
-	}
-	if err := s.Ledger.SaveNote(ctx, s.name, "autos", s.autos); err != nil {
-		return err
-	}
-	s.saved = maps.Clone(s.autos)
-	return nil
-}
-
 // autoRule returns a key's rule if that opts in to automatic splits, and nil otherwise.
 func (s *splitter) autoRule(key string) *config.Rule {
 	if rule := config.RuleFor(s.Config.Rules, key); rule != nil && rule.Split != nil && rule.Split.Auto != nil {
@@ -87,7 +63,7 @@ func (s *splitter) autoRule(key string) *config.Rule {
 
 // halted returns why the automatic split of a subject waits for a person, or "".
 func (s *splitter) halted(subject migrate.Subject) string {
-	if state := s.autos[subject.String()]; state.Stage == halted && !subject.Pattern {
+	if state := s.autos.all[subject.String()]; state.Stage == halted && !subject.Pattern {
 		return "the automatic split has stopped: " + state.Reason
 	}
 	return ""
@@ -95,23 +71,23 @@ func (s *splitter) halted(subject migrate.Subject) string {
 
 // followAutos holds the stored states against the keys that are being moved.
 func (s *splitter) followAutos(ctx context.Context, anchors map[string]*bucket.Anchor) (failure error) {
-	for name, state := range s.autos {
+	for name, state := range s.autos.all {
 		key, _ := keyname.Parse(name) // it was escaped here
 		a, w := anchors[key], s.workers[migrate.Subject{Name: key}]
 		working := w != nil && w.automatic
 		switch {
 		case state.Stage == resting:
 			if a != nil || s.Ledger.Now().Sub(state.Until) > 2*longestRest {
-				delete(s.autos, name)
+				delete(s.autos.all, name)
 			}
 			continue
 		case a == nil && working:
 			continue
 		case a == nil, !working && (state.Layout != "" && state.Layout != a.New.ID || s.autoRule(key) == nil):
-			delete(s.autos, name)
+			delete(s.autos.all, name)
 			continue
 		case state.Stage == halted && state.Percent >= 0 && a.OnNew > state.Percent: // a person has taken over
-			delete(s.autos, name)
+			delete(s.autos.all, name)
 			continue
 		case state.Stage == halted:
 			state.Percent = a.OnNew
@@ -122,14 +98,14 @@ func (s *splitter) followAutos(ctx context.Context, anchors map[string]*bucket.A
 			state.Percent = max(state.Percent, a.OnNew)
 		}
 		state.Layout = a.New.ID
-		s.autos[name] = state
+		s.autos.all[name] = state
 	}
 	return failure
 }
 
 // beginAuto begins to split the most harmful key that is due, within the window. One runs at a time.
 func (s *splitter) beginAuto(ctx context.Context, d *topology.Deployment, anchors map[string]*bucket.Anchor) error {
-	if s.autos == nil {
+	if s.autos.all == nil {
 		return nil
 	}
 	due, err := s.overTheLine(ctx)
@@ -139,21 +115,21 @@ func (s *splitter) beginAuto(ctx context.Context, d *topology.Deployment, anchor
 	var next *ledger.Entry
 	var refused []ledger.Alert
 	for _, e := range due {
-		state, known := s.autos[e.Key]
+		state, known := s.autos.all[e.Key]
 		if state.Refusals > 1 { // the first may be a client that is restarting
 			a := alert.New(alert.SplitRefused, s.name, e.Key, e.Owner, state.Reason)
 			a.Entry, a.Key, a.Harm = e.ID, keyname.Brief(e.Name()), e.Harm
 			refused = append(refused, a)
 		}
 		free := anchors[e.Name()] == nil && s.workers[migrate.Subject{Name: e.Name()}] == nil
-		if rested := state.Stage == resting && !state.Until.After(s.Ledger.Now()); free && (rested || !known && len(s.autos) < maxAutos) && (next == nil || e.Harm > next.Harm) {
+		if rested := state.Stage == resting && !state.Until.After(s.Ledger.Now()); free && (rested || !known && len(s.autos.all) < maxAutos) && (next == nil || e.Harm > next.Harm) {
 			next = e
 		}
 	}
 	if err := s.Ledger.SetAlerts(ctx, s.name, alert.SplitRefused, refused); err != nil || next == nil || !s.window.has(s.Ledger.Now()) {
 		return err
 	}
-	for _, state := range s.autos {
+	for _, state := range s.autos.all {
 		if state.Stage == running {
 			return nil
 		}
@@ -168,9 +144,9 @@ func (s *splitter) beginAuto(ctx context.Context, d *topology.Deployment, anchor
 	if size.Split || size.Type != rule.Type || size.Elements <= int64(rule.SplitElements()) {
 		return s.Ledger.Record(ctx, s.name, ledger.Sighting{DB: next.DB, Key: key, Source: ledger.FromProbe, Size: size})
 	}
-	before := s.autos[next.Key]
-	s.autos[next.Key] = auto{Stage: running, Refusals: before.Refusals, Reason: before.Reason}
-	if err := s.saveAutos(ctx); err != nil {
+	before := s.autos.all[next.Key]
+	s.autos.all[next.Key] = auto{Stage: running, Refusals: before.Refusals, Reason: before.Reason}
+	if err := s.autos.save(ctx, s.target); err != nil {
 		return err
 	}
 	s.startAuto(d, key, rule)
@@ -230,14 +206,14 @@ func (s *splitter) startAuto(d *topology.Deployment, key string, rule *config.Ru
 }
 
 func (s *splitter) rest(name string, why error) {
-	refusals := s.autos[name].Refusals
-	s.autos[name] = auto{Stage: resting, Refusals: refusals + 1, Reason: why.Error(), Until: s.Ledger.Now().Add(min(firstRest<<min(refusals, 10), longestRest))}
+	refusals := s.autos.all[name].Refusals
+	s.autos.all[name] = auto{Stage: resting, Refusals: refusals + 1, Reason: why.Error(), Until: s.Ledger.Now().Add(min(firstRest<<min(refusals, 10), longestRest))}
 }
 
 // endAuto takes the result of an automatic run.
 func (s *splitter) endAuto(ctx context.Context, key string, result error) error {
 	name := keyname.Escape(key)
-	state := s.autos[name]
+	state := s.autos.all[name]
 	d, err := s.connect(ctx)
 	var size *ledger.Size
 	if err == nil {
@@ -246,18 +222,18 @@ func (s *splitter) endAuto(ctx context.Context, key string, result error) error 
 	verb, detail := "split finished", "the old key is dropped"
 	switch {
 	case result == nil || errors.Is(result, live.ErrNoKey):
-		if delete(s.autos, name); result != nil {
+		if delete(s.autos.all, name); result != nil {
 			verb, detail = "split dropped", "the key is gone"
 		}
 	case errors.Is(result, errAborted):
-		s.autos[name] = auto{Stage: resting, Until: s.Ledger.Now().Add(restAfterAbort)}
+		s.autos.all[name] = auto{Stage: resting, Until: s.Ledger.Now().Add(restAfterAbort)}
 		verb, detail = "split aborted", result.Error()
 	case size != nil: // it never began
 		s.rest(name, result)
 		verb, detail = "split refused", result.Error()
 	default:
 		// Where it stands is seen in this round. A person's decision must not be overrun, so no failure is resumed.
-		s.autos[name] = auto{Stage: halted, Layout: state.Layout, Percent: -1, Reason: result.Error()}
+		s.autos.all[name] = auto{Stage: halted, Layout: state.Layout, Percent: -1, Reason: result.Error()}
 		verb, detail = "split halted", result.Error()
 	}
 	s.Log.Info(verb, "target", s.name, "key", keyname.Brief(key), "detail", detail)

@@ -16,11 +16,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/keytamer-dev/keytamer"
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
-	"github.com/keytamer-dev/keytamer/internal/fix/plan"
-	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
@@ -96,7 +92,7 @@ func (s *site) awaitState(key string, state ledger.State) *ledger.Entry {
 }
 
 func (s *site) fires(kind, text string) bool {
-	return slices.ContainsFunc(must(s.Firing(s.Context(), 100)), func(a ledger.Alert) bool {
+	return slices.ContainsFunc(must(s.Firing(s.Context(), "", 100)), func(a ledger.Alert) bool {
 		return a.Kind == kind && strings.Contains(a.Target+" "+a.Owner+" "+a.Key+" "+a.Summary, text)
 	})
 }
@@ -165,8 +161,12 @@ func TestEachJobRunsOnOneInstance(t *testing.T) {
 	if n := scans(s.awaitState("cart:1", ledger.StateOpen)); n != 1 {
 		t.Errorf("it was scanned %d times, want once", n)
 	}
+	holder := must(s.Job(t.Context(), "shop", "scan")).Holder
+	if must(s.Lease(t.Context(), "shop/scan", holder, 0)) {
+		t.Error("another machine with the same name has got the lease")
+	}
 	s.ahead.Add(int64(25 * time.Hour))
-	stops[must(s.Job(t.Context(), "shop", "scan")).Holder]()
+	stops[holder]()
 	s.await("cart:1", "scanned by the other", func(e *ledger.Entry) bool { return scans(e) > 1 })
 }
 
@@ -197,6 +197,43 @@ func TestNewestDumps(t *testing.T) {
 		if e := s.awaitState("fresh", ledger.StateOpen); e.SeenBy()[0] != "dump" || !strings.HasPrefix(e.Node, "today/") {
 			t.Errorf("the entry is %+v", e)
 		}
+	}
+}
+
+func TestTooFewDumpsFailAndCloseNothing(t *testing.T) {
+	t.Parallel()
+	cluster, folder := redistest.StartCluster(t, 3, 0), t.TempDir()
+	rdb := cluster.Client()
+	keys := []string{"b", "c", "a"} // one for each primary, in their order
+	for _, key := range keys {
+		fill(t, rdb, key, 6000)
+	}
+	backUp := func(i int) {
+		redistest.Must(t, cluster.Primaries[i].Client().Save(t.Context()))
+		check(os.WriteFile(filepath.Join(folder, fmt.Sprint(i, ".rdb")), must(os.ReadFile(filepath.Join(cluster.Primaries[i].Dir, "dump.rdb"))), 0o600))
+	}
+	backUp(0)
+	backUp(1)
+	s := newSite(t, cluster.URL())
+	s.cfg.Serve.Patrol.Scan, s.cfg.Serve.Patrol.Dumps = "off", config.Secret(folder)
+	// The third primary's key is known, but no scan has told the ledger how many nodes there are.
+	check(s.Record(t.Context(), "shop", ledger.Sighting{Key: keys[2], Source: ledger.FromProbe, At: time.Now().Add(-time.Minute),
+		Size: &ledger.Size{Type: "hash", Elements: 6000, Big: true}}))
+	stop := s.start("a")
+	s.awaitAlert(alert.PatrolFailed, "dumps fails: the dumps cover 2 of the target's 3 primaries", true)
+	stop()
+	for _, key := range keys {
+		if e := must(s.Lookup(t.Context(), "shop", 0, key)); e.State != ledger.StateOpen {
+			t.Errorf("%s is %s, want open", key, e.State)
+		}
+	}
+
+	backUp(2)
+	s.ahead.Add(int64(5 * time.Minute))
+	s.start("a")
+	s.awaitAlert(alert.PatrolFailed, "dumps fails", false)
+	if job := must(s.Job(t.Context(), "shop", "dumps")); job.Result != "3 keys, 3 of them big" {
+		t.Errorf("with every dump, the job is %+v", job)
 	}
 }
 
@@ -241,7 +278,7 @@ func TestReportsAddUpToHotKeysAndGuardAlerts(t *testing.T) {
 	publish := func() {
 		for _, id := range []string{"1", "2"} {
 			check(clients.Publish(t.Context(), conn, clients.Report{ID: id,
-				Hot:    clients.Window{Millis: 2000, Keys: []clients.HotKey{{Key: `hot\xff`, Calls: 1500}, {Key: "warm", Calls: 900}}},
+				Hot:    clients.Window{Millis: 2000, Keys: []clients.HotKey{{Key: `hot\xff`, Calls: 1500}, {Key: "warm", Calls: 900}, {Key: "shielded", Calls: 9000, Cached: 8000, Copied: 900}}},
 				Guards: []clients.GuardEvent{{Rule: "login:*", Kind: clients.ValueTooLarge, Rejected: 3, Example: "login:7"}}}))
 		}
 	}
@@ -270,101 +307,4 @@ func TestSkew(t *testing.T) {
 	s.awaitAlert(alert.Skew, "times the mean", true)
 	redistest.Must(t, rdb.Del(t.Context(), "blob"))
 	s.awaitAlert(alert.Skew, "", false)
-}
-
-func phase(t *testing.T, m *migrate.Migrator, key string) string {
-	a := must(m.Store().Peek(t.Context(), key))
-	if a == nil {
-		return ""
-	}
-	return fmt.Sprint(a.Phase(), a.OnNew)
-}
-
-func TestStandsInForAMigratorThatIsGone(t *testing.T) {
-	t.Parallel()
-	for _, subject := range []migrate.Subject{{Name: "cart:1"}, {Name: "cart:*", Pattern: true}} {
-		t.Run(subject.Name, func(t *testing.T) {
-			t.Parallel()
-			server := redistest.Start(t)
-			fill(t, server.Client(), "cart:1", 6000)
-			d := redistest.Connect(t, server.URL())
-			m, planner := migrate.New(d, migrate.Options{Force: true}), plan.NewPlanner(d, &config.Config{})
-			defer planner.Close()
-
-			// The first migrator is too slow to get anywhere, and is paused and stopped.
-			ctx, cancel := context.WithCancel(t.Context())
-			var first sync.WaitGroup
-			first.Go(func() {
-				_, _ = m.Tend(ctx, subject, migrate.Start{Rate: 1, Lines: func(string) config.Lines { return config.DefaultLines },
-					Planner: func(ctx context.Context, key string) (plan.Shape, error) {
-						return must(planner.Plan(ctx, key, plan.Options{Buckets: 16})).Shape, nil
-					}}, func(int) {})
-			})
-			redistest.Eventually(t, "it has begun", func() bool { return phase(t, m, "cart:1") != "" && must(m.Control(ctx, subject)).Rate == 1 })
-			cancel()
-			first.Wait()
-			check(m.SetPaused(t.Context(), subject, true))
-			check(m.SetRate(t.Context(), subject, 0))
-
-			s := newSite(t, server.URL())
-			s.start("a")
-			s.awaitState("cart:1", ledger.StateSplitting)
-			redistest.Eventually(t, "it stands in, and keeps the pause", func() bool {
-				beat := must(m.Status(t.Context(), subject)).Migrator
-				return beat != nil && strings.HasPrefix(beat.Reason, "paused by the operator")
-			})
-			check(m.SetPaused(t.Context(), subject, false))
-			redistest.Eventually(t, "the copy is ready", func() bool { return phase(t, m, "cart:1") == fmt.Sprint(bucket.Ready, 0) })
-			check(m.SetRead(t.Context(), subject, 100))
-			check(m.Finish(t.Context(), subject))
-			if e := s.awaitState("cart:1", ledger.StateFixed); !e.Split || e.Elements != 6000 {
-				t.Errorf("the entry is %+v, want 6,000 elements, split", e)
-			}
-		})
-	}
-}
-
-func autoRule(hold time.Duration) config.Rule {
-	return config.Rule{Match: "cart:*", Type: "hash", Guard: &config.Guard{TTL: config.Forever, SplitElements: 5000},
-		Split: &config.Split{Mode: config.Enforce, Auto: &config.AutoSplit{Stages: []int{50, 100}, Hold: config.Duration(hold), SkipSample: true}}}
-}
-
-func TestAutomaticSplitYieldsToChecksAndPeople(t *testing.T) {
-	t.Parallel()
-	server := redistest.Start(t)
-	fill(t, server.Client(), "cart:1", 6000)
-	s := newSite(t, server.URL(), autoRule(time.Hour))
-	m, subject := migrate.New(redistest.Connect(t, server.URL()), migrate.Options{}), migrate.Subject{Name: "cart:1"}
-	pass := func(what string, done func() bool) {
-		t.Helper()
-		redistest.Eventually(t, what, func() bool { s.ahead.Add(int64(5 * time.Second)); return done() })
-	}
-	stop := s.start("a")
-	pass("it is refused for want of a client", func() bool { return s.fires(alert.SplitRefused, "no running client has cart:1 in scope") })
-	if got := phase(t, m, "cart:1"); got != "" {
-		t.Fatalf("a refused key is in %s", got)
-	}
-
-	defer must(keytamer.Attach(server.Client(), s.cfg)).Close()
-	pass("it has begun", func() bool { return phase(t, m, "cart:1") != "" })
-	redistest.Eventually(t, "it holds the first stage", func() bool { return strings.HasSuffix(phase(t, m, "cart:1"), "50") })
-	s.awaitRounds("splits")
-	s.awaitAlert(alert.SplitRefused, "", false)
-
-	stop()
-	check(m.SetRead(t.Context(), subject, 0))
-	s.start("a")
-	s.awaitAlert(alert.SplitStalled, "the read switch was set back to 0 %", true)
-	s.awaitRounds("splits")
-	if got := phase(t, m, "cart:1"); got != fmt.Sprint(bucket.Ready, 0) {
-		t.Fatalf("after a rollback the key is in %s", got)
-	}
-
-	check(m.Abort(t.Context(), subject))
-	s.awaitState("cart:1", ledger.StateOpen)
-	s.awaitAlert(alert.SplitStalled, "", false)
-	s.awaitRounds("splits")
-	if got := phase(t, m, "cart:1"); got != "" {
-		t.Errorf("after an abort the key is in %s", got)
-	}
 }

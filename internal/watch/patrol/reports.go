@@ -73,14 +73,21 @@ func (t *target) openClients(context.Context, *sync.WaitGroup) round {
 func (r *reader) readRates(ctx context.Context, reports []clients.Report) error {
 	type use struct {
 		ledger.Rate
-		clients int
+		shielded float64 // calls a second
+		clients  int
 	}
 	uses := map[keyID]use{}
 	for _, report := range reports {
 		for _, key := range report.Hot.Keys {
 			if id := (keyID{key.DB, key.Key}); !key.Cut {
 				u := uses[id]
-				u.QPS, u.BytesPerSecond, u.clients = u.QPS+report.Hot.Rate(key.Calls), u.BytesPerSecond+report.Hot.Rate(key.Bytes), u.clients+1
+				// What a cache or a copy answers does no harm, so shielding a key ends its alert.
+				shielded := min(key.Cached+key.Copied, key.Calls)
+				reaching := 1 - float64(shielded)/float64(max(key.Calls, 1))
+				u.QPS += reaching * report.Hot.Rate(key.Calls)
+				u.BytesPerSecond += reaching * report.Hot.Rate(key.Bytes)
+				u.shielded += report.Hot.Rate(shielded)
+				u.clients++
 				uses[id] = u
 			}
 		}
@@ -88,7 +95,9 @@ func (r *reader) readRates(ctx context.Context, reports []clients.Report) error 
 	load := func(id keyID) float64 {
 		return max(uses[id].QPS/float64(r.settings.HotQPS), uses[id].BytesPerSecond/float64(r.settings.HotBytes))
 	}
-	ids := slices.SortedFunc(maps.Keys(uses), func(a, b keyID) int { return cmp.Compare(load(b), load(a)) })
+	// A key that is shielded stays among the busiest, so that its entry shows the cure.
+	busy := func(id keyID) float64 { return load(id) + min(uses[id].shielded/float64(r.settings.HotQPS), 1) }
+	ids := slices.SortedFunc(maps.Keys(uses), func(a, b keyID) int { return cmp.Compare(busy(b), busy(a)) })
 	now, next := r.Ledger.Now(), map[keyID]heat{}
 	var sightings []ledger.Sighting
 	for _, id := range ids[:min(len(ids), busiest)] {
@@ -99,8 +108,11 @@ func (r *reader) readRates(ctx context.Context, reports []clients.Report) error 
 		key, err := keyname.Parse(id.name)
 		if err == nil && !keyname.IsOwn(key) && (h.rounds == hotRounds || now.Sub(h.recorded) >= recordEvery) {
 			h.recorded = now
-			sightings = append(sightings, ledger.Sighting{DB: id.db, Key: key, Source: ledger.FromClients, Rate: &u.Rate, Hot: h.rounds >= hotRounds,
-				Detail: fmt.Sprintf("%s; clients: %d", alert.Traffic(u.QPS, u.BytesPerSecond), u.clients)})
+			detail := fmt.Sprintf("%s; clients: %d", alert.Traffic(u.QPS, u.BytesPerSecond), u.clients)
+			if u.shielded > 0 {
+				detail += fmt.Sprintf("; caches and copies answer another %s calls a second", config.Count(u.shielded))
+			}
+			sightings = append(sightings, ledger.Sighting{DB: id.db, Key: key, Source: ledger.FromClients, Rate: &u.Rate, Hot: h.rounds >= hotRounds, Detail: detail})
 		}
 		next[id] = h
 	}

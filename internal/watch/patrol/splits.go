@@ -6,28 +6,19 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"sync"
 	"time"
 
-	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/show/progress"
-	"github.com/keytamer-dev/keytamer/internal/watch/alert"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 )
 
-const (
-	// maxWorkers bounds the subjects that one target's standing migrator tends at once.
-	maxWorkers = 64
-	// stalledAfter is how long a copy may stand still, unless it was paused.
-	stalledAfter = 10 * time.Minute
-	// Operator is the actor of what was done to a split elsewhere, and seen here.
-	Operator = "operator"
-)
+// maxWorkers bounds the subjects that one target's standing migrator tends at once.
+const maxWorkers = 64
 
 // splitter is a target's standing migrator. Only its round touches it; a worker reports through its channel.
 type splitter struct {
@@ -36,9 +27,8 @@ type splitter struct {
 	group *sync.WaitGroup
 
 	workers map[migrate.Subject]*worker
-	watched map[migrate.Subject]*watched
-	autos   map[string]auto // by escaped key; nil until the ledger has given them
-	saved   map[string]auto
+	watched noted[watched] // by the subject's words
+	autos   noted[auto]    // by escaped key
 }
 
 type worker struct {
@@ -46,18 +36,10 @@ type worker struct {
 	done      chan error // has room for the result
 }
 
-// watched is what the rounds so far have seen of a move.
-type watched struct {
-	position string // the phase and the read switch
-	progress migrate.Beat
-	moved    time.Time // when progress last changed
-	lagging  int       // rounds in a row with too long a journal
-	failure  error     // of the last worker
-	failed   time.Time
-}
-
 func (t *target) openSplits(ctx context.Context, group *sync.WaitGroup) round {
-	return (&splitter{target: t, ctx: ctx, group: group, workers: map[migrate.Subject]*worker{}, watched: map[migrate.Subject]*watched{}}).round
+	s := &splitter{target: t, ctx: ctx, group: group, workers: map[migrate.Subject]*worker{}}
+	s.watched.name, s.autos.name = "moves", "autos"
+	return s.round
 }
 
 // round goes on past a ledger that fails, because journals grow while nobody drains them.
@@ -66,11 +48,11 @@ func (s *splitter) round(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	failures := []error{s.loadAutos(ctx), s.reap(ctx)}
+	failures := []error{s.autos.load(ctx, s.target), s.watched.load(ctx, s.target), s.reap(ctx)}
 	m := s.migrator(d, nil)
 	moves, err := m.Moves(ctx)
 	if err != nil {
-		return "", errors.Join(err, s.saveAutos(ctx))
+		return "", errors.Join(err, s.save(ctx))
 	}
 	anchors := map[string]*bucket.Anchor{}
 	for _, move := range moves {
@@ -82,8 +64,12 @@ func (s *splitter) round(ctx context.Context) (string, error) {
 	for _, move := range moves {
 		s.tend(d, move)
 	}
-	failures = append(failures, s.markEntries(ctx, d, anchors), s.watch(ctx, m, moves), s.beginAuto(ctx, d, anchors), s.saveAutos(ctx))
+	failures = append(failures, s.markEntries(ctx, d, anchors), s.watch(ctx, m, moves), s.beginAuto(ctx, d, anchors), s.save(ctx))
 	return fmt.Sprintf("%d keys are being moved", len(anchors)), cmp.Or(failures...)
+}
+
+func (s *splitter) save(ctx context.Context) error {
+	return errors.Join(s.autos.save(ctx, s.target), s.watched.save(ctx, s.target))
 }
 
 func (s *splitter) start(subject migrate.Subject, automatic bool, work func() error) {
@@ -103,8 +89,9 @@ func (s *splitter) reap(ctx context.Context) (failure error) {
 			delete(s.workers, subject)
 			if w.automatic {
 				failure = cmp.Or(failure, s.endAuto(ctx, subject.Name, err))
-			} else if seen := s.watched[subject]; seen != nil {
-				seen.failure, seen.failed = err, s.Ledger.Now()
+			} else if seen, known := s.watched.all[subject.Words()]; known && err != nil {
+				seen.Failure, seen.Failed = err.Error(), s.Ledger.Now()
+				s.watched.all[subject.Words()] = seen
 			}
 		default:
 		}
@@ -117,9 +104,9 @@ func (s *splitter) tend(d *topology.Deployment, move migrate.Move) {
 	subject := move.Subject
 	switch rule := s.autoRule(subject.Name); {
 	case s.workers[subject] != nil:
-	case !subject.Pattern && rule != nil && s.autos[keyname.Escape(subject.Name)].Stage == running:
+	case !subject.Pattern && rule != nil && s.autos.all[keyname.Escape(subject.Name)].Stage == running:
 		s.startAuto(d, subject.Name, rule)
-	case move.Migrator == nil && len(s.workers) < maxWorkers && s.autos != nil:
+	case move.Migrator == nil && len(s.workers) < maxWorkers && s.autos.all != nil:
 		s.Log.Info("standing in as the migrator", "target", s.name, "subject", subject.String())
 		s.start(subject, false, func() error { return s.migrator(d, narrator{s, subject, false}).Adopt(s.ctx, subject) })
 	}
@@ -179,98 +166,12 @@ func (s *splitter) markEntries(ctx context.Context, d *topology.Deployment, anch
 			continue
 		}
 		// Whoever has aborted a split, or merged a key, does not want it split again at once.
-		if _, decided := s.autos[keyname.Escape(key)]; s.autos != nil && !decided && size.Big && !size.Split && s.autoRule(key) != nil {
-			s.autos[keyname.Escape(key)] = auto{Stage: resting, Until: s.Ledger.Now().Add(restAfterAbort)}
+		if _, decided := s.autos.all[keyname.Escape(key)]; s.autos.all != nil && !decided && size.Big && !size.Split && s.autoRule(key) != nil {
+			s.autos.all[keyname.Escape(key)] = auto{Stage: resting, Until: s.Ledger.Now().Add(restAfterAbort)}
 		}
 		if err := s.Ledger.Record(ctx, s.name, ledger.Sighting{DB: s.Address.DB, Key: key, Source: ledger.FromProbe, Size: size, Splitting: new(false)}); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// watch raises the alerts of the moves, and notes in the audit trail what others do to them.
-func (s *splitter) watch(ctx context.Context, m *migrate.Migrator, moves []migrate.Move) (failure error) {
-	var stalled, growing []ledger.Alert
-	current := map[migrate.Subject]*watched{}
-	for _, move := range moves {
-		subject := move.Subject
-		seen := s.watched[subject]
-		if seen == nil {
-			seen = &watched{moved: s.Ledger.Now(), lagging: patience} // so that a restart does not end its alert
-		}
-		current[subject] = seen
-		failure = cmp.Or(failure, s.notePosition(ctx, move, seen))
-		status, err := m.Status(ctx, subject)
-		if err != nil {
-			failure = cmp.Or(failure, err)
-			continue
-		}
-		raise := func(kind, summary string) ledger.Alert {
-			a := alert.New(kind, s.name, subject.Words(), s.ownerOf(ctx, subject.Name), summary+"; see "+m.Command("status", subject, ""))
-			a.Key = keyname.Brief(subject.Name)
-			return a
-		}
-		if why := cmp.Or(seen.stall(status, s.Ledger.Now()), s.halted(subject)); why != "" {
-			stalled = append(stalled, raise(alert.SplitStalled, why))
-		}
-		if lag := seen.lag(status); lag > 0 {
-			growing = append(growing, raise(alert.JournalGrowing, fmt.Sprintf("the follower stays %s elements behind", config.Count(lag))))
-		}
-	}
-	for subject, seen := range s.watched {
-		if current[subject] == nil && seen.position != "" {
-			failure = cmp.Or(failure, s.log(ctx, Operator, "split ended", subject.Name, "last seen in "+seen.position))
-		}
-	}
-	if s.watched = current; failure != nil { // what could not be looked at is not over
-		return errors.Join(failure, s.Ledger.PutAlerts(ctx, slices.Concat(stalled, growing)...))
-	}
-	return errors.Join(s.Ledger.SetAlerts(ctx, s.name, alert.SplitStalled, stalled), s.Ledger.SetAlerts(ctx, s.name, alert.JournalGrowing, growing))
-}
-
-func (s *splitter) notePosition(ctx context.Context, move migrate.Move, seen *watched) error {
-	if w := s.workers[move.Subject]; w != nil && w.automatic {
-		return nil
-	}
-	least := slices.MinFunc(move.Anchors, func(a, b *bucket.Anchor) int { return a.OnNew - b.OnNew })
-	position := fmt.Sprintf("%s, with %d %% of the reads on the new side", least.Phase(), least.OnNew)
-	if position == seen.position {
-		return nil
-	}
-	seen.position = position
-	return s.log(ctx, Operator, "split seen", move.Subject.Name, position)
-}
-
-// stall returns why a move needs a person, or "".
-func (w *watched) stall(status *migrate.Status, now time.Time) string {
-	beat := *cmp.Or(status.Migrator, &migrate.Beat{})
-	reason := cmp.Or(beat.Reason, "no migrator makes progress")
-	copying := slices.ContainsFunc(status.Keys, func(k migrate.KeyStatus) bool { return k.Phase == bucket.Copying || k.Phase == bucket.Cleanup })
-	if beat.Reason = ""; !copying || status.Control.Paused || beat != w.progress {
-		w.progress, w.moved = beat, now
-	}
-	switch {
-	case len(status.Alarms) > 0:
-		return status.Alarms[0]
-	case w.failure != nil && now.Sub(w.failed) < stalledAfter:
-		return "its migrator fails: " + w.failure.Error()
-	case now.Sub(w.moved) > stalledAfter:
-		return fmt.Sprintf("it has stood still for over %s: %s", stalledAfter, reason)
-	}
-	return ""
-}
-
-// lag returns the longest journal of a key, if one has been too long for several rounds.
-func (w *watched) lag(status *migrate.Status) (lag int64) {
-	for _, k := range status.Keys {
-		lag = max(lag, k.JournalLag)
-	}
-	if w.lagging++; lag <= bucket.MaxLag {
-		w.lagging = 0
-	}
-	if w.lagging < patience {
-		return 0
-	}
-	return lag
 }

@@ -1,17 +1,16 @@
 package web_test
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
@@ -19,14 +18,48 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
+	"github.com/keytamer-dev/keytamer/internal/test/storetest"
+	"github.com/keytamer-dev/keytamer/internal/test/watchertest"
+	"github.com/keytamer-dev/keytamer/internal/watch/alert"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 	"github.com/keytamer-dev/keytamer/internal/watch/web"
 )
 
 const examples = "../../../examples/monitoring/"
 
-func TestLedgerAPI(t *testing.T) {
-	s := open(t, web.Access{}, nil)
+func TestLedgerViews(t *testing.T) {
+	for name, start := range map[string]func(testing.TB) storetest.Fresh{"sqlite": storetest.SQLite, "postgres": storetest.Postgres} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := openOn(t, start(t)(t), web.Access{}, nil)
+			checkPages(t, s, map[string]string{"/": "No scan yet", "/ledger": "is empty", "/audit": "Nothing has been done", "/metrics": "keytamer_ledger_up 1"})
+			checkLedgerAPI(t, s)
+
+			ctx := t.Context()
+			must(t, s.ledger.SetOverview(ctx, ledger.Overview{Target: "shop", Source: ledger.FromScan, At: time.Now(), Complete: true, Keys: 9, MemoryBytes: 9000,
+				Patterns: []ledger.Group{{Name: "basket:*", Keys: 9, MemoryBytes: 9000}}}))
+			must(t, s.ledger.SaveJob(ctx, ledger.Job{Target: "shop", Name: "splits", Error: "out of order", Failures: 4}))
+			must(t, s.ledger.PutAlerts(ctx, alert.New(alert.SplitStalled, "shop", "cart:1", "", "it stands still")))
+			checkPages(t, s, map[string]string{
+				"/": "basket:*", "/overview": "out of order", "/overview?target=shop": "it stands still", "/audit?target=shop": "a sale",
+				"/ledger?q=CART&target=shop&owner=checkout&type=hash&kind=big": "cart:1", "/ledger?q=%25": "0 keys", "/keys/1": "checkout, assigned", "/keys/4": "<circle",
+				"/healthz": "ok", "/metrics": `keytamer_ledger_entries{state="waived",target=""} 1`,
+			})
+		})
+	}
+}
+
+// checkPages looks for a text on each page.
+func checkPages(t *testing.T, s *site, texts map[string]string) {
+	t.Helper()
+	for path, text := range texts {
+		if got := s.do("GET "+path, ""); got.status != http.StatusOK || !strings.Contains(got.body, text) {
+			t.Errorf("%s gives %d, and should have %q:\n%s", path, got.status, text, got.body)
+		}
+	}
+}
+
+func checkLedgerAPI(t *testing.T, s *site) {
 	must(t, s.ledger.Record(t.Context(), "shop", sighting("cart:1", 9000, 0), sighting(hostile, 8000, 0), sighting("cart:2", 7000, 0), sighting("cart:3", 6000, 1), sighting("cart:3", 1, 0)))
 	names := func(query string) (keys []string) {
 		for page := (ledger.Page{}); ; {
@@ -170,13 +203,7 @@ func TestPatternIsRolledBackAsOne(t *testing.T) {
 }
 
 func TestAlertRules(t *testing.T) {
-	promtool, err := exec.LookPath("promtool")
-	if err != nil {
-		tools := cmp.Or(os.Getenv("KEYTAMER_TOOLS"), os.ExpandEnv("$HOME/.cache/keytamer"))
-		if promtool, err = exec.LookPath(filepath.Join(tools, "promtool", "bin", "promtool")); err != nil {
-			redistest.Missing(t, err)
-		}
-	}
+	promtool := watchertest.Find(t, "promtool", "promtool")
 	for _, args := range [][]string{{"check", "rules", examples + "alerts.yml"}, {"test", "rules", examples + "alerts_test.yml"}} {
 		if out, err := exec.CommandContext(t.Context(), promtool, args...).CombinedOutput(); err != nil {
 			t.Errorf("promtool %q: %v\n%s", args, err, out)

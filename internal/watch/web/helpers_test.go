@@ -56,7 +56,12 @@ func must(t *testing.T, err error) {
 // open serves a new ledger. A target whose deployment is nil is down.
 func open(t *testing.T, access web.Access, targets map[string]*topology.Deployment) *site {
 	t.Helper()
-	l, err := ledger.Open(t.Context(), filepath.Join(t.TempDir(), "ledger.db"), ledger.Options{Config: settings})
+	return openOn(t, filepath.Join(t.TempDir(), "ledger.db"), access, targets)
+}
+
+func openOn(t *testing.T, url string, access web.Access, targets map[string]*topology.Deployment) *site {
+	t.Helper()
+	l, err := ledger.Open(t.Context(), url, ledger.Options{Config: settings})
 	must(t, err)
 	t.Cleanup(func() { _ = l.Close() })
 	opts := web.Options{Ledger: l, Config: settings, Access: access, Connect: func(_ context.Context, name string) (*topology.Deployment, error) {

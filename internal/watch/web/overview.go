@@ -19,7 +19,6 @@ const (
 	worstShown  = 6
 	ownersShown = 8
 	alertsShown = 8
-	alertsRead  = 50
 	// mostColumns is how many nodes a chart has room to label.
 	mostColumns = 6
 )
@@ -67,7 +66,7 @@ type overviewView struct {
 	Targets []*sums         `json:"targets"`
 	Owners  []*sums         `json:"owners"`
 	Worst   []*ledger.Entry `json:"worst"`
-	// Alerts has the most harmful of those that fire.
+	// Alerts has the worst of those that fire.
 	Alerts []ledger.Alert    `json:"alerts"`
 	Scans  []ledger.Overview `json:"scans"`
 	Jobs   []ledger.Job      `json:"patrols"`
@@ -79,7 +78,7 @@ func (h *Handler) overview(r *http.Request) (any, error) {
 	scans, scansErr := h.Ledger.Overviews(ctx)
 	jobs, jobsErr := h.Ledger.Jobs(ctx)
 	worst, worstErr := h.Ledger.List(ctx, ledger.Query{Target: target, States: ledger.Active, Limit: worstShown})
-	alerts, alertsErr := h.Ledger.Firing(ctx, alertsRead)
+	alerts, alertsErr := h.Ledger.Firing(ctx, target, alertsShown)
 	names := slices.Clone(h.Targets)
 	for _, scan := range scans {
 		names = append(names, scan.Target)
@@ -94,12 +93,11 @@ func (h *Handler) overview(r *http.Request) (any, error) {
 		}
 		totals = slices.DeleteFunc(totals, func(t ledger.Total) bool { return t.Target != target })
 		scans = slices.DeleteFunc(scans, func(o ledger.Overview) bool { return o.Target != target })
-		alerts = slices.DeleteFunc(alerts, func(a ledger.Alert) bool { return a.Target != target })
 		jobs = slices.DeleteFunc(jobs, func(j ledger.Job) bool { return j.Target != target })
 	}
 	view.Total = sumBy(totals, func(ledger.Total) string { return "" }, "")[0]
 	view.Owners = slices.DeleteFunc(sumBy(totals, func(t ledger.Total) string { return t.Owner }), func(s *sums) bool { return s.Active == 0 })
-	view.Alerts, view.Scans, view.Jobs = alerts[:min(len(alerts), alertsShown)], scans, jobs
+	view.Alerts, view.Scans, view.Jobs = alerts, scans, jobs
 	return view, nil
 }
 

@@ -1,0 +1,135 @@
+package patrol
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/watch/alert"
+	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
+)
+
+const (
+	// stalledAfter is how long a copy may stand still, unless it was paused.
+	stalledAfter = 10 * time.Minute
+	// operator is the actor of what was done to a split elsewhere, and seen here.
+	operator = "operator"
+)
+
+// watched is what the rounds so far have seen of a move. It is stored, so a restart neither ends an alert nor delays one.
+type watched struct {
+	Name     string `json:"name"`               // escaped
+	Position string `json:"position,omitempty"` // the phase and the read switch
+	// Work and Done are from the last beat of a migrator that was counting towards a total.
+	Work    string    `json:"work,omitempty"`
+	Done    int64     `json:"done,omitempty"`
+	Still   time.Time `json:"still,omitzero"`    // since when it should have got on, and has not
+	Lagging int       `json:"lagging,omitempty"` // rounds in a row with too long a journal
+	Failure string    `json:"failure,omitempty"` // of the last worker that had one
+	Failed  time.Time `json:"failed,omitzero"`
+}
+
+// watch raises the alerts of the moves, and notes in the audit trail what others do to them.
+func (s *splitter) watch(ctx context.Context, m *migrate.Migrator, moves []migrate.Move) (failure error) {
+	if s.watched.all == nil || s.autos.all == nil {
+		return nil // without them, an alert would seem to be over
+	}
+	var stalled, growing []ledger.Alert
+	current := map[string]watched{}
+	for _, move := range moves {
+		subject := move.Subject
+		raise := func(kind, summary string) ledger.Alert {
+			a := alert.New(kind, s.name, subject.Words(), s.ownerOf(ctx, subject.Name), summary+"; see "+m.Command("status", subject, ""))
+			a.Key = keyname.Brief(subject.Name)
+			return a
+		}
+		seen := s.watched.all[subject.Words()]
+		seen.Name = subject.String()
+		status, err := m.Status(ctx, subject)
+		if err == nil {
+			if why := cmp.Or(seen.stall(status, s.Ledger.Now()), s.halted(subject)); why != "" {
+				stalled = append(stalled, raise(alert.SplitStalled, why))
+			}
+			if lag := seen.lag(status); lag > 0 {
+				growing = append(growing, raise(alert.JournalGrowing, fmt.Sprintf("the follower stays %s elements behind", config.Count(lag))))
+			}
+		}
+		failure = cmp.Or(failure, err, s.notePosition(ctx, move, &seen))
+		current[subject.Words()] = seen
+	}
+	for words, seen := range s.watched.all {
+		if _, moving := current[words]; !moving && seen.Position != "" {
+			name, _ := keyname.Parse(seen.Name) // it was escaped here
+			failure = cmp.Or(failure, s.witness(ctx, "split ended", name, "last seen in "+seen.Position))
+		}
+	}
+	if s.watched.all = current; failure != nil { // what could not be looked at is not over
+		return errors.Join(failure, s.Ledger.PutAlerts(ctx, slices.Concat(stalled, growing)...))
+	}
+	return errors.Join(s.Ledger.SetAlerts(ctx, s.name, alert.SplitStalled, stalled), s.Ledger.SetAlerts(ctx, s.name, alert.JournalGrowing, growing))
+}
+
+func (s *splitter) notePosition(ctx context.Context, move migrate.Move, seen *watched) error {
+	if w := s.workers[move.Subject]; w != nil && w.automatic {
+		return nil
+	}
+	least := slices.MinFunc(move.Anchors, func(a, b *bucket.Anchor) int { return a.OnNew - b.OnNew })
+	position := fmt.Sprintf("%s, with %d %% of the reads on the new side", least.Phase(), least.OnNew)
+	if position == seen.Position {
+		return nil
+	}
+	seen.Position = position
+	return s.witness(ctx, "split seen", move.Subject.Name, position)
+}
+
+// witness notes what the operator has done to a key.
+func (s *splitter) witness(ctx context.Context, verb, key, detail string) error {
+	s.Log.Info(verb, "target", s.name, "key", keyname.Brief(key), "detail", detail)
+	return s.log(ctx, operator, verb, key, detail)
+}
+
+// stall returns why a move needs a person, or "". Only a count that rises is progress: a migrator
+// that is held back still comes and goes, and its key and journal still grow.
+func (w *watched) stall(status *migrate.Status, now time.Time) string {
+	beat, advanced := cmp.Or(status.Migrator, &migrate.Beat{}), false
+	if beat.Total > 0 {
+		advanced = beat.Work == w.Work && beat.Done > w.Done
+		w.Work, w.Done = beat.Work, beat.Done
+	}
+	copying := slices.ContainsFunc(status.Keys, func(k migrate.KeyStatus) bool { return k.Phase == bucket.Copying || k.Phase == bucket.Cleanup })
+	if advanced || !copying || status.Control.Paused {
+		w.Still = time.Time{}
+	} else if w.Still.IsZero() {
+		w.Still = now
+	}
+	switch {
+	case len(status.Alarms) > 0:
+		return status.Alarms[0]
+	case now.Sub(w.Failed) < stalledAfter:
+		return "its migrator fails: " + w.Failure
+	case !w.Still.IsZero() && now.Sub(w.Still) > stalledAfter:
+		return fmt.Sprintf("it has stood still for over %.0f minutes: %s", stalledAfter.Minutes(), cmp.Or(beat.Reason, "no migrator makes progress"))
+	}
+	return ""
+}
+
+// lag returns the longest journal of a key, if one has been too long for several rounds.
+func (w *watched) lag(status *migrate.Status) (lag int64) {
+	for _, k := range status.Keys {
+		lag = max(lag, k.JournalLag)
+	}
+	if w.Lagging = min(w.Lagging+1, patience); lag <= bucket.MaxLag {
+		w.Lagging = 0
+	}
+	if w.Lagging < patience {
+		return 0
+	}
+	return lag
+}
