@@ -32,16 +32,17 @@ apt_install() {
   apt_get --no-install-recommends install "$@"
 }
 
-# apt_extract PACKAGE PATH TARGET takes one program out of a Debian package that would start a service if it were installed.
-apt_extract() (
-  [ -x "$3" ] && return
-  say "installing ${2##*/} as $3"
+# apt_unpack FOLDER PACKAGE unpacks into $tools/FOLDER a Debian package that would start a service if it were installed.
+apt_unpack() (
+  say "unpacking $2 in $tools/$1"
   work=$(mktemp -d)
   trap 'rm -rf "$work"' EXIT
   cd "$work" || return
-  apt_get -o APT::Sandbox::User=root download "$1"
-  dpkg-deb -x ./*.deb package
-  install -D "package/$2" "$3"
+  apt_get -o APT::Sandbox::User=root download "$2"
+  rm -rf "${tools:?}/$1"
+  mkdir -p "$tools/$1"
+  dpkg-deb -x ./*.deb "$tools/$1"
+  ln -s usr/bin "$tools/$1/bin"
 )
 
 # conda_install FOLDER PROGRAM PACKAGE=VERSION provides $tools/FOLDER/bin/PROGRAM from conda-forge.
