@@ -1,6 +1,9 @@
 package command
 
-import "github.com/keytamer-dev/keytamer/internal/redis/resp"
+import (
+	"github.com/keytamer-dev/keytamer/internal/redis/keyspec"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+)
 
 // keySpec finds one run of keys among a command's arguments.
 type keySpec struct {
@@ -16,24 +19,6 @@ type keySpec struct {
 	last, share    int
 	step           int
 }
-
-// specsIn62 is for the commands with movable keys in Redis 6.2, whose table has no key specifications.
-var specsIn62 = func() map[string][]keySpec {
-	one := func(index int, keyword string) keySpec { return keySpec{index: index, keyword: keyword, step: 1} }
-	counted := func(index int) keySpec { return keySpec{index: index, counted: true, first: 1, step: 1} }
-	streams := func(index int) keySpec { return keySpec{index: index, keyword: "streams", last: -1, share: 2, step: 1} }
-	store := []keySpec{one(1, ""), counted(2)}
-	geo := []keySpec{one(1, ""), one(5, "store"), one(5, "storedist")}
-	return map[string][]keySpec{
-		"eval": {counted(2)}, "evalsha": {counted(2)},
-		"zunion": {counted(1)}, "zinter": {counted(1)}, "zdiff": {counted(1)},
-		"zunionstore": store, "zinterstore": store, "zdiffstore": store,
-		"xread": {streams(1)}, "xreadgroup": {streams(4)},
-		"georadius": geo, "georadiusbymember": geo,
-		"memory":  {one(1, "usage")},
-		"stralgo": {{index: 2, keyword: "keys", last: 1, step: 1}},
-	}
-}()
 
 func readSpecs(list resp.Value) (specs []keySpec) {
 	for _, entry := range list.Elems {
@@ -70,6 +55,9 @@ func (i *Info) Keys(dst []int, args [][]byte) []int {
 		return sortKeys(dst, args)
 	case "migrate":
 		return migrateKeys(dst, args)
+	}
+	if i.undescribed {
+		return keyspec.Append(dst, i.Name, len(args), func(at int) string { return string(args[at]) })
 	}
 	for s := range i.specs {
 		dst = i.specs[s].keys(dst, args)

@@ -23,7 +23,9 @@ type Info struct {
 	arity    int
 	blocking bool
 	specs    []keySpec
-	subs     map[string]*Info
+	// undescribed is for Redis 6.2, whose table says of some commands only that their keys move.
+	undescribed bool
+	subs        map[string]*Info
 }
 
 // Table is the commands of one server. It never changes.
@@ -67,7 +69,11 @@ func newInfo(entry []resp.Value) *Info {
 		blocking: has(flags, "blocking") || slices.Contains(blockingIn62, name),
 	}
 	if len(entry) < 10 {
-		info.specs = specsIn62[name]
+		if name == "stralgo" { // which no later version has
+			info.specs = []keySpec{{index: 2, keyword: "keys", last: 1, step: 1}}
+		} else {
+			info.undescribed = has(flags, "movablekeys")
+		}
 		for sub := range strings.FieldsSeq(subsIn62[name]) {
 			sub, arity, _ := strings.Cut(sub, ":")
 			n, _ := resp.Integer([]byte(arity))
