@@ -8,9 +8,8 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
 )
 
-// count adds a request that has just been answered to the counter, with the bytes
-// written since the one before,
-// and tells the cache of one that may have changed any key. A proxy without rules has no report, and counts nothing.
+// count adds a request that has just been answered to the counter, with the bytes written since the one
+// before, and tells the cache of one that may have changed any key. A proxy without rules has no report, and counts nothing.
 func (s *session) count(r *request, shield count.Shield) {
 	received := s.uncounted
 	s.uncounted = 0

@@ -1,12 +1,9 @@
 package proxy
 
 import (
-	"context"
 	"errors"
-	"strings"
 	"time"
 
-	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
@@ -142,116 +139,4 @@ func (s *session) logicalTypes(keys []string) map[string]string {
 		}
 	}
 	return types
-}
-
-// engineConn is the engine's way to the servers: with a client's credentials and
-// connections, or without a session, with the proxy's own for background work.
-type engineConn struct {
-	proxy   *Proxy
-	client  *backend.Client
-	session *session
-	stream  bool
-}
-
-// prepare returns the call to send. For an application's command that is its own, as the engine spells it.
-func (ec *engineConn) prepare(c *upstream.Call) *backend.Call {
-	if r, ok := c.Origin.(*request); ok {
-		r.call.Args = make([][]byte, len(c.Args))
-		for i, arg := range c.Args {
-			if i < len(r.args) && arg == string(r.args[i]) {
-				r.call.Args[i] = r.args[i]
-			} else {
-				r.call.Args[i] = []byte(arg)
-			}
-		}
-		for i := 0; r.fan != nil && !strings.EqualFold(c.Args[0], string(r.args[0])) && i < len(r.fan.calls); i++ {
-			r.fan.calls[i].Args[0] = r.call.Args[0] // a guard has made DEL an UNLINK
-		}
-		return &r.call
-	}
-	call := &backend.Call{Args: backend.Args(c.Args...), Slot: backend.AnySlot, ReadOnly: !c.Write}
-	if c.Key > 0 && ec.proxy.backend.Cluster() {
-		call.Slot = keyname.Slot(c.Args[c.Key])
-	}
-	return call
-}
-
-// Do implements upstream.Conn.
-func (ec *engineConn) Do(ctx context.Context, calls ...*upstream.Call) {
-	if len(calls) == 0 {
-		return
-	}
-	if r, ok := calls[0].Origin.(*request); ok && ec.stream && len(calls) == 1 && r.fan == nil {
-		ec.prepare(calls[0])
-		ec.passOne(r)
-		report(calls[0], &r.call)
-		return
-	}
-	outcomes, wire, way := make([]*backend.Call, len(calls)), make([]*backend.Call, 0, len(calls)), backend.Shared
-	for i, c := range calls {
-		outcomes[i] = ec.prepare(c)
-		if r, ok := c.Origin.(*request); ok {
-			wire, way = r.appendCalls(wire), max(way, r.way())
-		} else {
-			wire = append(wire, outcomes[i])
-		}
-	}
-	ec.client.Do(ctx, way, wire...)
-	for i, c := range calls {
-		if r, ok := c.Origin.(*request); ok && r.fan != nil {
-			r.fan.merge(&r.call, ec.client.Profile().RESP3)
-		}
-		report(c, outcomes[i])
-	}
-}
-
-func (ec *engineConn) passOne(r *request) {
-	s := ec.session
-	var w backend.Wave
-	w.Start(s.ctx, s.client, r.way(), []*backend.Call{&r.call})
-	defer w.Finish()
-	if r.call.Blocks {
-		defer s.whileBlocked(&w)()
-	}
-	w.Await(&r.call, s.sink)
-}
-
-// report gives the engine a call's outcome.
-func report(c *upstream.Call, outcome *backend.Call) {
-	c.Reply, c.Err = resp.Value{}, outcome.Err
-	if c.Err != nil || c.Origin != nil && !outcome.Failed() {
-		return
-	}
-	c.Reply, c.Err = resp.Parse(outcome.Reply)
-}
-
-// Multi implements upstream.Conn.
-func (ec *engineConn) Multi(ctx context.Context, calls ...*upstream.Call) error {
-	wire, slot := make([]*backend.Call, len(calls)), backend.AnySlot
-	for i, c := range calls {
-		wire[i] = ec.prepare(c)
-		slot = max(slot, wire[i].Slot)
-	}
-	var exec *backend.Call
-	if ec.session != nil {
-		exec = ec.session.transact(slot, false, wire, nil)
-	} else {
-		exec = ec.client.Transact(ctx, slot, "", false, wire, nil)
-	}
-	replies, err := resp.Elements(exec.Reply), exec.Err
-	switch {
-	case errors.Is(err, backend.ErrMoved) || !exec.Failed() && len(replies) != len(calls):
-		err = upstream.ErrWatched
-	case err == nil && exec.Failed():
-		err = exec.Value().Err()
-	}
-	for i, c := range calls {
-		if err == nil {
-			wire[i].Reply = replies[i]
-		} else if !wire[i].Failed() {
-			wire[i].Err = err
-		}
-		report(c, wire[i])
-	}
-	return err
 }

@@ -1,10 +1,15 @@
 package proxy_test
 
 import (
+	"context"
+	"net"
 	"strings"
 	"testing"
 
+	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
+	"github.com/keytamer-dev/keytamer/internal/test/splittest"
+	"github.com/keytamer-dev/keytamer/internal/traffic/proxy"
 )
 
 func TestClientsHaveOnlyTheirOwnRights(t *testing.T) {
@@ -59,4 +64,55 @@ func TestClientsHaveOnlyTheirOwnRights(t *testing.T) {
 			stranger.expect("-ERR Protocol error: unauthenticated", "closed")
 		})
 	}
+}
+
+// exposed is a listener on loopback that claims to be open to all, and that its clients are at an address.
+type exposed struct {
+	net.Listener
+	clients net.IP
+}
+
+type visitor struct {
+	net.Conn
+	from net.IP
+}
+
+func (exposed) Addr() net.Addr         { return &net.TCPAddr{IP: net.IPv4zero} }
+func (v visitor) RemoteAddr() net.Addr { return &net.TCPAddr{IP: v.from} }
+
+func (e exposed) Accept() (net.Conn, error) {
+	conn, err := e.Listener.Accept()
+	return visitor{conn, e.clients}, err
+}
+
+func TestProtectedModeHoldsThroughTheProxy(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, "--protected-mode", "yes")
+	server.SetUser("proxy", "~*", "+@all")
+	admin, far := dial(t, server.Addr), net.IPv4(192, 0, 2, 1)
+	admin.want("auth proxy proxy", "+OK")
+	from := func(ip net.IP) *wire {
+		p, err := proxy.New(t.Context(), redistest.Connect(t, "redis://proxy:proxy@"+server.Addr), config.Config{}, proxy.Options{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(p.Close)
+		listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+		if err != nil {
+			t.Fatal(err)
+		}
+		splittest.Go(t, func(ctx context.Context) error { return p.Serve(ctx, exposed{listener, ip}) })
+		return dial(t, listener.Addr().String())
+	}
+	from(far).expect("-DENIED keytamer: the server is in protected mode", "closed")
+	from(net.IPv6loopback).want("ping", "+PONG")
+
+	admin.want("acl setuser default -config", "+OK")
+	from(far).expect("-DENIED", "closed")
+	admin.want("config set protected-mode no", "+OK")
+	from(far).want("ping", "+PONG")
+
+	admin.want("config set protected-mode yes", "+OK", "acl log reset", "+OK", "config set requirepass secret", "+OK")
+	from(far).want("auth secret", "+OK", "ping", "+PONG")
+	admin.want("acl log", "*0")
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/keytamer-dev/keytamer/internal/traffic/collector"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/backend"
-	"github.com/keytamer-dev/keytamer/metrics"
 )
 
 const healthTimeout = 2 * time.Second
@@ -46,7 +46,7 @@ func (p *Proxy) Handler() http.Handler {
 	add("redirects_total", "Calls sent on after MOVED or ASK.", func() int64 { return stats().Redirects })
 	add("retries_total", "Calls sent again because they had not run, or only read.", func() int64 { return stats().Retries })
 	add("unknown_outcomes_total", "Calls whose connection was lost, and that were not repeated.", func() int64 { return stats().Lost })
-	registry.MustRegister(metrics.NewCollector(p.Stats))
+	registry.MustRegister(collector.New(p.Stats))
 
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))

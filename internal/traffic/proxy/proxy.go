@@ -9,10 +9,8 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -80,7 +78,9 @@ type Proxy struct {
 	unknown  chan struct{} // says that a client has sent a command that the table lacks
 	scopes   *scopes
 	draining atomic.Bool
-	stats    struct{ accepted, rejected, commands, matched, protocolErrors, overflows atomic.Int64 }
+	// protected says that the server would turn away the clients of other machines.
+	protected atomic.Bool
+	stats     struct{ accepted, rejected, commands, matched, protocolErrors, overflows atomic.Int64 }
 
 	mu       sync.Mutex
 	sessions map[*session]struct{}
@@ -102,7 +102,7 @@ func New(ctx context.Context, deployment *topology.Deployment, cfg config.Config
 	p.own = b.NewClient(backend.Profile{User: cmp.Or(address.User, "default"), Password: address.Password, DB: address.DB}, nil)
 	p.scopes = &scopes{proxy: p, open: map[scopeKey]*scope{}}
 	if err = p.readCommands(ctx); err == nil {
-		err = p.Reload(cfg)
+		err = p.scopes.configure(cfg)
 	}
 	if err != nil {
 		p.Close()
@@ -112,7 +112,15 @@ func New(ctx context.Context, deployment *topology.Deployment, cfg config.Config
 }
 
 // Reload applies new rules to every command that comes from now on. If it fails, the old ones stay.
-func (p *Proxy) Reload(cfg config.Config) error { return p.scopes.configure(cfg) }
+// It refuses rules that would leave a split key that clients have used without its rule.
+func (p *Proxy) Reload(cfg config.Config) error {
+	ctx, cancel := context.WithTimeout(context.Background(), p.opts.ReplyTimeout)
+	defer cancel()
+	if err := p.scopes.admit(ctx, cfg); err != nil {
+		return err
+	}
+	return p.scopes.configure(cfg)
+}
 
 // Stats returns the counts of all users and databases since the start.
 func (p *Proxy) Stats() engine.Stats { return p.scopes.counts() }
@@ -128,8 +136,13 @@ func (p *Proxy) readCommands(ctx context.Context) error {
 	call := &backend.Call{Args: backend.Args("command"), ReadOnly: true}
 	p.own.Do(ctx, backend.Shared, call)
 	table, err := command.NewTable(call.Value())
-	if err != nil {
+	switch {
+	case call.Is("NOPERM"):
 		return fmt.Errorf("read the server's command table; the proxy's user needs +command: %w", err)
+	case call.Is("BUSY"):
+		return fmt.Errorf("the server is held up by a script, a function or a module; start the proxy when that has ended: %w", err)
+	case err != nil:
+		return fmt.Errorf("read the server's command table: %w", err)
 	}
 	p.commands.Store(table)
 	return nil
@@ -142,8 +155,8 @@ func (p *Proxy) doubtCommands() {
 	}
 }
 
-// maintain does the proxy's chores until ctx ends.
-func (p *Proxy) maintain(ctx context.Context) {
+// maintain does the proxy's chores until ctx ends. Exposed says that other machines can reach it.
+func (p *Proxy) maintain(ctx context.Context, exposed bool) {
 	ticker := time.NewTicker(commandsMaxAge)
 	defer ticker.Stop()
 	for {
@@ -153,102 +166,13 @@ func (p *Proxy) maintain(ctx context.Context) {
 		case <-ticker.C:
 		}
 		p.scopes.tend()
+		if exposed {
+			p.followProtection(ctx)
+		}
 		select {
 		case <-p.unknown:
 			_ = p.readCommands(ctx) // the old table stays
 		default:
 		}
-	}
-}
-
-// Serve accepts applications until ctx ends. It then closes the listener, lets the commands and
-// transactions under way finish, and returns when every client has been disconnected.
-func (p *Proxy) Serve(ctx context.Context, listener net.Listener) error {
-	work, abort := context.WithCancel(context.WithoutCancel(ctx))
-	var sessions, chores sync.WaitGroup
-	chores.Go(func() { p.maintain(work) })
-	defer chores.Wait()
-	defer abort()
-	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
-
-	err := p.accept(work, listener, &sessions)
-	p.draining.Store(true)
-	p.eachSession((*session).Wake)
-	overdue := time.AfterFunc(p.opts.DrainTimeout, func() {
-		abort()
-		p.eachSession(func(s *session) { _ = s.conn.Close() })
-		p.backend.Close()
-	})
-	defer overdue.Stop()
-	sessions.Wait()
-	if ctx.Err() != nil {
-		return nil // the error only says that the listener was closed
-	}
-	return err
-}
-
-func (p *Proxy) accept(ctx context.Context, listener net.Listener, sessions *sync.WaitGroup) error {
-	refusing := make(chan struct{}, 64) // bounds the refused clients that are being told why
-	for {
-		conn, err := listener.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			return err
-		}
-		if err != nil { // such as too many open files
-			p.opts.Log.Warn("cannot accept a client", "error", err)
-			time.Sleep(time.Second / 4)
-			continue
-		}
-		if s := p.admit(ctx, conn); s != nil {
-			sessions.Go(func() {
-				s.run()
-				p.mu.Lock()
-				delete(p.sessions, s)
-				p.mu.Unlock()
-				closeGently(conn)
-			})
-			continue
-		}
-		select {
-		case refusing <- struct{}{}:
-			sessions.Go(func() {
-				p.reject(conn)
-				<-refusing
-			})
-		default:
-			_ = conn.Close()
-		}
-	}
-}
-
-// admit returns nil if there are too many clients.
-func (p *Proxy) admit(ctx context.Context, conn net.Conn) *session {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if len(p.sessions) >= p.opts.MaxClients {
-		p.stats.rejected.Add(1)
-		return nil
-	}
-	p.stats.accepted.Add(1)
-	s := p.newSession(ctx, conn)
-	p.sessions[s] = struct{}{}
-	return s
-}
-
-func (p *Proxy) reject(conn net.Conn) {
-	defer closeGently(conn)
-	_ = conn.SetDeadline(time.Now().Add(lastWords))
-	stream := conn
-	if p.opts.TLS != nil {
-		stream = tls.Server(conn, p.opts.TLS)
-	}
-	_, _ = stream.Write([]byte("-ERR max number of clients reached\r\n")) // it is being dropped anyway
-}
-
-func (p *Proxy) eachSession(visit func(*session)) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for s := range p.sessions {
-		visit(s)
 	}
 }

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"context"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -62,6 +63,25 @@ func (ss *scopes) configure(cfg config.Config) error {
 	}
 	standing, err := ss.find(ss.proxy.own.Profile())
 	ss.standing.Store(standing)
+	return err
+}
+
+// admit asks every engine whether it can take other rules. Commands go on meanwhile.
+func (ss *scopes) admit(ctx context.Context, cfg config.Config) (err error) {
+	if err := cfg.Validate(); err != nil {
+		return err
+	}
+	var open []*scope
+	ss.each(func(sc *scope) {
+		sc.users++
+		open = append(open, sc)
+	})
+	for _, sc := range open {
+		if err == nil {
+			err = sc.Admits(ctx, cfg)
+		}
+		ss.leave(sc)
+	}
 	return err
 }
 

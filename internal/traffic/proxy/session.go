@@ -84,6 +84,10 @@ func (s *session) run() {
 		}
 	}
 	_ = s.conn.SetWriteDeadline(time.Now().Add(stallTick)) // fails only when closed
+	if s.denied() {
+		s.refuse("DENIED keytamer: " + protectedAdvice)
+		return
+	}
 	var err error
 	for err == nil && !s.closing && !s.broken {
 		if err = s.turn(); err == nil && !s.closing {

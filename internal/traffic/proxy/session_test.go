@@ -78,6 +78,62 @@ func TestBlockedClientHoldsNobodyAndTakesNothingWhenGone(t *testing.T) {
 	blocked.expect("*-1")
 }
 
+func TestBlockingCommandsInAPipeline(t *testing.T) {
+	// With a guard or a rule for segments, the engine has a part in the commands on the queues.
+	queues := func(rule config.Rule) config.Config {
+		rule.Match, rule.Type = "q*", "list"
+		return config.Config{Rules: []config.Rule{rule}}
+	}
+	for name, rules := range map[string]config.Config{
+		"no rule": {},
+		"guard":   queues(config.Rule{Guard: &config.Guard{TTL: config.Lifetime(time.Hour)}}),
+		"observe": queues(config.Rule{Split: &config.Split{}}),
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			p := proxytest.Start(t, redistest.Start(t).URL(), rules, proxy.Options{})
+			w, other := dial(t, p.Addr), dial(t, p.Addr)
+			w.send("incr n", "rpush q0 a", "blpop q0 0", "blmove q1 q2 left left 0", "incr n", "brpop q3 0.01", "blpop q3 0", "lrange q2 0 -1", "incr n")
+			w.expect(":1", ":1", "*2 $2 q0 $1 a")
+			other.await("info clients", "blocked_clients:1")
+			other.want("get n", "$1 1", "rpush q1 b", ":1") // nothing has overtaken the command that waits
+			w.expect("$1 b", ":2", "*-1")
+			other.await("info clients", "blocked_clients:1")
+			w.send("incr n") // it comes while the client is blocked
+			other.want("get n", "$1 2", "rpush q3 c", ":1")
+			w.expect("*2 $2 q3 $1 c", "*1 $1 b", ":3", ":4")
+
+			// What follows is never run if the client leaves first.
+			for _, line := range []string{"blpop q1 0", "blmove q1 q4 left left 0"} {
+				w = dial(t, p.Addr)
+				w.send(line, "incr n")
+				other.await("info clients", "blocked_clients:1")
+				_ = w.Close()
+				other.await("info clients", "blocked_clients:0")
+			}
+			redistest.Eventually(t, "they are gone", func() bool { return metric(t, p, "clients") == 2 })
+			other.want("rpush q1 d", ":1", "llen q1", ":1", "get n", "$1 4")
+		})
+	}
+}
+
+func TestStartNamesWhatIsWrong(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, "--busy-reply-threshold", "10")
+	server.SetUser("limited", "+ping")
+	open, limited := redistest.Connect(t, server.URL()), redistest.Connect(t, "redis://limited:limited@"+server.Addr)
+	if _, err := proxy.New(t.Context(), limited, config.Config{}, proxy.Options{}); err == nil || !strings.Contains(err.Error(), "needs +command") {
+		t.Errorf("without the right: %v", err)
+	}
+	direct := dial(t, server.Addr)
+	dial(t, server.Addr).send("eval while(true)do\tend 0")
+	direct.await("ping", "BUSY")
+	if _, err := proxy.New(t.Context(), open, config.Config{}, proxy.Options{}); err == nil || !strings.Contains(err.Error(), "held up by a script") {
+		t.Errorf("while a script runs: %v", err)
+	}
+	direct.want("script kill", "+OK")
+}
+
 func TestPushes(t *testing.T) {
 	t.Parallel()
 	p := plain(t, redistest.Start(t).URL())

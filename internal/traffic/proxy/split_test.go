@@ -3,13 +3,15 @@ package proxy_test
 import (
 	"fmt"
 	"math/rand/v2"
-	"os"
-	"regexp"
 	"slices"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy"
@@ -67,15 +69,7 @@ func TestSplitKeys(t *testing.T) {
 	w.want("hget profile:1 e7", "$1 9")
 }
 
-// grantsInTheManual returns what docs/reference/permissions.md says that a user of split keys needs.
-func grantsInTheManual(t *testing.T, user string) string {
-	text, err := os.ReadFile("../../../docs/reference/permissions.md")
-	grants := regexp.MustCompile(`(?m)^ACL SETUSER ` + user + ` (.*)$`).FindSubmatch(text)
-	if grants == nil {
-		t.Fatalf("the manual names no grants: %v", err)
-	}
-	return string(grants[1])
-}
+func grant(write bool) string { return strings.Join(proxy.Grant("profile:*", write), " ") }
 
 func TestRightsOnSplitKeys(t *testing.T) {
 	t.Parallel()
@@ -84,8 +78,8 @@ func TestRightsOnSplitKeys(t *testing.T) {
 	p := proxytest.Start(t, server.URL(), profiles, proxy.Options{})
 	admin := dial(t, p.Addr)
 	const parts = "(~kt:* +@all)" // whatever these users may do to buckets must not count
-	admin.want("acl setuser app on >p ~profile:* +@hash +expire +set +del +persist "+grantsInTheManual(t, "app"), "+OK",
-		"acl setuser viewer on >p %R~profile:* +hget +hgetall +hlen +hscan +ttl "+grantsInTheManual(t, "viewer"), "+OK",
+	admin.want("acl setuser app on >p ~profile:* +@hash +expire +set +del +persist "+grant(true), "+OK",
+		"acl setuser viewer on >p %R~profile:* +hget +hgetall +hlen +hscan +ttl "+grant(false), "+OK",
 		"acl setuser one on >p ~profile:1 +@all "+parts, "+OK",
 		"acl setuser reader on >p ~* +@all -hset -exec", "+OK",
 		"acl setuser nomulti on >p ~profile:1 +@all -multi "+parts, "+OK",
@@ -134,6 +128,62 @@ func TestRightsOnSplitKeys(t *testing.T) {
 	if left := op.Keys("*profile:4"); len(left) > 0 {
 		t.Errorf("DEL left %q", left)
 	}
+}
+
+func TestGrantOpensOnlyItsOwnKeys(t *testing.T) {
+	t.Parallel()
+	server := redistest.Redis88.Start(t)
+	op, admin := splitProfiles(t, splittest.Standalone(server), "admin:profile:1", "7:profile:1"), dial(t, server.Addr)
+	var rules config.Config
+	for _, kind := range []string{"hash", "set", "zset"} {
+		key := "profile:" + kind
+		rules.Rules = append(rules.Rules, splittest.Enforce(key, kind, config.Together).Rules...)
+		splittest.Fill(t, op.Direct, key, kind, 300)
+		op.Begin(key, plan.Shape{Type: kind, Buckets: 16, Lanes: 4, Placement: config.Together})
+		op.Complete(key)
+	}
+	const own = " on >p ~profile:* +hget +sismember +smembers +zscore +zrange +zrank "
+	admin.want("acl setuser app"+own+"+sadd +zincrby "+grant(true), "+OK", "acl setuser viewer"+own+grant(false), "+OK")
+	p := proxytest.Start(t, server.URL(), rules, proxy.Options{})
+	for _, user := range []string{"app", "viewer"} {
+		w := dial(t, p.Addr)
+		w.want("auth "+user+" p", "+OK", "hget profile:hash e7", "$1 7", "sismember profile:set e7", ":1", "zscore profile:zset e7", "$1 7",
+			"smembers profile:set", "*30", "zrange profile:zset 0 1", "*2 $2 e0 $2 e1", "zrank profile:zset e7", ":7")
+		if user == "app" {
+			w.want("sadd profile:set new", ":1", "zincrby profile:zset 1 e299", "$3 300")
+		}
+		w.want("keys *", "-NOPERM", "scan 0", "-NOPERM", "randomkey", "-NOPERM")
+		for _, other := range slices.Concat(op.Keys("kt:{*:b0:*:profile:1"), op.Keys("kt:index:*")) {
+			w.want("hgetall "+other, "-NOPERM", "smembers "+other, "-NOPERM", "del "+other, "-NOPERM", "eval return(redis.call('exists',KEYS[1])) 1 "+other, "-")
+		}
+	}
+	last := keyname.Part{Tag: "a", Layout: op.Anchor("profile:hash").Old.ID, Role: keyname.Bucket, Number: bucket.MaxBuckets - 1, Key: "profile:1"}
+	admin.want("acl dryrun app hset "+last.String()+" f v", "+OK")
+	for _, pattern := range []string{"", "a b", "a)"} {
+		if proxy.CheckGrant(pattern) == nil {
+			t.Errorf("the pattern %q passes", pattern)
+		}
+	}
+}
+
+func TestReloadKeepsTheRuleOfASplitKey(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	op := splitProfiles(t, splittest.Standalone(server), "profile:1")
+	server.SetUser("app", "~*", "+@all") // whose engine is not the proxy's own
+	cached := config.Rule{Match: "page:*", Cache: &config.Cache{TTL: config.Duration(time.Minute), MaxEntries: 100, MaxBytes: config.MB}}
+	with := func(rules ...config.Rule) config.Config { return config.Config{Rules: append(rules, cached)} }
+	p := proxytest.Start(t, server.URL(), with(profiles.Rules[0]), proxy.Options{})
+	w := dial(t, p.Addr)
+	w.want("auth app app", "+OK", "hget profile:1 e7", "$1 7", "set page:1 v", "+OK", "get page:1", "$1 v")
+	op.Must(p.Reload(with(profiles.Rules[0])))
+	splittest.WantError(t, p.Reload(with()), "profile:1 is split")
+	w.want("hget profile:1 e7", "$1 7", "get page:1", "$1 v")
+
+	op.Begin("profile:1", plan.Shape{Type: "hash", Lanes: shape.Lanes, Placement: config.Together})
+	op.Complete("profile:1")
+	op.Must(p.Reload(with()))
+	w.want("hget profile:1 e7", "$1 7")
 }
 
 func TestObserveChangesNoReply(t *testing.T) {

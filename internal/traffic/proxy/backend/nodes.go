@@ -12,6 +12,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 // AnySlot is the slot of a call that has no key. It goes to the first primary.
@@ -77,16 +78,6 @@ func signal(c chan struct{}) {
 	}
 }
 
-// pause reports whether the time passed before ctx ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
-
 // follow keeps the layout current, where it can change.
 func (b *Backend) follow() {
 	address := b.deployment.Address
@@ -94,7 +85,7 @@ func (b *Backend) follow() {
 		return
 	}
 	b.running.Go(func() {
-		for pause(b.ctx, refreshGap) {
+		for upstream.Sleep(b.ctx, refreshGap) == nil {
 			select {
 			case <-b.ctx.Done():
 				return

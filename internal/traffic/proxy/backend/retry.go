@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 const maxRetryPause = 100 * time.Millisecond
@@ -74,7 +75,7 @@ func (w *Wave) mayRetry(redirected bool) bool {
 	if w.retries == 1 || redirected && w.retries <= 3 {
 		return w.ctx.Err() == nil && b.ctx.Err() == nil
 	}
-	return time.Now().Before(w.giveUpAt) && pause(w.ctx, min(time.Millisecond<<min(w.retries, 10), maxRetryPause)) && b.ctx.Err() == nil
+	return time.Now().Before(w.giveUpAt) && upstream.Sleep(w.ctx, min(time.Millisecond<<min(w.retries, 10), maxRetryPause)) == nil && b.ctx.Err() == nil
 }
 
 // retry waits for the whole wave, and sends again what can be. Every other call becomes final.

@@ -1,0 +1,126 @@
+package proxy
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/backend"
+)
+
+// Serve accepts applications until ctx ends. It then closes the listener, lets the commands and
+// transactions under way finish, and returns when every client has been disconnected.
+func (p *Proxy) Serve(ctx context.Context, listener net.Listener) error {
+	work, abort := context.WithCancel(context.WithoutCancel(ctx))
+	var sessions, chores sync.WaitGroup
+	exposed := !backend.Local(listener.Addr())
+	if p.protected.Store(exposed); exposed {
+		if p.followProtection(ctx); p.protected.Load() {
+			p.opts.Log.Warn("clients on other machines are refused: " + protectedAdvice)
+		}
+	}
+	chores.Go(func() { p.maintain(work, exposed) })
+	defer chores.Wait()
+	defer abort()
+	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
+
+	err := p.accept(work, listener, &sessions)
+	p.draining.Store(true)
+	p.eachSession((*session).Wake)
+	overdue := time.AfterFunc(p.opts.DrainTimeout, func() {
+		abort()
+		p.eachSession(func(s *session) { _ = s.conn.Close() })
+		p.backend.Close()
+	})
+	defer overdue.Stop()
+	sessions.Wait()
+	if ctx.Err() != nil {
+		return nil // the error only says that the listener was closed
+	}
+	return err
+}
+
+func (p *Proxy) accept(ctx context.Context, listener net.Listener, sessions *sync.WaitGroup) error {
+	refusing := make(chan struct{}, 64) // bounds the refused clients that are being told why
+	for {
+		conn, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return err
+		}
+		if err != nil { // such as too many open files
+			p.opts.Log.Warn("cannot accept a client", "error", err)
+			time.Sleep(time.Second / 4)
+			continue
+		}
+		if s := p.admit(ctx, conn); s != nil {
+			sessions.Go(func() {
+				s.run()
+				p.mu.Lock()
+				delete(p.sessions, s)
+				p.mu.Unlock()
+				closeGently(conn)
+			})
+			continue
+		}
+		select {
+		case refusing <- struct{}{}:
+			sessions.Go(func() {
+				p.reject(conn)
+				<-refusing
+			})
+		default:
+			_ = conn.Close()
+		}
+	}
+}
+
+// admit returns nil if there are too many clients.
+func (p *Proxy) admit(ctx context.Context, conn net.Conn) *session {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.sessions) >= p.opts.MaxClients {
+		p.stats.rejected.Add(1)
+		return nil
+	}
+	p.stats.accepted.Add(1)
+	s := p.newSession(ctx, conn)
+	p.sessions[s] = struct{}{}
+	return s
+}
+
+func (p *Proxy) reject(conn net.Conn) {
+	defer closeGently(conn)
+	_ = conn.SetDeadline(time.Now().Add(lastWords))
+	stream := conn
+	if p.opts.TLS != nil {
+		stream = tls.Server(conn, p.opts.TLS)
+	}
+	_, _ = stream.Write([]byte("-ERR max number of clients reached\r\n")) // it is being dropped anyway
+}
+
+func (p *Proxy) eachSession(visit func(*session)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for s := range p.sessions {
+		visit(s)
+	}
+}
+
+const protectedAdvice = "the server is in protected mode and needs no password, so it answers only its own machine; " +
+	"give its default user a password, require client certificates with --tls-client-ca, or set protected-mode no on the server"
+
+// followProtection keeps the proxy from lending its address: the server takes whoever comes through it for a neighbour.
+func (p *Proxy) followProtection(ctx context.Context) {
+	if protected, err := p.backend.Protected(ctx); err == nil { // or else it stays as it was
+		p.protected.Store(protected)
+	}
+}
+
+// denied reports whether protected mode turns the client away. A certificate is as good as a password.
+func (s *session) denied() bool {
+	secure, ok := s.stream.(*tls.Conn)
+	return s.proxy.protected.Load() && !backend.Local(s.conn.RemoteAddr()) && (!ok || len(secure.ConnectionState().VerifiedChains) == 0)
+}
