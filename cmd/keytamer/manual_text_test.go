@@ -245,7 +245,8 @@ func TestManualCoversEverySetting(t *testing.T) {
 // Each Go block is compiled as the body of a function that has ctx, rdb and tamer.
 func TestManualGoCompiles(t *testing.T) {
 	t.Parallel()
-	source := `package manual
+	var source strings.Builder
+	source.WriteString(`package manual
 import (
 	"context"; "errors"; "log"; "strings"; "time"
 	"github.com/prometheus/client_golang/prometheus"
@@ -257,19 +258,19 @@ import (
 var ctx context.Context
 var rdb *redis.Client
 var tamer *keytamer.Tamer
-`
+`)
 	for _, page := range manualPages(t) {
 		for _, block := range page.blocks() {
 			if block.language == "go" {
 				line := 1 + strings.Count(page.text[:strings.Index(page.text, block.text)], "\n") //nolint:gocritic // the block is from this text
-				source += fmt.Sprintf("func _() error {\n//line %s:%d\n%s\nreturn nil\n}\n", page.name, line, block.text)
+				fmt.Fprintf(&source, "func _() error {\n//line %s:%d\n%s\nreturn nil\n}\n", page.name, line, block.text)
 			}
 		}
 	}
 	dir := t.TempDir()
 	file, overlay := filepath.Join(dir, "manual.go"), filepath.Join(dir, "overlay.json")
 	replace, err := json.Marshal(map[string]any{"Replace": map[string]string{"manual/manual.go": file}})
-	if err = errors.Join(err, os.WriteFile(file, []byte(source), 0o600), os.WriteFile(overlay, replace, 0o600)); err != nil {
+	if err = errors.Join(err, os.WriteFile(file, []byte(source.String()), 0o600), os.WriteFile(overlay, replace, 0o600)); err != nil {
 		t.Fatal(err)
 	}
 	if out, err := exec.CommandContext(t.Context(), "go", "build", "-overlay", overlay, "./manual").CombinedOutput(); err != nil {
