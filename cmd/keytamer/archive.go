@@ -5,9 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -17,7 +18,6 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form/stamp"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
-	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	_ "github.com/keytamer-dev/keytamer/internal/store/objstore/s3" // opens s3:// URLs
 	"github.com/keytamer-dev/keytamer/internal/store/sqldb"
 	"github.com/keytamer-dev/keytamer/internal/store/storeurl"
@@ -25,17 +25,16 @@ import (
 
 const storeForms = "sqlite://FILE, postgres://..., mysql://..., file://FOLDER or s3://BUCKET/PREFIX"
 
+// chooseStore is why no store is made unasked: the current folder may be a container's, and gone with it.
+const chooseStore = "say with --store where the elements go; it will hold their only copy, so choose a place that lasts: " + storeForms
+
 func newArchiveCommand(app *app) *cobra.Command {
-	cmd := &cobra.Command{
+	return withSubcommands(&cobra.Command{
 		Use:   "archive",
 		Short: "Move cold elements to a database or an object store, and back",
-		Example: `  keytamer archive run redis://localhost:6379 orders --older-than 90d --time json:created_at --execute
-  keytamer archive restore redis://localhost:6379 orders --execute`,
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
-	cmd.AddCommand(newArchiveRunCommand(app), newArchiveRestoreCommand(app))
-	return cmd
+		Example: `  keytamer archive run redis://localhost:6379 orders --older-than 90d --time json:created_at --store archive.db --execute
+  keytamer archive restore redis://localhost:6379 orders --store archive.db --execute`,
+	}, newArchiveRunCommand(app), newArchiveRestoreCommand(app))
 }
 
 // stores opens the store of each key: the one that is named, or its rule's, or the default.
@@ -46,7 +45,7 @@ type stores struct {
 }
 
 func (s *stores) addFlags(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&s.url, "store", "", "`URL` of the store: "+storeForms+" (default: the rule's, or "+archive.DefaultStore+")")
+	placeFlag(cmd.Flags(), &s.url, "store", "the `store`: "+storeForms+" (default: the rule's, or "+archive.DefaultStore+" if that exists)")
 	s.forceFlag(cmd)
 }
 
@@ -62,7 +61,7 @@ func (s *stores) close() {
 
 // ruleStore returns the store that a key's rule reads through from, if it does.
 func ruleStore(c *bulkCommand, key string) string {
-	if rule := config.RuleFor(c.app.config.Rules, key); rule != nil && rule.Archive != nil {
+	if rule := config.RuleFor(c.config.Rules, key); rule != nil && rule.Archive != nil {
 		return rule.Archive.Store
 	}
 	return ""
@@ -74,9 +73,19 @@ func (s *stores) urlFor(c *bulkCommand, key string) (string, error) {
 		url = "file://" + url
 	}
 	if err := archive.CheckURL(url); err != nil {
-		return "", exitError{exitUsage, err}
+		return "", asUsage(err)
 	}
 	return url, nil
+}
+
+// missing reports whether a store is a file or a folder that does not exist.
+func missing(url string) bool {
+	scheme, path := storeurl.Split(url)
+	if scheme != "file" && sqldb.DialectOf(url) != sqldb.SQLite {
+		return false
+	}
+	_, err := os.Stat(path)
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 // archiver returns an Archiver with the store at a URL, or with none if that is empty.
@@ -94,7 +103,7 @@ func (s *stores) archiver(ctx context.Context, c *bulkCommand, url string) (*arc
 	address := c.d.Address
 	address.TLS = nil
 	return &archive.Archiver{Conn: c.conn, DB: address.DB, Server: address.InDB(0), Store: s.open[url], Force: s.force,
-		Rules: c.app.config.Rules, Throttle: c.throttle}, nil
+		Rules: c.config.Rules, Throttle: c.throttle}, nil
 }
 
 // wayBack returns the command that restores what has gone to the stores.
@@ -132,12 +141,11 @@ func (r *archiveReport) table(c *bulkCommand) {
 	if len(r.Keys) < 2 {
 		return
 	}
-	table := tabwriter.NewWriter(c.out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "TYPE\tELEMENTS\tKEY")
+	table := newTable(figures("ELEMENTS"), "TYPE", "KEY")
 	for _, row := range r.Keys {
-		fmt.Fprintf(table, "%s\t%s\t%s\n", row.Type, config.Count(row.Elements), row.Key)
+		table.row(config.Count(row.Elements), row.Type, row.Key)
 	}
-	_ = table.Flush() // as for any other line of the result
+	c.say("%s", table)
 }
 
 type archiveOptions struct {
@@ -146,6 +154,7 @@ type archiveOptions struct {
 	olderThan time.Duration
 	time      string
 	keep      []string
+	homeless  bool // whether a key has no store to go to
 }
 
 func newArchiveRunCommand(app *app) *cobra.Command {
@@ -159,30 +168,31 @@ none of --older-than, --keep and --keep-last keeps it. A list loses items from i
 An element leaves Redis once it is durable in the store, and only if it has not changed.
 The command may be killed at any point; run it again, and nothing is lost or doubled.`,
 		Example: `  keytamer archive run redis://localhost:6379 timeline:1 --older-than 30d
-  keytamer archive run redis://localhost:6379 orders --older-than 90d --time json:created_at --execute
+  keytamer archive run redis://localhost:6379 orders --older-than 90d --time json:created_at --store archive.db --execute
   keytamer archive run redis://localhost:6379 --match 'log:*' --keep-last 1000 --oldest tail --store s3://backups/redis --execute`,
+		PreRunE: opts.validate,
 	}, opts.run)
 	c.limits.FreeMemory = throttle.Off
 	c.matchFlag()
 	opts.addFlags(c.Command)
-	ageFlag(c.Command, &opts.olderThan, "older-than", "keep the elements that are not older than this `age`, such as 90d, and those without a time")
+	durationFlag(c.Command, &opts.olderThan, "older-than", "keep the elements that are not older than this, such as 90d, and those without a time; m is minutes").atLeast(time.Millisecond)
 	c.Flags().StringVar(&opts.time, "time", "score", "`where` an element's time stands: "+stamp.Forms)
 	zoneFlag(c.Command, &opts.selection.Zone, "time `zone` of dates without an offset (default UTC)")
 	c.Flags().StringArrayVar(&opts.keep, "keep", nil, "keep the fields, members or items that match this glob `pattern`; may be repeated")
-	c.Flags().Int64Var(&opts.selection.KeepLast, "keep-last", 0, "keep the newest `N` items of a list, or the N highest scores of a sorted set")
+	countFlag(c.Command, &opts.selection.KeepLast, "keep-last", "keep the newest `N` items of a list, or the N highest scores of a sorted set").within(1, archive.MaxKeepLast, "")
 	choiceFlag(c.Command, &opts.selection.Oldest, "oldest", "the old end of a list: tail if it grows by LPUSH (default: by the items' times)", "head", "tail")
 	c.MarkFlagsOneRequired("older-than", "keep", "keep-last")
 	return c.Command
 }
 
-func (o *archiveOptions) validate(c *bulkCommand) (err error) {
+func (o *archiveOptions) validate(cmd *cobra.Command, _ []string) (err error) {
 	if o.selection.Time, err = stamp.Parse(o.time); err != nil {
 		return usageErrorf("--time: %w", err)
 	}
-	switch n := o.selection.KeepLast; {
-	case c.Flags().Changed("keep-last") && (n < 1 || n > archive.MaxKeepLast):
-		return usageErrorf("--keep-last must be from 1 to %d", archive.MaxKeepLast)
-	case c.Flags().Changed("time") && o.olderThan == 0:
+	switch {
+	case slices.Contains(o.keep, ""):
+		return usageErrorf("--keep is empty, and so would keep nothing")
+	case cmd.Flags().Changed("time") && o.olderThan == 0:
 		return usageErrorf("--time does nothing without --older-than")
 	case o.olderThan > 0:
 		o.selection.Before = time.Now().Add(-o.olderThan)
@@ -194,9 +204,6 @@ func (o *archiveOptions) validate(c *bulkCommand) (err error) {
 }
 
 func (o *archiveOptions) run(ctx context.Context, c *bulkCommand) error {
-	if err := o.validate(c); err != nil {
-		return err
-	}
 	defer o.close()
 	report := archiveReport{Executed: c.execute, Keys: []archive.Result{}}
 	err := c.eachPage(ctx, func(keys []string) error {
@@ -223,6 +230,9 @@ func (o *archiveOptions) run(ctx context.Context, c *bulkCommand) error {
 		if report.Undated > 0 {
 			c.say("Left in Redis because --time %s finds no time in them: %s. A time is a date, or Unix time from 2001 on.", keyname.Quote(o.time), config.Count(report.Undated))
 		}
+		if o.homeless && !c.execute {
+			c.say("For --execute, %s.", chooseStore)
+		}
 		if c.execute && report.Elements > 0 {
 			c.say("To bring them back: %s", o.wayBack(c))
 		}
@@ -238,11 +248,13 @@ func (o *archiveOptions) runKey(ctx context.Context, c *bulkCommand, key string)
 	if selection.Through = ruleStore(c, key) != ""; selection.Through && url != ruleStore(c, key) && !o.force {
 		return result, usageErrorf("clients read the archived fields of %s from the store in its rule; leave --store out, or add --force if it is the same database", keyname.Shell(key))
 	}
-	act := (*archive.Archiver).Run
-	if !c.execute {
+	act, homeless := (*archive.Archiver).Run, o.url == "" && !selection.Through && missing(url)
+	if o.homeless = o.homeless || homeless; !c.execute {
 		act, url = (*archive.Archiver).Preview, ""
+	} else if homeless {
+		return result, usageErrorf("%s", chooseStore)
 	} else if selection.Through {
-		if err := refuseEviction(ctx, c.d, key); err != nil {
+		if err := archive.CheckEviction(ctx, c.d, key); err != nil {
 			return result, err
 		}
 	}
@@ -251,22 +263,6 @@ func (o *archiveOptions) runKey(ctx context.Context, c *bulkCommand, key string)
 		return result, err
 	}
 	return act(a, ctx, key, selection)
-}
-
-// refuseEviction returns an error if Redis could evict what tells clients that a key has archived fields.
-func refuseEviction(ctx context.Context, d *topology.Deployment, key string) error {
-	shards, err := d.Shards(ctx)
-	for _, shard := range shards {
-		if !shard.Has(keyname.Slot(key)) {
-			continue
-		}
-		info, err := topology.ReadInfo(ctx, d.Node(shard.Primary), "memory")
-		if policy := info["maxmemory_policy"]; strings.HasPrefix(policy, "allkeys-") {
-			err = fmt.Errorf("maxmemory-policy is %s on %s, so clients could lose sight of archived fields; choose noeviction or a volatile-* policy", policy, shard.Primary)
-		}
-		return err
-	}
-	return err
 }
 
 func newArchiveRestoreCommand(app *app) *cobra.Command {
@@ -278,7 +274,7 @@ func newArchiveRestoreCommand(app *app) *cobra.Command {
 
 What Redis has is never overwritten, and a list's items return to the end that they left.
 The command may be killed at any point; run it again, and nothing is lost or doubled.`,
-		Example: `  keytamer archive restore redis://localhost:6379 orders
+		Example: `  keytamer archive restore redis://localhost:6379 orders --store archive.db
   keytamer archive restore redis://localhost:6379 --match 'log:*' --store s3://backups/redis --execute`,
 	}, opts.run)
 	c.matchFlag()
@@ -294,10 +290,9 @@ func (o *restoreOptions) existing(ctx context.Context, c *bulkCommand, key strin
 	if err != nil {
 		return nil, err
 	}
-	if scheme, path := storeurl.Split(url); scheme == "file" || sqldb.DialectOf(url) == sqldb.SQLite {
-		if _, err := os.Stat(path); err != nil {
-			return nil, fmt.Errorf("find the archive: %w; name it with --store", err)
-		}
+	if missing(url) {
+		_, path := storeurl.Split(url)
+		return nil, fmt.Errorf("there is no archive at %s; name it with --store", path)
 	}
 	return o.archiver(ctx, c, url)
 }

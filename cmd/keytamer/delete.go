@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"text/tabwriter"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -40,8 +39,8 @@ Without --execute it shows each key's size and last access, which does not count
 	}, opts.run)
 	c.limits.FreeMemory = throttle.Off
 	c.matchFlag()
-	ageFlag(c.Command, &opts.ifIdle, "if-idle", "only keys that nobody has used on a primary for this `time`, such as 30d")
-	c.Flags().StringVar(&opts.backup.url, "backup", "", "first move the contents to the store at this `URL`: "+storeForms)
+	durationFlag(c.Command, &opts.ifIdle, "if-idle", "only keys that nobody has used on a primary for this long, such as 30d; m is minutes").atLeast(time.Millisecond)
+	placeFlag(c.Flags(), &opts.backup.url, "backup", "first move the contents to this `store`: "+storeForms)
 	opts.backup.forceFlag(c.Command)
 	return c.Command
 }
@@ -63,10 +62,7 @@ type deletion struct {
 
 func (o *deleteOptions) run(ctx context.Context, c *bulkCommand) error {
 	defer o.backup.close()
-	if c.Flags().Changed("backup") {
-		if o.backup.url == "" {
-			return usageErrorf("--backup is empty; give a store: %s", storeForms)
-		}
+	if o.backup.url != "" {
 		if _, err := o.backup.urlFor(c, ""); err != nil {
 			return err
 		}
@@ -78,7 +74,7 @@ func (o *deleteOptions) run(ctx context.Context, c *bulkCommand) error {
 		for i := 0; i < len(keys) && err == nil; i++ {
 			err = d.one(ctx, keys[i])
 		}
-		c.throttle.Show(progress.State{Label: "keys", Done: d.KeysTotal})
+		c.throttle.Show(progress.State{Label: "keys found", Done: d.KeysTotal})
 		return err
 	})
 	if !c.execute {
@@ -187,10 +183,9 @@ func orZero(figure *int64) int64 {
 func (d *deletion) write() {
 	c := d.c
 	if len(d.Keys) > 0 {
-		table := tabwriter.NewWriter(c.out, 0, 0, 2, ' ', 0)
-		fmt.Fprintln(table, "TYPE\tELEMENTS\tMEMORY (EST.)\tLAST ACCESS\tKEY")
+		table := newTable(figures("EST. MEM"), figures("LENGTH"), "TYPE", "LAST ACCESS", "KEY")
 		for _, key := range d.Keys {
-			elements, memory, access := "-", "-", "-"
+			elements, memory, access := unknown, unknown, unknown
 			if key.Elements != nil {
 				elements = config.Count(*key.Elements).String()
 			}
@@ -205,9 +200,9 @@ func (d *deletion) write() {
 			if key.Form != "" {
 				key.Type += " in " + string(key.Form)
 			}
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", keyname.Escape(key.Type), elements, memory, access, key.Key)
+			table.row(memory, elements, keyname.Escape(key.Type), access, key.Key)
 		}
-		_ = table.Flush() // as for any other line of the result
+		c.say("%s", table)
 	}
 	verb := c.did("Deleted", "delete")
 	if d.opts.backup.url != "" {
@@ -221,7 +216,7 @@ func (d *deletion) write() {
 		c.say("Kept %s used in the last %s.", counted(d.InUse, "key"), config.Duration(d.opts.ifIdle))
 	}
 	if d.Missing > 0 {
-		c.say("Not found in database %d: %s.", c.d.Address.DB, counted(d.Missing, "key"))
+		c.say("Not found in database %d: %s%s.", c.d.Address.DB, counted(d.Missing, "key"), c.whereElse(c.keys...))
 	}
 	if d.remover.InBatches {
 		c.say("The server refuses UNLINK, so keys were emptied in batches.")

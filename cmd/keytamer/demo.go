@@ -6,13 +6,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/demo"
 	"github.com/keytamer-dev/keytamer/internal/watch/web"
 )
 
 func newDemoCommand(app *app) *cobra.Command {
-	fields := config.Count(demo.DefaultFields)
+	fields := demo.DefaultFields
 	var serve bool
 	var listen string
 	cmd := &cobra.Command{
@@ -29,12 +28,9 @@ It touches no other server, and leaves nothing behind.`,
 		Example: `  keytamer demo
   keytamer demo --serve
   keytamer demo --fields 2600000    # the full size; needs about 2 GB of memory`,
-		Args: cobra.NoArgs,
+		Args: exactArgs(0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if fields < demo.MinFields || fields > demo.MaxFields {
-				return usageErrorf("--fields must be from %s to %s", config.Count(demo.MinFields), config.Count(demo.MaxFields))
-			}
-			opts := demo.Options{Fields: int(fields), Out: cmd.OutOrStdout(), Progress: app.progress}
+			opts := demo.Options{Fields: fields, Out: app.out, Progress: app.progress}
 			var err error
 			switch {
 			case !serve && cmd.Flags().Changed("listen"):
@@ -52,9 +48,7 @@ It touches no other server, and leaves nothing behind.`,
 			return err
 		},
 	}
-	cmd.Flags().Func("fields", "give the big hash `N` fields (default "+fields.String()+")", func(text string) error {
-		return fields.UnmarshalText([]byte(text))
-	})
+	countFlag(cmd, &fields, "fields", "give the big hash `N` fields").within(demo.MinFields, demo.MaxFields, "")
 	cmd.Flags().BoolVar(&serve, "serve", false, "show the incident in the dashboard, and let the service cure it")
 	cmd.Flags().StringVar(&listen, "listen", "127.0.0.1:0", "the dashboard's `address`; port 0 takes a free one")
 	return cmd

@@ -18,11 +18,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/find/report/render"
 )
 
-const (
-	maxHotKeys    = 1000
-	maxHotSample  = time.Hour
-	watchInterval = 2 * time.Second
-)
+const watchInterval = 2 * time.Second
 
 type hotOptions struct {
 	hot.Options
@@ -32,7 +28,7 @@ type hotOptions struct {
 }
 
 func newHotCommand(app *app) *cobra.Command {
-	opts := hotOptions{source: "auto"}
+	opts := hotOptions{source: "auto", Options: hot.Options{For: 10 * time.Second, Top: 20, SampleRatio: 1}}
 	cmd := &cobra.Command{
 		Use:   "hot URL|DUMP",
 		Short: "Rank keys by their calls and bytes, and name the callers",
@@ -45,41 +41,31 @@ counters, which give a rank and no rate. No key and no setting is changed.`,
   keytamer hot redis://localhost:6379 --watch
   keytamer hot shop --source monitor --capacity 50000 --format json
   keytamer hot dump.rdb`,
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) != 1 {
-				return errors.New("hot needs one server's URL, or one dump")
-			}
-			return nil
-		},
+		Args: exactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if opts.watch && !cmd.Flags().Changed("for") {
 				opts.For = watchInterval
 			}
-			return runHot(cmd.Context(), app, opts, args[0], cmd.InOrStdin(), cmd.OutOrStdout())
+			return runHot(cmd.Context(), app, opts, args[0], cmd.InOrStdin())
 		},
 	}
 	flags := cmd.Flags()
 	formatFlag(cmd, &opts.format, render.Formats[1:]...)
 	choiceFlag(cmd, &opts.source, "source", "where the figures come from", "auto", string(hot.Clients), string(hot.HotKeys), string(hot.Monitor), string(hot.LFU))
-	flags.DurationVar(&opts.For, "for", 10*time.Second, "how long to sample; with --watch, each time, and 2s unless it is given")
-	flags.IntVar(&opts.Top, "top", 20, "list `N` keys")
+	durationFlag(cmd, &opts.For, "for", "how long to sample; with --watch, each time, and 2s unless it is given").
+		within(100*time.Millisecond, time.Hour, "--watch goes on without end")
+	countFlag(cmd, &opts.Top, "top", "list `N` keys").within(1, 1000, "")
 	flags.BoolVar(&opts.watch, "watch", false, "show the ranking again and again, like top, until Ctrl-C")
-	flags.BoolVar(&opts.check, "check", false, "exit with 4 if a key is hot")
-	flags.IntVar(&opts.SampleRatio, "sample", 1, "have HOTKEYS look at one command in `N`")
-	flags.Func("capacity", "the `calls` a second that a node is good for (default 100000)", func(text string) error { return opts.limits.Capacity.UnmarshalText([]byte(text)) })
-	flags.Func("network", "the `size` that a node's network carries in a second (default 119mb, one gigabit)", opts.limits.Network.Set)
+	flags.BoolVar(&opts.check, "check", false, "exit with code 4 if a key is hot")
+	countFlag(cmd, &opts.SampleRatio, "sample-every", "have HOTKEYS look at one command in `N`").within(1, 1_000_000, "")
+	countFlag(cmd, &opts.limits.Capacity, "capacity", "a node is good for `N` calls a second (default 100000)").atLeast(1)
+	sizeFlag(cmd, &opts.limits.Network, "network", "what a node's network carries in a second (default 119 MB, one gigabit)").atLeast(1)
 	cmd.MarkFlagsMutuallyExclusive("watch", "check")
 	return cmd
 }
 
 func (o *hotOptions) validate(isServer bool) error {
 	switch ratesOnly := o.watch || o.check; {
-	case o.Top < 1 || o.Top > maxHotKeys:
-		return usageErrorf("--top must be from 1 to %d", maxHotKeys)
-	case o.For < 100*time.Millisecond || o.For > maxHotSample:
-		return usageErrorf("--for must be from 100ms to 1h; --watch goes on without end")
-	case o.SampleRatio < 1 || o.SampleRatio > 1_000_000:
-		return usageErrorf("--sample must be from 1 to 1000000")
 	case o.watch && (o.format == "csv" || o.format == "html"):
 		return usageErrorf("--watch writes a table, json or jsonl")
 	case !isServer && o.source != "auto" && o.source != string(hot.LFU):
@@ -94,7 +80,7 @@ func (o *hotOptions) validate(isServer bool) error {
 	return nil
 }
 
-func runHot(ctx context.Context, app *app, opts hotOptions, arg string, in io.Reader, out io.Writer) error {
+func runHot(ctx context.Context, app *app, opts hotOptions, arg string, in io.Reader) error {
 	sources, err := scanSources(ctx, app, []string{arg})
 	if err != nil {
 		return err
@@ -109,7 +95,7 @@ func runHot(ctx context.Context, app *app, opts hotOptions, arg string, in io.Re
 		if err != nil {
 			return err
 		}
-		return opts.conclude(app, ranking, out)
+		return opts.conclude(app, ranking)
 	}
 	deployment, err := app.connect(ctx, arg)
 	if err != nil {
@@ -118,30 +104,28 @@ func runHot(ctx context.Context, app *app, opts hotOptions, arg string, in io.Re
 	defer deployment.Close()
 	sampler := hot.NewSampler(deployment, opts.Options)
 	if opts.source != string(hot.LFU) {
-		app.progress.Printf("Sampling for %v...", opts.For)
+		app.progress.Printf("Sampling for %v...", config.Duration(opts.For))
 	}
 	if opts.watch {
-		return watchHot(ctx, sampler, opts.format, out)
+		return watchHot(ctx, sampler, opts.format, app.out)
 	}
 	ranking, err := sampler.Sample(ctx)
 	if err != nil {
 		return err
 	}
-	return opts.conclude(app, ranking, out)
+	return opts.conclude(app, ranking)
 }
 
-func (o *hotOptions) conclude(app *app, ranking *hot.Ranking, out io.Writer) error {
+func (o *hotOptions) conclude(app *app, ranking *hot.Ranking) error {
 	app.progress.Clear()
-	style, _ := styleFor(out, o.format)
-	if err := render.Hot(out, ranking, style); err != nil {
+	style, _ := styleFor(app.out, o.format)
+	if err := render.Hot(app.out, ranking, style); err != nil {
 		return fmt.Errorf("write the ranking: %w", err)
 	}
-	for i := 0; i < len(ranking.Notes) && o.format != "table"; i++ {
-		app.progress.Printf("note: %s", ranking.Notes[i])
-	}
+	app.repeatNotes(o.format, ranking.Notes)
 	switch i := slices.IndexFunc(ranking.Top, func(key *hot.Key) bool { return key.Hot }); {
 	case !ranking.Complete:
-		return exitError{exitPartial, errors.New("the ranking is partial; the notes say why")}
+		return exitError{exitPartial, errors.New("partial result: the notes say why")}
 	case o.check && i >= 0:
 		return exitError{exitFindings, fmt.Errorf("%s is hot: %s", ranking.Top[i].Key, ranking.Top[i].Why)}
 	}

@@ -5,13 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"os/user"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -25,7 +23,7 @@ import (
 const defaultLedger = "keytamer.db"
 
 func ledgerFlag(flags *pflag.FlagSet, value *string) {
-	flags.StringVar(value, "ledger", "", "the ledger: a SQLite `file` or a postgres:// URL (default "+defaultLedger+")")
+	placeFlag(flags, value, "ledger", "the ledger: a SQLite `file` or a postgres:// URL (default "+defaultLedger+")")
 }
 
 // openLedger opens the ledger that a flag or the configuration names. The caller closes it.
@@ -39,29 +37,27 @@ func (a *app) openLedger(ctx context.Context, flag string, create bool) (*ledger
 		}
 	}
 	book, err := ledger.Open(ctx, url, ledger.Options{Config: a.config})
-	return book, asUsage(err)
+	return book, invalidAsUsage(err)
 }
 
-func asUsage(err error) error {
+func invalidAsUsage(err error) error {
 	if errors.Is(err, ledger.ErrInvalid) {
-		return exitError{exitUsage, err}
+		return asUsage(err)
 	}
 	return err
 }
 
 // ledgerCommand is what the subcommands of ledger share.
 type ledgerCommand struct {
-	app         *app
+	*app
 	url, target string
 
-	// These are set while one runs.
-	book *ledger.Ledger
-	out  io.Writer
+	book *ledger.Ledger // while one runs
 }
 
 func newLedgerCommand(app *app) *cobra.Command {
 	c := &ledgerCommand{app: app}
-	cmd := &cobra.Command{
+	cmd := withSubcommands(&cobra.Command{
 		Use:   "ledger",
 		Short: "List, assign, waive and export the big and hot keys on record",
 		Long: `The ledger has one entry for each big or hot key that keytamer serve or scan --record has seen.
@@ -69,24 +65,20 @@ These commands work on it directly, whether or not the service runs, and touch n
 		Example: `  keytamer scan redis://localhost:6379 --record
   keytamer ledger list
   keytamer ledger waive cart:42 --until 30d --reason 'goes away with the old checkout'`,
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
+	}, c.newList(), c.newShow(), c.newAssign(), c.newWaive(), c.newUnwaive(), c.newExport(), c.newAudit())
 	ledgerFlag(cmd.PersistentFlags(), &c.url)
 	cmd.PersistentFlags().StringVar(&c.target, "target", "", "only this `target`")
-	cmd.AddCommand(c.newList(), c.newShow(), c.newAssign(), c.newWaive(), c.newUnwaive(), c.newExport(), c.newAudit())
 	return cmd
 }
 
 // runs has cmd call run with the ledger open.
 func (c *ledgerCommand) runs(cmd *cobra.Command, run func(ctx context.Context, args []string) error) *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		if c.book, err = c.app.openLedger(cmd.Context(), c.url, false); err != nil {
+		if c.book, err = c.openLedger(cmd.Context(), c.url, false); err != nil {
 			return err
 		}
 		defer c.book.Close()
-		c.out = cmd.OutOrStdout()
-		return asUsage(run(cmd.Context(), args))
+		return invalidAsUsage(run(cmd.Context(), args))
 	}
 	return cmd
 }
@@ -96,7 +88,7 @@ func (c *ledgerCommand) onEntry(cmd *cobra.Command, extra int, run func(ctx cont
 	id := cmd.Flags().Int64("id", 0, "in place of KEY, the entry's `number`")
 	cmd.Args = func(_ *cobra.Command, args []string) error {
 		if keys := len(args) - extra; keys != 1 && *id == 0 || keys != 0 && *id != 0 {
-			return fmt.Errorf("usage: keytamer ledger %s; --id NUMBER may stand in for KEY", cmd.Use)
+			return wrongArgs(cmd, "--id NUMBER may stand in for KEY")
 		}
 		return nil
 	}
@@ -154,7 +146,7 @@ func (c *ledgerCommand) newAssign() *cobra.Command {
 	}, 1, func(ctx context.Context, e *ledger.Entry, rest []string) error {
 		e, err := c.book.Assign(ctx, e.ID, rest[0], actor())
 		if err == nil {
-			fmt.Fprintf(c.out, "The owner of %s is now %s.\n", e.Key, keyname.Escape(e.Owner))
+			c.say("The owner of %s is now %s.", e.Key, keyname.Escape(e.Owner))
 		}
 		return err
 	})
@@ -172,7 +164,7 @@ func (c *ledgerCommand) newWaive() *cobra.Command {
 			e, err = c.book.Waive(ctx, e.ID, end, reason, actor())
 		}
 		if err == nil {
-			fmt.Fprintf(c.out, "%s is waived until %s.\n", e.Key, moment(end))
+			c.say("%s is waived until %s.", e.Key, moment(end))
 		}
 		return err
 	})
@@ -187,10 +179,8 @@ func (c *ledgerCommand) newUnwaive() *cobra.Command {
 		func(ctx context.Context, e *ledger.Entry, _ []string) error {
 			e, err := c.book.Unwaive(ctx, e.ID, actor())
 			if err == nil {
-				fmt.Fprintf(c.out, "%s is %s.\n", e.Key, e.State)
+				c.say("%s is %s.", e.Key, e.State)
 			}
 			return err
 		})
 }
-
-func moment(t time.Time) string { return t.UTC().Format("2006-01-02 15:04 UTC") }

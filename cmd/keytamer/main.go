@@ -35,6 +35,14 @@ func usageErrorf(format string, args ...any) error {
 	return exitError{exitUsage, fmt.Errorf(format, args...)}
 }
 
+// asUsage gives err, unless it is nil, the exit code of wrong usage.
+func asUsage(err error) error {
+	if err == nil {
+		return nil
+	}
+	return exitError{exitUsage, err}
+}
+
 func main() {
 	logging.Disable() // go-redis logs what we report as errors
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -55,15 +63,19 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	if err == nil {
 		return 0
 	}
+	exit, chosen := errors.AsType[exitError](err)
+	if !chosen && ctx.Err() != nil {
+		fmt.Fprintln(stderr, "keytamer: interrupted")
+		return exitPartial
+	}
 	fmt.Fprintln(stderr, "keytamer:", err)
-	if !app.parsed {
+	switch _, faulty := errors.AsType[*config.Error](err); {
+	case !app.parsed:
 		fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
 		return exitUsage
-	}
-	if exit, ok := errors.AsType[exitError](err); ok {
+	case chosen:
 		return exit.code
-	}
-	if _, ok := errors.AsType[*config.Error](err); ok {
+	case faulty:
 		return exitUsage
 	}
 	return exitFailed

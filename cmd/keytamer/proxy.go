@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"net"
 	"net/http"
@@ -21,6 +20,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy"
 )
@@ -36,7 +36,7 @@ func newProxyCommand(app *app) *cobra.Command {
 	opts := proxyOptions{Options: proxy.Defaults}
 	cmd := &cobra.Command{
 		Use:   "proxy --upstream URL",
-		Short: "Apply the rules to applications in any language",
+		Short: "Apply the rules (split, cache, guard) to applications in any language",
 		Long: `Proxy looks like one Redis server. It applies the configuration's rules to the keys that
 they match, and passes everything else on to a server, a Sentinel group or a cluster.
 
@@ -45,11 +45,8 @@ proxy's own work. SIGHUP reloads the rules and the --tls files; SIGTERM finishes
 commands under way and stops.`,
 		Example: `  keytamer proxy --upstream redis://localhost:6379
   keytamer proxy --upstream shop --listen 10.0.0.5:6380 --tls-cert proxy.crt --tls-key proxy.key --metrics localhost:9121`,
-		Args: cobra.NoArgs,
+		Args: exactArgs(0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := opts.validate(); err != nil {
-				return err
-			}
 			// A thread without work spins and is woken all the time, at the cost of whatever shares the machine.
 			runtime.GOMAXPROCS(cmp.Or(opts.threads, max(1, runtime.GOMAXPROCS(0)/2)))
 			opts.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
@@ -58,42 +55,53 @@ commands under way and stops.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&opts.upstream, "upstream", "", "`URL` or target of the server, Sentinels or cluster")
-	flags.StringVar(&opts.listen, "listen", "127.0.0.1:6380", "`address` for applications: HOST:PORT or unix:///PATH")
+	flags.StringVar(&opts.listen, "listen", "127.0.0.1:6380", "`address` for applications: HOST:PORT, a port on loopback, or unix:///PATH")
 	flags.StringVar(&opts.metrics, "metrics", "", "serve /metrics and /healthz over HTTP at this `address`")
 	flags.StringVar(&opts.cert, "tls-cert", "", "require TLS of applications, with this certificate `file`")
 	flags.StringVar(&opts.key, "tls-key", "", "private key `file` of --tls-cert")
 	flags.StringVar(&opts.clientCA, "tls-client-ca", "", "require client certificates that an issuer in this `file` has signed")
-	flags.IntVar(&opts.Connections, "connections", opts.Connections, "shared connections to each node, for each user and database")
-	flags.IntVar(&opts.threads, "threads", 0, "cores to use (default: half of them, which leaves room for a neighbour)")
-	flags.IntVar(&opts.MaxClients, "max-clients", opts.MaxClients, "applications that may be connected")
-	flags.IntVar(&opts.MaxArguments, "max-arguments", opts.MaxArguments, "arguments in one command")
-	flags.Var(&opts.MaxArgumentBytes, "max-argument-size", "length of one argument")
-	flags.Var(&opts.MaxClientBuffer, "max-client-buffer", "commands and replies that may wait in the proxy for one client")
-	flags.Var(&opts.MaxBuffer, "max-buffer", "the same for all clients together")
-	flags.DurationVar(&opts.RetryFor, "retry-for", opts.RetryFor, "how long a command that did not run is tried again")
-	flags.DurationVar(&opts.ReplyTimeout, "reply-timeout", opts.ReplyTimeout, "how long a server may be silent while it owes a reply")
-	flags.DurationVar(&opts.DrainTimeout, "drain-timeout", opts.DrainTimeout, "how long a shutdown waits for commands under way")
+	countFlag(cmd, &opts.Connections, "connections", "shared connections to each node, for each user and database").within(1, 1024, "")
+	countFlag(cmd, &opts.threads, "threads", "cores to use (default: half of them, which leaves room for a neighbour)").within(0, 1024, "")
+	countFlag(cmd, &opts.MaxClients, "max-clients", "applications that may be connected").atLeast(1)
+	countFlag(cmd, &opts.MaxArguments, "max-arguments", "arguments in one command").atLeast(1)
+	sizeFlag(cmd, &opts.MaxArgumentBytes, "max-argument-size", "length of one argument").atLeast(1)
+	sizeFlag(cmd, &opts.MaxClientBuffer, "max-client-buffer", "commands and replies that may wait in the proxy for one client").atLeast(1)
+	sizeFlag(cmd, &opts.MaxBuffer, "max-buffer", "commands and replies that may wait in the proxy for all clients together").atLeast(1)
+	durationFlag(cmd, &opts.RetryFor, "retry-for", "how long a command that did not run is tried again").atLeast(time.Millisecond)
+	durationFlag(cmd, &opts.ReplyTimeout, "reply-timeout", "how long a server may be silent while it owes a reply").atLeast(time.Millisecond)
+	durationFlag(cmd, &opts.DrainTimeout, "drain-timeout", "how long a shutdown waits for commands under way").atLeast(time.Millisecond)
 	_ = cmd.MarkFlagRequired("upstream") // the flag exists
+	cmd.AddCommand(newProxyGrantCommand(app))
 	return cmd
 }
 
-func (o *proxyOptions) validate() error {
-	switch {
-	case min(o.Connections, o.MaxClients, o.MaxArguments) < 1 || o.Connections > 1024:
-		return usageErrorf("--max-clients and --max-arguments must be at least 1, and --connections from 1 to 1024")
-	case o.threads < 0 || o.threads > 1024:
-		return usageErrorf("--threads must be from 1 to 1024")
-	case min(o.RetryFor, o.ReplyTimeout, o.DrainTimeout) <= 0:
-		return usageErrorf("--retry-for, --reply-timeout and --drain-timeout must be above zero, such as 5s")
-	case o.cert == "" && cmp.Or(o.key, o.clientCA) != "":
-		return usageErrorf("--tls-key and --tls-client-ca need --tls-cert")
+func newProxyGrantCommand(app *app) *cobra.Command {
+	cmd := withoutConfig(&cobra.Command{
+		Use:   "grant PATTERN",
+		Short: "Print the ACL rules that a user of split keys needs",
+		Long: `The scripts that serve a split key run as the application's own user. Grant prints what that user needs,
+beside its own rights, on the split keys that match a pattern. The line goes after ACL SETUSER NAME.`,
+		Example: `  keytamer proxy grant 'profile:*' | xargs redis-cli acl setuser app
+  keytamer proxy grant 'profile:*' --read-only`,
+		Args: exactArgs(1),
+	})
+	readOnly := cmd.Flags().Bool("read-only", false, "let the user read those keys, and not change them")
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		pattern := keyname.ParseGlob(args[0])
+		if err := proxy.CheckGrant(pattern); err != nil {
+			return asUsage(err)
+		}
+		app.say("%s", strings.Join(proxy.Grant(pattern, !*readOnly), " "))
+		return nil
 	}
-	return nil
+	return cmd
 }
 
 // readTLS returns nil without --tls-cert.
 func (o *proxyOptions) readTLS() (*tls.Config, error) {
-	if o.cert == "" {
+	if o.cert == "" && cmp.Or(o.key, o.clientCA) != "" {
+		return nil, usageErrorf("--tls-key and --tls-client-ca need --tls-cert")
+	} else if o.cert == "" {
 		return nil, nil
 	}
 	pair, err := tls.LoadX509KeyPair(o.cert, cmp.Or(o.key, o.cert))
@@ -104,7 +112,7 @@ func (o *proxyOptions) readTLS() (*tls.Config, error) {
 	if o.clientCA != "" {
 		secure.ClientAuth = tls.RequireAndVerifyClientCert
 		if secure.ClientCAs, err = topology.ReadCertificates("--tls-client-ca", o.clientCA); err != nil {
-			return nil, exitError{exitUsage, err}
+			return nil, asUsage(err)
 		}
 	}
 	return secure, nil
@@ -125,6 +133,15 @@ func listenAt(ctx context.Context, flag, address string) (net.Listener, error) {
 		return nil, fmt.Errorf("%w; choose another address with %s", err, flag)
 	}
 	return listener, nil
+}
+
+func warnOfRules(log *slog.Logger, rules config.Config) {
+	if len(rules.Rules) == 0 {
+		log.Warn("there are no rules, so every command passes unchanged and a split key cannot be read; --config names the file")
+	}
+	for _, warning := range rules.Warnings() {
+		log.Warn(warning)
+	}
 }
 
 func runProxy(ctx context.Context, app *app, opts proxyOptions) error {
@@ -168,6 +185,7 @@ func runProxy(ctx context.Context, app *app, opts proxyOptions) error {
 	if tcp, ok := listener.Addr().(*net.TCPAddr); ok && !tcp.IP.IsLoopback() && deployment.Address.Password == "" && opts.clientCA == "" {
 		opts.Log.Warn("the server needs no password, so whoever reaches this address can use it", "address", tcp)
 	}
+	warnOfRules(opts.Log, app.config)
 	opts.Log.Info("ready", "address", listener.Addr(), "upstream", deployment.Address.String(), "rules", len(app.config.Rules))
 
 	served := make(chan error, 1)
@@ -178,12 +196,9 @@ func runProxy(ctx context.Context, app *app, opts proxyOptions) error {
 			return err
 		case <-hangups:
 		}
-		var rules config.Config // a file that has gone is an error: without its rules, split keys would break
+		var rules config.Config
 		if secure, err = opts.readTLS(); err == nil {
-			rules, err = config.Load(cmp.Or(app.configFile, defaultConfigFile))
-		}
-		if errors.Is(err, fs.ErrNotExist) && secure != nil && app.configFile == "" && len(app.config.Rules) == 0 {
-			err = nil // only the certificate is new
+			rules, err = app.readConfig()
 		}
 		if err == nil {
 			err = p.Reload(rules)
@@ -192,7 +207,7 @@ func runProxy(ctx context.Context, app *app, opts proxyOptions) error {
 			opts.Log.Error("not reloaded; the settings stay as they were", "error", err)
 			continue
 		}
-		app.config = rules
+		warnOfRules(opts.Log, rules)
 		currentTLS.Store(secure)
 		opts.Log.Info("reloaded", "rules", len(rules.Rules))
 	}

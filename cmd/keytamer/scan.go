@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"math"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -37,7 +35,7 @@ type scanOptions struct {
 }
 
 func newScanCommand(app *app) *cobra.Command {
-	var opts scanOptions
+	opts := scanOptions{top: report.DefaultTop}
 	cmd := &cobra.Command{
 		Use:   "scan SOURCE...",
 		Short: "Report big keys, key patterns, owners and skew",
@@ -51,35 +49,33 @@ The exit code is 3 for a partial result, and with --check 4 if any key is big.`,
   keytamer scan redis://localhost:6379 --format html > report.html
   keytamer scan backups/ --only-big --format csv > big.csv
   keytamer scan dump.rdb --match 'cart:*' --big-elements 1000 --check`,
-		Args: func(_ *cobra.Command, sources []string) error {
+		Args: func(cmd *cobra.Command, sources []string) error {
 			if len(sources) == 0 {
-				return errors.New("scan needs a source: a dump, a folder of dumps, - or a server's URL")
+				return wrongArgs(cmd, "a source is a dump, a folder of dumps, - or a server's URL")
 			}
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, sources []string) error {
 			opts.dump.Stdin = cmd.InOrStdin()
-			return runScan(cmd.Context(), app, opts, sources, cmd.OutOrStdout())
+			return runScan(cmd.Context(), app, opts, sources)
 		},
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	formatFlag(cmd, &opts.format, "json", "jsonl", "csv", "html")
-	flags.IntVar(&opts.top, "top", report.DefaultTop, "list the `N` largest keys, and the N largest big keys")
+	countFlag(cmd, &opts.top, "top", "list the `N` largest keys, and the N largest big keys").within(1, report.MaxTop, "--all lists every key")
 	flags.BoolVar(&opts.all, "all", false, "list every key, in the order read")
 	flags.BoolVar(&opts.onlyBig, "only-big", false, "list every big key, in the order read")
 	flags.StringVar(&opts.match, "match", "", "report only the keys that match a glob `pattern`")
 	flags.BoolVar(&opts.check, "check", false, "exit with code 4 if any key is big")
 	cmd.MarkFlagsMutuallyExclusive("all", "only-big")
 	defaults := config.DefaultLines
-	flags.Func("big-string", "a string is big over this `size` (default "+defaults.String.String()+")", opts.lines.String.Set)
-	flags.Func("big-elements", "a collection is big over `N` elements (default "+defaults.Elements.String()+")", func(text string) error {
-		return opts.lines.Elements.UnmarshalText([]byte(text))
-	})
-	flags.Func("big-memory", "a collection is big over this `size` (default "+defaults.Memory.String()+")", opts.lines.Memory.Set)
+	sizeFlag(cmd, &opts.lines.String, "big-string", "a string is big over this size (default "+defaults.String.String()+")").atLeast(1)
+	countFlag(cmd, &opts.lines.Elements, "big-elements", "a collection is big over `N` elements (default "+defaults.Elements.String()+")").atLeast(1)
+	sizeFlag(cmd, &opts.lines.Memory, "big-memory", "a collection is big over this size (default "+defaults.Memory.String()+")").atLeast(1)
 	opts.record.add(cmd)
 
-	flags.Float64Var(&opts.live.Rate, "rate", 0, "server: read at most `N` keys a second (it also paces itself)")
+	countFlag(cmd, &opts.live.Rate, "rate", "server: read at most `N` keys a second (it also paces itself)")
 	flags.BoolVar(&opts.live.Replicas, "replicas", false, "server: read replicas in place of primaries")
 	flags.BoolVar(&opts.live.Touch, "touch", false, "server: count listed keys even where that resets their idle time")
 	flags.BoolVar(&opts.snapshot, "snapshot", false, "server: have it fork and stream a dump, and read that")
@@ -100,10 +96,6 @@ func (o *scanOptions) validate(sources []scanSource) error {
 	anyServer := slices.ContainsFunc(sources, func(s scanSource) bool { return s.address != nil })
 	anyDump := o.snapshot || slices.ContainsFunc(sources, func(s scanSource) bool { return s.address == nil })
 	switch model := o.dump.Memory; {
-	case o.top < 1 || o.top > report.MaxTop:
-		return usageErrorf("--top must be from 1 to %d; --all lists every key", report.MaxTop)
-	case !(o.live.Rate >= 0) || math.IsInf(o.live.Rate, 0):
-		return usageErrorf("--rate must be a number of keys a second, or 0 for no cap")
 	case !anyServer && (o.snapshot || o.live != live.Options{}):
 		return usageErrorf("--rate, --replicas, --touch and --snapshot are for a server, and no source is one")
 	case !anyDump && (model.Server != memory.Server{} || model.Thresholds != nil || model.Coarse):
@@ -112,7 +104,7 @@ func (o *scanOptions) validate(sources []scanSource) error {
 	return nil
 }
 
-func runScan(ctx context.Context, app *app, opts scanOptions, args []string, out io.Writer) error {
+func runScan(ctx context.Context, app *app, opts scanOptions, args []string) error {
 	sources, err := scanSources(ctx, app, args)
 	if err != nil {
 		return err
@@ -120,14 +112,14 @@ func runScan(ctx context.Context, app *app, opts scanOptions, args []string, out
 	if err := opts.validate(sources); err != nil {
 		return err
 	}
-	style, height := styleFor(out, opts.format)
+	style, height := styleFor(app.out, opts.format)
 	bar := app.progress
 	if style.Streamed = opts.all || opts.onlyBig; style.Streamed && height > 0 {
 		bar = nil // it would land among the rows
 	}
-	writer, err := render.New(out, style)
+	writer, err := render.New(app.out, style)
 	if err != nil {
-		return exitError{exitUsage, err}
+		return asUsage(err)
 	}
 	settings := report.Options{Config: app.config, Top: opts.top, Match: keyname.ParseGlob(opts.match)}
 	settings.Config.Big = opts.lines.Or(app.config.Big)
@@ -145,7 +137,7 @@ func runScan(ctx context.Context, app *app, opts scanOptions, args []string, out
 	opts.live.Config, opts.live.Top, opts.live.All, opts.live.Progress = &settings.Config, opts.top, opts.all, bar
 	opts.live.Match = opts.match
 	opts.dump.Replicas, opts.dump.Progress = opts.live.Replicas, func(p dump.Progress) {
-		bar.Update(progress.State{Label: "Reading", Done: p.Bytes, Total: p.TotalBytes, Bytes: true})
+		bar.Update(progress.State{Label: "reading", Done: p.Bytes, Total: p.TotalBytes, Bytes: true})
 	}
 
 	collector := report.New(settings)
@@ -176,6 +168,9 @@ func runScan(ctx context.Context, app *app, opts scanOptions, args []string, out
 			return err
 		}
 		app.progress.Printf("Recorded as the target %s in %s.", record.Target, record.Ledger)
+		if record.Shortfall != "" {
+			app.note("%s.", record.Shortfall)
+		}
 	}
 	return opts.conclude(app, result)
 }
@@ -189,8 +184,7 @@ func (o *scanOptions) scan(ctx context.Context, app *app, source scanSource, col
 		return err
 	}
 	defer deployment.Close()
-	flags := app.repeatedFlags(*source.address)
-	sinks := collector.Server(func(db int) string { return app.serverWord(source.arg, *source.address, db) + flags })
+	sinks := collector.Server(func(db int) string { return app.serverWords(source.arg, *source.address, db) })
 	if o.snapshot {
 		return dump.Snapshot(ctx, deployment, o.dump, sinks)
 	}
@@ -199,15 +193,11 @@ func (o *scanOptions) scan(ctx context.Context, app *app, source scanSource, col
 
 // conclude tells on stderr what a program that reads the report would hide, and returns the verdict.
 func (o *scanOptions) conclude(app *app, result *report.Report) error {
-	if o.format != "table" {
-		for _, note := range result.Notes {
-			app.progress.Printf("note: %s", note)
-		}
-	}
+	app.repeatNotes(o.format, result.Notes)
 	rowsOnly := o.format == "csv" || o.format == "jsonl"
 	listed := slices.DeleteFunc(slices.Clone(result.Top), func(row *report.Row) bool { return !row.Big })
 	if missing := result.BigKeys - int64(len(listed)); missing > 0 && rowsOnly && !o.all && !o.onlyBig {
-		app.progress.Printf("note: Big keys that are not among these rows: %s. --only-big lists them all.", config.Count(missing))
+		app.note("Big keys that are not among these rows: %s. --only-big lists them all.", config.Count(missing))
 	}
 	switch {
 	case !result.Complete:

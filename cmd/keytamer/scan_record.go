@@ -20,7 +20,7 @@ type recordOptions struct {
 
 func (o *recordOptions) add(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&o.on, "record", false, "keep the big keys in the ledger, and close the entries that are no longer big")
-	cmd.Flags().StringVar(&o.target, "target", "", "record: the `name` of the server that the keys are from (dumps need it)")
+	cmd.Flags().StringVar(&o.target, "target", "", "record: the `target` that the keys are from (dumps need it)")
 	ledgerFlag(cmd.Flags(), &o.ledger)
 }
 

@@ -15,7 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/config"
 	_ "github.com/keytamer-dev/keytamer/internal/store/objstore/s3" // for dumps
 	"github.com/keytamer-dev/keytamer/internal/watch/patrol"
 	"github.com/keytamer-dev/keytamer/internal/watch/web"
@@ -31,7 +31,7 @@ type serveOptions struct {
 func newServeCommand(app *app) *cobra.Command {
 	var opts serveOptions
 	cmd := &cobra.Command{
-		Use:   "serve [URL|TARGET]...",
+		Use:   "serve [URL]...",
 		Short: "Patrol servers, keep the ledger, send alerts and show the dashboard",
 		Long: `Serve watches the servers that are named, or else every target of the configuration.
 It scans them on a schedule, reads their slow logs and their clients' reports, and
@@ -52,43 +52,19 @@ Several instances may share a PostgreSQL ledger; each job then runs on one of th
 	return cmd
 }
 
-// targetName returns what the ledger calls a server: its name in the configuration, or else its address.
-func (a *app) targetName(arg string, address topology.Address) string {
-	if a.config.Targets[arg] != "" {
-		return arg
-	}
-	for _, name := range slices.Sorted(maps.Keys(a.config.Targets)) {
-		if known, err := a.address(name); err == nil && known.String() == address.String() {
-			return name
-		}
-	}
-	name := cmp.Or(address.Master, strings.Join(address.Hosts, ","))
-	if address.DB != 0 {
-		name += fmt.Sprintf("/%d", address.DB)
-	}
-	return name
-}
-
+// patrolTargets resolves URLs and targets' names, and calls each as the ledger does.
 func (a *app) patrolTargets(args []string) (map[string]patrol.Target, error) {
-	if len(args) == 0 {
-		args = slices.Sorted(maps.Keys(a.config.Targets))
-	}
-	if len(args) == 0 {
-		return nil, usageErrorf("serve has nothing to watch; give it a URL such as redis://localhost:6379, or list targets in %s", defaultConfigFile)
-	}
 	targets := map[string]patrol.Target{}
 	for _, arg := range args {
 		address, err := a.address(arg)
-		if err != nil && a.config.Targets[arg] != "" {
-			return nil, fmt.Errorf("target %s: %w", arg, err)
-		} else if err != nil {
+		if err != nil {
 			return nil, err
 		}
 		name := a.targetName(arg, address)
 		if _, twice := targets[name]; twice {
 			return nil, usageErrorf("two servers would be called %s; give each once, or name them under targets in the configuration", name)
 		}
-		targets[name] = patrol.Target{Address: address, Words: a.serverWord(arg, address, address.DB) + a.repeatedFlags(address)}
+		targets[name] = patrol.Target{Address: address, Words: a.serverWords(arg, address, address.DB)}
 	}
 	return targets, nil
 }
@@ -96,13 +72,11 @@ func (a *app) patrolTargets(args []string) (map[string]patrol.Target, error) {
 func (o *serveOptions) access(app *app) (web.Access, error) {
 	access := web.Access{Token: strings.TrimSpace(os.Getenv("KEYTAMER_TOKEN"))}
 	if file := cmp.Or(o.tokenFile, app.config.Serve.TokenFile); file != "" {
-		text, err := os.ReadFile(file)
+		token, err := config.ReadSecret(file)
 		if err != nil {
-			return access, fmt.Errorf("read the dashboard's token: %w", err)
+			return access, fmt.Errorf("read the dashboard's token: %w; make one with: openssl rand -hex 32", err)
 		}
-		if access.Token = strings.TrimSpace(strings.TrimPrefix(string(text), "\ufeff")); access.Token == "" {
-			return access, fmt.Errorf("the token file %s is empty; fill it with: openssl rand -hex 32", file)
-		}
+		access.Token = string(token)
 	}
 	if public, err := url.Parse(app.config.Serve.URL); err == nil && public.Host != "" {
 		access.Hosts = []string{public.Host}
@@ -111,6 +85,12 @@ func (o *serveOptions) access(app *app) (web.Access, error) {
 }
 
 func runServe(ctx context.Context, app *app, opts serveOptions, args []string) error {
+	if len(args) == 0 {
+		args = app.targets()
+	}
+	if len(args) == 0 {
+		return usageErrorf("serve has nothing to watch; give it a URL such as redis://localhost:6379, or list targets in %s", defaultConfigFile)
+	}
 	targets, err := app.patrolTargets(args)
 	if err != nil {
 		return err
@@ -118,7 +98,7 @@ func runServe(ctx context.Context, app *app, opts serveOptions, args []string) e
 	opts.listen = cmp.Or(opts.listen, app.config.Serve.Listen, defaultListen)
 	access, err := opts.access(app)
 	if err != nil {
-		return exitError{exitUsage, err}
+		return asUsage(err)
 	}
 	listener, err := access.Listen(ctx, opts.listen)
 	if err != nil {

@@ -3,12 +3,12 @@ package main
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
@@ -47,33 +47,28 @@ Afterwards the key needs keytamer no more.`,
 	})
 }
 
-func newAllPhasesCommand(app *app, remedy plan.Remedy, cmd *cobra.Command) *cobra.Command {
-	flags := moveFlags{remedy: remedy}
-	run := migrate.Run{Remedy: remedy}
-	var errorPercent float64
+func newAllPhasesCommand(app *app, kind plan.Remedy, cmd *cobra.Command) *cobra.Command {
+	flags, errorPercent := newMoveFlags(kind), 1.0
+	run := migrate.Run{Remedy: kind, Hold: 5 * time.Minute, Tolerance: migrate.Tolerance{Slowdown: 3, Lag: bucket.MaxLag}}
 	cmd.PreRunE = func(*cobra.Command, []string) error {
-		switch {
-		case len(run.Stages) == 0 || !slices.IsSorted(run.Stages) || run.Stages[0] < 1 || run.Stages[len(run.Stages)-1] != 100:
+		if !config.ValidStages(run.Stages) {
 			return usageErrorf("--stages must rise from above 0 to 100, such as 5,20,50,100")
-		case run.Hold < 0 || !(errorPercent > 0) || !(run.Tolerance.Slowdown >= 1) || run.Tolerance.Lag < 1:
-			return usageErrorf("--hold cannot be negative, --max-errors must be above 0, and --max-slowdown and --max-lag at least 1")
 		}
-		run.Tolerance.Errors = errorPercent / 100
-		return flags.validate()
+		return flags.layout.validate()
 	}
 	c := newSplitSubcommand(app, cmd, func(ctx context.Context, c *splitCommand) error {
 		stages := strings.ReplaceAll(strings.Trim(fmt.Sprint(run.Stages), "[]"), " ", ", ")
-		then := fmt.Sprintf("move reads to %s %%, holding each for %s, and then drop the old layout", stages, run.Hold)
+		then := fmt.Sprintf("move reads to %s %%, holding each for %s, and then drop the old layout", stages, config.Duration(run.Hold))
 		return flags.move(ctx, c, then, func(start migrate.Start) (migrate.Outcome, error) {
-			run.Start = start
+			run.Start, run.Tolerance.Errors = start, errorPercent/100
 			return c.migrator.Run(ctx, c.subject, run)
 		})
 	})
 	flags.add(c)
-	c.Flags().IntSliceVar(&run.Stages, "stages", migrate.DefaultStages, "the steps of the read switch, in `percent`")
-	c.Flags().DurationVar(&run.Hold, "hold", 5*time.Minute, "how long to watch each stage")
-	c.Flags().Float64Var(&errorPercent, "max-errors", 1, "roll back if this `percent` of the calls to the new side fail")
-	c.Flags().Float64Var(&run.Tolerance.Slowdown, "max-slowdown", 3, "roll back if the new side is slower than the old by this `factor`")
-	c.Flags().Int64Var(&run.Tolerance.Lag, "max-lag", bucket.MaxLag, "roll back if one journal lists this many `elements`")
-	return c.Command
+	cmd.Flags().IntSliceVar(&run.Stages, "stages", migrate.DefaultStages, "the steps of the read switch, in `percent`")
+	durationFlag(cmd, &run.Hold, "hold", "how long to watch each stage; trouble takes about 7s to show")
+	fractionFlag(cmd, &errorPercent, "%", "max-errors", "roll back if this `percent` of the calls to the new side fail").within(0.0001, 100, "")
+	fractionFlag(cmd, &run.Tolerance.Slowdown, "", "max-slowdown", "roll back if the new side is slower than the old by this `factor`").atLeast(1)
+	countFlag(cmd, &run.Tolerance.Lag, "max-lag", "roll back if one journal lists `N` elements").atLeast(1)
+	return cmd
 }

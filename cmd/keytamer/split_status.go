@@ -3,8 +3,8 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -13,6 +13,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
+	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 )
 
@@ -20,68 +21,69 @@ import (
 const shownKeys = 20
 
 func newSplitStatusCommand(app *app) *cobra.Command {
-	var format string
 	c := newSplitSubcommand(app, &cobra.Command{
 		Use:   "status URL [KEY]",
 		Short: "Show the phase, the switches, the lag and what the clients see",
 		Long: `Status shows where a split stands. Without a key it lists every split key.
 Before a split, it lists the commands that clients in observe mode would have refused.`,
-		Example: "  keytamer split status redis://localhost:6379 profile:tags",
+		Example: `  keytamer split status redis://localhost:6379 profile:tags
+  keytamer split status redis://localhost:6379 --format json`,
+		SuggestFor: []string{"list", "ls", "show"},
 	}, func(ctx context.Context, c *splitCommand) error {
 		status, err := c.migrator.Status(ctx, c.subject)
 		if err != nil {
 			return err
 		}
-		if format == "json" {
-			return writeJSON(c.out, status)
+		if c.format == "json" {
+			return c.writeJSON(status)
 		}
-		return c.printStatus(status)
+		c.printStatus(ctx, status)
+		return nil
 	})
 	c.anyKey = true
-	formatFlag(c.Command, &format, "json")
+	formatFlag(c.Command, &c.format, "json")
 	return c.Command
 }
 
-func (c *splitCommand) printStatus(status *migrate.Status) error {
-	w := tabwriter.NewWriter(c.out, 0, 0, 2, ' ', 0)
-	row := func(name, format string, args ...any) { fmt.Fprintf(w, name+"\t"+format+"\n", args...) }
-	moving := false
-	for _, k := range status.Keys {
-		moving = moving || k.DualWrite
-	}
-	switch c.printForms(row, status.Forms); {
+func (c *splitCommand) printStatus(ctx context.Context, status *migrate.Status) {
+	facts, moving := newTable(), slices.ContainsFunc(status.Keys, func(k migrate.KeyStatus) bool { return k.DualWrite })
+	switch c.printForms(facts, status.Forms); {
 	case len(status.Keys) == 0 && len(status.Forms) > 0:
 	case len(status.Keys) == 0 && c.subject.Pattern:
-		row("Keys", "no key of %s is split", c.subject)
+		facts.fact("Keys", "no key of %s is split", c.subject)
 	case len(status.Keys) == 0:
-		row("Key", "%s is not split", c.subject)
+		if n, err := c.d.Client.Exists(ctx, c.subject.Name).Result(); n == 0 && err == nil {
+			facts.fact("Key", "%s is not split; there is no such key in database %d%s", c.subject, c.d.Address.DB, c.whereElse(c.subject.Name))
+		} else {
+			facts.fact("Key", "%s is not split", c.subject)
+		}
 	case c.subject.Pattern:
-		printKeyTable(w, status.Keys)
+		c.printKeyTable(facts, status.Keys)
 	default:
-		printKeyStatus(row, status.Keys[0])
+		printKeyStatus(facts, status.Keys[0])
 	}
 	if moving {
 		traffic := status.Traffic
-		row("Old side", "%s", describeLoad(traffic.Old))
-		row("New side", "%s", describeLoad(traffic.New))
+		facts.row("Old side", describeLoad(traffic.Old))
+		facts.row("New side", describeLoad(traffic.New))
 		if calls := traffic.Old.Calls + traffic.New.Calls; calls > 0 {
-			row("Still on old", "%.0f %% of calls", 100*float64(traffic.Old.Calls)/float64(calls))
+			facts.fact("Still on old", "%.0f %% of calls", 100*float64(traffic.Old.Calls)/float64(calls))
 		}
 	}
 	if moving && (c.match != "" || !c.subject.Pattern) || status.Migrator != nil {
-		row("Migrator", "%s", c.describeMigrator(status))
+		facts.row("Migrator", c.describeMigrator(status))
 	}
-	row("Clients", "%d in enforce mode, %d in observe mode", status.Clients[config.Enforce], status.Clients[config.Observe])
+	facts.fact("Clients", "%d in enforce mode, %d in observe mode", status.Clients[config.Enforce], status.Clients[config.Observe])
 	for _, r := range status.Refusals {
-		row("Not splittable", "%s (refused %s, passed on %s), as on %s: %s", r.Command, config.Count(r.Refused), config.Count(r.Passed), r.Example, r.Reason)
+		facts.fact("Not splittable", "%s (refused %s, passed on %s), as on %s: %s", r.Command, config.Count(r.Refused), config.Count(r.Passed), r.Example, r.Reason)
 	}
 	for _, alarm := range status.Alarms[:min(len(status.Alarms), shownKeys)] {
-		row("ALARM", "%s", alarm)
+		facts.row("ALARM", alarm)
 	}
 	if moving && !c.subject.Pattern && len(status.Alarms) == 0 && status.Keys[0].Verified && status.Keys[0].Phase != bucket.Cleanup {
-		row("Next", "%s", c.nextStage(status.Keys[0].ReadPercent))
+		facts.row("Next", c.nextStage(status.Keys[0].ReadPercent))
 	}
-	return w.Flush()
+	c.say("%s", facts)
 }
 
 func describeLayout(buckets int) string {
@@ -91,33 +93,33 @@ func describeLayout(buckets int) string {
 	return config.Count(buckets).String() + " buckets"
 }
 
-func printKeyStatus(row func(name, format string, args ...any), k migrate.KeyStatus) {
-	row("Key", "%s (%s, %s elements)", k.Key, k.Type, config.Count(k.Elements))
-	row("Phase", "%s", k.Phase)
+func printKeyStatus(facts textTable, k migrate.KeyStatus) {
+	facts.fact("Key", "%s (%s, %s elements)", k.Key, k.Type, config.Count(k.Elements))
+	facts.row("Phase", k.Phase)
 	layout := fmt.Sprintf("%s, %d lanes, placed %s", describeLayout(k.Buckets), k.Lanes, k.Placement)
 	if k.DualWrite {
 		layout = describeLayout(k.OldBuckets) + " -> " + layout
 	}
-	if row("Layout", "%s", layout); k.ExpireAtMs != 0 {
-		row("Expires", "%s", time.UnixMilli(k.ExpireAtMs).UTC().Format(time.RFC3339))
+	if facts.row("Layout", layout); k.ExpireAtMs != 0 {
+		facts.row("Expires", moment(time.UnixMilli(k.ExpireAtMs)))
 	}
 	for _, g := range k.Groups {
 		ttl := ""
 		if g.TTLMs > 0 {
 			ttl = ", expires " + config.Duration(time.Duration(g.TTLMs)*time.Millisecond).String() + " after its last write"
 		}
-		row("Group", "%s: %d fields and %d prefixes%s", keyname.Escape(g.Name), len(g.Fields), len(g.Prefixes), ttl)
+		facts.fact("Group", "%s: %d fields and %d prefixes%s", keyname.Escape(g.Name), len(g.Fields), len(g.Prefixes), ttl)
 	}
 	if k.DualWrite {
-		row("Write switch", "dual write is on")
-		row("Read switch", "%d %%; the new side serves %d of %d lanes", k.ReadPercent, k.LanesOnNew, k.Lanes)
-		row("Journal lag", "%s elements", config.Count(k.JournalLag))
+		facts.fact("Write switch", "dual write is on")
+		facts.fact("Read switch", "%d %%; the new side serves %d of %d lanes", k.ReadPercent, k.LanesOnNew, k.Lanes)
+		facts.fact("Journal lag", "%s elements", config.Count(k.JournalLag))
 	}
 }
 
-// printKeyTable puts the names last, where their width does not matter.
-func printKeyTable(w *tabwriter.Writer, keys []migrate.KeyStatus) {
-	fmt.Fprintln(w, "PHASE\tON NEW\tLAG\tELEMENTS\tBUCKETS\tKEY")
+// printKeyTable prints the first keys, and adds the totals to facts.
+func (c *splitCommand) printKeyTable(facts textTable, keys []migrate.KeyStatus) {
+	table := newTable("PHASE", figures("ON NEW"), figures("LAG"), figures("ELEMENTS"), figures("BUCKETS"), "KEY")
 	phases := map[bucket.Phase]int{}
 	var lag int64
 	var lanes, onNew int
@@ -126,21 +128,23 @@ func printKeyTable(w *tabwriter.Writer, keys []migrate.KeyStatus) {
 			lag, lanes, onNew = lag+k.JournalLag, lanes+k.Lanes, onNew+k.LanesOnNew
 		}
 		if i < shownKeys {
-			fmt.Fprintf(w, "%s\t%d %%\t%s\t%s\t%s\t%s\n", k.Phase, 100*k.LanesOnNew/k.Lanes, config.Count(k.JournalLag), config.Count(k.Elements), config.Count(k.Buckets), k.Key)
+			table.row(k.Phase, fmt.Sprint(100*k.LanesOnNew/k.Lanes, " %"), config.Count(k.JournalLag), config.Count(k.Elements), config.Count(k.Buckets), k.Key)
 		}
 	}
-	if len(keys) > shownKeys {
-		fmt.Fprintf(w, "and %s more, which --format json lists\n", config.Count(len(keys)-shownKeys))
+	if c.say("%s", table); len(keys) > shownKeys {
+		c.say("and %s more, which --format json lists", config.Count(len(keys)-shownKeys))
 	}
+	c.say("")
 	var counts []string
 	for _, phase := range []bucket.Phase{bucket.Copying, bucket.Ready, bucket.GrayRead, bucket.Observation, bucket.Cleanup, bucket.Done} {
 		if phases[phase] > 0 {
 			counts = append(counts, fmt.Sprintf("%s %s", config.Count(phases[phase]), phase))
 		}
 	}
-	fmt.Fprintf(w, "\nKeys\t%s\n", strings.Join(counts, ", "))
+	facts.row("Keys", strings.Join(counts, ", "))
 	if lanes > 0 {
-		fmt.Fprintf(w, "Read switch\tthe new side serves %d of %d lanes\nJournal lag\t%s elements\n", onNew, lanes, config.Count(lag))
+		facts.fact("Read switch", "the new side serves %d of %d lanes", onNew, lanes)
+		facts.fact("Journal lag", "%s elements", config.Count(lag))
 	}
 }
 
@@ -167,4 +171,32 @@ func (c *splitCommand) describeMigrator(status *migrate.Status) string {
 		text += "; paused by the operator"
 	}
 	return text
+}
+
+func (c *splitCommand) printForms(facts textTable, forms []migrate.FormStatus) {
+	for _, f := range forms[:min(len(forms), shownKeys)] {
+		layout := fmt.Sprintf("%s %s", config.Count(f.Parts), f.Form)
+		if f.Form == stored.Object {
+			layout = "one object in the store"
+		} else if f.Slots > 1 {
+			layout += fmt.Sprintf(" in %d slots", f.Slots)
+		}
+		if f.Codec != "" {
+			layout += fmt.Sprintf(", %s with %s", config.Size(f.StoredBytes), f.Codec)
+		}
+		size := config.Count(f.Elements).String() + " elements"
+		if f.Type == "string" {
+			size = config.Size(f.Elements).String()
+		}
+		facts.fact("Key", "%s (%s, %s)", f.Key, f.Type, size)
+		if facts.row("Layout", layout); f.ExpireAtMs != 0 {
+			facts.row("Expires", moment(time.UnixMilli(f.ExpireAtMs)))
+		}
+		if f.Unfinished != "" {
+			facts.fact("Unfinished", "%s of %s are yet to move; unless it is running, go on with %s", config.Count(f.Left), config.Count(f.Elements), c.suggest(f.Unfinished, "--execute"))
+		}
+	}
+	if len(forms) > shownKeys {
+		facts.fact("More", "%s lists, which --format json has", config.Count(len(forms)-shownKeys))
+	}
 }

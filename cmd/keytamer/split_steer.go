@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"strconv"
 
 	"github.com/spf13/cobra"
 
@@ -66,5 +65,5 @@ func describeRate(rate float64) string {
 	if rate == 0 {
 		return "the pace that the server bears"
 	}
-	return "up to " + strconv.FormatFloat(rate, 'f', -1, 64) + " elements a second"
+	return "up to " + config.Count(rate).String() + " elements a second"
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 )
 
@@ -22,7 +21,7 @@ func (c *splitCommand) underWay(ctx context.Context) (string, error) {
 	case err != nil:
 		return "", err
 	case c.subject.Pattern:
-		return fmt.Sprintf("%s (%s keys)", c.subject, config.Count(len(anchors))), nil
+		return fmt.Sprintf("%s (%s)", c.subject, counted(len(anchors), "key")), nil
 	}
 	return fmt.Sprintf("%s (now in %s, with %d %% on the new side)", c.subject, anchors[0].Phase(), anchors[0].OnNew), nil
 }
@@ -50,7 +49,9 @@ func (c *splitCommand) setRead(ctx context.Context, percent int) error {
 	}
 	took := time.Since(began).Round(time.Millisecond)
 	if percent == 0 {
-		c.say("Rolled back in %s: the old side serves all of %s, and dual write is still on.", took, c.subject)
+		c.say("Rolled back in %s: the old side serves all of %s, and dual write is still on.\n"+
+			"Unless a migrator still runs, keep the copy current: %s\nOr give the split up: %s",
+			took, c.subject, c.suggest("start", "--execute"), c.suggest("abort", "--execute"))
 		return nil
 	}
 	c.say("The new side serves %d %% of %s; the switch took %s.\nWatch: %s\nNext:  %s", percent, c.subject, took, c.suggest("status", ""), c.nextStage(percent))
@@ -89,9 +90,12 @@ func newSplitReadCommand(app *app) *cobra.Command {
 
 func newSplitRollbackCommand(app *app) *cobra.Command {
 	c := newSwitchCommand(app, &cobra.Command{
-		Use:     "rollback URL KEY",
-		Short:   "Give all traffic back to the old side; dual write stays on",
-		Example: "  keytamer split rollback redis://localhost:6379 profile:tags --execute",
+		Use:   "rollback URL KEY",
+		Short: "Give all traffic back to the old side; dual write stays on",
+		Long: `Rollback is "split read 0". It loses no write, and a "split run" that is under way stops.
+It works until cleanup; after that, "split merge" is the way back.`,
+		Example:    "  keytamer split rollback redis://localhost:6379 profile:tags --execute",
+		SuggestFor: []string{"undo", "revert"},
 	}, func() string { return "give all traffic of %s back to the old side, and leave dual write on" },
 		func(ctx context.Context, c *splitCommand) error { return c.setRead(ctx, 0) })
 	c.forceFlag(forceSwitchUsage)
@@ -118,10 +122,11 @@ func newSplitFinishCommand(app *app) *cobra.Command {
 
 func newSplitAbortCommand(app *app) *cobra.Command {
 	c := newSwitchCommand(app, &cobra.Command{
-		Use:     "abort URL KEY",
-		Short:   "Give all traffic back to the old side, and drop the new one",
-		Long:    "Abort works in every phase before cleanup, and loses no write. A key that was ordinary is so again.",
-		Example: "  keytamer split abort redis://localhost:6379 profile:tags --execute",
+		Use:        "abort URL KEY",
+		Short:      "Give all traffic back to the old side, and drop the new one",
+		Long:       "Abort works in every phase before cleanup, and loses no write. A key that was ordinary is so again.",
+		Example:    "  keytamer split abort redis://localhost:6379 profile:tags --execute",
+		SuggestFor: []string{"cancel", "stop"},
 	}, func() string { return "give all traffic of %s back to the old side, and drop the new one" },
 		func(ctx context.Context, c *splitCommand) error {
 			if err := c.migrator.Abort(ctx, c.subject); err != nil {

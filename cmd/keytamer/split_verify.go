@@ -11,7 +11,6 @@ import (
 )
 
 func newSplitVerifyCommand(app *app) *cobra.Command {
-	var format string
 	c := newSplitSubcommand(app, &cobra.Command{
 		Use:   "verify URL KEY",
 		Short: "Compare the two sides of a split, element by element",
@@ -30,8 +29,8 @@ follower match the side that serves the lane, and compares again.`,
 				open++
 			}
 		}
-		if app.progress.Clear(); format == "json" {
-			err = writeJSON(c.out, map[string]any{"clean": open == 0, "keys": append([]migrate.Verdict{}, verdicts...)})
+		if c.format == "json" {
+			err = c.writeJSON(map[string]any{"clean": open == 0, "keys": append([]migrate.Verdict{}, verdicts...)})
 		} else {
 			c.printVerdicts(verdicts)
 		}
@@ -45,7 +44,7 @@ follower match the side that serves the lane, and compares again.`,
 	})
 	c.Flags().BoolVar(&c.execute, "execute", false, "repair what differs")
 	c.forceFlag("repair although the side that serves looks damaged")
-	formatFlag(c.Command, &format, "json")
+	formatFlag(c.Command, &c.format, "json")
 	return c.Command
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -13,23 +12,18 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form/period"
 	"github.com/keytamer-dev/keytamer/internal/form/stamp"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 func newWindowCommand(app *app) *cobra.Command {
-	cmd := &cobra.Command{
+	return withSubcommands(&cobra.Command{
 		Use:   "window",
 		Short: "Deal a list or sorted set into windows by day, week, month or id, and back",
 		Long: `Deal a list or sorted set into one key for each day, week, month or range of ids, and back.
 The application must read and write it through the Go package window first, which sees
 the same elements before, during and after the move.`,
 		Example: `  keytamer window deal redis://localhost:6379 feed:1 --time json:at --period day --zone UTC --keep 90 --execute
-  keytamer window gather redis://localhost:6379 feed:1 --execute`,
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
-	cmd.AddCommand(newWindowDealCommand(app), newWindowGatherCommand(app))
-	return cmd
+  keytamer window gather redis://localhost:6379 feed:1 --oldest tail --execute`,
+	}, newWindowDealCommand(app), newWindowGatherCommand(app))
 }
 
 type windowOptions struct {
@@ -39,7 +33,6 @@ type windowOptions struct {
 }
 
 func (o *windowOptions) oldestFlag(c *bulkCommand) {
-	o.oldest = "tail"
 	choiceFlag(c.Command, &o.oldest, "oldest", "the old end of the list: tail if it grows by LPUSH, head if by RPUSH", "head", "tail")
 }
 
@@ -49,7 +42,7 @@ func (o *windowOptions) dealer(c *bulkCommand) *period.Dealer {
 }
 
 func newWindowDealCommand(app *app) *cobra.Command {
-	var opts windowOptions
+	opts := windowOptions{oldest: "tail"}
 	c := newBulkCommand(app, &cobra.Command{
 		Use:   "deal URL KEY",
 		Short: "Move the elements of a list or sorted set into windows",
@@ -75,7 +68,7 @@ The command may be killed at any point, and run again.`,
 		}
 		return nil
 	})
-	flags.Int64Var(&opts.layout.IDs, "ids", 0, "in place of --period, make windows of `N` consecutive ids")
+	countFlag(c.Command, &opts.layout.IDs, "ids", "in place of --period, make windows of `N` consecutive ids").atLeast(1)
 	opts.oldestFlag(c)
 	c.MarkFlagsOneRequired("period", "ids")
 	c.MarkFlagsRequiredTogether("period", "zone", "keep")
@@ -94,10 +87,10 @@ func (o *windowOptions) deal(ctx context.Context, c *bulkCommand) (err error) {
 		err = d.Validate()
 	}
 	if err != nil {
-		return exitError{exitUsage, err}
+		return asUsage(err)
 	}
 	var tally period.Tally
-	if err = o.check(ctx, d); err == nil {
+	if err = d.Prepare(ctx); err == nil {
 		tally, err = d.Deal(ctx)
 	}
 	if err != nil {
@@ -112,49 +105,25 @@ func (o *windowOptions) deal(ctx context.Context, c *bulkCommand) (err error) {
 		if tally.Unplaced > 0 {
 			c.say("Left in the key because %s gives no time or id for them, or for the newest of a list: %s.", keyname.Quote(o.source), config.Count(tally.Unplaced))
 		}
-		if rest := map[bool]string{true: "--oldest head"}[d.Appended]; c.execute && tally.Elements > 0 {
+		if c.execute && tally.Elements > 0 {
+			rest := ""
+			if d.Kind == period.Feed {
+				rest = "--oldest " + o.oldest
+			}
 			c.say("The way back: %s", c.suggest("window gather", rest))
 		}
 	})
-}
-
-// check sets the kind by the key's type, and refuses a key that the flags do not fit.
-func (o *windowOptions) check(ctx context.Context, d *period.Dealer) error {
-	call := upstream.Keyed("type", d.Name)
-	if err := upstream.RunAll(ctx, d.Conn, call); err != nil {
-		return err
-	}
-	switch keyType := call.Reply.Str; keyType {
-	case "none":
-		return errors.New("there is no such key, or all of it has been dealt")
-	case "zset":
-		d.Kind = period.Timeline
-		return nil
-	case "list":
-		d.Kind = period.Feed
-	default:
-		return fmt.Errorf("it is a %s, and only an ordinary list or sorted set can be dealt; if it is split, run keytamer split merge first", keyType)
-	}
-	if err := d.By.Check("list"); err != nil {
-		return err
-	}
-	reversed, err := d.LooksReversed(ctx)
-	if reversed {
-		return fmt.Errorf("its %s is the newer end; give the other with --oldest, and set the window package's Appended to match", o.oldest)
-	}
-	return err
 }
 
 func windowTable(c *bulkCommand, tally period.Tally) {
 	if len(tally.Windows) == 0 {
 		return
 	}
-	table := tabwriter.NewWriter(c.out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "ELEMENTS\tWINDOW")
+	table := newTable(figures("ELEMENTS"), "WINDOW")
 	for _, w := range tally.Windows[max(0, len(tally.Windows)-maxRows):] {
-		fmt.Fprintf(table, "%s\t%s\n", config.Count(w.Elements), w.Key)
+		table.row(config.Count(w.Elements), w.Key)
 	}
-	_ = table.Flush() // as for any other line of the result
+	c.say("%s", table)
 }
 
 func newWindowGatherCommand(app *app) *cobra.Command {
@@ -163,12 +132,16 @@ func newWindowGatherCommand(app *app) *cobra.Command {
 		Use:   "gather URL KEY",
 		Short: "Move the elements of all windows back into one list or sorted set",
 		Long: `Move the elements of all windows back into the key, oldest first, and drop the windows.
-Run it before the application leaves the window package, and once more afterwards.`,
-		Example: "  keytamer window gather redis://localhost:6379 feed:1 --execute",
+Run it before the application leaves the window package, and once more afterwards.
+
+A list needs --oldest, as its windows do not record which way it grew.`,
+		Example: "  keytamer window gather redis://localhost:6379 feed:1 --oldest tail --execute",
 	}, func(ctx context.Context, c *bulkCommand) error {
 		d := opts.dealer(c)
 		tally, err := period.Tally{Key: keyname.Escape(d.Name), Windows: []period.Window{}}, d.Adopt(ctx)
-		if err == nil {
+		if err == nil && d.Kind == period.Feed && opts.oldest == "" {
+			return usageErrorf("say which end of the list is the old one: --oldest tail if the application pushes with LPUSH, --oldest head if with RPUSH")
+		} else if err == nil {
 			tally, err = d.Gather(ctx)
 		}
 		if errors.Is(err, period.ErrNoWindows) {

@@ -47,6 +47,9 @@ func (l Lines) Or(fallback Lines) Lines {
 	}
 }
 
+// Types are what a rule's type may be.
+var Types = []string{"string", "hash", "set", "zset", "list", "stream"}
+
 // Rule says how the keys that match a pattern are treated.
 type Rule struct {
 	// Match is a Redis glob pattern. It is required.

@@ -39,12 +39,6 @@ func (s *Size) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// Set implements pflag.Value.
-func (s *Size) Set(text string) error { return s.UnmarshalText([]byte(text)) }
-
-// Type implements pflag.Value.
-func (*Size) Type() string { return "size" }
-
 // String returns the size for people: "10 KB", "1.5 MB", "312 MB".
 func (s Size) String() string {
 	value, unit := float64(s), 0

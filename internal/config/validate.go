@@ -121,7 +121,7 @@ func (r *Rule) validate(at string) *Error {
 	if r.Match == "" {
 		return invalid(at, `needs a pattern, such as match: "profile:*"`)
 	}
-	if err := oneOf(at+".type", r.Type, "string", "hash", "set", "zset", "list", "stream"); err != nil {
+	if err := oneOf(at+".type", r.Type, Types...); err != nil {
 		return err
 	}
 	if err := r.Big.validate(at + ".big"); err != nil {
