@@ -5,11 +5,8 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strconv"
 
-	"github.com/keytamer-dev/keytamer/internal/form/bucket"
-	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
@@ -132,12 +129,14 @@ type Beat struct {
 	Work   string `json:"work"`
 	Done   int64  `json:"done,omitempty"`
 	Total  int64  `json:"total,omitempty"`
-	Reason string `json:"reason,omitempty"` // why it is paused or slowed
+	Reason string `json:"reason,omitempty"` // why it is paused or slowed, or how long it holds a stage
+	// Run says that it moves the read switch by itself.
+	Run bool `json:"run,omitempty"`
 }
 
-func (m *Migrator) beat(ctx context.Context, s Subject, state progress.State) {
-	text, _ := json.Marshal(Beat{state.Label, state.Done, state.Total, state.Note})
-	upstream.Run(ctx, m.conn, ownWrite("set", s.jobKey("beat:"), string(text), "ex", "5")) // it is only for status
+func (j *job) beat(ctx context.Context, state progress.State) {
+	text, _ := json.Marshal(Beat{state.Label, state.Done, state.Total, state.Note, j.drives})
+	upstream.Run(ctx, j.conn, ownWrite("set", j.subject.jobKey("beat:"), string(text), "ex", "5")) // it is only for status
 }
 
 func (m *Migrator) lastBeat(ctx context.Context, s Subject) (*Beat, error) {
@@ -147,87 +146,4 @@ func (m *Migrator) lastBeat(ctx context.Context, s Subject) (*Beat, error) {
 	}
 	beat := new(Beat)
 	return beat, json.Unmarshal([]byte(call.Reply.Str), beat)
-}
-
-func (m *Migrator) enlist(ctx context.Context, key string) error {
-	return upstream.RunAll(ctx, m.conn, ownWrite("sadd", keyname.Index(bucket.Hash(key)), key))
-}
-
-// delist takes a key that is no longer split out of the index. Whoever splits it
-// again meanwhile either enlists it afterwards, or is seen by the second look.
-func (m *Migrator) delist(ctx context.Context, key string) error {
-	if err := upstream.RunAll(ctx, m.conn, upstream.Keyed("srem", keyname.Index(bucket.Hash(key)), key)); err != nil {
-		return err
-	}
-	if d, err := stored.Describe(ctx, m.conn, key); err != nil || d.Anchor == nil && d.List == nil {
-		return err
-	}
-	return m.enlist(ctx, key)
-}
-
-// listed returns the names of a subject's keys that may be split, in order.
-func (m *Migrator) listed(ctx context.Context, s Subject) ([]string, error) {
-	if !s.Pattern {
-		return []string{s.Name}, nil
-	}
-	var names []string
-	calls := make([]*upstream.Call, keyname.IndexSets)
-	for set := range calls {
-		calls[set] = upstream.Keyed("sscan", keyname.Index(uint32(set)), "0", "count", "100")
-	}
-	for len(calls) > 0 {
-		round := calls[:min(len(calls), 32)]
-		if err := upstream.RunAll(ctx, m.conn, round...); err != nil {
-			return nil, fmt.Errorf("read the index of split keys: %w", err)
-		}
-		calls = calls[len(round):]
-		for _, call := range round {
-			for _, name := range call.Reply.Elems[1].Elems {
-				if s.Has(name.Str) {
-					names = append(names, name.Str)
-				}
-			}
-			if call.Args[2] = call.Reply.Elems[0].Str; call.Args[2] != "0" {
-				calls = append(calls, call)
-			}
-		}
-	}
-	slices.Sort(names)
-	return slices.Compact(names), nil
-}
-
-// Anchors returns the anchors of a subject's split keys, in the order of their names.
-func (m *Migrator) Anchors(ctx context.Context, s Subject) ([]*bucket.Anchor, error) {
-	names, err := m.listed(ctx, s)
-	if err != nil {
-		return nil, err
-	}
-	return m.readAnchors(ctx, names)
-}
-
-func (m *Migrator) readAnchors(ctx context.Context, names []string) ([]*bucket.Anchor, error) {
-	anchors := make([]*bucket.Anchor, len(names))
-	err := inParallel(ctx, len(names), func(ctx context.Context, i int) error {
-		found, err := m.store.Read(ctx, names[i])
-		anchors[i] = found.Anchor
-		return err
-	})
-	return slices.DeleteFunc(anchors, func(a *bucket.Anchor) bool { return a == nil }), err
-}
-
-// UnderWay returns the anchors of a subject's keys that are being moved. It fails
-// if there are none, unless a pattern's job is still looking for them.
-func (m *Migrator) UnderWay(ctx context.Context, s Subject) ([]*bucket.Anchor, error) {
-	anchors, err := m.Anchors(ctx, s)
-	if anchors = slices.DeleteFunc(anchors, func(a *bucket.Anchor) bool { return !a.Moving() }); err != nil || len(anchors) > 0 {
-		return anchors, err
-	}
-	if control, err := m.Control(ctx, s); err != nil || s.Pattern && control.ID != "" {
-		return nil, err
-	}
-	return nil, m.nothing(s)
-}
-
-func (m *Migrator) nothing(s Subject) error {
-	return fmt.Errorf("%w for %s; see %s", ErrNothing, s, m.Command("status", s, ""))
 }

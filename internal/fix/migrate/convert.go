@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/fix/keyspace"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/form/chunk"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
@@ -63,21 +64,19 @@ type converter struct {
 	*Migrator
 	Conversion
 	subject Subject
-	gate    *throttle.Gate
-	pacer   *throttle.Pacer
-	state   progress.State
+	work    *throttle.Work
 	checked *config.Rule // the last rule whose clients were checked
 	keys    int
 }
 
 // Convert carries out a conversion, and returns how many keys it has changed, or would.
 func (m *Migrator) Convert(ctx context.Context, s Subject, conversion Conversion) (keys int, err error) {
-	c := &converter{Migrator: m, Conversion: conversion, subject: s, pacer: throttle.NewPacer(conversion.Rate)}
+	c := &converter{Migrator: m, Conversion: conversion, subject: s, work: m.paced(conversion.Rate)}
 	if !c.Rehearse {
-		if c.gate, err = throttle.NewGate(ctx, m.d, m.opts.Limits); err != nil {
+		if c.work.Gate, err = throttle.NewGate(ctx, m.d, m.opts.Limits); err != nil {
 			return 0, err
 		}
-		defer c.gate.Close()
+		defer c.work.Gate.Close()
 	}
 	if s.Pattern {
 		err = c.walk(ctx)
@@ -89,26 +88,21 @@ func (m *Migrator) Convert(ctx context.Context, s Subject, conversion Conversion
 
 // walk converts the keys of a pattern. It asks for more than the type and length only of those that may need it.
 func (c *converter) walk(ctx context.Context) error {
-	shards, err := c.d.Shards(ctx)
-	for _, shard := range shards {
-		for cursor, first := uint64(0), true; err == nil && (first || cursor != 0); first = false {
-			var keys []string
-			if keys, cursor, err = c.d.Node(shard.Primary).Scan(ctx, cursor, c.subject.Name, walkKeys).Result(); err != nil {
-				return fmt.Errorf("walk %s: %w", c.subject, err)
-			}
-			lengths := make([]*upstream.Call, len(keys))
-			for i, key := range keys {
-				lengths[i] = upstream.Keyed(map[string]string{"string": "strlen", "list": "llen"}[c.Type], key)
-			}
-			upstream.Run(ctx, c.conn, lengths...)
-			for i := 0; i < len(keys) && err == nil; i++ {
-				if !keyname.IsOwn(keys[i]) && (lengths[i].Failure() != nil || !c.Merge && lengths[i].Reply.Int > c.line(keys[i])) {
-					err = c.convert(ctx, keys[i])
-				}
+	walking := c.paced(0) // its calls take longer than those of a conversion
+	walking.Gate = c.work.Gate
+	return keyspace.Each(ctx, c.d, c.subject.Name, walking, func(keys []string) (err error) {
+		lengths := make([]*upstream.Call, len(keys))
+		for i, key := range keys {
+			lengths[i] = upstream.Keyed(map[string]string{"string": "strlen", "list": "llen"}[c.Type], key)
+		}
+		upstream.Run(ctx, c.conn, lengths...)
+		for i := 0; i < len(keys) && err == nil; i++ {
+			if lengths[i].Failure() != nil || !c.Merge && lengths[i].Reply.Int > c.line(keys[i]) {
+				err = c.convert(ctx, keys[i])
 			}
 		}
-	}
-	return err
+		return err
+	})
 }
 
 func (c *converter) chunkRule(key string) config.Chunk {
@@ -189,7 +183,6 @@ func (c *converter) convert(ctx context.Context, key string) error {
 			return err
 		}
 	}
-	c.state = progress.State{Label: "converting " + keyname.Brief(key)}
 	switch {
 	case c.Rehearse:
 	case c.Type == "list":
@@ -204,23 +197,20 @@ func (c *converter) convert(ctx context.Context, key string) error {
 	return nil
 }
 
-// pace waits until the servers can bear n more elements or chunks.
-func (c *converter) pace(ctx context.Context, n int) error {
-	err := c.gate.Wait(ctx, func(reason string) {
-		c.state.Note = reason
-		c.opts.Observer.Update(c.state)
-	})
-	c.state.Note = c.pacer.Reason()
-	if c.opts.Observer.Update(c.state); err != nil {
-		return err
-	}
-	return c.pacer.Wait(ctx, n)
+func converting(key string) progress.State {
+	return progress.State{Label: "converting " + keyname.Brief(key)}
 }
 
 func (c *converter) convertString(ctx context.Context, key string) error {
 	store, err := stored.ChunkStore(c.conn, c.Config.Rules, key)
-	if store.Pace = c.pace; err != nil {
+	if err != nil {
 		return err
+	}
+	state := converting(key)
+	store.Pace = func(ctx context.Context, chunks int) error {
+		c.work.Show(state)
+		state.Done += int64(chunks)
+		return c.work.Wait(ctx, chunks)
 	}
 	if !c.Merge {
 		_, err = store.TakeOver(ctx, key, c.chunkRule(key))
@@ -252,23 +242,19 @@ func (c *converter) convertList(ctx context.Context, key string, a *segment.Anch
 	if err == nil {
 		a, err = lists.Turn(ctx, a, c.Merge)
 	}
-	// A move starts small, in case the elements are huge.
-	const mostElements, mostBytes = 256, 128 << 10
-	for n := 4; err == nil && a != nil && (a.Merging || a.Left() > 0); {
+	var page upstream.Page
+	var moved, bytes int64
+	for state := converting(key); err == nil && a != nil && (a.Merging || a.Left() > 0); state.Done += moved {
 		if a.Merging != c.Merge {
 			return refusef("another keytamer has turned it round; stop one of the two")
 		}
-		c.state.Total = c.state.Done + a.Left()
-		if err = c.pace(ctx, n); err != nil {
-			break
-		}
-		var moved, bytes int64
-		began := time.Now()
-		a, moved, bytes, err = lists.Move(ctx, a, n)
-		c.pacer.Observe(time.Since(began))
-		if c.state.Done += moved; moved > 0 {
-			n = int(max(1, min(2*int64(n), mostElements, mostBytes*moved/max(bytes, 1))))
-		}
+		state.Total = state.Done + a.Left()
+		c.work.Show(state)
+		n := page.After(bytes)
+		err = c.work.Do(ctx, n, func() (err error) {
+			a, moved, bytes, err = lists.Move(ctx, a, n)
+			return err
+		})
 	}
 	if errors.Is(err, segment.ErrGone) || err == nil && a == nil { // it is merged or deleted
 		return c.delist(ctx, key)

@@ -3,21 +3,18 @@ package migrate
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/fix/keyspace"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/show/progress"
 )
 
-const (
-	walkKeys = 500
-	// rewalkAfter is how long a standing migrator waits before it looks for keys that have grown.
-	rewalkAfter = 10 * time.Minute
-)
+// rewalkAfter is how long a standing migrator waits before it looks for keys that have grown.
+const rewalkAfter = 10 * time.Minute
 
 var sizeCommands = map[string]string{"hash": "hlen", "set": "scard", "zset": "zcard"}
 
@@ -25,12 +22,11 @@ var sizeCommands = map[string]string{"hash": "hlen", "set": "scard", "zset": "zc
 type finder struct {
 	start Start
 
-	nodes         []string // the primaries that are left
-	cursor        uint64
-	candidates    []string
-	walked, total int64
-	ended         time.Time // of the last walk
-	declined      int
+	walk       *keyspace.Walk // nil between walks
+	candidates []string
+	listed     bool      // the keys of a resize or a merge are among the candidates
+	ended      time.Time // of the last walk
+	declined   int
 }
 
 // finding reports whether the job has a walk under way, or due.
@@ -60,72 +56,66 @@ func (j *job) withdrawIfOver(ctx context.Context, key string) error {
 	return err
 }
 
-// advance starts one key, or looks at the next 500.
-func (f *finder) advance(ctx context.Context, j *job) error {
-	if len(f.candidates) > 0 {
-		err := j.begin(ctx, f.candidates[0], f.start)
-		if err == nil {
-			err = j.withdrawIfOver(ctx, f.candidates[0])
-		}
-		if declined, ok := errors.AsType[*Declined](err); ok {
-			if f.declined++; f.declined <= 10 {
-				j.opts.Observer.Printf("leaving %s as it is: %v", keyname.Escape(f.candidates[0]), declined)
-			}
-		} else if err != nil {
+// advance starts one key, or looks for more.
+func (f *finder) advance(ctx context.Context, j *job) (err error) {
+	switch {
+	case len(f.candidates) > 0:
+		return f.startFirst(ctx, j)
+	case f.listed || f.walk != nil && f.walk.Done():
+		f.end()
+	case f.start.Again:
+		var anchors []*bucket.Anchor
+		if anchors, err = j.Anchors(ctx, j.subject); err != nil {
 			return err
 		}
-		f.candidates = f.candidates[1:]
-		return nil
-	}
-	if f.start.Again {
-		return f.listSplit(ctx, j)
-	}
-	if f.nodes == nil {
-		return f.begin(ctx, j.Migrator)
-	}
-	if len(f.nodes) == 0 {
-		f.nodes, f.ended = nil, time.Now()
-		return nil
-	}
-	keys, cursor, err := j.d.Node(f.nodes[0]).Scan(ctx, f.cursor, j.subject.Name, walkKeys).Result()
-	if err == nil {
-		f.candidates, err = j.overTheLines(ctx, keys, f.start.Lines)
-	}
-	if err != nil {
-		f.nodes = nil // the cursor may be another process's by now
-		return fmt.Errorf("walk %s: %w", j.subject, err)
-	}
-	if f.cursor, f.walked = cursor, min(f.walked+walkKeys, f.total); cursor == 0 {
-		f.nodes = f.nodes[1:]
-	}
-	return nil
-}
-
-func (f *finder) begin(ctx context.Context, m *Migrator) error {
-	shards, err := m.d.Shards(ctx)
-	f.cursor, f.walked, f.total = 0, 0, 0
-	for _, shard := range shards {
-		f.nodes = append(f.nodes, shard.Primary)
-		f.total += m.d.Node(shard.Primary).DBSize(ctx).Val() // only for the progress bar
+		for _, a := range anchors {
+			f.candidates = append(f.candidates, a.Key)
+		}
+		f.listed = true
+	case f.walk == nil:
+		f.walk, err = keyspace.Begin(ctx, j.d, j.subject.Name)
+	default:
+		var keys []string
+		if keys, err = f.walk.Next(ctx); err == nil {
+			f.candidates, err = j.overTheLines(ctx, keys, f.start.Lines)
+		}
+		if err != nil {
+			f.walk = nil
+		}
 	}
 	return err
 }
 
-// listSplit is the walk of a resize or a merge: over the keys that are split already.
-func (f *finder) listSplit(ctx context.Context, j *job) error {
-	if f.nodes != nil {
-		f.nodes, f.ended = nil, time.Now()
-		return nil
+func (f *finder) end() { f.walk, f.candidates, f.listed, f.ended = nil, nil, false, time.Now() }
+
+func (f *finder) startFirst(ctx context.Context, j *job) error {
+	key := f.candidates[0]
+	err := j.begin(ctx, key, f.start)
+	if err == nil {
+		err = j.withdrawIfOver(ctx, key)
 	}
-	anchors, err := j.Anchors(ctx, j.subject)
-	if err != nil {
+	_, refused := errors.AsType[*Refusal](err)
+	switch _, declined := errors.AsType[*Declined](err); {
+	case declined:
+		if f.declined++; f.declined <= 10 {
+			j.opts.Observer.Printf("leaving %s as it is: %v", keyname.Escape(key), err)
+		}
+	case refused && !f.ended.IsZero(): // the keys of the earlier walks still need their migrator
+		j.opts.Observer.Printf("ALARM: %s has grown, and cannot be split now: %v", keyname.Escape(key), err)
+		f.end()
+		return nil
+	case err != nil:
 		return err
 	}
-	for _, a := range anchors {
-		f.candidates = append(f.candidates, a.Key)
-	}
-	f.nodes = []string{}
+	f.candidates = f.candidates[1:]
 	return nil
+}
+
+func (f *finder) progress(started int) progress.State {
+	if f.walk != nil {
+		return f.walk.Progress()
+	}
+	return progress.State{Label: "starting keys", Done: int64(started), Total: int64(started + len(f.candidates))}
 }
 
 // overTheLines returns the hashes, sets and sorted sets among keys that are big.
@@ -139,7 +129,7 @@ func (m *Migrator) overTheLines(ctx context.Context, keys []string, lines func(s
 	}
 	var calls []*upstream.Call
 	for i, key := range keys {
-		if size := sizeCommands[types[i].Reply.Str]; size != "" && !keyname.IsOwn(key) {
+		if size := sizeCommands[types[i].Reply.Str]; size != "" {
 			calls = append(calls, upstream.Keyed(size, key), &upstream.Call{Args: []string{"memory", "usage", key}, Key: 2})
 		}
 	}
@@ -159,17 +149,11 @@ func (m *Migrator) overTheLines(ctx context.Context, keys []string, lines func(s
 
 // Candidates gives visit each key of a pattern that a start would plan, and changes nothing.
 func (m *Migrator) Candidates(ctx context.Context, s Subject, lines func(string) config.Lines, visit func(key string) error) error {
-	j := &job{Migrator: m, subject: s}
-	for f := (&finder{start: Start{Lines: lines}}); f.ended.IsZero(); f.candidates = nil {
-		if err := f.advance(ctx, j); err != nil {
-			return err
+	return keyspace.Each(ctx, m.d, s.Name, m.paced(0), func(keys []string) error {
+		big, err := m.overTheLines(ctx, keys, lines)
+		for i := 0; i < len(big) && err == nil; i++ {
+			err = visit(big[i])
 		}
-		m.opts.Observer.Update(progress.State{Label: fmt.Sprintf("walking %s", s), Done: f.walked, Total: f.total})
-		for _, key := range f.candidates {
-			if err := visit(key); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+		return err
+	})
 }

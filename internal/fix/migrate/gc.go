@@ -9,12 +9,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keytamer-dev/keytamer/internal/fix/keyspace"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form/chunk"
 	"github.com/keytamer-dev/keytamer/internal/form/segment"
+	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
-	"github.com/keytamer-dev/keytamer/internal/show/progress"
 )
 
 const (
@@ -63,19 +64,13 @@ type sweeper struct {
 
 // GC destroys split keys that have expired, drops layouts that no anchor has named in two
 // sweeps at least grace apart, and rebuilds the index. Without execute it only looks.
-func (m *Migrator) GC(ctx context.Context, execute bool, grace time.Duration) (*Garbage, error) {
-	shards, err := m.d.Shards(ctx)
-	if err != nil {
-		return nil, err
-	}
+func (m *Migrator) GC(ctx context.Context, execute bool, grace time.Duration) (_ *Garbage, err error) {
 	s := &sweeper{Migrator: m, execute: execute, grace: grace, layouts: map[string]*Orphan{}, examined: map[string]bool{}, lists: map[string]*segment.Anchor{}}
 	if s.now, err = m.d.Client.Time(ctx).Result(); err != nil {
 		return nil, fmt.Errorf("read the server's time: %w", err)
 	}
-	for _, shard := range shards {
-		if err := s.walk(ctx, shard.Primary); err != nil {
-			return nil, fmt.Errorf("sweep %s: %w", shard.Primary, err)
-		}
+	if err := keyspace.EachOwn(ctx, m.d, m.paced(0), func(names []string) error { return s.sweep(ctx, names) }); err != nil {
+		return nil, err
 	}
 	var suspects []string
 	for id, orphan := range s.layouts {
@@ -105,38 +100,24 @@ func (m *Migrator) GC(ctx context.Context, execute bool, grace time.Duration) (*
 	return &s.garbage, err
 }
 
-func (s *sweeper) walk(ctx context.Context, addr string) error {
-	node, pacer := s.d.Node(addr), throttle.NewPacer(0)
-	state := progress.State{Label: "sweeping " + addr, Total: node.DBSize(ctx).Val()}
-	for cursor, first := uint64(0), true; first || cursor != 0; first = false {
-		if err := pacer.Wait(ctx, walkKeys); err != nil {
-			return err
-		}
-		began := time.Now()
-		names, next, err := node.Scan(ctx, cursor, keyname.OwnPrefix+"*", walkKeys).Result()
-		pacer.Observe(time.Since(began))
-		var drops []*upstream.Call
-		for _, name := range names {
-			var garbage bool
-			if part, ok := keyname.ParsePart(name); ok && err == nil {
-				garbage, err = s.judgePart(ctx, part)
-			} else if err == nil {
-				garbage, err = s.judgeJob(ctx, name)
-			}
-			if garbage && s.execute {
-				drops = append(drops, upstream.Keyed("unlink", name))
-			}
-		}
-		if err == nil {
-			err = upstream.RunAll(ctx, s.conn, drops...)
+// sweep drops what is garbage among some of keytamer's own keys.
+func (s *sweeper) sweep(ctx context.Context, names []string) (err error) {
+	var drops []*upstream.Call
+	for _, name := range names {
+		var garbage bool
+		if part, ok := keyname.ParsePart(name); ok {
+			garbage, err = s.judgePart(ctx, part)
+		} else {
+			garbage, err = s.judgeJob(ctx, name)
 		}
 		if err != nil {
-			return err
+			return fmt.Errorf("sweep %s: %w", keyname.Escape(name), err)
 		}
-		cursor, state.Done = next, min(state.Done+walkKeys, state.Total)
-		s.opts.Observer.Update(state)
+		if garbage && s.execute {
+			drops = append(drops, upstream.Keyed("unlink", name))
+		}
 	}
-	return nil
+	return upstream.RunAll(ctx, s.conn, drops...)
 }
 
 // judgePart reports whether a part is to be dropped.
@@ -147,7 +128,11 @@ func (s *sweeper) judgePart(ctx context.Context, part keyname.Part) (bool, error
 	orphan, known := s.layouts[part.Layout]
 	if !known {
 		a, err := s.store.Peek(ctx, part.Key)
-		if err != nil {
+		if _, unreadable := errors.AsType[bucket.UnreadableError](err); unreadable { // nobody can tell what it names
+			s.opts.Observer.Printf("leaving the parts of a key alone: %v", err)
+			s.layouts[part.Layout], s.examined[part.Key] = nil, true
+			return false, nil
+		} else if err != nil {
 			return false, err
 		}
 		if a != nil && (a.Old.ID == part.Layout || a.Moving() && a.New.ID == part.Layout) {
@@ -213,7 +198,10 @@ func (s *sweeper) judgeJob(ctx context.Context, name string) (bool, error) {
 	subject := Subject{Name: rest, Pattern: kind == "match"}
 	names, err := s.listed(ctx, subject)
 	for _, name := range names {
-		if a, err := s.store.Peek(ctx, name); err != nil || a != nil && a.Moving() {
+		a, err := s.store.Peek(ctx, name)
+		if _, unreadable := errors.AsType[bucket.UnreadableError](err); unreadable || a != nil && a.Moving() {
+			return false, nil
+		} else if err != nil {
 			return false, err
 		}
 	}
@@ -224,4 +212,55 @@ func (s *sweeper) judgeJob(ctx context.Context, name string) (bool, error) {
 		return true, nil
 	}
 	return true, s.listPattern(ctx, "srem", subject)
+}
+
+// collectChunks does for a string what its next writer would.
+func (s *sweeper) collectChunks(ctx context.Context, key string) error {
+	if s.garbage.ChunkedKeys++; !s.execute {
+		return nil
+	}
+	store, err := stored.ChunkStore(s.conn, s.opts.Rules, key)
+	if err == nil {
+		err = store.Collect(ctx, key)
+	}
+	if errors.Is(err, chunk.ErrNoObjects) {
+		s.garbage.ObjectsLeft++
+		return nil
+	}
+	return err
+}
+
+// formUses reports whether a part's layout is a generation of a string, or the segments of a list.
+// It destroys a list that has expired.
+func (s *sweeper) formUses(ctx context.Context, part keyname.Part) (bool, error) {
+	if used, err := (chunk.Store{Conn: s.conn}).InUse(ctx, part.Key, part.Layout); used || err != nil {
+		return used, err
+	}
+	lists := segment.Store{Conn: s.conn}
+	a, _, err := lists.Look(ctx, part.Key)
+	if a == nil || a.ID != part.Layout {
+		return false, err
+	}
+	if s.lists[a.ID] = a; a.ExpireAt > 0 && a.ExpireAt < s.now.UnixMilli() {
+		if s.garbage.Expired++; s.execute {
+			_, _, err = lists.Do(ctx, a, segment.Step{Verb: "LLEN"})
+		}
+		if errors.Is(err, segment.ErrGone) {
+			err = nil
+		}
+		return true, err
+	}
+	s.examined[a.Key] = true
+	if s.garbage.SplitKeys++; s.execute {
+		err = s.enlist(ctx, a.Key)
+	}
+	return true, err
+}
+
+// sweepSegment drops a segment that a client has trimmed away, and died before it could free.
+func (s *sweeper) sweepSegment(ctx context.Context, part keyname.Part) error {
+	if a := s.lists[part.Layout]; a != nil && s.execute && !a.Has(part) {
+		return segment.Store{Conn: s.conn}.Sweep(ctx, a, int64(part.Number), int64(part.Number))
+	}
+	return nil
 }

@@ -6,15 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
-	"github.com/keytamer-dev/keytamer/internal/show/progress"
 )
 
 const (
@@ -25,7 +26,6 @@ const (
 	// giveUpAfter is how long a command that someone waits for bears with a server that fails.
 	giveUpAfter = time.Minute
 	relistEvery = 5 * time.Second
-	alarmEvery  = 2 * time.Second
 )
 
 // job is one command's work on a subject. It is used by one goroutine.
@@ -38,7 +38,9 @@ type job struct {
 	copies bool
 	// vouched says that the operator has forced the read switch, so flips need no verify.
 	vouched bool
-	finder  *finder // nil unless it looks for a pattern's keys
+	// drives says that it moves the read switch by itself, as Run does.
+	drives bool
+	finder *finder // nil unless it looks for a pattern's keys
 
 	keys    []*key
 	control Control
@@ -49,7 +51,8 @@ type job struct {
 	label            string // what it is doing when no pass is under way
 	reason           string // why passes are held back
 	relistAt, beaten time.Time
-	loaded           bool // it has worked since it last timed the server
+	holdUntil        time.Time // the end of the stage that it holds
+	loaded           bool      // it has worked since it last timed the server
 
 	alarms  []string // those that it has raised, and that still hold
 	alarmed time.Time
@@ -61,9 +64,13 @@ func (j *job) forced() bool { return j.opts.Force && !j.copies }
 
 // openJob returns a job with the subject's keys that are being moved. The caller closes it.
 func (m *Migrator) openJob(ctx context.Context, s Subject, copies bool) (*job, error) {
+	m, err := m.wary(ctx)
+	if err != nil {
+		return nil, err
+	}
 	control, err := m.Control(ctx, s)
 	j := &job{Migrator: m, subject: s, id: control.ID, copies: copies, pacer: throttle.NewPacer(0), loaded: true}
-	if err == nil {
+	if err == nil || !s.Pattern && errors.Is(err, bucket.ErrUnreachable) { // one key can do without its settings
 		err = j.relist(ctx)
 	}
 	if err == nil && copies {
@@ -73,6 +80,29 @@ func (m *Migrator) openJob(ctx context.Context, s Subject, copies bool) (*job, e
 		return nil, err
 	}
 	return j, nil
+}
+
+// withJob runs a command that someone waits for, on the subject's keys that are being moved.
+// One that goes forward waits for slow servers.
+func (m *Migrator) withJob(ctx context.Context, s Subject, forward bool, do func(*job) error) error {
+	j, err := m.openJob(ctx, s, false)
+	if err != nil {
+		return err
+	}
+	defer j.close()
+	// A pattern's job that has found no key yet can only be called off.
+	if len(j.keys) == 0 && (forward || !s.Pattern || j.id == "") {
+		return m.nothing(s)
+	}
+	if forward {
+		if err := j.watchServers(ctx); err != nil {
+			return err
+		}
+	}
+	if err := do(j); err != nil {
+		return err
+	}
+	return j.faults()
 }
 
 // watchServers makes passes and flips to the new side wait for slow servers and replicas.
@@ -103,13 +133,18 @@ func (j *job) relist(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	anchors, err := j.readAnchors(ctx, slices.DeleteFunc(names, func(name string) bool {
+	anchors, unreadable, err := j.readAnchors(ctx, slices.DeleteFunc(names, func(name string) bool {
 		i, found := j.find(name)
 		return found && j.keys[i].moving()
 	}))
 	for _, a := range anchors {
 		if a.Moving() {
 			j.add(a)
+		}
+	}
+	for name, why := range unreadable {
+		if k := j.key(name); !j.setAside(k, &k.fault, why) {
+			return why
 		}
 	}
 	// A pattern may have very many keys at rest, so this takes at most a twentieth of the time.
@@ -121,18 +156,56 @@ func (j *job) find(name string) (int, bool) {
 	return slices.BinarySearchFunc(j.keys, name, func(k *key, name string) int { return cmp.Compare(k.name, name) })
 }
 
-func (j *job) add(a *bucket.Anchor) {
-	i, found := j.find(a.Key)
+// key returns the job's key of a name, which it adds if need be.
+func (j *job) key(name string) *key {
+	i, found := j.find(name)
 	if !found {
-		j.keys = slices.Insert(j.keys, i, &key{name: a.Key})
+		j.keys = slices.Insert(j.keys, i, &key{name: name})
 	}
-	if k := j.keys[i]; !k.moving() {
+	return j.keys[i]
+}
+
+func (j *job) add(a *bucket.Anchor) {
+	if k := j.key(a.Key); !k.moving() {
 		k.see(a)
 	}
 }
 
-func (j *job) moving() []*key {
-	return slices.DeleteFunc(slices.Clone(j.keys), func(k *key) bool { return !k.moving() })
+// active returns the keys that are being moved, but for those that are set aside.
+func (j *job) active() []*key {
+	return slices.DeleteFunc(slices.Clone(j.keys), func(k *key) bool { return !k.active() })
+}
+
+// setAside lets a pattern go on without a key, if err is that key's own fault, which it notes in one of the key's fields.
+func (j *job) setAside(k *key, fault *error, err error) bool {
+	_, refused := errors.AsType[*Refusal](err)
+	_, unreadable := errors.AsType[bucket.UnreadableError](err)
+	reply, _ := errors.AsType[resp.ReplyError](err)
+	if !j.subject.Pattern || !refused && !unreadable && !strings.Contains(string(reply), "WRONGTYPE") {
+		return false
+	}
+	if reply != "" {
+		err = fmt.Errorf("something other than keytamer has replaced a part of %s: %w", k.subject(), err)
+	}
+	if k.fault == nil && k.passFault == nil {
+		j.opts.Observer.Printf("ALARM: %v; going on with the other keys", err)
+	}
+	*fault = err
+	return true
+}
+
+// faults returns an error that names the keys which were set aside, if there are any.
+func (j *job) faults() error {
+	var all []error
+	for _, k := range j.keys {
+		if err := cmp.Or(k.fault, k.passFault); err != nil {
+			all = append(all, err)
+		}
+	}
+	if len(all) == 0 {
+		return nil
+	}
+	return refusef("%d of the keys of %s had to be left out, and the others are done: %v", len(all), j.subject, errors.Join(all[:min(len(all), 3)]...))
 }
 
 func (j *job) count(is func(*key) bool) (n int) {
@@ -150,7 +223,7 @@ func (j *job) until(ctx context.Context, label string, done func() (bool, error)
 	var failingSince time.Time
 	for {
 		began := time.Now()
-		busy, err := j.sweep(ctx)
+		busy, err := j.sweep(ctx, !failingSince.IsZero())
 		// Sweeps take a fifth of the time at most, unless they would be over a second apart.
 		sweep := time.Since(began)
 		idle := min(max(minIdle, 4*sweep), maxIdle)
@@ -163,21 +236,28 @@ func (j *job) until(ctx context.Context, label string, done func() (bool, error)
 		if err == nil {
 			var worked bool
 			worked, err = j.work(ctx, time.Now().Add(max(idle, passSlice, 2*sweep)))
-			busy = busy || worked
+			busy, err = busy || worked, cmp.Or(err, j.outage.err())
 		}
 		switch _, final := errors.AsType[*Refusal](err); {
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case err == nil || errors.Is(err, bucket.ErrChanged):
 			failingSince = time.Time{}
-		case final || topology.Refused(err) || !j.copies && !failingSince.IsZero() && time.Since(failingSince) > giveUpAfter:
+		case final || topology.Refused(err):
+			return err
+		case !j.copies && !failingSince.IsZero() && time.Since(failingSince) > giveUpAfter:
+			if errors.Is(err, bucket.ErrUnreachable) {
+				err = fmt.Errorf("%w; all is done that could be without it, so bring it back or fail over, and run this again", err)
+			}
 			return err
 		default:
 			if failingSince.IsZero() {
 				failingSince = time.Now()
 				j.opts.Observer.Printf("%s: %v; trying again", j.subject, err)
 			}
-			busy, idle, j.reason = false, 200*time.Millisecond, "waiting: "+err.Error()
+			if !errors.Is(err, bucket.ErrUnreachable) { // or else the journals on the other nodes are still drained
+				busy, idle, j.reason = false, 200*time.Millisecond, "waiting: "+err.Error()
+			}
 		}
 		if j.report(ctx); !busy {
 			_ = upstream.Sleep(ctx, idle) // the next sweep notices the end of ctx
@@ -185,39 +265,56 @@ func (j *job) until(ctx context.Context, label string, done func() (bool, error)
 	}
 }
 
-// sweep tends every key that is being moved.
-func (j *job) sweep(ctx context.Context) (bool, error) {
-	began := time.Now()
-	control, err := j.Control(ctx, j.subject)
-	if err != nil {
-		return false, err
-	}
-	if j.loaded { // a rest that every sweep renewed would never end
-		j.pacer.Observe(time.Since(began))
-	}
-	j.loaded = false
-	j.pacer.SetRate(control.Rate)
-	j.control = control
-	if j.copies && j.subject.Pattern && time.Now().After(j.relistAt) {
-		if err := j.relist(ctx); err != nil {
+// sweep tends every key that is being moved. After a failure it first finds out which nodes answer.
+func (j *job) sweep(ctx context.Context, failing bool) (bool, error) {
+	servers := sync.OnceValues(func() (primaries, error) { return j.primaries(ctx) })
+	if failing && j.outage != nil {
+		if _, err := servers(); err != nil {
 			return false, err
 		}
 	}
+	err := j.readControl(ctx)
+	if err == nil && j.copies && j.subject.Pattern && time.Now().After(j.relistAt) && j.outage.err() == nil {
+		err = j.relist(ctx)
+	}
+	if err != nil && !errors.Is(err, bucket.ErrUnreachable) {
+		return false, err
+	}
 	var busy atomic.Bool
-	keys := j.moving()
+	keys := slices.DeleteFunc(slices.Clone(j.keys), func(k *key) bool { return !k.moving() && k.fault == nil })
 	failures := make([]error, len(keys)) // one key's trouble must not hold up the others
-	servers := sync.OnceValues(func() (primaries, error) { return j.primaries(ctx) })
 	err = inParallel(ctx, len(keys), func(ctx context.Context, i int) error {
-		more, err := j.tend(ctx, keys[i], servers)
-		if errors.Is(err, bucket.ErrChanged) {
-			more, err = true, nil
+		k := keys[i]
+		more, err := j.tend(ctx, k, servers)
+		switch {
+		case err == nil || errors.Is(err, bucket.ErrChanged):
+			more, k.fault = more || err != nil, nil
+		case errors.Is(err, bucket.ErrUnreachable):
+			k.held = fmt.Sprintf("waiting: %s is on a node that does not answer", k.subject())
+		case !j.setAside(k, &k.fault, err):
+			failures[i] = err
 		}
-		if failures[i] = err; more {
+		if more && k.fault == nil {
 			busy.Store(true)
 		}
 		return nil
 	})
 	return busy.Load(), cmp.Or(err, cmp.Or(failures...))
+}
+
+// readControl takes up the job's settings. The call's time also tells the pacer how busy the server is.
+func (j *job) readControl(ctx context.Context) error {
+	began := time.Now()
+	control, err := j.Control(ctx, j.subject)
+	if err != nil {
+		return err
+	}
+	if j.loaded { // a rest that every sweep renewed would never end
+		j.pacer.Observe(time.Since(began))
+	}
+	j.loaded, j.control = false, control
+	j.pacer.SetRate(control.Rate)
+	return nil
 }
 
 // work looks for a pattern's keys and advances passes, one at a time, until the deadline.
@@ -252,8 +349,8 @@ func (j *job) work(ctx context.Context, deadline time.Time) (worked bool, err er
 		var elements int
 		if finding {
 			err = j.finder.advance(ctx, j)
-		} else {
-			elements, err = j.advancePass(ctx, j.keys[i])
+		} else if elements, err = j.advancePass(ctx, j.keys[i]); j.setAside(j.keys[i], &j.keys[i].passFault, err) {
+			j.keys[i].pass, err = nil, nil
 		}
 		if j.pacer.Allow(elements); err != nil {
 			return worked, err
@@ -263,62 +360,10 @@ func (j *job) work(ctx context.Context, deadline time.Time) (worked bool, err er
 	return worked, nil
 }
 
-// report shows the progress, and about once a second leaves it in Redis for status.
-func (j *job) report(ctx context.Context) {
-	state := progress.State{Label: j.label, Note: j.reason}
-	i := slices.IndexFunc(j.keys, func(k *key) bool { return k.pass != nil })
-	switch pending := j.count(j.needsPass); {
-	case j.finding():
-		state.Label, state.Done, state.Total = fmt.Sprintf("walking %s", j.subject), j.finder.walked, j.finder.total
-	case j.subject.Pattern && pending > 0:
-		state.Label, state.Done, state.Total = j.label+", by key", int64(len(j.keys)-pending), int64(len(j.keys))
-	case i >= 0:
-		p := j.keys[i].pass
-		state.Label, state.Done, state.Total = [...]string{"copying", "verifying", "verifying"}[p.kind], p.progress(), max(p.total, p.progress())
-	default:
-		for _, k := range j.moving() {
-			state.Done += k.guards.Lag()
-		}
-		state.Label += "; journal lag"
-	}
-	j.opts.Observer.Update(state)
-	if j.copies && time.Since(j.beaten) > time.Second {
-		j.beaten = time.Now()
-		j.beat(ctx, j.subject, state)
-	}
-	if j.copies && time.Since(j.alarmed) > alarmEvery {
-		j.alarmed = time.Now()
-		j.raiseAlarms(ctx)
-	}
-}
-
-// raiseAlarms says once what has begun to need the operator.
-func (j *job) raiseAlarms(ctx context.Context) {
-	all, err := j.primaries(ctx)
-	if err != nil {
-		return // the sweep reports a server that fails
-	}
-	var alarms []string
-	for _, k := range j.moving() {
-		if why := all.doubt(k.anchor, k.guards); why != "" && len(alarms) < 3 {
-			alarms = append(alarms, j.needsVerify(k.subject(), why, j.subject))
-		}
-	}
-	if err := all.evicting(); err != nil {
-		alarms = append(alarms, err.Error())
-	}
-	for _, alarm := range alarms {
-		if !slices.Contains(j.alarms, alarm) {
-			j.opts.Observer.Printf("ALARM: %s", alarm)
-		}
-	}
-	j.alarms = alarms
-}
-
 // settled reports whether every key is as its anchor says. It fails if one will not get there without a verify.
 func (j *job) settled() (bool, error) {
-	if i := slices.IndexFunc(j.keys, func(k *key) bool { return k.doubt != "" }); i >= 0 {
+	if i := slices.IndexFunc(j.keys, func(k *key) bool { return k.active() && k.doubt != "" }); i >= 0 {
 		return true, j.distrust(j.keys[i].subject(), j.keys[i].doubt)
 	}
-	return j.count(func(k *key) bool { return !k.settled }) == 0, nil
+	return j.count(func(k *key) bool { return k.active() && !k.settled }) == 0, nil
 }

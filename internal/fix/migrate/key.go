@@ -22,6 +22,9 @@ type key struct {
 	settled bool
 	// held says why a lane is not with that side yet, and doubt why it will not get there without a verify.
 	held, doubt string
+	// fault is why a pattern goes on without this key, as of the last look at it, and
+	// passFault why it does so until the key's plan changes.
+	fault, passFault error
 	// target is the layout that it was last seen being moved into.
 	target bucket.Layout
 
@@ -36,10 +39,16 @@ type key struct {
 
 func (k *key) moving() bool { return k.anchor != nil && k.anchor.Moving() }
 
+// active reports whether the key is being moved, and has not been set aside.
+func (k *key) active() bool { return k.moving() && k.fault == nil && k.passFault == nil }
+
 func (k *key) subject() Subject { return Subject{Name: k.name} }
 
 // see takes a fresh anchor, and forgets what it makes obsolete.
 func (k *key) see(a *bucket.Anchor) {
+	if a == nil || !a.SamePlan(k.anchor) {
+		k.passFault = nil
+	}
 	k.anchor = a
 	k.settled, k.held, k.doubt = !k.moving(), "", ""
 	if k.moving() && k.target.ID != a.New.ID {
@@ -71,10 +80,15 @@ func (j *job) tend(ctx context.Context, k *key, servers func() (primaries, error
 	}
 	var drains []bucket.Transfer
 	var misplaced []bucket.Lane
+	unreached, cutOff := 0, false // cutOff says that one of those needs its node
 	for number := range a.Lanes {
 		side, owned := k.guards.Owner(number)
 		owner, guard := bucket.Lane{Anchor: a, Side: side, Number: number}, &k.guards[side][number]
 		switch {
+		case !k.guards.Reached(number):
+			unreached, guard.Journal = unreached+1, nil
+			cutOff = cutOff || !owned || side != a.Target(number) || a.Keep != ""
+			continue
 		case !owned:
 			return true, j.adopt(ctx, a, k.guards, number)
 		case side != a.Target(number):
@@ -88,14 +102,17 @@ func (j *job) tend(ctx context.Context, k *key, servers func() (primaries, error
 	if err := j.store.Copy(ctx, drains); err != nil {
 		return false, err
 	}
-	if k.settled = len(misplaced) == 0; k.settled && a.Keep != "" {
+	if unreached > 0 {
+		k.held = fmt.Sprintf("waiting: %d of the %d lanes of %s are on a node that does not answer; the others go on", unreached, a.Lanes, k.subject())
+	}
+	if k.settled = len(misplaced) == 0 && !cutOff; k.settled && a.Keep != "" {
 		k.settled = false
 		if lanes, elements := k.guards.Clashes(); lanes > 0 { // it is too late for a verify
 			j.opts.Observer.Printf("ALARM: %s: %s", k.subject(), clash(lanes, elements))
 		}
 		return true, j.store.Finish(ctx, a)
 	}
-	if k.settled {
+	if len(misplaced) == 0 {
 		return busy, nil
 	}
 	flipped, err := j.flip(ctx, k, misplaced, servers)
@@ -111,9 +128,11 @@ func (j *job) flip(ctx context.Context, k *key, owners []bucket.Lane, servers fu
 		if err != nil {
 			return false, err
 		}
-		if k.doubt = all.doubt(a, k.guards); k.doubt != "" {
-			k.held = "waiting: " + j.needsVerify(k.subject(), k.doubt, j.subject)
-			return false, nil
+		for _, owner := range owners {
+			if k.doubt = all.doubtOfLane(a, k.guards, owner.Number); k.doubt != "" {
+				k.held = "waiting: " + j.needsVerify(k.subject(), k.doubt, j.subject)
+				return false, nil
+			}
 		}
 	}
 	if time.Now().Before(k.restUntil) {
@@ -161,7 +180,7 @@ func (j *job) adopt(ctx context.Context, a *bucket.Anchor, guards bucket.Guards,
 	if err != nil {
 		return err
 	}
-	if _, owned := again.Owner(number); owned || again[giver.Side][number].Seq != from.Seq || again[giver.Side.Other()][number].Seq != to.Seq {
+	if _, owned := again.Owner(number); owned || !again.Reached(number) || again[giver.Side][number].Seq != from.Seq || again[giver.Side.Other()][number].Seq != to.Seq {
 		return nil
 	}
 	if kept, cleaning := a.Kept(); cleaning && j.forced() {
@@ -195,152 +214,4 @@ func (m *Migrator) damage(a *bucket.Anchor, guards bucket.Guards) error {
 		way = "keep the new side, which may lack the latest writes: " + m.Command("finish", s, "--force --execute")
 	}
 	return refusef("%s has lost a part, as after a flush or the loss of a node; %s", s, way)
-}
-
-// needsPass reports whether a key has a pass under way, or due.
-func (j *job) needsPass(k *key) bool {
-	return k.moving() && k.anchor.Keep == "" && (k.wanted || j.copies && !k.anchor.Ready)
-}
-
-// advancePass does one round of a key's pass, and begins or ends it if need be.
-func (j *job) advancePass(ctx context.Context, k *key) (elements int, err error) {
-	if k.pass == nil {
-		kind := check
-		switch {
-		case !k.anchor.Ready && !k.backfilled:
-			kind = backfill
-		case !k.anchor.Ready || k.repairing:
-			kind = repair
-		}
-		if k.guards, err = j.store.Push(ctx, k.anchor, 0); err != nil {
-			return 0, err
-		}
-		if k.guards.Missing(k.anchor) > 0 {
-			return 0, j.broken(ctx, k.anchor, k.guards)
-		}
-		if kind == repair && k.anchor.Ready {
-			if err := j.checkOwnersSound(ctx, k); err != nil {
-				return 0, err
-			}
-		}
-		k.clashes = k.guards
-		if k.pass, err = j.newPass(ctx, k.anchor, kind); err != nil {
-			return 0, err
-		}
-	}
-	elements, finished, err := k.pass.advance(ctx)
-	if ttl, ok := errors.AsType[bucket.FieldTTLError](err); ok {
-		return 0, refusef("%s cannot be split: %v; remove the fields' TTLs first, after %s", k.subject(), ttl, j.Command("abort", k.subject(), "--execute"))
-	}
-	if err != nil || !finished {
-		return elements, err
-	}
-	return 0, j.endPass(ctx, k)
-}
-
-// checkOwnersSound refuses a repair that would copy damage onto the side that is still good.
-func (j *job) checkOwnersSound(ctx context.Context, k *key) error {
-	for _, side := range k.anchor.Sides() {
-		lanes, err := j.store.Recount(ctx, k.anchor, side, false)
-		if err != nil {
-			return err
-		}
-		if k.anchor.Layout(side).Whole() { // it has no counters, but it can be gone altogether
-			mine, err := j.store.Raw(k.anchor, side).Len(ctx)
-			theirs, otherErr := j.store.Raw(k.anchor, side.Other()).Len(ctx)
-			if err = errors.Join(err, otherErr); err != nil {
-				return err
-			}
-			for number := 0; mine == 0 && theirs > k.guards.Lag() && number < k.anchor.Lanes; number++ {
-				lanes = append(lanes, number)
-			}
-		}
-		for _, number := range lanes {
-			if k.guards[side][number].Own && !j.forced() {
-				return refusef("the %s side of %s serves lane %d, but something other than keytamer has changed it, so a repair would copy the damage; move traffic to the other side first (%s), or repair with --force",
-					side, k.subject(), number, j.Command("read", k.subject(), fmt.Sprint(100*int(side.Other()), " --force --execute")))
-			}
-		}
-	}
-	return nil
-}
-
-func (j *job) endPass(ctx context.Context, k *key) error {
-	p := k.pass
-	if p.kind == backfill {
-		k.pass, k.backfilled = nil, true
-		return nil
-	}
-	verdict := p.verdict
-	for _, side := range p.anchor.Sides() {
-		lanes, err := j.store.Recount(ctx, p.anchor, side, p.kind == repair)
-		if err != nil {
-			return err
-		}
-		if len(lanes) > 0 {
-			verdict.Tampered = append(verdict.Tampered, side.String())
-		}
-	}
-	all, err := j.primaries(ctx)
-	if err != nil {
-		return err
-	}
-	if k.pass = nil; !all.running(p.servers) {
-		return nil // what it compared may have been lost since, so it is done again
-	}
-	a, err := j.edit(ctx, k.name, func(a *bucket.Anchor) (bool, error) {
-		if !p.covers(a) || a.Ready != p.anchor.Ready || !a.Ready && a.Plan != p.anchor.Plan {
-			return false, bucket.ErrChanged
-		}
-		if a.Verified = nil; verdict.Clean() {
-			a.Ready, a.Verified = true, p.servers
-		}
-		return true, nil
-	})
-	if err != nil || a == nil {
-		return err
-	}
-	k.anchor = a
-	if lanes, _ := k.guards.Clashes(); lanes > 0 && verdict.Clean() {
-		// Only those that the pass began with: it may have compared a lane before a later one.
-		if err := j.store.Absolve(ctx, a, k.clashes); err != nil {
-			return err
-		}
-	}
-	switch {
-	case !p.anchor.Ready && a.Ready && j.subject.Pattern:
-		return j.followJob(ctx, k)
-	case !p.anchor.Ready: // it repairs until a pass is clean
-	case p.kind == repair && !verdict.Clean():
-		k.repairing, k.verdict = false, &verdict // a check follows
-	case k.verdict != nil && verdict.Clean():
-		k.wanted, k.verdict.Repaired = false, true
-	default:
-		k.wanted, k.repairing, k.verdict = false, false, &verdict
-	}
-	return nil
-}
-
-// followJob gives a pattern's key that has just become ready the pattern's read switch. An operator
-// changes the job and then the anchors, and this does the reverse, so one of the two sees the other.
-func (j *job) followJob(ctx context.Context, k *key) error {
-	for applied := 0; ; {
-		control, err := j.Control(ctx, j.subject)
-		if err != nil || control.Percent == applied {
-			return err
-		}
-		if k.anchor, err = j.setPercent(ctx, k.name, control.Percent); err != nil {
-			return err
-		}
-		applied = control.Percent
-	}
-}
-
-// setPercent moves the read switch of a key, if it is ready and not in cleanup.
-func (m *Migrator) setPercent(ctx context.Context, key string, percent int) (*bucket.Anchor, error) {
-	return m.edit(ctx, key, func(a *bucket.Anchor) (bool, error) {
-		changes := a.Ready && a.Keep == "" && a.OnNew != percent
-		a.OnNew, a.Plan = percent, a.Plan+1
-		return changes, nil
-	})
 }

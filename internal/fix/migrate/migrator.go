@@ -37,12 +37,17 @@ func (s Subject) Has(key string) bool {
 	return s.Pattern && keyname.Match(s.Name, key) || key == s.Name && !s.Pattern
 }
 
-func (s Subject) String() string { return keyname.Escape(s.Name) }
+func (s Subject) String() string {
+	if s.Pattern {
+		return keyname.EscapeGlob(s.Name)
+	}
+	return keyname.Escape(s.Name)
+}
 
 // Words returns the subject as it is typed on the command line.
 func (s Subject) Words() string {
 	if s.Pattern {
-		return "--match " + keyname.Shell(s.Name)
+		return "--match " + keyname.Quote(s.String())
 	}
 	return keyname.Shell(s.Name)
 }
@@ -78,7 +83,8 @@ type Migrator struct {
 	store bucket.Store
 	opts  Options
 
-	recent atomic.Pointer[recentReports]
+	outage *outage // nil unless it comes from wary
+	recent *atomic.Pointer[recentReports]
 }
 
 // New returns a Migrator.
@@ -92,11 +98,16 @@ func New(d *topology.Deployment, opts Options) *Migrator {
 	if opts.Server == "" {
 		opts.Server = keyname.Quote(d.Address.String())
 	}
-	return &Migrator{d: d, conn: opts.Conn, store: bucket.Store{Conn: opts.Conn}, opts: opts}
+	return &Migrator{d: d, conn: opts.Conn, store: bucket.Store{Conn: opts.Conn}, opts: opts, recent: new(atomic.Pointer[recentReports])}
 }
 
 // Store returns the scripts, on the Migrator's connection.
 func (m *Migrator) Store() bucket.Store { return m.store }
+
+// paced returns the throttle for a task that is no job. A rate of zero means no cap.
+func (m *Migrator) paced(rate float64) *throttle.Work {
+	return &throttle.Work{Pacer: throttle.NewPacer(rate), Progress: m.opts.Observer}
+}
 
 // Command returns a command line to suggest, such as "keytamer split read URL KEY 5 --execute".
 func (m *Migrator) Command(verb string, s Subject, rest string) string {

@@ -11,6 +11,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 )
@@ -161,4 +162,50 @@ func TestAMigratorThatWakesLateLeavesTheNextJobAlone(t *testing.T) {
 	outcome, err := s.Run(t.Context(), pattern, migrate.Run{Start: merge})
 	s.Must(err)
 	want(t, "the outcome", outcome, migrate.Outcome{Moved: bigObjects})
+}
+
+func TestAPatternGoesOnWithoutItsBrokenKeys(t *testing.T) {
+	t.Parallel()
+	s, start, ctx := bareSite(t, redistest.Redis74).withApp(), objectStart, t.Context()
+	start.Planner = splittest.Fixed(plan.Shape{Type: "hash", Buckets: 4, Lanes: 1})
+	fillObjects(t, s.Direct)
+	const timed, guardless, retyped, garbled, sound = 0, 1, 2, 3, 4
+	s.do("hexpire", object(timed), 100_000, "fields", 1, "e7")
+	task, log := tend(t, s.Operator, pattern, start, migrate.Options{})
+	log.Await(t, "ALARM: profile:0 cannot be split")
+	log.Await(t, fmt.Sprintf("ready: %d.", bigObjects-1))
+
+	newSide := func(i int) bucket.Lane { return bucket.Lane{Anchor: s.Anchor(object(i)), Side: bucket.New} }
+	s.do("del", newSide(guardless).Guard())
+	s.do("set", newSide(retyped).Guard(), "something else")
+	s.do("setrange", object(garbled), len(keyname.AnchorMagic), "9")
+	log.Await(t, "ALARM: profile:1 has lost a part")
+	log.Await(t, "ALARM: something other than keytamer has replaced a part of profile:2")
+	log.Await(t, "ALARM: profile:3 is split in format")
+	redistest.Must(t, s.app.HSet(ctx, object(sound), "e0", 0))
+	redistest.Eventually(t, "the other journals are drained", func() bool { return s.Status(migrate.Subject{Name: object(sound)}).Keys[0].JournalLag == 0 })
+	want(t, "a key under its pattern's migrator is unattended", s.Status(migrate.Subject{Name: object(sound)}).Keys[0].Unattended, false)
+	want(t, "the alarms", len(s.Status(pattern).Alarms), 3)
+	task.Stop()
+
+	splittest.WantError(t, s.SetRead(ctx, pattern, 100), "3 of the keys of profile:* had to be left out")
+	want(t, "the phase of a sound key", s.Anchor(object(sound)).Phase(), bucket.Observation)
+	outcome, err := s.Run(ctx, pattern, migrate.Run{Start: start})
+	splittest.WantError(t, err, "4 of the keys of profile:* had to be left out")
+	want(t, "the outcome", outcome, migrate.Outcome{Moved: bigObjects - 4})
+	for i := sound; i < bigObjects; i++ {
+		want(t, "the phase", s.Anchor(object(i)).Phase(), bucket.Done)
+		wantFilled(t, s.app, object(i), bigFields)
+	}
+
+	parts := len(s.Keys("kt:{*:" + object(garbled)))
+	for range 2 {
+		_, err := s.With(migrate.Options{}).GC(ctx, true, 0)
+		s.Must(err)
+	}
+	want(t, "the parts that gc leaves of a key that it cannot read", len(s.Keys("kt:{*:"+object(garbled))), parts)
+	for _, i := range []int{timed, guardless} {
+		s.Must(s.forced().Abort(ctx, migrate.Subject{Name: object(i)}))
+		wantFilled(t, s.Direct, object(i), bigFields)
+	}
 }

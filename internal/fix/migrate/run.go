@@ -53,12 +53,13 @@ type Outcome struct {
 
 // start opens a standing job, starts its keys, and works until all are ready.
 // The job has no keys if there is nothing to do. The caller closes it, unless it is nil.
-func (m *Migrator) start(ctx context.Context, s Subject, start Start, remedy plan.Remedy) (*job, error) {
+func (m *Migrator) start(ctx context.Context, s Subject, start Start, remedy plan.Remedy, drives bool) (*job, error) {
 	j, err := m.openJob(ctx, s, true)
 	if err != nil {
 		return nil, err
 	}
-	for _, k := range j.keys {
+	j.drives = drives
+	for _, k := range j.active() {
 		if other := remedyOf(k.anchor); remedy != "" && other != remedy {
 			return j, refusef("%s is in the middle of a %s; finish that first, or end it with %s", k.subject(), other, m.Command("abort", s, "--execute"))
 		}
@@ -70,7 +71,7 @@ func (m *Migrator) start(ctx context.Context, s Subject, start Start, remedy pla
 		return j, err
 	}
 	err = j.until(ctx, "dual write", func() (bool, error) {
-		return !j.finding() && j.count(func(k *key) bool { return k.moving() && !k.anchor.Ready }) == 0, nil
+		return !j.finding() && j.count(func(k *key) bool { return k.active() && !k.anchor.Ready }) == 0, nil
 	})
 	if _, refused := errors.AsType[*Refusal](err); refused && len(j.keys) == 0 {
 		err = errors.Join(err, j.closeControl(ctx))
@@ -117,7 +118,9 @@ func (j *job) launch(ctx context.Context, start Start) error {
 			return err
 		}
 	}
-	if err := j.openControl(ctx, !resumed); err != nil || start.Rate == 0 {
+	if err := j.openControl(ctx, !resumed); resumed && !j.subject.Pattern && errors.Is(err, bucket.ErrUnreachable) {
+		return nil // the journals need their migrator all the same
+	} else if err != nil || start.Rate == 0 {
 		return err
 	}
 	return j.setControl(ctx, j.subject, "rate", strconv.FormatFloat(start.Rate, 'f', -1, 64))
@@ -135,16 +138,16 @@ func (j *job) tidy(ctx context.Context, a *bucket.Anchor) error {
 // ready when that is done, and then keeps the followers current until the keys are finished
 // or aborted, or ctx ends. Its error is a *Declined if the planner declines the one key.
 func (m *Migrator) Tend(ctx context.Context, s Subject, start Start, ready func(keys int)) (Outcome, error) {
-	j, err := m.start(ctx, s, start, "")
+	j, err := m.start(ctx, s, start, "", false)
 	if j == nil {
 		return Outcome{}, err
 	}
 	defer j.close()
-	if err == nil && len(j.moving()) > 0 {
-		ready(len(j.moving()))
+	if err == nil && len(j.active()) > 0 {
+		ready(len(j.active()))
 	}
 	if err == nil {
-		err = j.until(ctx, "keeping the follower current", func() (bool, error) { return len(j.moving()) == 0, nil })
+		err = j.until(ctx, "keeping the follower current", func() (bool, error) { return len(j.active()) == 0, nil })
 	}
 	if err == nil {
 		err = j.end(ctx)
@@ -155,7 +158,7 @@ func (m *Migrator) Tend(ctx context.Context, s Subject, start Start, ready func(
 func (j *job) outcome() (o Outcome) {
 	for _, k := range j.keys {
 		switch {
-		case k.moving():
+		case k.moving() || k.fault != nil:
 		case k.anchor != nil && k.anchor.Old.ID == k.target.ID, k.anchor == nil && k.target.Whole():
 			o.Moved++
 		default:
@@ -176,7 +179,7 @@ func (m *Migrator) Run(ctx context.Context, s Subject, run Run) (Outcome, error)
 	if !slices.IsSorted(run.Stages) || run.Stages[0] < 1 || run.Stages[len(run.Stages)-1] != 100 {
 		return Outcome{}, refusef("the stages must rise from above 0 to 100, such as 5,20,50,100")
 	}
-	j, err := m.start(ctx, s, run.Start, run.Remedy)
+	j, err := m.start(ctx, s, run.Start, run.Remedy, true)
 	if j == nil {
 		return Outcome{}, err
 	}
@@ -184,7 +187,7 @@ func (m *Migrator) Run(ctx context.Context, s Subject, run Run) (Outcome, error)
 	if j.finder = nil; err == nil { // keys that grow from now on are for the next run
 		err = j.climb(ctx, run)
 	}
-	if err == nil && len(j.moving()) > 0 {
+	if err == nil && len(j.active()) > 0 {
 		j.opts.Observer.Printf("%s: %s, after a last verify", s, bucket.Cleanup)
 		err = j.finish(ctx)
 	} else if err == nil {
@@ -196,14 +199,14 @@ func (m *Migrator) Run(ctx context.Context, s Subject, run Run) (Outcome, error)
 // climb moves the read switch through the stages that are left, and holds each.
 func (j *job) climb(ctx context.Context, run Run) error {
 	reached := 100
-	for _, k := range j.moving() {
+	for _, k := range j.active() {
 		if k.anchor.Keep == "" {
 			reached = min(reached, k.anchor.OnNew)
 		}
 	}
 	watch := newWatch(j, run.Tolerance)
 	for _, stage := range run.Stages {
-		if stage < reached || j.count(func(k *key) bool { return k.moving() && k.anchor.Keep == "" }) == 0 {
+		if stage < reached || j.count(func(k *key) bool { return k.active() && k.anchor.Keep == "" }) == 0 {
 			continue
 		}
 		if err := j.catchUp(ctx, watch.tolerance.Lag); err != nil {
@@ -245,10 +248,10 @@ func (j *job) catchUp(ctx context.Context, limit int64) error {
 // verifyAndRead moves the read switch, after a verify if a server has changed, be it in the middle.
 func (j *job) verifyAndRead(ctx context.Context, percent int) error {
 	for {
-		if err := j.reverify(ctx); err != nil {
+		if err := j.setRead(ctx, percent); !errors.Is(err, errDoubt) {
 			return err
 		}
-		if err := j.setRead(ctx, percent); !errors.Is(err, errDoubt) {
+		if err := j.reverify(ctx); err != nil {
 			return err
 		}
 	}
@@ -273,7 +276,7 @@ func (j *job) reverify(ctx context.Context) error {
 
 // overruled returns an error if the read switch of a key is below where the run has had it.
 func (j *job) overruled(reached int) error {
-	for _, k := range j.moving() {
+	for _, k := range j.active() {
 		if k.anchor.Ready && k.anchor.Keep == "" && k.anchor.OnNew < reached {
 			return refusef("someone has set the read switch of %s back to %d %%, so this run stops; dual write is still on, and %s keeps it current",
 				k.subject(), k.anchor.OnNew, j.Command("start", j.subject, "--execute"))
@@ -285,13 +288,13 @@ func (j *job) overruled(reached int) error {
 // hold keeps a stage for a while, and rolls back if the new side fares badly.
 func (j *job) hold(ctx context.Context, stage int, length time.Duration, w *watch) error {
 	var trouble string
-	end := time.Now().Add(length)
+	j.holdUntil = time.Now().Add(length)
 	err := j.until(ctx, fmt.Sprintf("holding at %d %%", stage), func() (bool, error) {
 		trouble = w.sample(ctx)
 		// Trouble that is building up is seen through.
-		return trouble != "" || len(j.moving()) == 0 || time.Now().After(end) && !w.suspicious(), j.overruled(stage)
+		return trouble != "" || len(j.active()) == 0 || time.Now().After(j.holdUntil) && !w.suspicious(), j.overruled(stage)
 	})
-	switch {
+	switch j.holdUntil = (time.Time{}); {
 	case err != nil:
 		return err
 	case trouble == "":

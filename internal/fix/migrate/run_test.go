@@ -14,6 +14,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 )
@@ -63,7 +64,8 @@ func TestRunYieldsToTheOperator(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	task, log := run(t, s.Operator, subject, migrate.Run{Start: start, Hold: time.Hour})
-	log.Await(t, "holding")
+	log.Await(t, "of the hold left")
+	redistest.Eventually(t, "status tells that a run drives", func() bool { beat := s.Status(subject).Migrator; return beat != nil && beat.Run })
 	s.Read(key, 0)
 	splittest.WantError(t, task.Wait(), "back to 0 %")
 
@@ -144,4 +146,31 @@ func TestTheWayForwardWaitsForReplicasAndTheWayBackDoesNot(t *testing.T) {
 	replica.Kill()
 	s.Must(task.Wait())
 	want(t, "the lanes on the new side", s.Status(subject).Keys[0].LanesOnNew, 4)
+}
+
+// betweenStages is a connection that calls do as the second look at the keys after a hold has begun.
+// With a hold of no length, the first is the hold's last.
+type betweenStages struct {
+	upstream.Conn
+	log   *splittest.Log
+	looks int
+	do    func()
+}
+
+func (c *betweenStages) Do(ctx context.Context, calls ...*upstream.Call) {
+	if strings.HasPrefix(calls[0].Args[1], "kt:job:key:") && strings.Contains(c.log.String(), "holding") {
+		if c.looks++; c.looks == 2 {
+			c.do()
+		}
+	}
+	c.Conn.Do(ctx, calls...)
+}
+
+func TestRunYieldsToARollbackBetweenTwoStages(t *testing.T) {
+	t.Parallel()
+	s, log := newSite(t), new(splittest.Log)
+	conn := &betweenStages{Conn: s.Store().Conn, log: log, do: func() { s.Read(key, 0) }}
+	_, err := s.With(migrate.Options{Observer: log, Conn: conn}).Run(t.Context(), subject, migrate.Run{Start: start, Stages: []int{50, 100}})
+	splittest.WantError(t, err, "back to 0 %")
+	want(t, "the phase", s.Anchor(key).Phase(), bucket.Ready)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 // inParallel calls f for each of 0 to n-1, a few at a time, and returns the first error.
@@ -49,11 +50,17 @@ func (m *Migrator) primaries(ctx context.Context) (primaries, error) {
 	if err != nil {
 		return nil, err
 	}
+	m.outage.limitTo(shards)
 	all := make(primaries, len(shards))
 	return all, inParallel(ctx, len(shards), func(ctx context.Context, i int) error {
 		p := &all[i]
 		p.Shard = shards[i]
-		if p.info, p.err = topology.ReadInfo(ctx, m.d.Node(p.Primary), "server", "memory"); p.err != nil {
+		p.info, p.err = m.outage.ask(ctx, p.Shard, func(ctx context.Context) (topology.Info, error) {
+			ctx, cancel := context.WithTimeout(ctx, 2*upstream.Patience)
+			defer cancel()
+			return topology.ReadInfo(ctx, m.d.Node(shards[i].Primary), "server", "memory")
+		})
+		if p.err != nil && !errors.Is(p.err, bucket.ErrUnreachable) {
 			p.err = fmt.Errorf("read INFO of %s: %w", p.Primary, p.err)
 		}
 		return ctx.Err()
@@ -96,10 +103,15 @@ func (m *Migrator) serversOf(ctx context.Context, a *bucket.Anchor) ([]string, e
 }
 
 // running reports whether each of these processes is still a primary.
-func (all primaries) running(ids []string) bool {
-	return len(ids) > 0 && !slices.ContainsFunc(ids, func(id string) bool {
-		return !slices.ContainsFunc(all, func(p primary) bool { return p.err == nil && p.id() == id })
-	})
+func (all primaries) running(ids []string) bool { return len(ids) > 0 && all.missing(ids) == 0 }
+
+func (all primaries) missing(ids []string) (n int) {
+	for _, id := range ids {
+		if !slices.ContainsFunc(all, func(p primary) bool { return p.err == nil && p.id() == id }) {
+			n++
+		}
+	}
+	return n
 }
 
 // doubt returns why a key's followers cannot be trusted without a verify, if they cannot. Before
@@ -113,6 +125,30 @@ func (all primaries) doubt(a *bucket.Anchor, guards bucket.Guards) string {
 		return "its last verify was not clean"
 	case !all.running(a.Verified):
 		return "a server that holds it has restarted, failed over or stopped answering since its last verify"
+	}
+	return ""
+}
+
+// doubtOfLane is doubt for one lane. While some of the key's servers do not answer, and none is known
+// to have been replaced, the last verify still vouches for a lane whose own servers took part in it.
+func (all primaries) doubtOfLane(a *bucket.Anchor, guards bucket.Guards, number int) string {
+	why := all.doubt(a, guards)
+	if clashes, _ := guards.Clashes(); why == "" || clashes > 0 {
+		return why
+	}
+	silent := map[string]bool{}
+	for _, side := range a.Sides() {
+		for _, lane := range a.LanesOn(side) {
+			p := all.of(lane.Slot())
+			if lane.Number == number && (p.err != nil || !slices.Contains(a.Verified, p.id())) {
+				return why
+			} else if errors.Is(p.err, bucket.ErrUnreachable) {
+				silent[p.Primary] = true
+			}
+		}
+	}
+	if all.missing(a.Verified) > len(silent) {
+		return why
 	}
 	return ""
 }

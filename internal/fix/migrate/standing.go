@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -34,16 +35,9 @@ func (m *Migrator) Moves(ctx context.Context) ([]Move, error) {
 	if anchors = slices.DeleteFunc(anchors, func(a *bucket.Anchor) bool { return !a.Moving() }); err != nil || len(anchors) == 0 {
 		return nil, err
 	}
-	var moves []Move
-	for cursor, first := "0", true; first || cursor != "0"; first = false {
-		call := upstream.Keyed("sscan", patternsKey, cursor, "count", "100")
-		if err := upstream.RunAll(ctx, m.conn, call); err != nil {
-			return nil, fmt.Errorf("list the jobs: %w", err)
-		}
-		cursor = call.Reply.Elems[0].Str
-		for _, name := range call.Reply.Elems[1].Elems {
-			moves = append(moves, Move{Subject: Subject{Name: name.Str, Pattern: true}})
-		}
+	moves, err := m.patternJobs(ctx)
+	if err != nil {
+		return nil, err
 	}
 	patterns := len(moves)
 	for _, a := range anchors {
@@ -56,15 +50,27 @@ func (m *Migrator) Moves(ctx context.Context) ([]Move, error) {
 				continue
 			}
 		}
-		moves = append(moves, Move{Subject: own, Anchors: []*bucket.Anchor{a}})
-	}
-	moves = slices.DeleteFunc(moves, func(move Move) bool { return move.Anchors == nil })
-	for i := range moves {
-		if moves[i].Migrator, err = m.lastBeat(ctx, moves[i].Subject); err != nil {
+		beat, err := m.lastBeat(ctx, own)
+		if err != nil {
 			return nil, err
 		}
+		moves = append(moves, Move{own, []*bucket.Anchor{a}, beat})
 	}
-	return moves, nil
+	return slices.DeleteFunc(moves, func(move Move) bool { return move.Anchors == nil }), nil
+}
+
+// patternJobs returns the patterns that have a job, without their anchors.
+func (m *Migrator) patternJobs(ctx context.Context) ([]Move, error) {
+	patterns, err := m.members(ctx, func(string) bool { return true }, patternsKey)
+	jobs := make([]Move, len(patterns))
+	for i := 0; i < len(jobs) && err == nil; i++ {
+		jobs[i].Subject = Subject{Name: patterns[i], Pattern: true}
+		jobs[i].Migrator, err = m.lastBeat(ctx, jobs[i].Subject)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("list the jobs: %w", err)
+	}
+	return jobs, nil
 }
 
 // Adopt is Tend for a move that another has begun: it copies, verifies and keeps the followers current
@@ -78,8 +84,8 @@ func (m *Migrator) Adopt(ctx context.Context, s Subject) error {
 	if err := j.watchServers(ctx); err != nil || len(j.keys) == 0 {
 		return err
 	}
-	if err := j.until(ctx, "keeping the follower current", func() (bool, error) { return len(j.moving()) == 0, nil }); err != nil || s.Pattern {
-		return err // a pattern's job may have more keys to find
+	if err := j.until(ctx, "keeping the follower current", func() (bool, error) { return len(j.active()) == 0, nil }); err != nil || s.Pattern {
+		return cmp.Or(err, j.faults()) // a pattern's job may have more keys to find
 	}
 	return j.end(ctx)
 }

@@ -9,7 +9,9 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form/chunk"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
+	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 )
 
@@ -51,12 +53,35 @@ type KeyStatus struct {
 	Verified    bool           `json:"verified"`
 	ExpireAtMs  int64          `json:"expire_at_ms,omitempty"`
 	Groups      []bucket.Group `json:"groups,omitempty"`
+	// Unattended says that it is being moved and no migrator is at work on it, so its journals grow.
+	Unattended bool `json:"unattended,omitempty"`
 
 	alarm string
 }
 
+// FormStatus is where a chunked string or a segmented list stands.
+type FormStatus struct {
+	Key  string      `json:"key"`
+	Type string      `json:"type"`
+	Form stored.Form `json:"form"`
+	// Elements is the length of a string, and StoredBytes what compression has left of it.
+	Elements    int64  `json:"elements"`
+	StoredBytes int64  `json:"stored_bytes,omitempty"`
+	Codec       string `json:"codec,omitempty"`
+	Parts       int64  `json:"parts"`
+	Slots       int    `json:"slots"`
+	// Unfinished is the subcommand, run or merge, that has begun and has Left elements or bytes to move.
+	Unfinished string `json:"unfinished,omitempty"`
+	Left       int64  `json:"left,omitempty"`
+	ExpireAtMs int64  `json:"expire_at_ms,omitempty"`
+}
+
 // Status returns where a subject stands.
 func (m *Migrator) Status(ctx context.Context, s Subject) (*Status, error) {
+	m, err := m.wary(ctx)
+	if err != nil {
+		return nil, err
+	}
 	names, err := m.listed(ctx, s)
 	if err != nil {
 		return nil, err
@@ -75,8 +100,17 @@ func (m *Migrator) Status(ctx context.Context, s Subject) (*Status, error) {
 	}
 	var others []string
 	for i, k := range status.Keys {
-		if k.Phase == "" {
+		if k.alarm != "" {
+			status.Alarms = append(status.Alarms, k.alarm)
+		} else if k.Phase == "" {
 			others = append(others, names[i])
+		}
+	}
+	var controlErr error
+	status.Control, controlErr = m.Control(ctx, s)
+	for _, err := range []error{controlErr, m.addMigrators(ctx, s, names, status), m.addReports(ctx, s, status)} {
+		if err != nil && !errors.Is(err, bucket.ErrUnreachable) { // the rest is worth all the more then
+			return nil, err
 		}
 	}
 	if status.Forms, err = m.formStatuses(ctx, others); err != nil {
@@ -84,22 +118,48 @@ func (m *Migrator) Status(ctx context.Context, s Subject) (*Status, error) {
 	}
 	status.Keys = slices.DeleteFunc(status.Keys, func(k KeyStatus) bool { return k.Phase == "" })
 	if err := all.evicting(); err != nil && len(status.Keys) > 0 {
-		status.Alarms = append(status.Alarms, err.Error())
+		status.Alarms = slices.Insert(status.Alarms, 0, err.Error())
 	}
-	for _, k := range status.Keys {
-		if k.alarm != "" {
-			status.Alarms = append(status.Alarms, k.alarm)
+	if err := m.outage.err(); err != nil {
+		status.Alarms = slices.Insert(status.Alarms, 0, err.Error()+"; what is on it is left out here, and waits. Bring it back, or fail over")
+	}
+	return status, nil
+}
+
+// addMigrators finds the migrator of the subject, and of each key. That may be the one of a pattern.
+func (m *Migrator) addMigrators(ctx context.Context, s Subject, names []string, status *Status) (err error) {
+	if status.Migrator, err = m.lastBeat(ctx, s); err != nil || status.Migrator != nil {
+		return err
+	}
+	if !slices.ContainsFunc(status.Keys, func(k KeyStatus) bool { return k.DualWrite }) {
+		return nil
+	}
+	patterns, err := m.patternJobs(ctx)
+	if err != nil {
+		return err
+	}
+	return inParallel(ctx, len(names), func(ctx context.Context, i int) (err error) {
+		if !status.Keys[i].DualWrite {
+			return nil
 		}
-	}
-	var controlErr, beatErr error
-	status.Control, controlErr = m.Control(ctx, s)
-	status.Migrator, beatErr = m.lastBeat(ctx, s)
-	return status, errors.Join(controlErr, beatErr, m.addReports(ctx, s, status))
+		var beat *Beat
+		if at := slices.IndexFunc(patterns, func(job Move) bool { return job.Migrator != nil && job.Subject.Has(names[i]) }); at >= 0 {
+			beat = patterns[at].Migrator
+		} else if beat, err = m.lastBeat(ctx, Subject{Name: names[i]}); err != nil {
+			return err
+		}
+		if status.Keys[i].Unattended = beat == nil; !s.Pattern {
+			status.Migrator = beat
+		}
+		return nil
+	})
 }
 
 func (m *Migrator) keyStatus(ctx context.Context, all primaries, key string) (KeyStatus, error) {
 	a, guards, err := m.look(ctx, key)
-	if a == nil {
+	if _, unreadable := errors.AsType[bucket.UnreadableError](err); unreadable {
+		return KeyStatus{alarm: err.Error()}, nil
+	} else if a == nil {
 		return KeyStatus{}, err
 	}
 	s, layout := Subject{Name: key}, cmp.Or(a.New, &a.Old)
@@ -115,11 +175,11 @@ func (m *Migrator) keyStatus(ctx context.Context, all primaries, key string) (Ke
 		k.alarm = fmt.Sprintf("a part of %s cannot be reached: %v", s, err)
 		return k, ctx.Err()
 	}
-	if k.Elements, err = m.store.Raw(a, a.ReadSide()).Len(ctx); err != nil && !errors.Is(err, bucket.ErrChanged) {
-		return k, err
+	if k.Elements, err = m.store.Raw(a, a.ReadSide()).Len(ctx); err != nil && !errors.Is(err, bucket.ErrChanged) && !errors.Is(err, bucket.ErrUnreachable) {
+		k.alarm = fmt.Sprintf("a part of %s cannot be read: %v", s, err)
 	}
 	// At rest, a lane that is given away means that a failover has lost the anchor of a resize.
-	forsaken := !a.Moving() && slices.ContainsFunc(guards[bucket.Old], func(g bucket.Guard) bool { return !g.Own })
+	forsaken := !a.Moving() && slices.ContainsFunc(guards[bucket.Old], func(g bucket.Guard) bool { return !g.Own && !g.Unreachable })
 	if guards.Missing(a) > 0 || forsaken {
 		if now, _ := m.store.Peek(ctx, key); a.SamePlan(now) && !now.Dying {
 			k.alarm = m.damage(a, guards).Error()
@@ -130,14 +190,40 @@ func (m *Migrator) keyStatus(ctx context.Context, all primaries, key string) (Ke
 	}
 	k.LanesOnNew, k.JournalLag = 0, guards.Lag()
 	for lane := range a.Lanes {
-		side, _ := guards.Owner(lane)
-		k.LanesOnNew += int(side)
+		if side, owned := guards.Owner(lane); side == bucket.New || !owned && guards[bucket.New][lane].Unreachable {
+			k.LanesOnNew++
+		}
 	}
 	doubt := all.doubt(a, guards)
 	if k.Verified = a.Ready && doubt == ""; doubt != "" && k.alarm == "" {
 		k.alarm = m.needsVerify(s, doubt, s)
 	}
 	return k, nil
+}
+
+// formStatuses describes those of the keys that are chunked or segmented.
+func (m *Migrator) formStatuses(ctx context.Context, keys []string) (all []FormStatus, err error) {
+	for _, key := range keys {
+		d, err := stored.Describe(ctx, m.conn, key)
+		if err != nil {
+			return nil, err
+		}
+		f := FormStatus{Key: keyname.Escape(key), Type: d.Type, Form: d.Form, Elements: d.Elements, Parts: d.Parts, Slots: 1, ExpireAtMs: d.ExpireAtMs}
+		switch {
+		case d.Manifest != nil:
+			if f.StoredBytes, f.Codec, f.Slots = int64(d.Manifest.Stored), d.Manifest.Codec, d.Manifest.Lanes; d.Manifest.Kind == chunk.Whole {
+				f.Unfinished, f.Left, f.Parts = "run", f.Elements, 0
+			}
+		case d.List == nil:
+			continue
+		case d.List.Merging:
+			f.Unfinished, f.Left = "merge", d.List.Left()
+		case d.List.Left() > 0:
+			f.Unfinished, f.Left = "run", d.List.Left()
+		}
+		all = append(all, f)
+	}
+	return all, nil
 }
 
 func (m *Migrator) addReports(ctx context.Context, s Subject, status *Status) error {
@@ -163,6 +249,9 @@ func (m *Migrator) addReports(ctx context.Context, s Subject, status *Status) er
 			if i >= 0 {
 				status.Refusals[i].Refused += refusal.Refused
 				status.Refusals[i].Passed += refusal.Passed
+				if refusal.LastAt.After(status.Refusals[i].LastAt) {
+					status.Refusals[i].LastAt = refusal.LastAt
+				}
 			} else if rules[refusal.Rule] {
 				status.Refusals = append(status.Refusals, refusal)
 			}

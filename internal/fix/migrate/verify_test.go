@@ -8,6 +8,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
+	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
@@ -190,7 +191,7 @@ func TestStatusShowsSwitchesLagAndTraffic(t *testing.T) {
 	splittest.WantError(t, s.app.Rename(t.Context(), key, "profile:other").Err(), "RENAME")
 	status := s.Status(pattern)
 	want(t, "the key", status.Keys[0], migrate.KeyStatus{Key: key, Type: "hash", Phase: bucket.GrayRead, Elements: fields, Lanes: 4,
-		Placement: config.Together, Buckets: 16, DualWrite: true, ReadPercent: 50, LanesOnNew: 2, JournalLag: 30, Verified: true})
+		Placement: config.Together, Buckets: 16, DualWrite: true, ReadPercent: 50, LanesOnNew: 2, JournalLag: 30, Verified: true, Unattended: true})
 	want(t, "the migrator, which has ended", s.Status(subject).Migrator, nil)
 
 	load := splittest.StartWorkload(key, 100, 1, 0, s.app)
@@ -239,4 +240,39 @@ func TestCursorsSurviveFlipsAndCleanup(t *testing.T) {
 	walk("a flip and cleanup", func() { s.Read(key, 100); finish() })
 	walk("a resize", func() { s.Begin(key, larger); s.Complete(key) })
 	walk("a merge", func() { s.Begin(key, whole); s.Complete(key) })
+}
+
+func TestVerifyComparesOnlyWhereTheSumsDiffer(t *testing.T) {
+	t.Parallel()
+	s := bareSite(t, redistest.Default)
+	for keyType, spoil := range map[string][]any{"hash": {"hset", "e5", 6}, "set": {"srem", "e5"}, "zset": {"zadd", 5.000000000000001, "e5"}} {
+		splittest.Fill(t, s.Direct, keyType, keyType, fields)
+		if keyType == "zset" { // a listpack and a skiplist print these differently
+			s.do("zadd", keyType, 1e17, "e1", 0.1, "e2", "-inf", "e3")
+		}
+		s.Begin(keyType, plan.Shape{Type: keyType, Buckets: 16, Lanes: 4})
+		s.Copy(keyType)
+		verify := func() (differences, lookups int64) {
+			conn := &splittest.Mutant{Conn: s.Store().Conn, Old: "Reads elements for a copy or a comparison"}
+			verdicts, err := s.With(migrate.Options{Conn: conn}).Verify(t.Context(), migrate.Subject{Name: keyType}, false)
+			s.Must(err)
+			want(t, "the elements checked", verdicts[0].Checked+verdicts[0].Extra, fields)
+			return verdicts[0].Differences(), conn.Hits.Load()
+		}
+		if differences, lookups := verify(); differences != 0 || lookups != 0 {
+			t.Errorf("a sound %s has %d differences after %d lookups", keyType, differences, lookups)
+		}
+		s.do(slices.Insert(spoil, 1, any(bucket.Lane{Anchor: s.Anchor(keyType)}.Bucket(0)))...)
+		if differences, lookups := verify(); differences != 1 || lookups == 0 {
+			t.Errorf("a spoilt %s has %d differences after %d lookups", keyType, differences, lookups)
+		}
+	}
+}
+
+func TestACopyThatMayNotAskForFieldTTLsIsRefused(t *testing.T) {
+	t.Parallel()
+	s := bareSite(t, redistest.Redis74)
+	s.do("acl", "setuser", "default", "-httl")
+	s.Begin(key, shape)
+	splittest.WantError(t, splittest.UntilReady(t.Context(), s.Migrator, subject, start), "allow this user HTTL")
 }

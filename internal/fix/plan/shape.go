@@ -23,13 +23,13 @@ const (
 type Shape struct {
 	Type string `json:"type"`
 	// Buckets is 0 for the way back to an ordinary key.
-	Buckets   int              `json:"buckets"`
-	Lanes     int              `json:"lanes"`
-	Placement config.Placement `json:"placement"`
+	Buckets   int              `json:"buckets,omitempty"`
+	Lanes     int              `json:"lanes,omitempty"`
+	Placement config.Placement `json:"placement,omitempty"`
 	// Groups are the fields of a hash that get lanes of their own.
 	Groups []bucket.Group `json:"groups,omitempty"`
 	// RoomBytes is the memory that the second copy takes while both exist.
-	RoomBytes int64 `json:"room_bytes"`
+	RoomBytes int64 `json:"room_bytes,omitempty"`
 }
 
 // Buckets returns how many buckets keep each under 1,000 elements and 1 MB, after the key has

@@ -22,8 +22,12 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
 )
 
-// slowLogAge is how old an entry of the slow log may be and still count.
-const slowLogAge = 7 * 24 * time.Hour
+const (
+	// slowLogAge is how old an entry of the slow log may be and still count.
+	slowLogAge = 7 * 24 * time.Hour
+	// refusalAge is for how long a command that a client has reported stands in the way of a split. It spans a nightly job.
+	refusalAge = 26 * time.Hour
+)
 
 // trait is what a command tells about the use of its key.
 type trait int
@@ -144,6 +148,12 @@ func (p *Planner) Survey(ctx context.Context, name string, pattern bool, length 
 			}
 			if refusal.Passed == 0 || refusal.Reason == engine.NeedsTogether {
 				objection = ""
+			} else if age := time.Since(refusal.LastAt); !refusal.LastAt.IsZero() {
+				objection += fmt.Sprintf(" (last sent to %s, %s ago)", refusal.Example, config.Duration(age.Round(time.Second)))
+				if age > refusalAge {
+					s.notes = union(s.notes, []string{fmt.Sprintf("A client has sent %s, but not in the last day. It will be refused: %s.", keyname.Escape(command), objection)})
+					objection = ""
+				}
 			}
 			s.refusals.add(command, traitsOf[command], refusal.Passed+refusal.Refused, objection)
 		}

@@ -50,7 +50,7 @@ func (s Store) Compare(ctx context.Context, transfers []Transfer) ([]Difference,
 	batches := batchesOf(transfers)
 	var found []Difference
 	for len(batches) > 0 {
-		round := batches[:min(len(batches), callsAtOnce)]
+		round := batches[:roundOf(batches)]
 		batches = batches[len(round):]
 		var calls []*upstream.Call
 		for _, b := range round {

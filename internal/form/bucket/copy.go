@@ -36,7 +36,15 @@ func (e FieldTTLError) Error() string {
 	return fmt.Sprintf("the field %s has a TTL of its own, which a split cannot keep", keyname.Escape(e.Field))
 }
 
-// batch is up to Batch names of a Transfer.
+const (
+	// callNames is how many names a call takes. In a large key each costs the server some cache misses.
+	callNames = Batch / 2
+	// roundWork bounds a round trip, all of which a server runs before it serves anyone else. A name
+	// counts once and its bucket bucketWork times, which comes to about a millisecond in all.
+	roundWork, bucketWork = 448, 3
+)
+
+// batch is the names of a Transfer that go into one call.
 type batch struct {
 	*Transfer
 	names []string
@@ -48,11 +56,32 @@ func batchesOf(transfers []Transfer) (batches []batch) {
 	for i := range transfers {
 		t := &transfers[i]
 		slices.SortFunc(t.Names, func(a, b string) int { return cmp.Compare(t.Owner.Anchor.Order(a), t.Owner.Anchor.Order(b)) })
-		for names := range slices.Chunk(t.Names, Batch) {
-			batches = append(batches, batch{Transfer: t, names: names, whole: t.WholeJournal && len(t.Names) <= Batch})
+		size, whole := callNames, t.WholeJournal && len(t.Names) <= Batch
+		if whole {
+			size = Batch
+		}
+		for names := range slices.Chunk(t.Names, size) {
+			batches = append(batches, batch{Transfer: t, names: names, whole: whole})
 		}
 	}
 	return batches
+}
+
+// roundOf returns how many of the first batches go into one round trip. That is at least one.
+func roundOf(batches []batch) (n int) {
+	for work := 0; n < len(batches); n++ {
+		b := batches[n]
+		buckets := b.Owner
+		if other := b.Owner.Other(); other.Len() > buckets.Len() {
+			buckets = other
+		}
+		work += len(b.names)
+		buckets.runs(b.names, func(_, _, _ int) { work += bucketWork })
+		if n > 0 && work > roundWork {
+			break
+		}
+	}
+	return n
 }
 
 // Order sorts elements so that those of one lane, and those of one bucket, are adjacent in every layout.
@@ -64,12 +93,12 @@ func (s Store) Copy(ctx context.Context, transfers []Transfer) error {
 	batches := batchesOf(transfers)
 	var backoff upstream.Backoff
 	for len(batches) > 0 {
-		n := min(len(batches), 16)
+		n := roundOf(batches)
 		again, progressed, err := s.copyRound(ctx, batches[:n])
 		if err != nil {
 			return err
 		}
-		batches = append(again, batches[n:]...)
+		batches = slices.Insert(batches[n:], 0, again...)
 		if progressed {
 			backoff = upstream.Backoff{}
 		} else if err := backoff.Wait(ctx); err != nil {

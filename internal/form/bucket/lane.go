@@ -4,13 +4,21 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
+// ErrUnreachable is the outcome that a connection may give a call to a node which it knows to be down.
+// Push then goes on with the other lanes.
+var ErrUnreachable = errors.New("does not answer")
+
 // Guard is a lane's state on one side.
 type Guard struct {
+	// Unreachable says that nothing is known of the guard. It is taken to exist, and not to own.
+	Unreachable bool
+
 	Exists bool
 	Own    bool
 	Seq    int64
@@ -33,6 +41,11 @@ func (g Guards) Owner(lane int) (side Side, ok bool) {
 		return New, true
 	}
 	return Old, g[Old][lane].Own
+}
+
+// Reached reports whether a lane's guards have answered.
+func (g Guards) Reached(lane int) bool {
+	return !g[Old][lane].Unreachable && (g[New] == nil || !g[New][lane].Unreachable)
 }
 
 // Lag returns how many elements the followers may lack.
@@ -82,11 +95,19 @@ func (l Lane) call(args ...string) *upstream.Call {
 	return laneScript.Call([]string{l.Guard(), l.Journal()}, args...)
 }
 
-// peek runs calls of lane.lua's peek and returns the guards in order.
+// peek runs calls of lane.lua's peek and returns the guards in order, also with ErrUnreachable.
 func (s Store) peek(ctx context.Context, calls []*upstream.Call) ([]Guard, error) {
-	results, err := s.run(ctx, calls...)
+	upstream.Run(ctx, s.Conn, calls...)
 	var guards []Guard
-	for _, r := range results {
+	var unreachable error
+	for _, call := range calls {
+		r, err := resultOf(call)
+		if errors.Is(err, ErrUnreachable) {
+			keys, _ := strconv.Atoi(call.Args[2])
+			guards, unreachable = append(guards, slices.Repeat([]Guard{{Unreachable: true, Exists: true}}, keys/2)...), err
+		} else if err != nil {
+			return nil, err
+		}
 		for _, v := range r.values {
 			if v.Kind == resp.Null {
 				guards = append(guards, Guard{})
@@ -97,7 +118,7 @@ func (s Store) peek(ctx context.Context, calls []*upstream.Call) ([]Guard, error
 				plan: f[3].Int, ttlRev: f[4].Int, Clash: f[5].Int, Lag: f[6].Int, Journal: texts(f[7].Elems)})
 		}
 	}
-	return guards, err
+	return guards, unreachable
 }
 
 // Push copies the anchor's plan, write switch and deadline to every guard that lacks them, and
@@ -111,10 +132,11 @@ func (s Store) Push(ctx context.Context, a *Anchor, names int) (Guards, error) {
 			"peek", itoa(names), itoa(a.Plan), flag(a.Moving()), itoa(a.TTLRev), itoa(a.ExpireAt))...)
 	}
 	all, err := s.peek(ctx, calls)
-	if err == nil {
+	pushed := err == nil
+	if pushed || errors.Is(err, ErrUnreachable) {
 		err = s.timeGroups(ctx, a)
 	}
-	if err != nil {
+	if err != nil && !errors.Is(err, ErrUnreachable) {
 		return Guards{}, err
 	}
 	guards := Guards{all[:a.Lanes]}
@@ -124,7 +146,7 @@ func (s Store) Push(ctx context.Context, a *Anchor, names int) (Guards, error) {
 			return Guards{}, err
 		}
 	}
-	if a.Owed {
+	if a.Owed && pushed {
 		if _, _, err := s.change(ctx, a, "pushed", itoa(a.TTLRev)); err != nil {
 			return Guards{}, err
 		}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
@@ -17,6 +18,9 @@ const (
 // Scanner walks a view. It returns each element that is there from start to end, perhaps more
 // than once, also if a server is replaced meanwhile. After an error it can go on.
 type Scanner struct {
+	// Page is the most elements that one call is asked for. It may be lowered, for shorter calls.
+	Page int
+
 	view   View
 	values bool
 	count  int // elements a page; it starts low, in case they are huge
@@ -33,7 +37,7 @@ type position struct {
 
 // Scanner returns a scanner of the elements' names, each followed by its value or score if values is set.
 func (v View) Scanner(values bool) *Scanner {
-	s := &Scanner{view: v, values: values, count: 4, width: 1}
+	s := &Scanner{Page: pageElements, view: v, values: values, count: 4, width: 1}
 	for _, lane := range v.Anchor.holders(v.Side) {
 		s.open = append(s.open, position{lane: lane, cursor: "0"})
 	}
@@ -62,9 +66,7 @@ func (s *Scanner) Next(ctx context.Context) ([]string, error) {
 			p.cursor = "0"
 			continue
 		}
-		for _, item := range r.values[2].Elems {
-			items = append(items, item.Str)
-		}
+		items = appendPages(items, r.values[2])
 		bytes, most = max(bytes, r.values[3].Int), max(most, r.values[0].Int)
 		p.bucket, p.cursor, p.server = p.bucket+int(r.values[0].Int), r.values[1].Str, server
 		if p.bucket == p.lane.Len() {
@@ -75,9 +77,19 @@ func (s *Scanner) Next(ctx context.Context) ([]string, error) {
 	if bytes > pageBytes {
 		s.count = max(s.count/2, 1)
 	} else if bytes < pageBytes/4 {
-		s.count = min(s.count*4, pageElements)
+		s.count = min(s.count*4, s.Page)
 	}
 	return items, nil
+}
+
+func appendPages(items []string, pages resp.Value) []string {
+	for _, page := range pages.Elems {
+		items = slices.Grow(items, len(page.Elems))
+		for i := range page.Elems {
+			items = append(items, page.Elems[i].Str)
+		}
+	}
+	return items
 }
 
 // An application's cursor fits the 53 bits that JavaScript keeps:
@@ -129,5 +141,5 @@ func (s Store) Scan(ctx context.Context, a *Anchor, cursor uint64, count int64, 
 	if done := uint64(bucket) + uint64(r[0].values[0].Int); done < buckets {
 		next = a.Layout(side).cursorTag() | (inBucket*buckets + done)
 	}
-	return next, texts(r[0].values[2].Elems), err
+	return next, appendPages([]string{}, r[0].values[2]), err
 }

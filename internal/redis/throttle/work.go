@@ -12,25 +12,33 @@ import (
 type Work struct {
 	Gate     *Gate
 	Pacer    *Pacer
-	Progress *progress.Printer
+	Progress interface{ Update(progress.State) }
 	state    progress.State
 }
 
 // Show says how far the task has come.
 func (w *Work) Show(state progress.State) {
-	w.state, state.Note = state, w.Pacer.Reason()
-	w.Progress.Update(state)
+	w.state = state
+	w.note(w.Pacer.Reason())
+}
+
+func (w *Work) note(reason string) {
+	if w.state.Note = reason; w.Progress != nil {
+		w.Progress.Update(w.state)
+	}
+}
+
+// Wait returns once a call for n elements may go.
+func (w *Work) Wait(ctx context.Context, n int) error {
+	if err := w.Pacer.Wait(ctx, n); err != nil {
+		return err
+	}
+	return w.Gate.Wait(ctx, w.note)
 }
 
 // Do waits until a call for n elements may go, and makes it.
 func (w *Work) Do(ctx context.Context, n int, call func() error) error {
-	if err := w.Pacer.Wait(ctx, n); err != nil {
-		return err
-	}
-	if err := w.Gate.Wait(ctx, func(reason string) {
-		w.state.Note = reason
-		w.Progress.Update(w.state)
-	}); err != nil {
+	if err := w.Wait(ctx, n); err != nil {
 		return err
 	}
 	began := time.Now()

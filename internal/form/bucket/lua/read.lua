@@ -63,25 +63,20 @@ if verb == 'heads' then -- command from to limit. Reply: {OK, buckets done, memb
   return {OK, #KEYS - 1, items}
 end
 
--- scan cursor count values identify. Reply: {OK, buckets done, cursor in the next, items, bytes, server}
+-- scan cursor count values identify. Reply: {OK, buckets done, cursor in the next, pages, bytes, server}
 local cursor, count, done, seen, bytes = ARGV[4], math.min(ARGV[5], MAX_ELEMENTS), 0, 0, 0
-local width, values = ARGV[2] == 'set' and 1 or 2, ARGV[6] == '1'
+local width = ARGV[2] == 'set' and 1 or 2
 repeat
-  local page = redis.call(verbs.scan, KEYS[done + 2], cursor, 'COUNT', count - seen)
-  local found = page[2]
-  for i = 1, #found, width do
-    n = n + 1
-    items[n] = found[i]
-    bytes = bytes + #found[i]
-    if width == 2 then
-      bytes = bytes + #found[i + 1]
-      if values then
-        n = n + 1
-        items[n] = found[i + 1]
-      end
-    end
+  local reply = redis.call(verbs.scan, KEYS[done + 2], cursor, 'COUNT', count - seen)
+  local page = reply[2]
+  cursor, seen = reply[1], seen + #page / width
+  for i = 1, #page do bytes = bytes + #page[i] end
+  if width == 2 and ARGV[6] ~= '1' then
+    local names = {}
+    for i = 1, #page / 2 do names[i] = page[2 * i - 1] end
+    page = names
   end
-  cursor, seen = page[1], seen + #found / width
+  items[#items + 1] = page
   if cursor == '0' then done = done + 1 end
 until cursor ~= '0' or done == #KEYS - 1 or seen >= count or bytes >= MAX_BYTES
 -- A cursor means nothing to another server process, so the caller needs to know which this is.

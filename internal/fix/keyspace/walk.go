@@ -1,0 +1,97 @@
+// Package keyspace walks the keys that match a pattern, for the commands that change them.
+package keyspace
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/show/progress"
+)
+
+// page is how many keys one call looks at.
+const page = 500
+
+// Walk goes over the primaries in turn. It meets each key that stays on its node throughout, perhaps
+// twice. After an error, begin another: its cursor may be another process's by then.
+type Walk struct {
+	d             *topology.Deployment
+	pattern       string
+	own           bool
+	nodes         []string // those that are left
+	cursor        uint64
+	walked, total int64
+}
+
+// Begin returns a walk of the keys that match a pattern, but for keytamer's own.
+func Begin(ctx context.Context, d *topology.Deployment, pattern string) (*Walk, error) {
+	shards, err := d.Shards(ctx)
+	if err != nil {
+		return nil, err
+	}
+	w := &Walk{d: d, pattern: pattern}
+	for _, shard := range shards {
+		info, _ := topology.ReadInfo(ctx, d.Node(shard.Primary), "keyspace") // only for the progress bar
+		w.nodes, w.total = append(w.nodes, shard.Primary), w.total+info.Keys()[d.Address.DB]
+	}
+	return w, nil
+}
+
+// Done reports whether the walk is over.
+func (w *Walk) Done() bool { return len(w.nodes) == 0 }
+
+// Next returns some more keys, or none. It makes one call.
+func (w *Walk) Next(ctx context.Context) ([]string, error) {
+	keys, cursor, err := w.d.Node(w.nodes[0]).Scan(ctx, w.cursor, w.pattern, page).Result()
+	if err != nil {
+		return nil, fmt.Errorf("look for keys on %s: %w", w.nodes[0], err)
+	}
+	if w.cursor, w.walked = cursor, min(w.walked+page, w.total); cursor == 0 {
+		w.nodes = w.nodes[1:]
+	}
+	if !w.own {
+		keys = slices.DeleteFunc(keys, keyname.IsOwn)
+	}
+	return keys, nil
+}
+
+// Progress says about how far the walk has come.
+func (w *Walk) Progress() progress.State {
+	return progress.State{Label: "walking " + keyname.EscapeGlob(w.pattern), Done: w.walked, Total: w.total}
+}
+
+// Each makes a whole walk at the pace of work, and gives visit the keys, some at a time.
+func Each(ctx context.Context, d *topology.Deployment, pattern string, work *throttle.Work, visit func(keys []string) error) error {
+	w, err := Begin(ctx, d, pattern)
+	if err != nil {
+		return err
+	}
+	return w.each(ctx, work, visit)
+}
+
+// EachOwn is Each for keytamer's own keys.
+func EachOwn(ctx context.Context, d *topology.Deployment, work *throttle.Work, visit func(keys []string) error) error {
+	w, err := Begin(ctx, d, keyname.OwnPrefix+"*")
+	if err != nil {
+		return err
+	}
+	w.own = true
+	return w.each(ctx, work, visit)
+}
+
+func (w *Walk) each(ctx context.Context, work *throttle.Work, visit func(keys []string) error) (err error) {
+	for err == nil && !w.Done() {
+		var keys []string
+		err = work.Do(ctx, 0, func() (err error) {
+			keys, err = w.Next(ctx)
+			return err
+		})
+		if work.Show(w.Progress()); len(keys) > 0 {
+			err = visit(keys)
+		}
+	}
+	return err
+}

@@ -1,0 +1,131 @@
+package migrate
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/fix/plan"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/keyspec"
+	"github.com/keytamer-dev/keytamer/internal/redis/monitor"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+)
+
+// recentReports are the clients' reports as they were read for one key.
+type recentReports struct {
+	key     string
+	at      time.Time
+	reports []clients.Report
+}
+
+// reportsFor returns the clients' reports. A pattern's keys come in quick succession, and share one reading.
+func (m *Migrator) reportsFor(ctx context.Context, key string) ([]clients.Report, error) {
+	if r := m.recent.Load(); r != nil && r.key != key && time.Since(r.at) < clients.Interval/2 {
+		return r.reports, nil
+	}
+	reports, err := clients.List(ctx, m.conn)
+	if err == nil {
+		m.recent.Store(&recentReports{key, time.Now(), reports})
+	}
+	return reports, err
+}
+
+// checkClients needs a live client that enforces the key, and none that treats it otherwise.
+// The clients of a key that is split already have shown that they can.
+func (m *Migrator) checkClients(ctx context.Context, key string, shape plan.Shape, split bool) error {
+	if m.opts.Force {
+		return nil
+	}
+	reports, err := m.reportsFor(ctx, key)
+	if err != nil {
+		return err
+	}
+	name, enforced := keyname.Escape(key), split
+	for _, report := range reports {
+		switch scope := report.ScopeFor(key); {
+		case scope.Mode == "": // another application, for all we know; the sample will tell
+		case scope.Placement == config.Together && shape.Placement == config.Spread:
+			return refusef("%s expects the buckets of %s together, and may send transactions; use --placement together", report.Name(), name)
+		case split:
+		case scope.Mode != config.Enforce:
+			return refusef("%s has %s in observe mode, and so would pass on commands that harm a split key; see which it sends with %s, then deploy the rule %q with mode: enforce",
+				report.Name(), name, m.Command("status", Subject{Name: key}, ""), scope.Match)
+		case scope.Type != shape.Type:
+			return refusef("%s expects %s to be a %s, but it is a %s; correct the type of the rule %q", report.Name(), name, scope.Type, shape.Type, scope.Match)
+		default:
+			enforced = true
+		}
+	}
+	if setting := "split: {mode: enforce}"; !enforced {
+		if shape.Type == "string" {
+			setting = "chunk: {size: 64kb}"
+		}
+		return refusef("no running client has %s in scope, and one without keytamer would fail on it once it is split; attach the hook or the proxy with a rule like {match: %q, type: %s, %s}, or use --force if every client is stopped",
+			name, keyname.Escape(keyname.Literal(key)), shape.Type, setting)
+	}
+	return nil
+}
+
+// harmless commands come from monitoring, and only get a misleading answer from an anchor.
+var harmless = map[string]bool{"type": true, "memory": true, "object": true, "exists": true, "ttl": true, "pttl": true, "pexpiretime": true}
+
+// CheckStrangers watches the subject's nodes with MONITOR, and refuses if a
+// client without keytamer uses its keys meanwhile.
+func (m *Migrator) CheckStrangers(ctx context.Context, s Subject, length time.Duration) error {
+	if m.opts.Force || length <= 0 {
+		return nil
+	}
+	shards, err := m.d.Shards(ctx)
+	if err != nil {
+		return err
+	}
+	var mu sync.Mutex
+	strangers := map[string]string{}
+	var group errgroup.Group
+	for _, shard := range shards {
+		if !s.Pattern && !shard.Has(keyname.Slot(s.Name)) {
+			continue
+		}
+		group.Go(func() error {
+			var caller monitor.Command // the last line that was not a script's
+			_, err := monitor.Sample(ctx, m.d, shard.Primary, length, func(cmd monitor.Command) bool {
+				if cmd.Client != "lua" {
+					caller = cmd
+				}
+				if caller.Args == nil || upstream.Marked(caller.Args[0]) || cmd.DB != m.d.Address.DB || harmless[strings.ToLower(cmd.Args[0])] {
+					return true
+				}
+				mu.Lock()
+				defer mu.Unlock()
+				for _, i := range keyspec.Of(cmd.Args) {
+					if s.Has(cmd.Args[i]) && !keyname.IsOwn(cmd.Args[i]) {
+						strangers[caller.Client] = keyname.Escape(strings.ToUpper(cmd.Args[0]) + " " + cmd.Args[i])
+					}
+				}
+				return len(strangers) < 3
+			})
+			return err
+		})
+	}
+	if err := group.Wait(); topology.Refused(err) {
+		return refusef("cannot look for clients without keytamer (%v); if you know that there are none, add --sample 0", err)
+	} else if err != nil || len(strangers) == 0 {
+		return err
+	}
+	var seen []string
+	for _, client := range slices.Sorted(maps.Keys(strangers)) {
+		seen = append(seen, fmt.Sprintf("%s sent %s", client, strangers[client]))
+	}
+	return refusef("clients use %s without going through keytamer, and would fail or destroy it once it is split: %s; attach the hook or the proxy to them, or stop them",
+		s, strings.Join(seen, ", "))
+}

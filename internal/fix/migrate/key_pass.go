@@ -1,0 +1,133 @@
+package migrate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+)
+
+// needsPass reports whether a key has a pass under way, or due.
+func (j *job) needsPass(k *key) bool {
+	return k.active() && k.anchor.Keep == "" && (k.wanted || j.copies && !k.anchor.Ready)
+}
+
+// advancePass does one round of a key's pass, and begins or ends it if need be.
+func (j *job) advancePass(ctx context.Context, k *key) (elements int, err error) {
+	if k.pass == nil {
+		kind := check
+		switch {
+		case !k.anchor.Ready && !k.backfilled:
+			kind = backfill
+		case !k.anchor.Ready || k.repairing:
+			kind = repair
+		}
+		if k.guards, err = j.store.Push(ctx, k.anchor, 0); err != nil {
+			return 0, err
+		}
+		if k.guards.Missing(k.anchor) > 0 {
+			return 0, j.broken(ctx, k.anchor, k.guards)
+		}
+		if kind == repair && k.anchor.Ready {
+			if err := j.checkOwnersSound(ctx, k); err != nil {
+				return 0, err
+			}
+		}
+		k.clashes = k.guards
+		if k.pass, err = j.newPass(ctx, k.anchor, kind); err != nil {
+			return 0, err
+		}
+	}
+	elements, finished, err := k.pass.advance(ctx)
+	if ttl, ok := errors.AsType[bucket.FieldTTLError](err); ok {
+		return 0, refusef("%s cannot be split: %v; remove the fields' TTLs first, after %s", k.subject(), ttl, j.Command("abort", k.subject(), "--execute"))
+	}
+	if err != nil || !finished {
+		return elements, err
+	}
+	return 0, j.endPass(ctx, k)
+}
+
+// checkOwnersSound refuses a repair that would copy damage onto the side that is still good.
+func (j *job) checkOwnersSound(ctx context.Context, k *key) error {
+	for _, side := range k.anchor.Sides() {
+		lanes, err := j.store.Recount(ctx, k.anchor, side, false)
+		if err != nil {
+			return err
+		}
+		if k.anchor.Layout(side).Whole() { // it has no counters, but it can be gone altogether
+			mine, err := j.store.Raw(k.anchor, side).Len(ctx)
+			theirs, otherErr := j.store.Raw(k.anchor, side.Other()).Len(ctx)
+			if err = errors.Join(err, otherErr); err != nil {
+				return err
+			}
+			for number := 0; mine == 0 && theirs > k.guards.Lag() && number < k.anchor.Lanes; number++ {
+				lanes = append(lanes, number)
+			}
+		}
+		for _, number := range lanes {
+			if k.guards[side][number].Own && !j.forced() {
+				return refusef("the %s side of %s serves lane %d, but something other than keytamer has changed it, so a repair would copy the damage; move traffic to the other side first (%s), or repair with --force",
+					side, k.subject(), number, j.Command("read", k.subject(), fmt.Sprint(100*int(side.Other()), " --force --execute")))
+			}
+		}
+	}
+	return nil
+}
+
+func (j *job) endPass(ctx context.Context, k *key) error {
+	p := k.pass
+	if p.kind == backfill {
+		k.pass, k.backfilled = nil, true
+		return nil
+	}
+	verdict := p.verdict
+	for _, side := range p.anchor.Sides() {
+		lanes, err := j.store.Recount(ctx, p.anchor, side, p.kind == repair)
+		if err != nil {
+			return err
+		}
+		if len(lanes) > 0 {
+			verdict.Tampered = append(verdict.Tampered, side.String())
+		}
+	}
+	all, err := j.primaries(ctx)
+	if err != nil {
+		return err
+	}
+	if k.pass = nil; !all.running(p.servers) {
+		return nil // what it compared may have been lost since, so it is done again
+	}
+	a, err := j.edit(ctx, k.name, func(a *bucket.Anchor) (bool, error) {
+		if !p.covers(a) || a.Ready != p.anchor.Ready || !a.Ready && a.Plan != p.anchor.Plan {
+			return false, bucket.ErrChanged
+		}
+		if a.Verified = nil; verdict.Clean() {
+			a.Ready, a.Verified = true, p.servers
+		}
+		return true, nil
+	})
+	if err != nil || a == nil {
+		return err
+	}
+	k.anchor = a
+	if lanes, _ := k.guards.Clashes(); lanes > 0 && verdict.Clean() {
+		// Only those that the pass began with: it may have compared a lane before a later one.
+		if err := j.store.Absolve(ctx, a, k.clashes); err != nil {
+			return err
+		}
+	}
+	switch {
+	case !p.anchor.Ready && a.Ready && j.subject.Pattern:
+		return j.followJob(ctx, k)
+	case !p.anchor.Ready: // it repairs until a pass is clean
+	case p.kind == repair && !verdict.Clean():
+		k.repairing, k.verdict = false, &verdict // a check follows
+	case k.verdict != nil && verdict.Clean():
+		k.wanted, k.verdict.Repaired = false, true
+	default:
+		k.wanted, k.repairing, k.verdict = false, false, &verdict
+	}
+	return nil
+}

@@ -1,0 +1,125 @@
+package migrate
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+)
+
+// outage is a connection to a cluster that knows which primaries do not answer. Calls to those fail at once
+// with bucket.ErrUnreachable, so that work on the other nodes does not wait for their time-outs.
+// Migrator.primaries keeps it up to date. A nil outage knows of none.
+type outage struct {
+	upstream.Conn
+
+	mu   sync.Mutex
+	down map[string]*absentee // by address
+}
+
+type absentee struct {
+	shard   topology.Shard
+	err     error
+	probing bool
+}
+
+// wary returns a Migrator for one command, which works round the primaries that do not answer.
+func (m *Migrator) wary(ctx context.Context) (*Migrator, error) {
+	if !m.d.Cluster {
+		return m, nil
+	}
+	w := *m
+	w.outage = &outage{Conn: m.conn, down: map[string]*absentee{}}
+	w.conn, w.store = w.outage, bucket.Store{Conn: w.outage}
+	_, err := w.primaries(ctx)
+	return &w, err
+}
+
+// Do implements upstream.Conn.
+func (o *outage) Do(ctx context.Context, calls ...*upstream.Call) {
+	o.mu.Lock()
+	for _, node := range o.down {
+		calls = slices.DeleteFunc(slices.Clone(calls), func(call *upstream.Call) bool {
+			lost := call.Key > 0 && node.shard.Has(keyname.Slot(call.Args[call.Key]))
+			if lost {
+				call.Err = node.err
+			}
+			return lost
+		})
+	}
+	o.mu.Unlock()
+	if len(calls) > 0 {
+		o.Conn.Do(ctx, calls...)
+	}
+}
+
+// err returns the failure of a primary that does not answer, if there is one.
+func (o *outage) err() error {
+	if o == nil {
+		return nil
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if len(o.down) == 0 {
+		return nil
+	}
+	return o.down[slices.Min(slices.Collect(maps.Keys(o.down)))].err
+}
+
+// limitTo forgets the nodes that are no longer primaries.
+func (o *outage) limitTo(shards []topology.Shard) {
+	if o == nil {
+		return
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	maps.DeleteFunc(o.down, func(addr string, _ *absentee) bool {
+		return !slices.ContainsFunc(shards, func(s topology.Shard) bool { return s.Primary == addr })
+	})
+}
+
+// ask returns what probe finds of a primary. One that was down is probed in the background, and is down until it answers.
+func (o *outage) ask(ctx context.Context, shard topology.Shard, probe func(context.Context) (topology.Info, error)) (topology.Info, error) {
+	if o == nil {
+		return probe(ctx)
+	}
+	if err := o.recheck(context.WithoutCancel(ctx), shard, probe); err != nil {
+		return nil, err
+	}
+	info, err := probe(ctx)
+	if err == nil || topology.Refused(err) || ctx.Err() != nil {
+		return info, err
+	}
+	err = fmt.Errorf("%s %w (%w)", shard.Primary, bucket.ErrUnreachable, err)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.down[shard.Primary] = &absentee{shard: shard, err: err}
+	return nil, err
+}
+
+func (o *outage) recheck(ctx context.Context, shard topology.Shard, probe func(context.Context) (topology.Info, error)) error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	node := o.down[shard.Primary]
+	if node == nil {
+		return nil
+	}
+	if node.shard = shard; !node.probing {
+		node.probing = true
+		go func() {
+			_, err := probe(ctx)
+			o.mu.Lock()
+			defer o.mu.Unlock()
+			if node.probing = false; err == nil {
+				delete(o.down, shard.Primary)
+			}
+		}()
+	}
+	return node.err
+}

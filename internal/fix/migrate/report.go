@@ -1,0 +1,67 @@
+package migrate
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/keytamer-dev/keytamer/internal/show/progress"
+)
+
+const alarmEvery = 2 * time.Second
+
+// report shows the progress, and about once a second leaves it in Redis for status.
+func (j *job) report(ctx context.Context) {
+	state := progress.State{Label: j.label}
+	i := slices.IndexFunc(j.keys, func(k *key) bool { return k.pass != nil && k.active() })
+	switch pending := j.count(j.needsPass); {
+	case j.finding():
+		state = j.finder.progress(len(j.keys))
+	case j.subject.Pattern && pending > 0:
+		state.Label, state.Done, state.Total = j.label+", by key", int64(len(j.keys)-pending), int64(len(j.keys))
+	case i >= 0:
+		state = j.keys[i].pass.progress()
+	default:
+		for _, k := range j.active() {
+			state.Done += k.guards.Lag()
+		}
+		if state.Label += "; journal lag"; time.Until(j.holdUntil) > 0 {
+			state.Note = fmt.Sprintf("(%s of the hold left)", time.Until(j.holdUntil).Round(time.Second))
+		}
+	}
+	state.Note = cmp.Or(j.reason, state.Note)
+	j.opts.Observer.Update(state)
+	if j.copies && time.Since(j.beaten) > time.Second {
+		j.beaten = time.Now()
+		j.beat(ctx, state)
+	}
+	if j.copies && time.Since(j.alarmed) > alarmEvery {
+		j.alarmed = time.Now()
+		j.raiseAlarms(ctx)
+	}
+}
+
+// raiseAlarms says once what has begun to need the operator.
+func (j *job) raiseAlarms(ctx context.Context) {
+	all, err := j.primaries(ctx)
+	if err != nil {
+		return // the sweep reports a server that fails
+	}
+	var alarms []string
+	for _, k := range j.active() {
+		if why := all.doubt(k.anchor, k.guards); why != "" && len(alarms) < 3 {
+			alarms = append(alarms, j.needsVerify(k.subject(), why, j.subject))
+		}
+	}
+	if err := all.evicting(); err != nil {
+		alarms = append(alarms, err.Error())
+	}
+	for _, alarm := range alarms {
+		if !slices.Contains(j.alarms, alarm) {
+			j.opts.Observer.Printf("ALARM: %s", alarm)
+		}
+	}
+	j.alarms = alarms
+}

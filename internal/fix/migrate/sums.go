@@ -1,0 +1,63 @@
+package migrate
+
+import (
+	"hash/maphash"
+	"slices"
+	"strconv"
+
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+)
+
+// maxCells bounds the sums to 4 MB.
+const maxCells = 1 << 19
+
+// sums tell in which elements two sides may differ, from one scan of each. An element's name picks a cell.
+// The old side adds a hash of its name and value to that, and the new side takes it away again.
+//
+// A cell that does not come to zero proves nothing: an element may have been written between the two
+// scans, or returned twice by one. A difference cancels out with a chance of 1 in 2^64, anew for each seed.
+type sums struct {
+	keyType string
+	seed    maphash.Seed
+	cells   []uint64
+}
+
+func newSums(keyType string, elements int64) *sums {
+	return &sums{keyType, maphash.MakeSeed(), make([]uint64, min(bucket.PowerOfTwo(elements), maxCells))}
+}
+
+func (s *sums) cell(name string) *uint64 {
+	return &s.cells[maphash.String(s.seed, name)&uint64(len(s.cells)-1)]
+}
+
+// add takes a page of a scan with values, and returns how many elements that has.
+func (s *sums) add(side bucket.Side, items []string) (elements int) {
+	type element struct {
+		name, value string
+		score       float64
+	}
+	for ; len(items) > 0; elements++ {
+		e := element{name: items[0]}
+		switch s.keyType {
+		case "set":
+			items = items[1:]
+		case "hash":
+			e.value, items = items[1], items[2:]
+		default: // encodings print one score in different ways
+			e.score, _ = strconv.ParseFloat(items[1], 64)
+			items = items[2:]
+		}
+		hash := maphash.Comparable(s.seed, e)
+		if side == bucket.New {
+			hash = -hash
+		}
+		*s.cell(e.name) += hash
+	}
+	return elements
+}
+
+func (s *sums) agree() bool {
+	return !slices.ContainsFunc(s.cells, func(sum uint64) bool { return sum != 0 })
+}
+
+func (s *sums) suspect(name string) bool { return *s.cell(name) != 0 }

@@ -1,0 +1,145 @@
+package migrate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+)
+
+// SetRead moves the read switch, and returns once each lane is with its side. Zero is a
+// rollback. Dual write stays on. Of a pattern it moves the keys that are ready.
+func (m *Migrator) SetRead(ctx context.Context, s Subject, percent int) error {
+	return m.withJob(ctx, s, percent > 0, func(j *job) error {
+		j.vouched = j.forced()
+		return j.setRead(ctx, percent)
+	})
+}
+
+// CanSetRead returns the refusal that SetRead would, and moves nothing.
+func (m *Migrator) CanSetRead(ctx context.Context, s Subject, percent int) error {
+	return m.withJob(ctx, s, percent > 0, func(j *job) error { return j.checkRead(ctx, percent) })
+}
+
+func (j *job) checkRead(ctx context.Context, percent int) error {
+	if percent < 0 || percent > 100 {
+		return refusef("the read switch goes from 0 to 100, not to %d", percent)
+	}
+	for _, k := range j.active() {
+		switch {
+		case k.anchor.Keep != "" && !j.subject.Pattern:
+			return refusef("%s is in cleanup, which keeps the %s side and cannot be undone", j.subject, k.anchor.Keep)
+		case !k.anchor.Ready && !j.subject.Pattern && percent > 0:
+			return refusef("%s is still being copied; wait for the phase %q, and if no migrator is running, start one: %s",
+				j.subject, bucket.Ready, j.Command("start", j.subject, "--execute"))
+		}
+	}
+	return j.checkTrusted(ctx, func(a bucket.Anchor) *bucket.Anchor { a.OnNew = percent; return &a })
+}
+
+func (j *job) setRead(ctx context.Context, percent int) error {
+	if err := j.checkRead(ctx, percent); err != nil {
+		return err
+	}
+	if j.subject.Pattern {
+		if err := j.setControl(ctx, j.subject, "percent", strconv.Itoa(percent)); err != nil {
+			return err
+		}
+		if err := j.relist(ctx); err != nil {
+			return err
+		}
+	}
+	keys := j.active()
+	err := inParallel(ctx, len(keys), func(ctx context.Context, i int) error {
+		_, err := j.setPercent(ctx, keys[i].name, percent)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return j.until(ctx, fmt.Sprintf("moving reads to %d %%", percent), j.settled)
+}
+
+// checkTrusted refuses a change of the anchors that would hand a lane to a
+// side which is damaged, or unless that is forced, may be out of date.
+func (j *job) checkTrusted(ctx context.Context, change func(bucket.Anchor) *bucket.Anchor) error {
+	all, err := j.primaries(ctx)
+	if err != nil {
+		return err
+	}
+	keys := j.active()
+	return inParallel(ctx, len(keys), func(ctx context.Context, i int) error {
+		k := keys[i]
+		a, guards, err := j.look(ctx, k.name)
+		if err == nil && (a == nil || !a.Moving() || a.Keep != "") {
+			return nil
+		}
+		var next *bucket.Anchor
+		if err == nil {
+			if next = change(*a); guards.Missing(next) > 0 {
+				err = j.broken(ctx, a, guards)
+			}
+		}
+		if j.setAside(k, &k.fault, err) {
+			return nil
+		} else if err != nil && !errors.Is(err, bucket.ErrChanged) {
+			return err
+		}
+		if j.forced() {
+			return nil
+		}
+		if err := all.evicting(); err != nil && next.OnNew > a.OnNew && !a.New.Whole() {
+			return err
+		}
+		for lane := range a.Lanes {
+			side, owned := guards.Owner(lane)
+			// A rollback takes the lanes that it can reach. Each flip is checked again, except in a cleanup.
+			if owned && side == next.Target(lane) || !guards.Reached(lane) && next.Keep == "" && next.OnNew <= a.OnNew {
+				continue
+			}
+			if why := all.doubtOfLane(a, guards, lane); why != "" {
+				return j.distrust(k.subject(), why)
+			}
+		}
+		return nil
+	})
+}
+
+// look returns a key's anchor and guards, or nil if it is not split.
+func (m *Migrator) look(ctx context.Context, key string) (*bucket.Anchor, bucket.Guards, error) {
+	for {
+		found, err := m.store.Read(ctx, key)
+		if err != nil || found.Anchor == nil {
+			return nil, bucket.Guards{}, err
+		}
+		if guards, err := m.store.Push(ctx, found.Anchor, 0); !errors.Is(err, bucket.ErrChanged) {
+			return found.Anchor, guards, err
+		}
+	}
+}
+
+// followJob gives a pattern's key that has just become ready the pattern's read switch. An operator
+// changes the job and then the anchors, and this does the reverse, so one of the two sees the other.
+func (j *job) followJob(ctx context.Context, k *key) error {
+	for applied := 0; ; {
+		control, err := j.Control(ctx, j.subject)
+		if err != nil || control.Percent == applied {
+			return err
+		}
+		if k.anchor, err = j.setPercent(ctx, k.name, control.Percent); err != nil {
+			return err
+		}
+		applied = control.Percent
+	}
+}
+
+// setPercent moves the read switch of a key, if it is ready and not in cleanup.
+func (m *Migrator) setPercent(ctx context.Context, key string, percent int) (*bucket.Anchor, error) {
+	return m.edit(ctx, key, func(a *bucket.Anchor) (bool, error) {
+		changes := a.Ready && a.Keep == "" && a.OnNew != percent
+		a.OnNew, a.Plan = percent, a.Plan+1
+		return changes, nil
+	})
+}
