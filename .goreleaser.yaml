@@ -45,7 +45,6 @@ nfpms:
   - formats: [deb]
     maintainer: The keytamer authors <maintainers@keytamer.invalid> # dpkg wants an address, and the project has none
     homepage: https://github.com/keytamer-dev/keytamer
-    license: MIT
     section: database
     priority: optional
     description: |-
@@ -77,7 +76,7 @@ nfpms:
       preremove: packaging/deb/prerm
       postremove: packaging/deb/postrm
     deb:
-      lintian_overrides: [statically-linked-binary]
+      lintian_overrides: [statically-linked-binary, no-changelog, no-manual-page] # there are CHANGELOG.md and --help
 
 checksum:
   name_template: SHA256SUMS

@@ -5,9 +5,10 @@ ENV CGO_ENABLED=0 GOFLAGS=-trimpath
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-ARG TARGETARCH VERSION
+ARG TARGETARCH
+ARG VERSION
 RUN GOARCH="$TARGETARCH" go build -ldflags "-s -w -X main.release=$VERSION" -o /image/usr/bin/keytamer ./cmd/keytamer \
- && go run ./packaging/notices "linux/$TARGETARCH" /image/usr/share/doc/keytamer/THIRD-PARTY-LICENSES.txt \
+ && go run ./packaging/notices "linux/${TARGETARCH:-$(go env GOARCH)}" /image/usr/share/doc/keytamer/THIRD-PARTY-LICENSES.txt \
  && cp LICENSE /image/usr/share/doc/keytamer/ \
  && install -D -m 644 /etc/ssl/certs/ca-certificates.crt /image/etc/ssl/certs/ca-certificates.crt \
  && install -D -m 644 /usr/share/doc/ca-certificates/copyright /image/usr/share/doc/ca-certificates/copyright \
