@@ -83,7 +83,7 @@ func buildApp(t *testing.T, user shell) string {
 func release(t *testing.T, repo shell) string {
 	platform := runtime.GOOS + "_" + runtime.GOARCH
 	config := filepath.Join(t.TempDir(), "goreleaser.yaml")
-	write(t, config, regexp.MustCompile(`targets: \[.*\]`).ReplaceAllString(read(t, repo.dir, ".goreleaser.yaml"), "targets: ["+platform+"]"), 0o644)
+	write(t, config, targets.ReplaceAllString(read(t, repo.dir, ".goreleaser.yaml"), "targets: ["+platform+"]"), 0o644)
 	repo.run(t, "goreleaser", "release", "--clean", "--snapshot", "--config", config)
 	dist := repo.in(filepath.Join(repo.dir, "dist"))
 	dist.run(t, "sha256sum", "--check", "SHA256SUMS")

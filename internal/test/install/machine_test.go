@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -16,9 +17,13 @@ import (
 )
 
 const (
-	module = "github.com/keytamer-dev/keytamer"
-	tag    = "v0.7.3"
+	module      = "github.com/keytamer-dev/keytamer"
+	tag         = "v0.7.3"
+	checkoutDir = "../../.."
 )
+
+// targets finds the platforms in .goreleaser.yaml.
+var targets = regexp.MustCompile(`targets: \[(.*)\]`)
 
 // shell runs programs in one folder.
 type shell struct {
@@ -54,7 +59,7 @@ func (s shell) run(t *testing.T, program string, args ...string) string {
 // publish copies the working tree into a new repository, tagged as a release, and returns a shell in
 // it. There git takes that repository for the module's home, and can reach no other.
 func publish(t *testing.T) shell {
-	checkout := shell{dir: "../../.."}
+	checkout := shell{dir: checkoutDir}
 	if _, err := os.Stat(filepath.Join(checkout.dir, ".git")); err != nil {
 		redistest.Missing(t, fmt.Errorf("this is no git checkout: %w", err))
 	}
@@ -79,7 +84,8 @@ func publish(t *testing.T) shell {
 `, repo, module), 0o644)
 
 	checkout.run(t, "go", "mod", "download") // all that follows finds the dependencies in the module cache
-	s := shell{repo, []string{"GIT_CONFIG_GLOBAL=" + config, "GIT_CONFIG_NOSYSTEM=1", "GOWORK=off"}}
+	// GOGC trades memory for a quicker compiler.
+	s := shell{repo, []string{"GOGC=400", "GIT_CONFIG_GLOBAL=" + config, "GIT_CONFIG_NOSYSTEM=1", "GOWORK=off"}}
 	s.run(t, "git", "init")
 	s.run(t, "git", "remote", "add", "origin", "https://"+module)
 	s.run(t, "git", "add", "--all")

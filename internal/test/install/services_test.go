@@ -25,7 +25,7 @@ func checkServices(t *testing.T, root string) {
 	write(t, root+configFile, asShipped, 0o644)
 	for _, unit := range []string{serve, proxy} {
 		wantIn(t, unit+"'s sandbox", read(t, root, "lib/systemd/system", unit+".d/10-sandbox.conf"), "\nUser=keytamer\n")
-		cmd := execStart(t, root, unit)
+		cmd := unitCommand(t, root, unit, "ExecStart")
 		if out, _ := cmd.CombinedOutput(); cmd.ProcessState.ExitCode() != 2 {
 			t.Errorf("without a target, %s ends with %v, want the status 2 that it is not restarted on:\n%s", unit, cmd.ProcessState, out)
 		}
@@ -34,7 +34,7 @@ func checkServices(t *testing.T, root string) {
 	server := redistest.Start(t)
 	redistest.Must(t, server.Client().Set(t.Context(), "greeting", "hello", 0))
 	write(t, root+configFile, strings.NewReplacer("#targets:", "targets:", "#  shop: redis://127.0.0.1:6379", "  shop: "+server.URL()).Replace(asShipped), 0o644)
-	whileRunning(t, execStart(t, root, serve), func(address string) {
+	whileRunning(t, unitCommand(t, root, serve, "ExecStart"), func(address string) {
 		response, err := http.Get("http://" + address + "/metrics")
 		if err != nil {
 			t.Fatal(err)
@@ -44,8 +44,11 @@ func checkServices(t *testing.T, root string) {
 			t.Errorf("GET /metrics: %s", response.Status)
 		}
 	})
+	if out, err := unitCommand(t, root, proxy, "ExecReload").CombinedOutput(); err != nil {
+		t.Errorf("the check before a reload: %v\n%s", err, out)
+	}
 	wantIn(t, "the ledger", read(t, state, "keytamer.db"), "SQLite format 3")
-	whileRunning(t, execStart(t, root, proxy), func(address string) {
+	whileRunning(t, unitCommand(t, root, proxy, "ExecStart"), func(address string) {
 		rdb := redis.NewClient(&redis.Options{Addr: address, ReadTimeout: -1})
 		defer rdb.Close()
 		if got := redistest.Must(t, rdb.Get(t.Context(), "greeting")).Val(); got != "hello" {
@@ -54,9 +57,9 @@ func checkServices(t *testing.T, root string) {
 	})
 }
 
-// execStart returns a unit's command as systemd would expand it, for the target shop and on a free port.
-func execStart(t *testing.T, root, unit string) *exec.Cmd {
-	_, line, _ := strings.Cut(read(t, root, "lib/systemd/system", unit), "\nExecStart=")
+// unitCommand returns the first command of a unit's setting as systemd would expand it, for the target shop and on a free port.
+func unitCommand(t *testing.T, root, unit, setting string) *exec.Cmd {
+	_, line, _ := strings.Cut(read(t, root, "lib/systemd/system", unit), "\n"+setting+"=")
 	line, _, _ = strings.Cut(line, "\n")
 	words := strings.Fields(strings.NewReplacer("%i", "shop", "$FLAGS", "--listen 127.0.0.1:0").Replace(line))
 	for i, word := range words {
