@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"net"
 	"strconv"
 	"strings"
 	"time"
@@ -53,19 +52,14 @@ func Snapshot(ctx context.Context, d *topology.Deployment, opts Options, sinks f
 
 // replicaOf returns a replica of the shard that is in step with it.
 func replicaOf(ctx context.Context, d *topology.Deployment, shard topology.Shard) (string, error) {
-	candidates := shard.Replicas
 	if !d.Cluster {
-		info, err := topology.ReadInfo(ctx, d.Node(shard.Primary), "replication")
-		if err != nil {
-			return "", fmt.Errorf("list its replicas: %w", err)
-		}
-		if info["role"] == "slave" {
+		if info, _ := topology.ReadInfo(ctx, d.Node(shard.Primary), "replication"); info["role"] == "slave" { // the URL names a replica
 			return shard.Primary, nil
 		}
-		for i := range info.Int("connected_slaves") {
-			replica := info.Pairs(fmt.Sprint("slave", i))
-			candidates = append(candidates, net.JoinHostPort(replica["ip"], replica["port"]))
-		}
+	}
+	candidates, err := d.Replicas(ctx, shard)
+	if err != nil {
+		return "", fmt.Errorf("list its replicas: %w", err)
 	}
 	for _, addr := range candidates {
 		if info, _ := topology.ReadInfo(ctx, d.Node(addr), "replication"); info["master_link_status"] == "up" {
@@ -97,7 +91,7 @@ func (j *job) readServer(ctx context.Context, d *topology.Deployment, s stream) 
 	if s.model, err = ModelOf(ctx, d.Node(s.node.Name)); err != nil {
 		s.node.Notes = append(s.node.Notes, "CONFIG GET failed, so memory is modelled with the default encoding thresholds; give changes with --threshold.")
 	}
-	link, err := d.Dial(ctx, s.node.Name, silence)
+	link, err := d.Link(ctx, s.node.Name, silence)
 	if err != nil {
 		return j.unread(s, err)
 	}

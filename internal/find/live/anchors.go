@@ -2,8 +2,6 @@ package live
 
 import (
 	"context"
-	"hash/maphash"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -13,7 +11,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 )
 
-// anchorBits is the size of an anchorSet. A million split keys make one string in eight a suspect.
+// anchorBits is the size of a set of anchors. A million split keys make one string in eight a suspect.
 const anchorBits = 1 << 23
 
 // anchors tells which strings may be the anchors of split keys, from the index that the migrator
@@ -24,18 +22,11 @@ type anchors struct {
 	refused    atomic.Bool
 
 	mu   sync.Mutex
-	sets map[int]*anchorSet // by database; nil where nothing is split
+	sets map[int]nameBits // by database; nil where nothing is split
 }
 
-// anchorSet has one bit for each hash of a name, so it may take a plain key for a split one.
-type anchorSet [anchorBits / 8]byte
-
-func (s *anchorSet) mayHave(it *item) bool {
-	if s == nil || it.Type != "string" {
-		return false
-	}
-	bit := maphash.Bytes(seed, it.Name) % anchorBits
-	return s[bit/8]&(1<<(bit%8)) != 0
+func (w *walker) mayBeAnchor(it *item) bool {
+	return it.Type == "string" && w.anchorSet.mayHave(it.Name)
 }
 
 // mayBeManifest reports whether a key is a hash where its rule has chunked strings. Those are in no index.
@@ -48,11 +39,11 @@ func (s *scan) mayBeManifest(it *item) bool {
 }
 
 func newAnchors(d *topology.Deployment, shards []topology.Shard) *anchors {
-	return &anchors{deployment: d, shards: shards, sets: map[int]*anchorSet{}}
+	return &anchors{deployment: d, shards: shards, sets: map[int]nameBits{}}
 }
 
 // in returns the set of one database, which it reads the first time.
-func (a *anchors) in(ctx context.Context, db int) *anchorSet {
+func (a *anchors) in(ctx context.Context, db int) nameBits {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	set, ok := a.sets[db]
@@ -64,14 +55,14 @@ func (a *anchors) in(ctx context.Context, db int) *anchorSet {
 }
 
 // read skips what it cannot reach: the scan itself reports a lost node.
-func (a *anchors) read(ctx context.Context, db int) *anchorSet {
+func (a *anchors) read(ctx context.Context, db int) nameBits {
 	byNode := map[string][]item{}
 	for i := range uint32(keyname.IndexSets) {
 		name := []byte(keyname.Index(i))
-		addr := ownerOf(a.shards, keyname.Slot(name))
+		addr := topology.Owner(a.shards, keyname.Slot(name))
 		byNode[addr] = append(byNode[addr], item{Key: find.Key{Name: name}})
 	}
-	var set *anchorSet
+	var set nameBits
 	var mu sync.Mutex
 	var readers sync.WaitGroup
 	for addr, items := range byNode {
@@ -80,10 +71,9 @@ func (a *anchors) read(ctx context.Context, db int) *anchorSet {
 				mu.Lock()
 				defer mu.Unlock()
 				if set == nil {
-					set = new(anchorSet)
+					set = newNameBits(anchorBits)
 				}
-				bit := maphash.Bytes(seed, name) % anchorBits
-				set[bit/8] |= 1 << (bit % 8)
+				set.add(name)
 			})
 			if topology.Refused(err) {
 				a.refused.Store(true)
@@ -125,9 +115,4 @@ func (a *anchors) members(ctx context.Context, addr string, db int, keys []item,
 		}
 	}
 	return p.err
-}
-
-// ownerOf returns the primary that serves slot, or the first one, which will redirect.
-func ownerOf(shards []topology.Shard, slot int) string {
-	return shards[max(0, slices.IndexFunc(shards, func(s topology.Shard) bool { return s.Has(slot) }))].Primary
 }

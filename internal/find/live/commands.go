@@ -1,7 +1,6 @@
 package live
 
 import (
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -9,6 +8,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 // MEMORY USAGE looks at a collection's first elements and scales them up. A key that
@@ -31,6 +31,7 @@ type command struct {
 func newCommand(name string, apply func(*item, reply), afterKey ...string) *command {
 	words := strings.Fields(name)
 	c := &command{name: name, apply: apply, head: resp.AppendHeader(nil, '*', int64(len(words)+1+len(afterKey)))}
+	words[0] = upstream.Mark(words[0]) // or a split that looks for strangers would find us
 	for _, word := range words {
 		c.head = resp.AppendBulk(c.head, word)
 	}
@@ -75,9 +76,7 @@ var (
 		"string": newLength("STRLEN"), "hash": newLength("HLEN"), "set": newLength("SCARD"), "zset": newLength("ZCARD"),
 		"list": newLength("LLEN"), "stream": newLength("XLEN"), "array": newLength("ARCOUNT"), "vectorset": newLength("VCARD"),
 	}
-	anchorCommand = newCommand("GETRANGE", func(it *item, r reply) {
-		it.Anchor = string(r.text) == keyname.AnchorMagic
-	}, "0", strconv.Itoa(len(keyname.AnchorMagic)-1))
+	anchorCommand   = newCommand("GETRANGE", func(it *item, r reply) { it.ReadAnchor(r.text, it.askedAtMs) }, "0", strconv.Itoa(find.AnchorBytes-1))
 	manifestCommand = newCommand("HEXISTS", func(it *item, r reply) { it.Anchor = r.n == 1 }, keyname.ManifestField)
 )
 
@@ -96,39 +95,4 @@ func intern(text []byte, usual ...string) string {
 		}
 	}
 	return string(text)
-}
-
-// losses says what is lost without each command that a scan can do without.
-var losses = map[string]string{
-	"SCAN": "only dumps can be scanned",
-	"TYPE": "only dumps can be scanned",
-	"INFO": "the server's version, memory and number of keys are unknown",
-	"PTTL": "TTLs are unknown",
-	"MEMORY USAGE": "memory is unknown, but for collections that one element shows to be large. A stream of large entries, " +
-		"or a few huge elements among small ones, is missed: scan a dump",
-	"HRANDFIELD": unweighed, "HSTRLEN": unweighed, "SRANDMEMBER": unweighed, "LINDEX": unweighed, "ZSCAN": unweighed, "LRANGE": unweighed,
-	"OBJECT ENCODING": "encodings are unknown",
-	"OBJECT IDLETIME": "idle times are unknown",
-	"OBJECT FREQ":     "access frequencies are unknown",
-	"GETRANGE":        "the anchor of a split key counts as a string of its own",
-	"HEXISTS":         "the manifest of a chunked string counts as a hash of its own",
-	"SSCAN":           "the anchor of a split key counts as a string of its own",
-	"ZRANDMEMBER":     "the memory of a big sorted set is judged by its lowest members alone",
-	"SELECT":          "only database 0 was scanned",
-	"READONLY":        "the keys of a replica cannot be read",
-	"CLUSTER SLOTS":   "only this node was scanned, not the cluster",
-	"CLUSTER NODES":   "keys that a resharding has just begun to move may be missing",
-}
-
-const unweighed = "large elements may be missed"
-
-// refusal is the note for a command that the server refuses. The consequence may be empty if losses has it.
-func refusal(name, consequence string) string {
-	if consequence == "" {
-		consequence = losses[name]
-	}
-	if consequence == "" {
-		consequence = "the lengths that it gives are unknown"
-	}
-	return fmt.Sprintf("The server refuses %s (permission +%s), so %s.", name, strings.ToLower(strings.ReplaceAll(name, " ", "|")), consequence)
 }

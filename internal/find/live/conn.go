@@ -25,12 +25,11 @@ const (
 //
 // The first failure is kept in err. From then on every reply is empty.
 type conn struct {
-	net     net.Conn
-	timeout time.Duration
-	in      *bufio.Reader
-	out     []byte
-	text    []byte
-	err     error
+	net  net.Conn
+	in   *bufio.Reader
+	out  []byte
+	text []byte
+	err  error
 }
 
 // reply is the head of one reply. An array's elements are the replies that follow it.
@@ -47,31 +46,12 @@ func (r reply) err() error {
 	return resp.ReplyError(r.text)
 }
 
-// dial connects and logs in as the deployment's other connections do.
 func dial(ctx context.Context, d *topology.Deployment, addr string) (*conn, error) {
-	opts := d.NodeOptions(addr)
-	network, err := opts.Dialer(ctx, opts.Network, addr)
+	network, err := d.Dial(ctx, addr)
 	if err != nil {
 		return nil, err
 	}
-	c := &conn{net: network, timeout: opts.ReadTimeout, in: bufio.NewReaderSize(network, readSize)}
-	defer c.closeWith(ctx)()
-	switch {
-	case opts.Username != "":
-		_, err = c.do("AUTH", opts.Username, opts.Password)
-	case opts.Password != "":
-		if _, err = c.do("AUTH", opts.Password); err != nil && c.err == nil {
-			_, err = c.do("AUTH", "default", opts.Password) // only this form passes where no password is set
-		}
-	}
-	if err != nil && c.err == nil {
-		err = errors.New("the node refuses this user or password") // its own words may repeat the password
-	}
-	if err != nil {
-		c.close()
-		return nil, err
-	}
-	return c, nil
+	return &conn{net: network, in: bufio.NewReaderSize(network, readSize)}, nil
 }
 
 func (c *conn) close() { _ = c.net.Close() } // nothing was written that could be lost
@@ -87,7 +67,7 @@ func (c *conn) send(args ...string) { c.out = resp.AppendCommand(c.out, args...)
 // flush writes the queued commands, if any, and starts the time in which all replies must come.
 func (c *conn) flush() {
 	if c.err == nil {
-		c.err = c.net.SetDeadline(time.Now().Add(c.timeout))
+		c.err = c.net.SetDeadline(time.Now().Add(topology.ReadTimeout))
 	}
 	if c.err == nil && len(c.out) > 0 {
 		_, c.err = c.net.Write(c.out)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
@@ -100,7 +99,7 @@ func (m *Meter) measure(ctx context.Context, key string) (*Measurement, error) {
 			return nil, err
 		}
 	}
-	result := &Measurement{Node: ownerOf(m.shards, keyname.Slot(key)), Slot: find.Unknown}
+	result := &Measurement{Node: topology.Owner(m.shards, keyname.Slot(key)), Slot: find.Unknown}
 	if d.Cluster {
 		result.Slot = keyname.Slot(key)
 	}
@@ -138,7 +137,7 @@ func (m *Meter) fill(ctx context.Context, p *prober, items []item, result *Measu
 	if err := p.answers(); err != nil || it.fate != present {
 		return err
 	}
-	if err := p.examine([]*item{it}, func(time.Duration) error { return nil }); err != nil {
+	if err := p.examine(ctx, []*item{it}); err != nil {
 		return err
 	}
 	if it.Type == "string" {
@@ -148,12 +147,10 @@ func (m *Meter) fill(ctx context.Context, p *prober, items []item, result *Measu
 		return err
 	}
 	s := sampler{prober: p, item: it, limit: m.SampleSize}
-	sample, err := s.run(ctx)
-	if err != nil {
+	if err := s.run(ctx); err != nil {
 		return err
 	}
-	sample.correct(&it.Key)
-	result.Key, result.Sample, result.Server, result.Touched, result.Notes = it.Key, sample, p.info.Server(), !p.noTouch, nil
+	result.Key, result.Sample, result.Server, result.Touched, result.Notes = it.Key, s.sample, p.info.Server(), !p.noTouch, nil
 	for _, name := range p.refused {
 		result.Notes = append(result.Notes, refusal(name, measureLosses[name]))
 	}

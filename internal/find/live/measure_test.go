@@ -90,7 +90,7 @@ func TestALargeSampleStillTakesSmallCalls(t *testing.T) {
 		t.Errorf("the sample is %+v", s)
 	}
 	for _, entry := range redistest.Must(t, rdb.SlowLogGet(t.Context(), 100_000)).Val() {
-		if entry.Args[0] == "HRANDFIELD" && len(entry.Args[2]) > len("250") {
+		if strings.EqualFold(entry.Args[0], "HRANDFIELD") && len(entry.Args[2]) > len("250") {
 			t.Errorf("Measure sent %v", entry.Args)
 		}
 	}

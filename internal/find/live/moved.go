@@ -16,6 +16,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 const (
@@ -189,7 +190,7 @@ func (w *walker) recoverFrom(ctx context.Context, p *prober, slot int, counted m
 	}
 	p.asking = true
 	for items := range slices.Chunk(keys.items, w.pageSize) {
-		if err := cmp.Or(w.rate.Wait(ctx, len(items)), sleep(ctx, time.Millisecond)); err != nil {
+		if err := cmp.Or(w.rate.Wait(ctx, len(items)), upstream.Sleep(ctx, time.Millisecond)); err != nil {
 			return "", err
 		}
 		w.mark(items)
@@ -197,10 +198,10 @@ func (w *walker) recoverFrom(ctx context.Context, p *prober, slot int, counted m
 		if err := p.answers(); err != nil {
 			return "", err
 		}
-		if err := w.detail(ctx, p, w.choose(p, items)); err != nil {
+		if err := w.settle(ctx, p, items); err != nil {
 			return "", err
 		}
-		if err := w.deliver(items); err != nil {
+		if err := cmp.Or(w.walkHeld(ctx, p), w.releaseHeld()); err != nil {
 			return "", err
 		}
 		for _, it := range items {

@@ -34,64 +34,45 @@ func (pg *page) read(c *conn, n int64, keep func(name []byte) bool) error {
 
 // pages scans from w.cursor to the end of a database, and moves w.cursor as pages reach the sink.
 //
-// Small requests keep other clients from waiting, but leave the server idle between them. So
-// each page goes in two, and the server works on one while we read the reply to the other:
-//
-//	the head: the basics of the page's first keys, and SCAN for the next page
-//	the tail: the basics of its other keys
+// One request is under way at a time: the basics of a page, and SCAN for the next. So another client waits
+// behind one page at most, and the server sleeps between two. With a second request in flight a scan is
+// no faster, as the server is what limits it, and other clients wait twice as long.
 func (w *walker) pages(ctx context.Context, db int) error {
 	p := w.prober
 	defer p.closeWith(ctx)()
 	if err := p.use(db); err != nil {
 		return fmt.Errorf("select database %d: %w", db, err)
 	}
-	previous, current, next := &page{cursor: w.cursor}, &page{cursor: w.cursor}, &page{}
-	for size := max(1, w.pageSize/2); w.cursor != ""; previous, current, next = current, next, previous {
+	current, next := &page{cursor: w.cursor}, &page{}
+	for size := max(1, w.pageSize/2); w.cursor != ""; current, next = next, current {
 		if err := cmp.Or(w.rate.Wait(ctx, len(current.items)), w.pacer.Wait(ctx, 0)); err != nil {
 			return err
 		}
 		w.mark(current.items)
-		cut, began, tailQuestions := len(current.items)/4, time.Now(), len(p.pending)
-		p.askBasics(current.items[:cut])
+		p.askBasics(current.items)
 		if current.cursor != "" {
 			p.send("SCAN", current.cursor, "COUNT", strconv.Itoa(size))
 		}
-		headQuestions := len(p.pending) - tailQuestions
-		if err := p.firstAnswers(tailQuestions); err != nil {
+		began := time.Now()
+		err := p.answers()
+		if next.cursor = ""; err == nil && current.cursor != "" {
+			err = w.readScan(next)
+		}
+		if err != nil {
 			return err
 		}
-
-		readHead := func() error {
-			err := p.firstAnswers(headQuestions)
-			if next.items, next.cursor = next.items[:0], ""; err == nil && current.cursor != "" {
-				err = w.readScan(next)
-			}
-			w.pacer.Observe(time.Since(began))
+		w.pacer.Observe(time.Since(began))
+		if err := w.settle(ctx, p, current.items); err != nil {
 			return err
 		}
-		chosen := w.choose(p, previous.items)
-		if len(chosen) > 0 { // their details need the connection to themselves
-			if err := readHead(); err != nil {
-				return err
-			}
-			if err := w.detail(ctx, p, chosen); err != nil {
-				return err
-			}
-		}
-		p.askBasics(current.items[cut:])
-		p.flush()
-		sinkBegan := time.Now()
-		if err := w.deliver(previous.items); err != nil {
-			return err
-		}
-		w.cursor, size = previous.cursor, w.nextSize(previous.items, size)
-		if began = began.Add(time.Since(sinkBegan)); len(chosen) == 0 { // a slow sink is not a slow server
-			if err := readHead(); err != nil {
+		w.cursor, size = current.cursor, w.nextSize(current.items, size)
+		if len(w.held) >= maxHeld {
+			if err := w.walkHeld(ctx, p); err != nil {
 				return err
 			}
 		}
 	}
-	return nil
+	return w.walkHeld(ctx, p)
 }
 
 func (w *walker) readScan(into *page) error {
@@ -122,47 +103,52 @@ func (w *walker) nextSize(items []item, size int) int {
 	return max(1, w.pageSize*len(items)/cost)
 }
 
-// choose returns the items that deserve more than their basics. They are valid until the next call.
-func (w *walker) choose(p *prober, items []item) []*item {
+// settle completes items that have their basics, and gives them to the sink.
+func (w *walker) settle(ctx context.Context, p *prober, items []item) error {
 	w.chosen = w.chosen[:0]
 	for i := range items {
 		it := &items[i]
-		if it.fate == present && (w.largest.admits(it.MemoryBytes) || w.All || p.maybeSampled(it) || w.needsCount(&it.Key) || w.anchorSet.mayHave(it) || w.mayBeManifest(it)) {
+		if it.fate == present && (w.largest.admits(it.MemoryBytes) || w.All || p.maybeSampled(it) || w.needsCount(&it.Key) || w.mayBeAnchor(it) || w.mayBeManifest(it)) {
 			w.chosen = append(w.chosen, it)
 		}
 	}
-	return w.chosen
+	if len(w.chosen) > 0 {
+		if err := w.detail(ctx, p, w.chosen); err != nil {
+			return err
+		}
+	}
+	return w.deliver(p, items)
 }
 
 // detail gives chosen items the figures that take further commands.
 func (w *walker) detail(ctx context.Context, p *prober, chosen []*item) error {
-	// After a deep measurement, other clients get the server for as long as it took.
-	if err := p.examine(chosen, func(took time.Duration) error { return sleep(ctx, min(took, 2*time.Millisecond)) }); err != nil {
+	if err := p.examine(ctx, chosen); err != nil {
 		return err
 	}
 	harmless := p.noTouch || p.info["role"] == "slave" // a replica evicts nothing
 	chosen = slices.DeleteFunc(chosen, func(it *item) bool {
-		if w.anchorSet.mayHave(it) {
+		if w.mayBeAnchor(it) {
 			p.ask(anchorCommand, it)
 			return false
 		}
 		if w.mayBeManifest(it) {
 			p.ask(manifestCommand, it)
 		}
-		return it.fate != present || !harmless && !w.Touch && !w.needsCount(&it.Key)
+		spared := it.fate == present && !harmless && !w.Touch && !w.needsCount(&it.Key)
+		w.spared = w.spared || spared
+		return it.fate != present || spared
 	})
 	if !harmless {
 		w.touched += int64(len(chosen))
 	}
-	if err := p.count(chosen); err != nil {
+	if err := p.count(chosen); err != nil || !p.refuses(quickMemoryCommand.name) {
 		return err
 	}
-	return w.weigh(ctx, p, chosen)
+	return w.weighUnmeasured(ctx, p, chosen)
 }
 
-// deliver gives measured items to the sink.
-func (w *walker) deliver(items []item) error {
-	before := w.added
+// deliver gives measured items to the sink, but holds back those whose fields are yet to be walked.
+func (w *walker) deliver(p *prober, items []item) error {
 	for i := range items {
 		switch it := &items[i]; {
 		case it.fate == elsewhere && w.slots != nil:
@@ -173,15 +159,29 @@ func (w *walker) deliver(items []item) error {
 		case it.fate == forbidden:
 			w.forbidden++
 		default:
-			if err := w.sink.Add(&it.Key); err != nil {
-				return sinkError{err}
+			if w.slots.record(it.DB, it.Name); p.needsWalk(it) {
+				w.hold(it)
+			} else if err := w.add(it, false); err != nil {
+				return err
 			}
-			if w.added++; it.Estimated && !it.seenWhole {
-				w.sampled++
-			}
-			w.slots.record(it.DB, it.Name)
 		}
 	}
-	w.Progress.Update(progress.State{Label: "Scanning", Done: w.done.Add(w.added - before), Total: w.total.Load(), Note: w.pacer.Reason()})
+	w.show(w.pacer.Reason())
 	return nil
+}
+
+// add gives one item to the sink. seenWhole says that the size of every element was read.
+func (w *walker) add(it *item, seenWhole bool) error {
+	if err := w.sink.Add(&it.Key); err != nil {
+		return sinkError{err}
+	}
+	if w.added++; it.Estimated && !seenWhole {
+		w.sampled++
+	}
+	return nil
+}
+
+func (w *walker) show(note string) {
+	w.Progress.Update(progress.State{Label: "Scanning", Done: w.done.Add(w.added - w.shown), Total: w.total.Load(), Note: note})
+	w.shown = w.added
 }

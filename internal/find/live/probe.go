@@ -1,20 +1,18 @@
 package live
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/find"
-	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/find/memory"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 // fate is why an item has no figures.
@@ -34,7 +32,6 @@ type item struct {
 	fate      fate
 	askedAtMs int64
 	element   Element // any one, where MEMORY USAGE is refused
-	seenWhole bool    // the size of every element was read
 }
 
 func (it *item) vanishIf(gone bool) {
@@ -54,6 +51,7 @@ type question struct {
 type prober struct {
 	*conn
 	info     topology.Info // empty if INFO is refused
+	server   memory.Server // zero if unknown
 	noTouch  bool          // no command counts as an access
 	lfu      bool          // the server keeps frequencies, not idle times
 	counting bool          // MEMORY USAGE is exact, whatever SAMPLES says
@@ -75,8 +73,7 @@ func newProber(ctx context.Context, d *topology.Deployment, addr string) (*probe
 	}
 	defer c.closeWith(ctx)()
 	p := &prober{conn: c}
-	_, _ = c.do("CLIENT", "SETNAME", topology.ClientName) // a courtesy
-	if d.Cluster {                                        // for a replica, or a primary that a failover turns into one
+	if d.Cluster { // for a replica, or a primary that a failover turns into one
 		_, _ = c.do("READONLY") // where it matters, redirects will tell
 	}
 	r, err := c.do("INFO")
@@ -90,10 +87,9 @@ func newProber(ctx context.Context, d *topology.Deployment, addr string) (*probe
 		p.info = topology.ParseInfo(string(r.text))
 	}
 	p.lfu = strings.HasSuffix(p.info["maxmemory_policy"], "-lfu")
-	var major, minor int
-	_, _ = fmt.Sscanf(p.info.Server(), "Redis %d.%d", &major, &minor) // zero for any other server
-	p.counting = major > 8 || major == 8 && minor >= 6
-	if old := major == 7 && minor < 2 || major > 0 && major < 7; !old { // asking in vain would show in the server's error counts
+	p.server = memory.ServerOf(p.info)
+	p.counting = !p.server.Valkey && p.server.Since(8, 6)
+	if p.server == (memory.Server{}) || p.server.Since(7, 2) { // asking in vain would show in the server's error counts
 		_, err = c.do("CLIENT", "NO-TOUCH", "ON")
 		p.noTouch = err == nil
 	}
@@ -132,10 +128,7 @@ func (p *prober) use(db int) error {
 	return err
 }
 
-const (
-	askingCommand = "*1\r\n$6\r\nASKING\r\n"
-	shortReply    = 256 // bytes; no question has a longer answer
-)
+const askingCommand = "*1\r\n$6\r\nASKING\r\n"
 
 // ask queues a command about a key, unless it is in vain.
 func (p *prober) ask(c *command, it *item) {
@@ -150,11 +143,14 @@ func (p *prober) ask(c *command, it *item) {
 }
 
 // sendKeyed queues any other command about a key. The caller reads skipAsking and then the reply.
-func (p *prober) sendKeyed(args ...string) {
+func (p *prober) sendKeyed(name string, args ...string) {
 	if p.asking {
 		p.out = append(p.out, askingCommand...)
 	}
-	p.send(args...)
+	p.out = resp.AppendBulk(resp.AppendHeader(p.out, '*', int64(1+len(args))), upstream.Mark(name))
+	for _, arg := range args {
+		p.out = resp.AppendBulk(p.out, arg)
+	}
 }
 
 func (p *prober) skipAsking() {
@@ -164,15 +160,12 @@ func (p *prober) skipAsking() {
 }
 
 // answers sends what is queued, and puts the reply to each question in its item.
-func (p *prober) answers() error { return p.firstAnswers(len(p.pending)) }
-
-// firstAnswers is answers for the n oldest questions.
-func (p *prober) firstAnswers(n int) error {
+func (p *prober) answers() error {
 	p.flush()
 	var failure error
-	for _, q := range p.pending[:n] {
+	for _, q := range p.pending {
 		p.skipAsking()
-		switch r := p.next(shortReply); {
+		switch r := p.next(find.AnchorBytes); {
 		case p.err != nil:
 		case r.kind == '-':
 			failure = cmp.Or(failure, p.objection(q.command.name, q.item, r.err()))
@@ -180,7 +173,7 @@ func (p *prober) firstAnswers(n int) error {
 			q.command.apply(q.item, r)
 		}
 	}
-	p.pending = p.pending[:copy(p.pending, p.pending[n:])]
+	p.pending = p.pending[:0]
 	return cmp.Or(p.err, failure)
 }
 
@@ -207,124 +200,3 @@ func (p *prober) objection(command string, it *item, err error) error {
 	}
 	return nil
 }
-
-// askBasics queues what is asked about every key, none of which counts as an access.
-func (p *prober) askBasics(items []item) {
-	now := time.Now().UnixMilli()
-	for i := range items {
-		it := &items[i]
-		if it.fate != unwanted {
-			it.fate = present
-		}
-		*it = item{fate: it.fate, askedAtMs: now, Key: find.Key{
-			DB: p.db, Name: it.Name, Elements: find.Unknown, MemoryBytes: find.Unknown, FileBytes: find.Unknown,
-			ExpireAtMs: find.Unknown, ExpiringFields: find.Unknown, IdleSeconds: find.Unknown, Frequency: find.Unknown,
-		}}
-		p.ask(typeCommand, it)
-		p.ask(quickMemoryCommand, it)
-		p.ask(ttlCommand, it)
-	}
-}
-
-// maybeSampled reports whether the first MEMORY USAGE may have skipped elements.
-func (p *prober) maybeSampled(it *item) bool {
-	return it.MemoryBytes > quickSamples*leastElementBytes && it.Type != "string" && !p.counting
-}
-
-// examine adds encoding and last access to items that have their basics, and measures their
-// memory again if it was sampled. None of this counts as an access. The deep measurements go
-// a few to a round trip, with a call to rest in between, so that other clients get their turn.
-func (p *prober) examine(items []*item, rest func(took time.Duration) error) error {
-	for range 2 { // the first time may show that the server keeps the other kind of access data
-		lfu := p.lfu
-		for _, it := range items {
-			p.ask(encodingCommand, it)
-			switch {
-			case p.info["role"] == "slave": // it knows only of the reads that it served itself
-			case lfu:
-				p.ask(frequencyCommand, it)
-			default:
-				p.ask(idleCommand, it)
-			}
-		}
-		if err := p.answers(); err != nil {
-			return err
-		}
-		if lfu == p.lfu {
-			break
-		}
-	}
-	const elementsPerTrip, usualElementBytes = 2000, 48
-	elements := int64(0)
-	for i, it := range items {
-		if p.maybeSampled(it) && !compact(it.Encoding) {
-			p.ask(deepMemoryCommand, it)
-			elements += min(deepSamples, it.MemoryBytes/usualElementBytes)
-		}
-		if len(p.pending) > 0 && (elements >= elementsPerTrip || i == len(items)-1) {
-			began := time.Now()
-			if err := p.answers(); err != nil {
-				return err
-			}
-			if err := rest(time.Since(began)); err != nil {
-				return err
-			}
-			elements = 0
-		}
-	}
-	return nil
-}
-
-// compact reports whether an encoding is one allocation, which MEMORY USAGE need not sample.
-func compact(encoding string) bool {
-	return encoding == "ziplist" || encoding == "intset" || strings.HasPrefix(encoding, "listpack")
-}
-
-// count adds the number of elements to examined items, and settles whether their
-// memory is exact. It counts as an access unless p.noTouch.
-func (p *prober) count(items []*item) error {
-	for _, it := range items {
-		p.ask(lengthCommands[it.Type], it)
-	}
-	if err := p.answers(); err != nil {
-		return err
-	}
-	for _, it := range items {
-		if it.Elements != find.Unknown && it.Elements <= deepSamples {
-			it.Estimated, it.Uncertain = false, false
-		}
-		if it.Estimated && it.Type == "zset" && it.fate == present {
-			if err := p.crossCheck(it); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// crossCheck guards against the bias of MEMORY USAGE, which samples a sorted set's lowest
-// members, by the size of a few random ones.
-func (p *prober) crossCheck(it *item) error {
-	const command, members, nodeBytes = "ZRANDMEMBER", 16, 64
-	if p.refuses(command) || it.Elements <= 0 || it.MemoryBytes/it.Elements > callBytes/members {
-		return nil
-	}
-	p.sendKeyed(command, string(it.Name), strconv.Itoa(-members))
-	p.flush()
-	p.skipAsking()
-	n, err := p.array()
-	if err != nil && p.err == nil {
-		return p.objection(command, it, err)
-	}
-	size := int64(0)
-	for range min(n, members) {
-		size += p.next(0).n + nodeBytes
-	}
-	if memory := size / members * it.Elements; memory > it.MemoryBytes*3/2 {
-		it.MemoryBytes, it.Uncertain = memory, true
-	}
-	return p.err
-}
-
-// isPart reports whether a name may be that of a split key's part.
-func isPart(name []byte) bool { return bytes.HasPrefix(name, []byte(keyname.OwnPrefix+"{")) }

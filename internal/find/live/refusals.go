@@ -2,8 +2,10 @@ package live
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
@@ -48,4 +50,39 @@ func Refusals(ctx context.Context, d *topology.Deployment, addr string) (notes [
 		notes = append(notes, "This user may not read every key (permission ~*), so a scan skips some.")
 	}
 	return notes, nil
+}
+
+// losses says what is lost without each command that a scan can do without.
+var losses = map[string]string{
+	"SCAN": "only dumps can be scanned",
+	"TYPE": "only dumps can be scanned",
+	"INFO": "the server's version, memory and number of keys are unknown",
+	"PTTL": "TTLs are unknown",
+	"MEMORY USAGE": "memory is unknown, but for collections that one element shows to be large. A stream of large entries, " +
+		"or a few huge elements among small ones, is missed: scan a dump",
+	"HRANDFIELD": unweighed, "HSTRLEN": unweighed, "SRANDMEMBER": unweighed, "LINDEX": unweighed, "ZSCAN": unweighed, "LRANGE": unweighed,
+	"OBJECT ENCODING": "encodings are unknown",
+	"OBJECT IDLETIME": "idle times are unknown",
+	"OBJECT FREQ":     "access frequencies are unknown",
+	"GETRANGE":        "the anchor of a split key counts as a string of its own",
+	"HEXISTS":         "the manifest of a chunked string counts as a hash of its own",
+	"SSCAN":           "the anchor of a split key counts as a string of its own",
+	"ZRANDMEMBER":     "the memory of a big sorted set is judged by its lowest members alone",
+	"SELECT":          "only database 0 was scanned",
+	"READONLY":        "the keys of a replica cannot be read",
+	"CLUSTER SLOTS":   "only this node was scanned, not the cluster",
+	"CLUSTER NODES":   "keys that a resharding has just begun to move may be missing",
+}
+
+const unweighed = "large elements may be missed"
+
+// refusal is the note for a command that the server refuses. The consequence may be empty if losses has it.
+func refusal(name, consequence string) string {
+	if consequence == "" {
+		consequence = losses[name]
+	}
+	if consequence == "" {
+		consequence = "the lengths that it gives are unknown"
+	}
+	return fmt.Sprintf("The server refuses %s (permission +%s), so %s.", name, strings.ToLower(strings.ReplaceAll(name, " ", "|")), consequence)
 }

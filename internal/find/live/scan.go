@@ -3,6 +3,7 @@
 package live
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -163,10 +164,8 @@ func mayCross(key *find.Key, lines config.Lines) bool {
 func (s *scan) mark(items []item) {
 	for i := 0; i < len(items) && s.Match != ""; i++ {
 		name := items[i].Name
-		if isPart(name) {
-			if part, ok := keyname.ParsePart(string(name)); ok {
-				name = []byte(part.Key)
-			}
+		if part, ok := partOf(name); ok {
+			name = []byte(part.Key)
 		}
 		if !keyname.Match(s.Match, name) {
 			items[i].fate = unwanted
@@ -176,10 +175,16 @@ func (s *scan) mark(items []item) {
 
 // needsCount reports whether the report cannot judge a key without its elements.
 func (s *scan) needsCount(key *find.Key) bool {
-	if isPart(key.Name) { // a split key's elements are the sum of its buckets'
-		if part, ok := keyname.ParsePart(string(key.Name)); ok && part.Role.HoldsData() {
-			return true
-		}
+	if part, ok := partOf(key.Name); ok && part.Role.HoldsData() { // a split key's elements are the sum of its buckets'
+		return true
 	}
 	return mayCross(key, s.lowest) && mayCross(key, s.Config.LinesFor(config.RuleFor(s.Config.Rules, key.Name)))
+}
+
+// partOf is keyname.ParsePart, without a copy of each ordinary name.
+func partOf(name []byte) (keyname.Part, bool) {
+	if !bytes.HasPrefix(name, []byte(keyname.OwnPrefix)) {
+		return keyname.Part{}, false
+	}
+	return keyname.ParsePart(string(name))
 }

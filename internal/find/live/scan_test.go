@@ -16,6 +16,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/find/live"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 )
 
@@ -103,24 +104,81 @@ func TestHugeFieldsBeyondTheServersSample(t *testing.T) {
 		server := version.Start(t)
 		rdb := server.Client()
 		// The server's sample has either none of one huge field, or too much. Random draws need several.
-		every, tolerance, notes := 12_000, 0.1, "memory of 1 key is scaled up"
+		const fields = 120_000
+		huge, notes := 1, "memory of 1 key is scaled up"
 		if version == redistest.Redis62 {
-			every, tolerance, notes = 400, 0.5, "memory of 2 keys is scaled up"
+			huge, notes = 12, "memory of 3 keys is scaled up"
 		}
-		fillCollection(t, rdb, "hash", "uneven", 12_000, func(i int) int {
-			if i%every == 7 {
-				return every << 10
-			}
-			return 10
+		for key, n := range map[string]int{"uneven": fields, "even": 8000} {
+			each(t, rdb, n/100, func(i int) []any {
+				args := []any{"hset", key}
+				for j := range 100 {
+					args = append(args, fmt.Sprint("f", 100*i+j), "ten bytes.")
+				}
+				return args
+			})
+		}
+		each(t, rdb, huge, func(i int) []any {
+			return []any{"hset", "uneven", fmt.Sprint("f", i), strings.Repeat("v", 48<<20/huge-100)}
 		})
 		fillCollection(t, rdb, "set", "set", 6000, all(8))
 		r := scan(t, server.URL(), live.Options{})
-		if version == redistest.Redis62 && !r.keys["uneven"].Uncertain {
-			t.Errorf("uneven is %+v after random draws", r.keys["uneven"])
+		r.want(3, true, notes)
+		tolerance := map[string]float64{"even": 0.05, "uneven": 0.25}
+		if version == redistest.Redis62 {
+			tolerance["uneven"] = 0.6
 		}
-		r.want(2, true, notes)
-		if got, want := r.keys["uneven"].MemoryBytes, exactMemory(t, rdb, "uneven"); math.Abs(float64(got)/float64(want)-1) > tolerance {
-			t.Errorf("uneven has %d bytes, want about %d", got, want)
+		for name, tolerance := range tolerance {
+			if got, want := r.keys[name], exactMemory(t, rdb, name); math.Abs(float64(got.MemoryBytes)/float64(want)-1) > tolerance ||
+				got.Uncertain != (version == redistest.Redis62 && name == "uneven") {
+				t.Errorf("%s is %+v, want about %d bytes", name, got, want)
+			}
+		}
+	})
+}
+
+func TestAScanThatIsStoppedWhileItWeighsFieldsLacksNoKey(t *testing.T) {
+	t.Parallel()
+	server := redistest.Redis74.Start(t)
+	fill(t, server.Client(), "k", 20)
+	for i := range 3 {
+		fillCollection(t, server.Client(), "hash", fmt.Sprint("hash", i), 5001, all(8))
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	r := scanWith(ctx, t, redistest.Connect(t, server.URL()), live.Options{}, map[int]func(){21: cancel})
+	r.want(23, false, "memory of 2 keys is scaled up")
+}
+
+// A split refuses to start if MONITOR shows commands on its key that are not spelt as keytamer's.
+func TestCommandsOnKeysAreMarked(t *testing.T) {
+	onEach(t, []redistest.Version{redistest.Redis62, redistest.Redis74}, func(t *testing.T, version redistest.Version) {
+		server, ctx := version.Start(t, "--slowlog-max-len", "100000"), t.Context()
+		rdb, d := server.Client(), redistest.Connect(t, server.URL())
+		for _, kind := range kinds {
+			fillCollection(t, rdb, kind, "the "+kind, 5001, all(8))
+		}
+		redistest.Must(t, rdb.ConfigSet(ctx, "slowlog-log-slower-than", "0"))
+		redistest.Must(t, rdb.Do(ctx, "slowlog", "reset"))
+		scanWith(ctx, t, d, live.Options{All: true}, nil).want(len(kinds), true)
+		for _, kind := range kinds {
+			if _, err := live.Measure(ctx, d, "the "+kind); err != nil {
+				t.Fatal(err)
+			}
+		}
+		sent := map[string]bool{}
+		for _, entry := range redistest.Must(t, rdb.SlowLogGet(ctx, 100_000)).Val() {
+			if strings.Contains(strings.Join(entry.Args, " "), " the ") {
+				sent[entry.Args[0]] = true
+			}
+		}
+		for name := range sent {
+			if !upstream.Marked(name) {
+				t.Errorf("%s is not marked", name)
+			}
+		}
+		if !sent["hleN"] || !sent["hstrleN"] || !sent["xrangE"] {
+			t.Errorf("the log has only %v", sent)
 		}
 	})
 }

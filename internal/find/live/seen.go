@@ -7,6 +7,31 @@ import (
 
 var seed = maphash.MakeSeed()
 
+// nameBits is a set of names in a fixed space: one bit for each hash. So it may take a name for one that it has. Nil is empty.
+type nameBits []byte
+
+func newNameBits(bits int64) nameBits { return make(nameBits, bits/8) }
+
+func (s nameBits) place(name []byte) (cell *byte, mask byte) {
+	bit := maphash.Bytes(seed, name) % uint64(8*len(s))
+	return &s[bit/8], 1 << (bit % 8)
+}
+
+func (s nameBits) mayHave(name []byte) bool {
+	if s == nil {
+		return false
+	}
+	cell, mask := s.place(name)
+	return *cell&mask != 0
+}
+
+// add reports whether the name is certainly new.
+func (s nameBits) add(name []byte) (fresh bool) {
+	cell, mask := s.place(name)
+	fresh, *cell = *cell&mask == 0, *cell|mask
+	return fresh
+}
+
 // recentWindow is how many names recentNames remembers, at least.
 const recentWindow = 1 << 14
 
@@ -17,9 +42,9 @@ const recentWindow = 1 << 14
 // unless the table shrank to less than 1/recentWindow of its size between two calls.
 type recentNames struct{ young, old map[uint64]struct{} }
 
-// repeats reports whether name came before, and remembers it.
-func (r *recentNames) repeats(db int, name []byte) bool {
-	hash := maphash.Bytes(seed, name) + uint64(db)
+// repeats reports whether name came before in the same group, such as a database, and remembers it.
+func (r *recentNames) repeats(group int, name []byte) bool {
+	hash := maphash.Bytes(seed, name) + uint64(group)
 	if _, ok := r.old[hash]; ok {
 		return true
 	}
@@ -46,10 +71,6 @@ type largest struct {
 // admits reports whether size is among the greatest so far. A tie with the last
 // of them is not: among equal keys that would be every one.
 func (l *largest) admits(size int64) bool {
-	const most = 10_000 // past this, inserting would cost more than it saves
-	if l.limit > most {
-		return true
-	}
 	if len(l.sizes) >= l.limit && (l.limit <= 0 || size <= l.sizes[l.limit-1]) {
 		return false
 	}

@@ -1,6 +1,7 @@
 package live
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,12 +13,13 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 const (
-	// nearPage keys take a server about a fifth of a millisecond to list and measure, which
+	// nearPage keys take a server about an eighth of a millisecond to list and measure, which
 	// is about as long as another client may have to wait. A far server gets up to farPage.
-	nearPage = 48
+	nearPage = 32
 	farPage  = 500
 	// distancePerKey is how much round-trip time earns a page one key.
 	distancePerKey = 5 * time.Microsecond
@@ -41,16 +43,19 @@ type walker struct {
 	databases []int
 	pageSize  int // the most keys that one SCAN asks for
 	largest   largest
-	anchorSet *anchorSet
+	anchorSet nameBits
 
 	cursor string // of the first page that the sink lacks; empty if it has all
 	recent recentNames
 	chosen []*item
+	held   []item // measured, but not yet with the sink; see walkHeld
 
 	failure                            error
+	spared                             bool // some listed key was not counted, to leave its idle time alone
 	incomplete                         bool
 	added, touched, forbidden, foreign int64
-	sampled, walked                    int64 // keys whose memory is scaled up; fields whose lengths were read
+	shown                              int64 // how many of added the progress has
+	sampled                            int64 // keys whose memory is scaled up
 }
 
 // open connects to the node that is to be read, and fills in what is known of it.
@@ -159,14 +164,17 @@ func (w *walker) walk(ctx context.Context) error {
 		}
 		w.anchorSet = w.anchors.in(ctx, db)
 		w.cursor = "0"
-		for failures := 0; w.cursor != ""; failures++ {
-			before := w.cursor
+		for failures := 0; w.cursor != "" || len(w.held) > 0; failures++ {
+			cursor, added := w.cursor, w.added
 			err := w.pages(ctx, db)
-			if w.cursor != before {
+			if w.cursor != cursor || w.added != added {
 				failures = 0
 			}
-			if err != nil && (failures >= len(retryPauses) || !w.resume(ctx, err, retryPauses[failures])) {
+			if _, ok := errors.AsType[sinkError](err); ok {
 				return err
+			}
+			if err != nil && (failures >= len(retryPauses) || !w.resume(ctx, err, retryPauses[failures])) {
+				return cmp.Or(w.releaseHeld(), err)
 			}
 		}
 	}
@@ -177,10 +185,10 @@ func (w *walker) walk(ctx context.Context) error {
 // nothing to another server process, so a new connection must reach the same one.
 func (w *walker) resume(ctx context.Context, failure error, pause time.Duration) bool {
 	old := w.prober
-	if _, ok := errors.AsType[sinkError](failure); ok || old.err == nil && !transient(failure) || old.info["run_id"] == "" || sleep(ctx, pause) != nil {
+	if old.err == nil && !transient(failure) || old.info["run_id"] == "" || upstream.Sleep(ctx, pause) != nil {
 		return false
 	}
-	ctx, cancel := context.WithTimeout(ctx, old.timeout/3)
+	ctx, cancel := context.WithTimeout(ctx, topology.ReadTimeout/3)
 	defer cancel()
 	p, err := newProber(ctx, w.deployment, w.node.Name)
 	if err != nil {
@@ -190,14 +198,6 @@ func (w *walker) resume(ctx context.Context, failure error, pause time.Duration)
 	old.close()
 	w.prober = p
 	return p.info["run_id"] == old.info["run_id"]
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err()
 }
 
 func keyCount(n int64) string {
@@ -232,6 +232,9 @@ func (w *walker) finish(ctx context.Context) {
 		if w.touched > 0 {
 			w.note(fmt.Sprintf("Counting elements reset the idle time of %s, as CLIENT NO-TOUCH (Redis 7.2 and later) is not available. "+
 				"The idle times shown were read before.", keyCount(w.touched)))
+		}
+		if w.spared {
+			w.note("The lengths of keys well within the lines are unknown, as counting resets their idle time on this server; --touch counts them.")
 		}
 	}
 	if w.sampled > 0 {

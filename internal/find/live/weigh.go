@@ -1,34 +1,69 @@
 package live
 
 import (
+	"bytes"
 	"context"
+	"fmt"
 
 	"github.com/keytamer-dev/keytamer/internal/find"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
 )
 
+// WalkedFields is a sample that reads most hashes to their end within a second.
+const WalkedFields = 100_000
+
 const (
-	// WalkedFields is the size up to which a scan reads the length of every field of a sampled hash.
-	WalkedFields = 100_000
-	// walkBudget is how many such fields a scan reads on one node.
-	walkBudget = 1_000_000
+	// maxHeld is how many hashes may wait for walkHeld.
+	maxHeld = 1000
 	// weighedElements is the sample from which memory is estimated where MEMORY USAGE is refused.
 	weighedElements = 500
 )
 
-// weigh reads the sizes of elements, where the server's figure for counted items is sampled or missing.
-func (w *walker) weigh(ctx context.Context, p *prober, items []*item) error {
-	if p.refuses(quickMemoryCommand.name) {
-		return w.weighUnmeasured(ctx, p, items)
-	}
-	for _, it := range items {
-		if it.Estimated && it.Type == "hash" && it.Elements > 0 && it.Elements <= min(WalkedFields, walkBudget-w.walked) &&
-			!p.refuses("HRANDFIELD") && !p.refuses("HSTRLEN") {
-			w.walked += it.Elements
-			if err := p.correct(ctx, it, int(it.Elements)); err != nil {
+// needsWalk reports whether an item is a hash whose memory the server has scaled up from its first
+// fields. It has then either missed a few huge ones or multiplied them, and only their lengths can tell.
+func (p *prober) needsWalk(it *item) bool {
+	return it.fate == present && it.Estimated && it.Type == "hash" && it.Elements > deepSamples &&
+		!p.refuses(quickMemoryCommand.name) && !p.refuses("HRANDFIELD") && !p.refuses("HSTRLEN")
+}
+
+func (w *walker) hold(it *item) {
+	held := *it
+	held.Name = bytes.Clone(it.Name)
+	w.held = append(w.held, held)
+}
+
+// walkHeld reads the length of every field of the held hashes, and gives them to the sink. That takes
+// about as long as scanning as many keys, so it comes last: a scan that is stopped meanwhile lacks no key.
+func (w *walker) walkHeld(ctx context.Context, p *prober) error {
+	for len(w.held) > 0 {
+		it := &w.held[0]
+		s := sampler{prober: p, item: it, limit: everyElement}
+		s.beforeCall = func(n int) error {
+			w.show(fmt.Sprintf("weighing the fields of %s: %.0f%%", keyname.Brief(string(it.Name)), 100*s.progress()))
+			return w.rate.Wait(ctx, n)
+		}
+		if p.needsWalk(it) { // the one before may have shown that it is in vain
+			if err := s.run(ctx); err != nil {
 				return err
 			}
 		}
+		w.held = w.held[1:]
+		if err := w.add(it, s.sample.Complete); err != nil {
+			return err
+		}
+		w.show("")
 	}
+	return nil
+}
+
+// releaseHeld gives the sink the hashes that cannot be walked any more, with the server's estimates.
+func (w *walker) releaseHeld() error {
+	for ; len(w.held) > 0; w.held = w.held[1:] {
+		if err := w.add(&w.held[0], false); err != nil {
+			return err
+		}
+	}
+	w.show("")
 	return nil
 }
 
@@ -52,7 +87,8 @@ func (w *walker) weighUnmeasured(ctx context.Context, p *prober, items []*item) 
 	}
 	for _, it := range items {
 		if it.MemoryBytes == find.Unknown && it.element.Bytes()*it.Elements > int64(w.lowest.Memory)/margin {
-			if err := p.correct(ctx, it, weighedElements); err != nil {
+			s := sampler{prober: p, item: it, limit: weighedElements}
+			if err := s.run(ctx); err != nil {
 				return err
 			}
 		}
@@ -68,13 +104,4 @@ var elementCommands = map[string]*command{
 
 func keepElement(it *item, r reply) {
 	it.element = Element{Name: string(r.text), NameBytes: max(r.n, 0)}
-}
-
-// correct samples up to limit elements of an item, and brings them to bear on its memory.
-func (p *prober) correct(ctx context.Context, it *item, limit int) error {
-	s := sampler{prober: p, item: it, limit: limit}
-	sample, err := s.run(ctx)
-	sample.correct(&it.Key)
-	it.seenWhole = sample.Complete
-	return err
 }

@@ -54,7 +54,7 @@ func layoutOf(s Server) layout {
 	}
 	reaches := func(valkey bool, major, minor int) bool {
 		shared := major == 7 && minor <= 2 // Valkey set out from Redis 7.2
-		ok := s.since(major, minor) && s.Valkey == valkey || shared && s.Valkey
+		ok := s.Since(major, minor) && s.Valkey == valkey || shared && s.Valkey
 		if ok {
 			l.server = Server{Valkey: s.Valkey, Major: major, Minor: minor}
 		}

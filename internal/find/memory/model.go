@@ -47,7 +47,8 @@ func (s Server) String() string {
 	return fmt.Sprintf("Redis %d.%d", s.Major, s.Minor)
 }
 
-func (s Server) since(major, minor int) bool {
+// Since reports whether the version is this one or a later one.
+func (s Server) Since(major, minor int) bool {
 	return s.Major > major || s.Major == major && s.Minor >= minor
 }
 

@@ -79,7 +79,7 @@ func (m *Meter) endStream() int64 {
 	if m.runningSizes && s.groups.keys > 0 {
 		s.bytes += s.index + s.groups.end(m.Model)
 	}
-	if m.runningSizes && s.producers.keys > 0 && m.server.since(8, 8) {
+	if m.runningSizes && s.producers.keys > 0 && m.server.Since(8, 8) {
 		s.bytes += s.producers.end(m.Model)
 	}
 	return m.Model.stream + s.bytes

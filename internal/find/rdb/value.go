@@ -74,12 +74,12 @@ var redisFormats, valkeyFormats = func() (redis, valkey [256]*format) {
 }()
 
 func (r *Reader) string(key *find.Key, name int64) {
-	t := r.text()
-	if t.size >= int64(len(keyname.AnchorMagic)) {
-		key.Anchor = r.isAnchor(t)
+	t, expires := r.text(), key.ExpireAtMs != find.NoExpiry
+	if t.size >= int64(len(keyname.AnchorMagic)) && r.isAnchor(t) {
+		key.ReadAnchor(r.head(t, min(find.AnchorBytes, maxHead)), r.nowMs)
 	}
 	key.Type, key.Elements = string(memory.String), t.size
-	key.MemoryBytes, key.Encoding = r.meter.String(name, key.ExpireAtMs != find.NoExpiry, r.finishElement(t))
+	key.MemoryBytes, key.Encoding = r.meter.String(name, expires, r.finishElement(t))
 }
 
 func (r *Reader) isAnchor(t text) bool {

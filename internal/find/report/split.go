@@ -78,10 +78,7 @@ func (k *splitKey) add(node *nodeSink, key *find.Key, part *keyname.Part) {
 		k.nodes = append(k.nodes, node)
 	}
 	if part == nil {
-		// The key's deadline is in the anchor's value, so an anchor without a TTL says nothing.
-		if k.anchored = true; key.ExpireAtMs != find.NoExpiry {
-			k.expireAtMs, k.expired = key.ExpireAtMs, key.Expired
-		}
+		k.anchored, k.expireAtMs, k.expired = true, key.ExpireAtMs, key.Expired
 		return
 	}
 	if part.Role == keyname.Ledger {
@@ -168,16 +165,21 @@ func (s *splits) dropAnchors(rows []*Row) []*Row {
 }
 
 func (s *splits) notes() (notes []string) {
-	anchorless, chunked := 0, 0
+	anchorless, chunked, loose := 0, 0, false
 	for _, k := range s.keys {
-		if k.kind == "string" {
+		switch {
+		case k.kind == "string":
 			chunked++
-		} else if !k.anchored {
+			loose = loose || !k.anchored
+		case !k.anchored:
 			anchorless++
 		}
 	}
 	if chunked > 0 {
-		notes = append(notes, fmt.Sprintf("Chunked strings: %s. Each has its length after compression, and its manifest counts as one more small hash.", config.Count(chunked)))
+		notes = append(notes, fmt.Sprintf("Chunked strings: %s. Each has its length after compression.", config.Count(chunked)))
+	}
+	if loose {
+		notes = append(notes, "A chunked string that no chunk rule covers has an unknown TTL, and its manifest counts as one more small hash; give the configuration with --config.")
 	}
 	if anchorless > 0 {
 		notes = append(notes, fmt.Sprintf("Split keys whose anchor was not recognised: %s. Such an anchor is on a node that was not read, "+

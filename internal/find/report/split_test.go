@@ -40,7 +40,7 @@ func TestAFinishedSplitIsOneKeyAndNoFinding(t *testing.T) {
 		return nil
 	}}, true)
 	equal(t, "streamed", streamed, []string{"fans:1"})
-	equal(t, "counts", []int64{r.KeysTotal, r.SplitKeys, r.BigKeys, int64(r.MemoryBytesTotal), r.KeysWithoutTTL}, []int64{1, 1, 0, 1_601_100, 0})
+	equal(t, "counts", []int64{r.KeysTotal, r.SplitKeys, r.BigKeys, int64(r.MemoryBytesTotal), r.KeysWithoutTTL}, []int64{1, 1, 0, 1_601_100, 1})
 	equal(t, "row", string(r.Top[0].AppendJSON(nil)),
 		`{"db":0,"key":"fans:1","type":"set","elements":8000,"memory_bytes":1601100,"estimated":false,"expired":false,"big":false,"owner":"growth","pattern":"fans:*",`+
 			`"split":{"layouts":1,"buckets":8,"nodes":2,"largest_bucket_elements":1000,"largest_bucket_memory_bytes":200000}}`)

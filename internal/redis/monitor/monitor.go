@@ -30,7 +30,7 @@ type Command struct {
 func Sample(ctx context.Context, d *topology.Deployment, node string, length time.Duration, visit func(Command) bool) (time.Duration, error) {
 	listening, stop := context.WithCancel(ctx)
 	defer stop()
-	link, err := d.Dial(listening, node, length+time.Minute)
+	link, err := d.Link(listening, node, length+time.Minute)
 	if err != nil {
 		return 0, fmt.Errorf("MONITOR on %s: %w", node, err)
 	}

@@ -19,10 +19,10 @@ import (
 // ClientName is what keytamer's own connections are called in CLIENT LIST and the slow log.
 const ClientName = "keytamer"
 
-const (
-	dialTimeout = 5 * time.Second
-	readTimeout = 15 * time.Second
-)
+// ReadTimeout is how long a node may take to answer.
+const ReadTimeout = 15 * time.Second
+
+const dialTimeout = 5 * time.Second
 
 // Deployment is an open connection to one keyspace. It is safe for concurrent use.
 type Deployment struct {
@@ -120,7 +120,7 @@ func (d *Deployment) options(host string) *redis.UniversalOptions {
 	return &redis.UniversalOptions{
 		Addrs: []string{host}, DB: a.DB, TLSConfig: a.TLS, Protocol: 2,
 		Username: a.User, Password: a.Password, SentinelUsername: a.SentinelUser, SentinelPassword: a.SentinelPassword,
-		Dialer: d.dial, DialTimeout: dialTimeout, DialerRetries: 1, ReadTimeout: readTimeout, ContextTimeoutEnabled: true, DisableIdentity: true,
+		Dialer: d.dial, DialTimeout: dialTimeout, DialerRetries: 1, ReadTimeout: ReadTimeout, ContextTimeoutEnabled: true, DisableIdentity: true,
 		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
 		OnConnect: func(ctx context.Context, conn *redis.Conn) error {
 			_ = conn.ClientSetName(ctx, ClientName) // a courtesy, which some services and ACLs refuse
@@ -148,11 +148,16 @@ func (d *Deployment) dial(ctx context.Context, network, addr string) (net.Conn, 
 // NodeOptions returns the settings for a client of one node, for a caller that needs to change them.
 func (d *Deployment) NodeOptions(addr string) *redis.Options {
 	opts := d.options(addr).Simple()
-	opts.Network = "tcp"
-	if d.Address.Network == "unix" && addr == d.Address.Hosts[0] {
-		opts.Network = "unix"
-	}
+	opts.Network = d.network(addr)
 	return opts
+}
+
+// network is "unix" for the URL's own socket. The nodes that it leads to are reached by TCP.
+func (d *Deployment) network(addr string) string {
+	if d.Address.Network == "unix" && addr == d.Address.Hosts[0] {
+		return "unix"
+	}
+	return "tcp"
 }
 
 // Node returns a shared client of one node, which follows no redirects. Close closes it.

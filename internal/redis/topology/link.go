@@ -2,17 +2,33 @@ package topology
 
 import (
 	"bufio"
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"strings"
 	"time"
 
-	"github.com/redis/go-redis/v9"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 )
 
-// Link is a bare connection to one node, for a command whose answer is a stream: SYNC or MONITOR.
+// Dial opens a bare connection to one node and logs in, for work that go-redis cannot do.
+// The caller sets its own deadlines, and must close it.
+func (d *Deployment) Dial(ctx context.Context, addr string) (net.Conn, error) {
+	conn, err := d.dial(ctx, d.network(addr), addr)
+	if err != nil {
+		return nil, err
+	}
+	l := newLink(ctx, conn, ReadTimeout)
+	if err := l.logIn(d.Address.User, d.Address.Password); err != nil {
+		l.Close()
+		return nil, err
+	}
+	l.release()
+	return conn, nil
+}
+
+// Link is a connection for a command whose answer is a stream: SYNC or MONITOR.
 type Link struct {
 	// In has what the server sends.
 	In *bufio.Reader
@@ -22,30 +38,39 @@ type Link struct {
 	release func() bool
 }
 
-// Dial opens a Link and logs in. A read fails once the server has been silent
+// Link opens a Link. A read fails once the server has been silent
 // for so long, or ctx has ended. The caller must Close the Link.
-func (d *Deployment) Dial(ctx context.Context, addr string, silence time.Duration) (*Link, error) {
-	opts := d.NodeOptions(addr)
-	conn, err := redis.NewDialer(opts)(ctx, cmp.Or(opts.Network, "tcp"), opts.Addr)
+func (d *Deployment) Link(ctx context.Context, addr string, silence time.Duration) (*Link, error) {
+	conn, err := d.Dial(ctx, addr)
 	if err != nil {
 		return nil, err
 	}
+	return newLink(ctx, conn, silence), nil
+}
+
+func newLink(ctx context.Context, conn net.Conn, silence time.Duration) *Link {
 	l := &Link{conn: conn, silence: silence, release: context.AfterFunc(ctx, func() { _ = conn.Close() })}
 	l.In = bufio.NewReaderSize(patientReader{l}, 64<<10)
-	// A wrong password shows in the answer to the caller's own command.
-	if opts.Username != "" {
-		_, err = l.Call("AUTH", opts.Username, opts.Password)
-	} else if opts.Password != "" {
-		_, err = l.Call("AUTH", opts.Password)
-	}
-	if err == nil {
-		_, err = l.Call("CLIENT", "SETNAME", ClientName)
+	return l
+}
+
+func (l *Link) logIn(user, password string) (err error) {
+	reply := "+OK"
+	switch {
+	case user != "":
+		reply, err = l.Call("AUTH", user, password)
+	case password != "":
+		if reply, err = l.Call("AUTH", password); err == nil && reply != "+OK" {
+			reply, err = l.Call("AUTH", "default", password) // only this form passes where no password is set
+		}
 	}
 	if err != nil {
-		l.Close()
-		return nil, err
+		return err
+	} else if reply != "+OK" {
+		return errors.New("the node refuses this user or password") // its own words may repeat the password
 	}
-	return l, nil
+	_, err = l.Call("CLIENT", "SETNAME", ClientName) // a courtesy, which may be refused
+	return err
 }
 
 type patientReader struct{ *Link }
@@ -59,11 +84,7 @@ func (r patientReader) Read(p []byte) (int, error) {
 
 // Call sends a command and returns the first line of its reply.
 func (l *Link) Call(args ...string) (reply string, err error) {
-	request := fmt.Appendf(nil, "*%d\r\n", len(args))
-	for _, arg := range args {
-		request = fmt.Appendf(request, "$%d\r\n%s\r\n", len(arg), arg)
-	}
-	if _, err = l.conn.Write(request); err != nil {
+	if _, err = l.conn.Write(resp.AppendCommand(nil, args...)); err != nil {
 		return "", err
 	}
 	for reply == "" {

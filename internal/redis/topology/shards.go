@@ -29,6 +29,11 @@ func (s Shard) Has(slot int) bool {
 	return slices.ContainsFunc(s.Slots, func(r SlotRange) bool { return r.First <= slot && slot <= r.Last })
 }
 
+// Owner returns the primary that serves slot. If none does it returns the first, which will redirect or say why.
+func Owner(shards []Shard, slot int) string {
+	return shards[max(0, slices.IndexFunc(shards, func(s Shard) bool { return s.Has(slot) }))].Primary
+}
+
 // Shards returns the primaries as they are now, in slot order. Without cluster
 // mode there is one, which has every slot.
 func (d *Deployment) Shards(ctx context.Context) ([]Shard, error) {

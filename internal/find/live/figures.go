@@ -1,0 +1,129 @@
+package live
+
+import (
+	"context"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/keytamer-dev/keytamer/internal/find"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+)
+
+// askBasics queues what is asked about every key, none of which counts as an access.
+func (p *prober) askBasics(items []item) {
+	now := time.Now().UnixMilli()
+	for i := range items {
+		it := &items[i]
+		if it.fate != unwanted {
+			it.fate = present
+		}
+		*it = item{fate: it.fate, askedAtMs: now, Key: find.Key{
+			DB: p.db, Name: it.Name, Elements: find.Unknown, MemoryBytes: find.Unknown, FileBytes: find.Unknown,
+			ExpireAtMs: find.Unknown, ExpiringFields: find.Unknown, IdleSeconds: find.Unknown, Frequency: find.Unknown,
+		}}
+		p.ask(typeCommand, it)
+		p.ask(quickMemoryCommand, it)
+		p.ask(ttlCommand, it)
+	}
+}
+
+// maybeSampled reports whether the first MEMORY USAGE may have skipped elements.
+func (p *prober) maybeSampled(it *item) bool {
+	return it.MemoryBytes > quickSamples*leastElementBytes && it.Type != "string" && !p.counting
+}
+
+// examine adds encoding and last access to items that have their basics, and measures their
+// memory again if it was sampled. None of this counts as an access. The deep measurements go
+// a few to a round trip, each followed by a rest, so that other clients get their turn.
+func (p *prober) examine(ctx context.Context, items []*item) error {
+	for range 2 { // the first time may show that the server keeps the other kind of access data
+		lfu := p.lfu
+		for _, it := range items {
+			p.ask(encodingCommand, it)
+			switch {
+			case p.info["role"] == "slave": // it knows only of the reads that it served itself
+			case lfu:
+				p.ask(frequencyCommand, it)
+			default:
+				p.ask(idleCommand, it)
+			}
+		}
+		if err := p.answers(); err != nil {
+			return err
+		}
+		if lfu == p.lfu {
+			break
+		}
+	}
+	const elementsPerTrip, usualElementBytes, longestRest = 2000, 48, 2 * time.Millisecond
+	elements := int64(0)
+	for i, it := range items {
+		if p.maybeSampled(it) && !compact(it.Encoding) {
+			p.ask(deepMemoryCommand, it)
+			elements += min(deepSamples, it.MemoryBytes/usualElementBytes)
+		}
+		if len(p.pending) > 0 && (elements >= elementsPerTrip || i == len(items)-1) {
+			began := time.Now()
+			if err := p.answers(); err != nil {
+				return err
+			}
+			if err := upstream.Sleep(ctx, min(time.Since(began), longestRest)); err != nil {
+				return err
+			}
+			elements = 0
+		}
+	}
+	return nil
+}
+
+// compact reports whether an encoding is one allocation, which MEMORY USAGE need not sample.
+func compact(encoding string) bool {
+	return encoding == "ziplist" || encoding == "intset" || strings.HasPrefix(encoding, "listpack")
+}
+
+// count adds the number of elements to examined items, and settles whether their
+// memory is exact. It counts as an access unless p.noTouch.
+func (p *prober) count(items []*item) error {
+	for _, it := range items {
+		p.ask(lengthCommands[it.Type], it)
+	}
+	if err := p.answers(); err != nil {
+		return err
+	}
+	for _, it := range items {
+		if it.Elements != find.Unknown && it.Elements <= deepSamples {
+			it.Estimated, it.Uncertain = false, false
+		}
+		if it.Estimated && it.Type == "zset" && it.fate == present {
+			if err := p.crossCheck(it); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// crossCheck guards against the bias of MEMORY USAGE, which samples a sorted set's lowest
+// members, by the size of a few random ones.
+func (p *prober) crossCheck(it *item) error {
+	const command, members, nodeBytes = "ZRANDMEMBER", 16, 64
+	if p.refuses(command) || it.Elements <= 0 || it.MemoryBytes/it.Elements > callBytes/members {
+		return nil
+	}
+	p.sendKeyed(command, string(it.Name), strconv.Itoa(-members))
+	p.flush()
+	p.skipAsking()
+	n, err := p.array()
+	if err != nil && p.err == nil {
+		return p.objection(command, it, err)
+	}
+	size := int64(0)
+	for range min(n, members) {
+		size += p.next(0).n + nodeBytes
+	}
+	if memory := size / members * it.Elements; memory > it.MemoryBytes*3/2 {
+		it.MemoryBytes, it.Uncertain = memory, true
+	}
+	return p.err
+}

@@ -1,0 +1,269 @@
+package live
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"strconv"
+	"time"
+
+	"github.com/keytamer-dev/keytamer/internal/find"
+	"github.com/keytamer-dev/keytamer/internal/find/memory"
+	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
+)
+
+const (
+	// A call asks for at most callElements, and for fewer if they would exceed callBytes.
+	callElements = 250
+	callBytes    = 256 << 10
+	// everyElement, as a sampler's limit, also lifts sampleBytes.
+	everyElement = math.MaxInt
+	// sampleBytes ends a sample early, once the server has sent that much.
+	sampleBytes = 64 << 20
+	// listReach is how far from a list's ends a sample goes, as LRANGE walks there.
+	listReach = 500_000
+	// maxFieldBytes is the longest field name that is sent back to learn its value's length.
+	maxFieldBytes = 64 << 10
+	// drawsPerField random draws find 95 % of a hash's fields.
+	drawsPerField = 3
+	// The fields that were drawn are remembered in bitsPerField each, and in maxDrawnBits at most.
+	bitsPerField, maxDrawnBits = 256, 1 << 27
+)
+
+// sampler reads the sizes of a key's elements in small paced calls, and corrects the key's memory by them.
+type sampler struct {
+	*prober
+	item  *item
+	limit int
+	// beforeCall, unless nil, is told how many elements are about to be asked for.
+	beforeCall func(n int) error
+
+	sample   Sample
+	received int64 // bytes
+	cursor   string
+	recent   recentNames
+	model    *memory.Meter // has a hash's fields
+
+	// Without HSCAN NOVALUES (before Redis 7.4), fields are drawn at random.
+	random bool
+	draws  int64 // so far, repeats included
+	drawn  nameBits
+}
+
+func (s *sampler) run(ctx context.Context) error {
+	step := map[string]func(n int64) (command string, more bool, err error){
+		"hash": s.fields, "set": s.members, "zset": s.members, "list": s.listItems, "stream": s.entries,
+	}[s.item.Type]
+	if s.cursor = "0"; s.item.Type == "hash" {
+		s.model = memory.NewMeter(memory.New(memory.Options{Server: s.server}).Unpacked())
+		s.model.Begin(memory.Hash, s.item.Elements)
+	}
+	pacer := throttle.NewPacer(0)
+	more := step != nil && s.item.Elements > 0 && s.item.fate == present
+	// Calls start small, in case the elements are much larger than they seem.
+	for n, calls := int64(8), 0; more && s.wantsMore(calls); n, calls = min(2*n, callElements), calls+1 {
+		mean := max(1, int64(s.sample.MeanBytes()), s.item.MemoryBytes/s.item.Elements)
+		if s.item.Type == "hash" { // only the names travel
+			mean = max(1, s.sample.NameBytes/max(1, s.sample.Elements))
+		}
+		count := max(1, min(n, callBytes/mean))
+		err := pacer.Wait(ctx, 0)
+		if err == nil && s.beforeCall != nil {
+			err = s.beforeCall(int(count))
+		}
+		if err != nil {
+			return err
+		}
+		began := time.Now()
+		command, goOn, err := step(count)
+		pacer.Observe(time.Since(began))
+		if more = goOn; s.err != nil {
+			return s.err
+		} else if err != nil {
+			s.sample, more = Sample{}, false
+			if err := s.objection(command, s.item, err); err != nil {
+				return err
+			}
+		}
+	}
+	scanned := s.item.Type == "hash" && !s.random && s.cursor == "0" // though fields may have gone meanwhile
+	s.sample.Complete = s.sample.Elements > 0 && (s.sample.Elements >= s.item.Elements || scanned)
+	s.correct()
+	return nil
+}
+
+func (s *sampler) wantsMore(calls int) bool {
+	return s.limit == everyElement || s.sample.Elements < int64(s.limit) && s.received < sampleBytes && calls < s.limit
+}
+
+// progress returns how much of a walk of every field is done, from 0 to 1.
+func (s *sampler) progress() float64 {
+	return min(1, float64(cmp.Or(s.draws/drawsPerField, s.sample.Elements))/float64(s.item.Elements))
+}
+
+func (s *sampler) call(command string, args ...string) {
+	s.sendKeyed(command, append([]string{string(s.item.Name)}, args...)...)
+	s.flush()
+	s.skipAsking()
+}
+
+// element reads a name or a member, and reports whether it is new.
+func (s *sampler) element() (text []byte, e Element, fresh bool) {
+	r := s.next(maxFieldBytes)
+	if s.received += r.n; s.drawn != nil {
+		fresh = s.drawn.add(r.text)
+	} else {
+		fresh = !s.recent.repeats(int(r.n), r.text)
+	}
+	if !fresh || s.err != nil {
+		return nil, e, false
+	}
+	return r.text, Element{Name: string(r.text[:min(len(r.text), ShownBytes)]), NameBytes: r.n}, true
+}
+
+func itoa(n int64) string { return strconv.FormatInt(n, 10) }
+
+// fields samples a hash without fetching a value, any one of which may be huge.
+func (s *sampler) fields(n int64) (command string, more bool, err error) {
+	var count int64
+	if command = "HSCAN"; !s.random {
+		s.call(command, s.cursor, "COUNT", itoa(n), "NOVALUES")
+		s.cursor, count, err = s.conn.cursor()
+		more, s.random = s.cursor != "0", hasCode(err, "ERR", "NOPERM")
+	}
+	if s.random {
+		// Random draws never add up to all fields, so a hash that is not big gives them in one call.
+		wanted := min(s.item.Elements, int64(s.limit))
+		whole := s.item.Elements <= min(wanted, deepSamples)
+		if whole {
+			n = s.item.Elements
+		} else if s.drawn == nil {
+			s.drawn = newNameBits(min(bitsPerField*wanted, maxDrawnBits))
+		}
+		command, s.draws = "HRANDFIELD", s.draws+n
+		s.call(command, itoa(n))
+		count, err = s.array()
+		more = !whole && count > 0 && s.draws < drawsPerField*wanted
+	}
+	if err != nil {
+		return command, false, err
+	}
+	var names []string
+	var elements []Element
+	for ; count > 0 && s.err == nil; count-- {
+		if name, e, fresh := s.element(); fresh {
+			names, elements = append(names, string(name)), append(elements, e)
+		}
+	}
+	key := string(s.item.Name)
+	for from := 0; from < len(names); from += callElements {
+		to := min(from+callElements, len(names))
+		for _, name := range names[from:to] {
+			s.sendKeyed("HSTRLEN", key, name)
+		}
+		s.flush()
+		for _, e := range elements[from:to] {
+			s.skipAsking()
+			r := s.next(0)
+			err, e.ValueBytes = cmp.Or(err, r.err()), r.n
+			s.sample.add(e)
+			s.model.Field(memory.Element{Size: e.NameBytes}, memory.Element{Size: e.ValueBytes}, 0)
+		}
+	}
+	return "HSTRLEN", more, err
+}
+
+func (s *sampler) members(n int64) (command string, more bool, err error) {
+	command = "SSCAN"
+	if s.item.Type == "zset" {
+		command = "ZSCAN"
+	}
+	s.call(command, s.cursor, "COUNT", itoa(n))
+	var count int64
+	for s.cursor, count, err = s.conn.cursor(); count > 0 && s.err == nil; count-- {
+		if member, e, fresh := s.element(); fresh {
+			if s.sample.add(e); memory.Text(member).IsInt {
+				s.sample.Integers++
+			}
+		}
+		if command == "ZSCAN" {
+			s.next(0)
+			count--
+		}
+	}
+	return command, s.cursor != "0", err
+}
+
+// listItems reads a short list whole, and of a long one stretches at even distances.
+func (s *sampler) listItems(n int64) (command string, more bool, err error) {
+	length, limit := s.item.Elements, int64(s.limit)
+	first := s.sample.Elements
+	if reach := min(length, 2*listReach); length > limit {
+		if first = first * reach / limit; first > listReach {
+			first += length - reach
+		}
+	}
+	s.call("LRANGE", itoa(first), itoa(first+n-1))
+	count, err := s.array()
+	for i := int64(0); i < count && s.err == nil; i++ {
+		size := s.next(0).n
+		s.received += size
+		s.sample.add(Element{Name: itoa(first + i), ValueBytes: size})
+	}
+	return "LRANGE", count == n, err
+}
+
+// entries reads a stream from its oldest entry on.
+func (s *sampler) entries(n int64) (command string, more bool, err error) {
+	from := "-"
+	if s.sample.Elements > 0 {
+		from = "(" + s.cursor
+	}
+	s.call("XRANGE", from, "+", "COUNT", itoa(n))
+	count, err := s.array()
+	for i := int64(0); i < count && s.err == nil; i++ {
+		s.next(0) // the pair of id and fields
+		e := Element{Name: string(s.next(ShownBytes).text)}
+		for words := s.next(0).n; words > 0 && s.err == nil; words-- {
+			e.ValueBytes += s.next(0).n
+		}
+		s.cursor, s.received = e.Name, s.received+e.ValueBytes
+		s.sample.add(e)
+	}
+	return "XRANGE", count == n, err
+}
+
+// correct brings the sample to bear on a key's memory, where the server's figure is missing or sampled.
+func (s *sampler) correct() {
+	const keyOverhead, elementOverhead = 56, 48 // roughly, on any server
+	key, sample := &s.item.Key, &s.sample
+	content := int64(sample.MeanBytes() * float64(key.Elements))
+	overhead := int64(len(key.Name)) + keyOverhead
+	if key.Encoding == "hashtable" || key.Encoding == "skiplist" {
+		overhead += elementOverhead * key.Elements
+	}
+	switch {
+	case key.Elements == find.Unknown:
+	case key.MemoryBytes == find.Unknown && key.Type == "string":
+		key.MemoryBytes, key.Estimated = key.Elements+overhead, true
+	case key.MemoryBytes == find.Unknown && sample.Elements > 0:
+		key.MemoryBytes, key.Estimated, key.Uncertain = content+overhead, true, !sample.Complete
+	case key.Estimated && key.Type == "hash" && 4*sample.Elements > 3*key.Elements:
+		// The server knows its allocator and its tables better, so its figure stands unless the fields belie it.
+		const tolerance = 0.2
+		seen, _ := s.model.End(int64(len(key.Name)), false)
+		modelled := float64(seen) * float64(key.Elements) / float64(sample.Elements)
+		if key.Uncertain = false; math.Abs(float64(key.MemoryBytes)/modelled-1) > tolerance {
+			key.MemoryBytes, key.Uncertain = int64(modelled), !sample.Complete
+		}
+	case key.Estimated && content > key.MemoryBytes && key.Type != "list" && key.Type != "stream": // those may be stored smaller
+		key.MemoryBytes, key.Uncertain = content+overhead, true
+	}
+	// If a few elements make up most of the sample, another sample would give another figure.
+	var few int64
+	for _, e := range sample.Largest {
+		few += e.Bytes()
+	}
+	lopsided := !sample.Complete && sample.Elements > 4*largestShown && 2*few > sample.NameBytes+sample.ValueBytes
+	key.Uncertain = key.Estimated && (key.Uncertain || lopsided)
+}
