@@ -145,13 +145,23 @@ func TestFolderCountsEachShardOnce(t *testing.T) {
 	root := folder(t, map[string][]byte{
 		"7000/dump.rdb": a, "7000/dump.rdb.gz": gzipped(a), "7000/temp-42.rdb": a[:50], "7000/nodes.conf": []byte("vars"),
 		"7001/dump.rdb": shard("b", 19, "ctime", "100", "repl-id", "b"), "7004/dump.rdb": shard("b", 20, "ctime", "101", "repl-id", "b"),
-		"shard-3": gzipped(shard("c", 30, "ctime", "86500")), "._x.rdb": []byte("resource fork"),
+		"shard-3": gzipped(shard("c", 30, "ctime", "3700")), "._x.rdb": []byte("resource fork"),
 	})
 	found := scan(t, root, dump.Options{})
 	if len(found.Nodes) != 3 || len(found.Keys) != 60 {
 		t.Errorf("got %d keys of %d nodes, want 60 of 3", len(found.Keys), len(found.Nodes))
 	}
-	wantNotes(t, found, "dump.rdb.gz was left out: it is a copy", "temp-42.rdb was left out", "7001/dump.rdb was left out: it is no newer", "24 hours apart")
+	wantNotes(t, found, "dump.rdb.gz was left out: it is a copy", "temp-42.rdb was left out", "7001/dump.rdb was left out: it is no newer")
+}
+
+func TestBackupsOfOneServerAreNotAddedUp(t *testing.T) {
+	for want, later := range map[string][]byte{
+		"24 hours apart":           shard("b", 500, "ctime", "86500"),
+		"start with the same keys": shard("a", 501, "ctime", "160"),
+	} {
+		root := folder(t, map[string][]byte{"1/dump.rdb": shard("a", 500, "ctime", "100"), "2/dump.rdb": later})
+		wantError(t, dump.Scan(t.Context(), root, dump.Options{}, nil), want)
+	}
 }
 
 func TestDamagedShardShowsAsIncomplete(t *testing.T) {

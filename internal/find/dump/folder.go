@@ -17,6 +17,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/find/memory"
 	"github.com/keytamer-dev/keytamer/internal/find/rdb"
 )
@@ -30,9 +33,10 @@ type file struct {
 	notes   []string
 
 	// Known for the files of a folder.
-	info  rdb.Info
-	start [sha256.Size]byte // tells a copy from another dump
-	home  string            // the working folder of the server that wrote it
+	info      rdb.Info
+	start     [sha256.Size]byte // tells a copy from another dump
+	firstKeys []uint64          // hashes of their names
+	home      string            // the working folder of the server that wrote it
 }
 
 var (
@@ -106,8 +110,9 @@ func listFolder(ctx context.Context, root string) ([]file, error) {
 		return nil, fmt.Errorf("the folder %s holds no dump; a server's is where CONFIG GET dir says", root)
 	}
 	files = dropDoubles(files)
-	if spread := timeSpread(files); spread > MaxSpread {
-		passed = append(passed, fmt.Sprintf("The dumps were saved up to %.0f hours apart. If some are older backups of one server, its keys count more than once.", spread.Hours()))
+	if doubt := notOneBackup(files); doubt != "" {
+		return nil, fmt.Errorf("%s, so they may be backups of one server, whose keys would count twice; "+
+			"give the folder of one backup, or if they are of different servers, each dump as a source", doubt)
 	}
 	files[0].notes = append(files[0].notes, passed...)
 	return files, nil
@@ -116,17 +121,31 @@ func listFolder(ctx context.Context, root string) ([]file, error) {
 // MaxSpread is how far apart the shards of one backup are expected to be saved.
 const MaxSpread = 2 * time.Hour
 
-func timeSpread(files []file) time.Duration {
-	var times []time.Time
-	for _, f := range files {
-		if !f.info.Time.IsZero() {
-			times = append(times, f.info.Time)
+// notOneBackup says why the files do not look like the shards of one backup, if they do not.
+func notOneBackup(files []file) string {
+	dated := slices.DeleteFunc(slices.Clone(files), func(f file) bool { return f.info.Time.IsZero() })
+	slices.SortFunc(dated, func(a, b file) int { return a.info.Time.Compare(b.info.Time) })
+	if len(dated) > 1 {
+		first, last := dated[0], dated[len(dated)-1]
+		if spread := last.info.Time.Sub(first.info.Time); spread > MaxSpread {
+			return fmt.Sprintf("%s and %s were saved %.0f hours apart", first.path, last.path, spread.Hours())
 		}
 	}
-	if len(times) == 0 {
-		return 0
+	// Shards share no keys, while a server saves its keys in much the same order each time.
+	const telling = 8
+	holder := map[uint64]int{}
+	for i, f := range files {
+		shared := map[int]int{}
+		for _, key := range f.firstKeys {
+			if other, ok := holder[key]; ok && other != i {
+				if shared[other]++; shared[other] >= max(telling, len(f.firstKeys)/2) {
+					return fmt.Sprintf("%s and %s start with the same keys", files[other].path, f.path)
+				}
+			}
+			holder[key] = i
+		}
 	}
-	return slices.MaxFunc(times, time.Time.Compare).Sub(slices.MinFunc(times, time.Time.Compare))
+	return ""
 }
 
 func exists(path string) bool {
@@ -151,10 +170,14 @@ func (f *file) probe() bool {
 	defer plain.Close()
 	start, _ := io.ReadAll(io.LimitReader(plain, 64<<10)) // an error comes again when the file is read
 	reader, err := rdb.NewReader(bytes.NewReader(start), memory.Options{})
-	if err == nil {
-		f.info, f.start = reader.Info, sha256.Sum256(start)
+	if err != nil {
+		return false
 	}
-	return err == nil
+	f.info, f.start = reader.Info, sha256.Sum256(start)
+	for key := new(find.Key); len(f.firstKeys) < 256 && reader.Next(key) == nil; {
+		f.firstKeys = append(f.firstKeys, xxhash.Sum64(key.Name))
+	}
+	return true
 }
 
 func (f *file) isAOF() bool { return f.info.AOF || f.later != nil || strings.HasSuffix(f.path, ".aof") }
