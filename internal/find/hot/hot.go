@@ -79,7 +79,7 @@ type run struct {
 	*Sampler
 	Ranking
 	shards []topology.Shard
-	last   bool // there is no other source to try
+	weak   *run // an earlier attempt, by reports that miss some traffic; or nil
 
 	mu    sync.Mutex // guards Ranking and tally while nodes are sampled
 	tally tally
@@ -93,13 +93,16 @@ func (s *Sampler) Sample(ctx context.Context) (*Ranking, error) {
 	if err != nil {
 		return nil, fmt.Errorf("find the primaries: %w", err)
 	}
+	if len(shards) == 0 {
+		return nil, errors.New("the cluster has no slots assigned; create it first")
+	}
 	var reasons []string
-	var weak *Ranking
+	var weak *run
 	for i, source := range s.opts.Sources {
-		r := &run{Sampler: s, Ranking: Ranking{Source: source, Complete: true}, shards: shards, tally: tally{}, last: i == len(s.opts.Sources)-1}
 		if source == LFU && weak != nil {
 			break
 		}
+		r := &run{Sampler: s, Ranking: Ranking{Source: source, Complete: true}, shards: shards, tally: tally{}, weak: weak}
 		err := r.sample(ctx)
 		if why, ok := errors.AsType[unavailable](err); ok {
 			reasons = append(reasons, string(why))
@@ -110,8 +113,8 @@ func (s *Sampler) Sample(ctx context.Context) (*Ranking, error) {
 		if ctx.Err() != nil {
 			r.Complete = false
 			r.note("Interrupted, so the sample is shorter than asked for.")
-		} else if why := r.weakness(); why != "" && !r.last {
-			weak, reasons = &r.Ranking, append(reasons, why)
+		} else if why := r.weakness(); why != "" {
+			weak, reasons = r, append(reasons, why)
 			continue
 		}
 		if len(reasons) > 0 {
@@ -123,7 +126,9 @@ func (s *Sampler) Sample(ctx context.Context) (*Ranking, error) {
 		return &r.Ranking, nil
 	}
 	if weak != nil {
-		return weak, nil
+		weak.Complete = len(s.opts.Sources) == 1 // only the reports were asked for
+		weak.note("A hot key may be missing: %s.", strings.Join(reasons, "; "))
+		return &weak.Ranking, nil
 	}
 	return nil, fmt.Errorf("%w: %s", ErrUnavailable, strings.Join(reasons, "; "))
 }
@@ -161,6 +166,9 @@ func (r *run) sample(ctx context.Context) error {
 		node := &Node{Name: shard.Primary, QPS: round((now.commands - was.commands) / seconds), Bytes: math.Round(max(now.in-was.in, now.out-was.out) / seconds)}
 		node.NearNetworkLimit = node.Bytes >= limits.NetworkShare.Of(float64(limits.Network))
 		r.Nodes = append(r.Nodes, node)
+	}
+	if r.weak != nil {
+		r.addShielded(r.weak.tally)
 	}
 	r.rank(r.tally, r.opts)
 	return nil
@@ -203,7 +211,7 @@ func (r *run) sampleNodes(sample func(node string) error) error {
 			r.note("The keys of %s are missing: %v.", node, err)
 		}
 	})
-	if len(errs) == len(r.shards) && len(errs) > 0 {
+	if len(errs) == len(r.shards) {
 		return errs[0]
 	}
 	return nil

@@ -117,6 +117,30 @@ func TestReportsThatMissTheTrafficArePassedOver(t *testing.T) {
 	}
 }
 
+func TestAKeyIsNotRankedByHalfOfItsTraffic(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	cache := &config.Cache{TTL: config.Duration(time.Hour), MaxEntries: 10, MaxBytes: config.MB}
+	hooked := splittest.Hook(t, splittest.Standalone(server), config.Config{Rules: []config.Rule{{Match: "cached", Cache: cache}}})
+	read := func(key string, n int) func(context.Context, redis.Pipeliner) {
+		return func(ctx context.Context, p redis.Pipeliner) {
+			for range n {
+				p.Get(ctx, key)
+			}
+		}
+	}
+	traffic(t, hooked, read("k", 50))
+	traffic(t, hooked, read("cached", 20))
+	traffic(t, server.Client(), read("k", 50))
+	sampleUntil(t, server.URL(), hot.Options{For: time.Second}, func(r *hot.Ranking) bool {
+		return r.Source == hot.Monitor && len(r.Top) == 2 && *r.Top[0].Share > 0.9 && r.Top[1].Cached > 0
+	})
+	server.SetUser("u", "~*", "+@all", "-monitor")
+	sampleUntil(t, "redis://u:u@"+server.Addr, hot.Options{For: time.Second, Sources: []hot.Source{hot.Clients, hot.Monitor}}, func(r *hot.Ranking) bool {
+		return r.Source == hot.Clients && !r.Complete
+	})
+}
+
 func TestSampledHotKeysAreScaledUp(t *testing.T) {
 	t.Parallel()
 	server := redistest.Redis88.Start(t)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -15,6 +14,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/monitor"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 )
 
 const (
@@ -32,8 +32,6 @@ const (
 	maxNameBytes                = 1024
 	// sizedKeys is how many of a node's keys are measured, since MONITOR shows no replies.
 	sizedKeys = 1000
-	// maxListedClients is the most connections for which CLIENT LIST is cheap.
-	maxListedClients = 2000
 )
 
 func (r *run) monitor(ctx context.Context) error {
@@ -52,7 +50,7 @@ func (r *run) monitor(ctx context.Context) error {
 		defer cancel()
 		ids := h.busiest()
 		ids = ids[:min(len(ids), max(sizedKeys, r.opts.Top))]
-		sizes, names := r.replySizes(ctx, node, h, ids), r.clientNames(ctx, node)
+		sizes, names := r.replySizes(ctx, node, h, ids), monitor.ClientNames(ctx, r.d, node)
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		for _, id := range ids {
@@ -67,7 +65,10 @@ func (r *run) monitor(ctx context.Context) error {
 				if err != nil {
 					host = addr
 				}
-				u.callers[keyname.Brief(names[addr]+host)] += calls / seconds
+				if names[addr] != "" {
+					host = names[addr] + " at " + host
+				}
+				u.callers[keyname.Brief(host)] += calls / seconds
 			}
 		}
 		return nil
@@ -148,58 +149,46 @@ func (r *run) probe(ctx context.Context, node string, stop context.CancelCauseFu
 
 // replySizes returns the bytes that the reads of each key would return now, as far as the server tells.
 func (r *run) replySizes(ctx context.Context, node string, h hearing, ids []keyID) map[keyID]float64 {
-	byDB, sizes := map[int][]keyID{}, map[keyID]float64{}
-	for _, id := range ids {
-		byDB[id.db] = append(byDB[id.db], id)
+	type question struct {
+		id    keyID
+		reads float64
+		call  *upstream.Call
 	}
-	for db, ids := range byDB {
+	byDB, sizes := map[int][]question{}, map[keyID]float64{}
+	for _, id := range ids {
+		key, field := h[id], ""
+		if fields := topParts(key.fields); len(fields) > 0 {
+			field = fields[0].Name
+		}
+		for _, q := range []question{
+			{id, key.gets, upstream.Keyed("strlen", id.name)},
+			{id, key.hgets, upstream.Keyed("hstrlen", id.name, field)},
+			{id, key.wholes, &upstream.Call{Args: []string{upstream.Mark("memory"), "usage", id.name}, Key: 2}},
+		} {
+			if q.reads > 0 {
+				byDB[id.db] = append(byDB[id.db], q)
+			}
+		}
+	}
+	for db, all := range byDB {
 		opts := r.d.NodeOptions(node)
 		opts.DB = db
-		rdb := redis.NewClient(opts)
-		for chunk := range slices.Chunk(ids, 100) {
-			pipe := rdb.Pipeline()
-			var add []func()
-			for _, id := range chunk {
-				size := func(reads float64, ask func() *redis.IntCmd) {
-					if reads > 0 {
-						cmd := ask()
-						add = append(add, func() { sizes[id] += reads * float64(cmd.Val()) })
-					}
-				}
-				key, field := h[id], Part{}
-				if fields := topParts(key.fields); len(fields) > 0 {
-					field = fields[0]
-				}
-				size(key.gets, func() *redis.IntCmd { return pipe.StrLen(ctx, id.name) })
-				size(key.hgets, func() *redis.IntCmd { return pipe.HStrLen(ctx, id.name, field.Name) })
-				size(key.wholes, func() *redis.IntCmd { return pipe.MemoryUsage(ctx, id.name) })
+		conn := &goredis.Conn{Client: redis.NewClient(opts)}
+		for questions := range slices.Chunk(all, 100) {
+			calls := make([]*upstream.Call, len(questions))
+			for i, q := range questions {
+				calls[i] = q.call
 			}
-			cmds, _ := pipe.Exec(ctx) // a key that has gone has no size
-			if slices.ContainsFunc(cmds, func(cmd redis.Cmder) bool { return topology.Refused(cmd.Err()) }) {
-				r.mu.Lock()
-				r.note("The server refuses STRLEN, HSTRLEN or MEMORY USAGE, so bytes lack some replies.")
-				r.mu.Unlock()
-			}
-			for _, f := range add {
-				f()
+			conn.Do(ctx, calls...)
+			for _, q := range questions {
+				if sizes[q.id] += q.reads * float64(q.call.Reply.Int); topology.Refused(q.call.Failure()) { // a key that has gone has no size
+					r.mu.Lock()
+					r.note("The server refuses STRLEN, HSTRLEN or MEMORY USAGE, so bytes lack some replies.")
+					r.mu.Unlock()
+				}
 			}
 		}
-		_ = rdb.Close()
+		_ = conn.Client.Close()
 	}
 	return sizes
-}
-
-// clientNames returns "name at " for the address of each connection that has a name.
-func (r *run) clientNames(ctx context.Context, node string) map[string]string {
-	names := map[string]string{}
-	if info, err := topology.ReadInfo(ctx, r.d.Node(node), "clients"); err != nil || info.Int("connected_clients") > maxListedClients {
-		return names
-	}
-	for line := range strings.Lines(r.d.Node(node).ClientList(ctx).Val()) { // without it, callers go by their hosts
-		client := topology.ParseInfo(strings.NewReplacer(" ", "\n", "=", ":").Replace(line))
-		if client["name"] != "" {
-			names[client["addr"]] = client["name"] + " at "
-		}
-	}
-	return names
 }

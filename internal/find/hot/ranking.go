@@ -138,6 +138,9 @@ func (r *Ranking) rank(t tally, opts Options) {
 		r.Top = append(r.Top, key)
 	}
 	r.keepTop(opts.Top, func(a, b *Key) int { return cmp.Or(cmp.Compare(*b.Harm, *a.Harm), cmp.Compare(*b.QPS, *a.QPS)) })
+	for _, key := range r.Top {
+		*key.Harm = math.Round(*key.Harm*1e6) / 1e6
+	}
 }
 
 func newKey(id keyID, opts Options) *Key {

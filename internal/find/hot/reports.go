@@ -3,7 +3,6 @@ package hot
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
@@ -16,9 +15,10 @@ import (
 const (
 	// pollEvery is often enough to see each report once.
 	pollEvery = clients.Interval / 2
-	// Reports that explain less than leastCoverage of over quietRate commands a second make a poor
-	// ranking. The bar is low because a server also counts each command inside a script.
-	leastCoverage, quietRate = 0.1, 200
+	// The commands that no report explains could all be on one key. They may be unexplainedShare of
+	// the busiest node's, or quietRate a second. A server also counts each command inside a script, so
+	// traffic on split keys seems unexplained too; that costs only a second sample.
+	unexplainedShare, quietRate = 0.2, 50
 )
 
 // client is the windows of one hook or proxy.
@@ -77,7 +77,7 @@ func (r *run) addClients(found map[string]*client) {
 			for _, key := range window.Keys {
 				name, _ := keyname.Parse(key.Key) // the client has escaped it
 				u, reached := r.tally.of(key.DB, name), max(key.Calls-key.Cached-key.Copied, 0)
-				u.reach(r.primaryOf(name), rate(reached), rate(key.Bytes)*float64(reached)/float64(max(key.Calls, 1)))
+				u.reach(topology.Owner(r.shards, keyname.Slot(name)), rate(reached), rate(key.Bytes)*float64(reached)/float64(max(key.Calls, 1)))
 				u.reads, u.writes, u.cut = u.reads+rate(key.Reads), u.writes+rate(key.Writes), key.Cut
 				u.cached, u.copied = u.cached+rate(key.Cached), u.copied+rate(key.Copied)
 				for _, field := range key.Fields {
@@ -101,22 +101,29 @@ func (r *run) addClients(found map[string]*client) {
 	r.note("Hooks and proxies that reported: %d. Clients without keytamer are not seen; --source monitor sees them.", len(found))
 }
 
-func (r *run) primaryOf(key string) string {
-	slot := keyname.Slot(key)
-	if i := slices.IndexFunc(r.shards, func(s topology.Shard) bool { return s.Has(slot) }); i >= 0 {
-		return r.shards[i].Primary
-	}
-	return ""
-}
-
-// weakness says why the next source is worth trying, if it is.
+// weakness says why the ranking may lack a hot key, if it may.
 func (r *run) weakness() string {
-	var total float64
+	var total, busiest float64
 	for _, node := range r.Nodes {
-		total += node.QPS
+		total, busiest = total+node.QPS, max(busiest, node.QPS)
 	}
-	if r.Source != Clients || total < quietRate || r.reported >= leastCoverage*total {
+	if r.Source != Clients || total-r.reported <= max(quietRate, unexplainedShare*busiest) {
 		return ""
 	}
-	return fmt.Sprintf("hooks and proxies send only %.0f%% of the commands", 100*r.reported/total)
+	return fmt.Sprintf("hooks and proxies send only %.0f%% of the commands, counting those inside scripts", 100*r.reported/total)
+}
+
+// addShielded adds the reads that clients have answered from caches, which no server sees.
+func (r *run) addShielded(reported tally) {
+	for id, more := range reported {
+		if r.Source == HotKeys {
+			id.db = noDB
+		}
+		if more.cached > 0 {
+			u := r.tally.of(id.db, id.name)
+			if u.cached += more.cached; r.Source == Monitor {
+				u.reads += more.cached
+			}
+		}
+	}
 }

@@ -85,8 +85,16 @@ func byteRate(n float64) string { return config.Size(n).String() }
 
 func hotKeysSection(r *hot.Ranking) section {
 	s := section{Title: "Keys by harm"}
+	shown := *r
+	shown.Top = slices.DeleteFunc(slices.Clone(r.Top), func(k *hot.Key) bool {
+		return k.Rank > tracedKeys && k.QPS != nil && !k.Hot && *k.QPS < 1 && *k.Harm < *r.Top[0].Harm/100
+	})
+	if rare := len(r.Top) - len(shown.Top); rare > 0 {
+		s.Footer = append(s.Footer, fmt.Sprintf("… and %s more, with less than a call a second.", count(rare)))
+	}
+	r = &shown
 	for _, key := range r.Top {
-		s.Lines = append(s.Lines, line{Remark: hotRemark(key), Alert: key.Hot})
+		s.Lines = append(s.Lines, line{Remark: hotRemark(key), Command: cacheRule(key), Alert: key.Hot})
 		if key.Share != nil {
 			s.Lines[len(s.Lines)-1].Share = *key.Share
 		}
@@ -131,10 +139,31 @@ func hotKeysSection(r *hot.Ranking) section {
 		}
 		return r.Top[i].Key
 	})
-	if slices.ContainsFunc(r.Top, func(k *hot.Key) bool { return k.Hot }) {
-		s.Footer = []string{"Shield a key that is mostly read with a rule's cache or copies. If it is mostly written, split it or gather its writes in the application."}
+	if slices.ContainsFunc(s.Lines, func(l line) bool { return l.Command != "" }) {
+		s.Footer = append(s.Footer, "To shield a key, put its line under rules in the configuration of the hook or the proxy. "+
+			"If a rule matches the key already, add the cache to that one, as only the first match counts.")
+	}
+	if slices.ContainsFunc(r.Top, func(k *hot.Key) bool { return standsOut(k) && mostlyWritten(k) }) {
+		s.Footer = append(s.Footer, "No cache helps a key that is mostly written: split it, or gather its writes in the application.")
 	}
 	return s
+}
+
+// standsOut reports whether a key is hot, or would be the first to become so.
+func standsOut(k *hot.Key) bool { return k.Hot || k.Share != nil && *k.Share >= 0.5 && *k.QPS >= 100 }
+
+func mostlyWritten(k *hot.Key) bool { return k.Writes != nil && *k.Writes > *k.Reads }
+
+// cacheRule returns the rule that would shield a key, if it needs one and has none.
+func cacheRule(k *hot.Key) string {
+	if !standsOut(k) || mostlyWritten(k) || k.Cached > 0 || strings.Contains(k.Key, `\x`) { // a rule has no way to name a byte
+		return ""
+	}
+	match := strings.NewReplacer("*", `\*`, "?", `\?`, "[", `\[`).Replace(k.Key) // its backslashes are escaped already
+	if k.Cut {
+		match += "*"
+	}
+	return fmt.Sprintf("- {match: %q, cache: {ttl: 3s, max_entries: 100000, max_bytes: 64mb}}", match)
 }
 
 func known[T any](value *T, show func(T) string) string {
@@ -159,8 +188,9 @@ func hotRemark(key *hot.Key) string {
 	if len(key.Callers) > 0 {
 		remarks = append(remarks, "Callers: "+partsOf(key.Callers[:min(len(key.Callers), tracedKeys)])+".")
 	}
-	if len(key.Fields) > 0 {
-		remarks = append(remarks, "Fields: "+partsOf(key.Fields[:min(len(key.Fields), tracedKeys)])+".")
+	fields := slices.DeleteFunc(slices.Clone(key.Fields), func(field hot.Part) bool { return field.QPS < *key.QPS/20 })
+	if len(fields) > 0 {
+		remarks = append(remarks, "Fields: "+partsOf(fields[:min(len(fields), tracedKeys)])+".")
 	}
 	return strings.Join(remarks, " ")
 }
