@@ -116,16 +116,24 @@ func bigKeys(n *node, opts Options) []Check {
 	}}
 }
 
-func slowLog(n *node, _ Options) []Check {
+func recentEntries(nodes ...*node) map[slowlog.Kind]int {
+	counts := map[slowlog.Kind]int{}
+	for _, n := range nodes {
+		for _, e := range n.log {
+			if time.Since(e.Time) < recent {
+				counts[e.Kind]++
+			}
+		}
+	}
+	return counts
+}
+
+// slowLog gives the counts of all nodes, so that those with entries share one finding.
+func slowLog(n *node, opts Options) []Check {
 	c := Check{Name: "slow log", Status: OK, Finding: "No slow command in the last 24 hours."}
 	micros, _ := strconv.ParseInt(n.settings["slowlog-log-slower-than"], 10, 64)
 	threshold := time.Duration(micros) * time.Microsecond
-	counts := map[slowlog.Kind]int{}
-	for _, e := range n.log {
-		if time.Since(e.Time) < recent {
-			counts[e.Kind]++
-		}
-	}
+	counts, all := recentEntries(n), opts.logged
 	const restore = "Set slowlog-log-slower-than to 10000 and slowlog-max-len to at least 128."
 	switch {
 	case n.noLog:
@@ -133,11 +141,12 @@ func slowLog(n *node, _ Options) []Check {
 	case threshold < 0 || n.settings["slowlog-max-len"] == "0":
 		c.Status, c.Finding, c.Advice = Warning, "The slow log is off.", restore
 	case counts[slowlog.Slow] > 0:
-		c.Status, c.Finding = Warning, fmt.Sprintf("Slow commands in the last 24 hours: %d.", counts[slowlog.Slow])
+		c.Status, c.Finding = Warning, fmt.Sprintf("Slow commands in the last 24 hours: %d.", all[slowlog.Slow])
 	case threshold > blindAbove:
 		c.Status, c.Finding, c.Advice = Warning, fmt.Sprintf("The slow log records only commands that take over %s.", threshold), restore
 	}
-	if large := counts[slowlog.LargeRequest] + counts[slowlog.LargeReply]; large > 0 {
+	if counts[slowlog.LargeRequest]+counts[slowlog.LargeReply] > 0 {
+		large := all[slowlog.LargeRequest] + all[slowlog.LargeReply]
 		return []Check{c, {Name: "command log", Status: Warning, Finding: fmt.Sprintf("Large requests and replies in the last 24 hours: %d.", large)}}
 	}
 	return []Check{c}
@@ -185,7 +194,10 @@ func skew(nodes []*node, complete bool, opts Options) (checks []Check) {
 			}, 10_000, count("keys"),
 			"A hash tag that many keys share, or an uneven division of the slots, is the usual cause:", "keytamer scan " + opts.Server,
 		},
-		{func(n *node) int64 { return n.info.Int("instantaneous_ops_per_sec") }, 2000, count("commands a second"), "A hot key is the usual cause.", ""},
+		{
+			func(n *node) int64 { return n.info.Int("instantaneous_ops_per_sec") }, 2000, count("commands a second"),
+			"A hot key is the usual cause, or a scan or a split that is under way:", "keytamer hot " + opts.Server,
+		},
 	} {
 		var sum int64
 		top := primaries[0]

@@ -27,7 +27,7 @@ type Command struct {
 	WorstBytes        int64  `json:"worst_bytes,omitempty"`
 	Node              string `json:"node"`
 
-	// Now is the key of that name in the URL's database, if there is one. A log names no database.
+	// Now is the key of that name in the URL's database, unless it is gone or split. A log names no database.
 	Now    *inspect.Result `json:"now,omitempty"`
 	Advice string          `json:"advice,omitempty"`
 	Next   string          `json:"next,omitempty"` // a shell command
@@ -81,8 +81,9 @@ func listCommands(ctx context.Context, d *topology.Deployment, nodes []*node, op
 					measured[name] = inspect.Judge(m, opts.Config, opts.Server)
 				}
 			}
-			c.Now = measured[name]
-			c.Split = c.Split || c.Now != nil && c.Now.Anchor
+			if c.Now = measured[name]; c.Now != nil && c.Now.Anchor { // an anchor's figures are not the key's
+				c.Now, c.Split = nil, true
+			}
 			c.Next = next(c, " "+opts.Server+" "+keyname.Shell(name))
 		}
 		commands = append(commands, c)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net"
 	"slices"
 	"sync"
 
@@ -57,6 +58,8 @@ type Options struct {
 	Server string
 	// Top is how many commands of each log are listed. Zero means DefaultTop.
 	Top int
+
+	logged map[slowlog.Kind]int // recent entries, on all nodes
 }
 
 // node is what one server told. The checks look at nothing else.
@@ -130,6 +133,9 @@ func (n *node) read(ctx context.Context, d *topology.Deployment) (err error) {
 	if n.log, err = slowlog.Read(ctx, rdb); err != nil && !topology.Refused(err) {
 		return err
 	}
+	// A replica logs the writes that it replays, which its primary has logged too.
+	primary := net.JoinHostPort(n.info["master_host"], n.info["master_port"])
+	n.log = slices.DeleteFunc(n.log, func(e slowlog.Entry) bool { return e.Client == primary })
 	n.noLog, n.settings = err != nil, map[string]string{}
 	for _, pattern := range []string{"lazyfree-lazy-*", "slowlog-*"} {
 		maps.Copy(n.settings, rdb.ConfigGet(ctx, pattern).Val()) // the checks say what is missing
@@ -139,6 +145,7 @@ func (n *node) read(ctx context.Context, d *topology.Deployment) (err error) {
 }
 
 func (r *Report) judge(nodes []*node, opts Options) {
+	opts.logged = recentEntries(nodes...)
 	for _, check := range []func(*node, Options) []Check{lazyFreeing, eviction, memory, bigKeys, slowLog, permissions} {
 		for _, n := range nodes {
 			for _, c := range check(n, opts) {
@@ -149,6 +156,12 @@ func (r *Report) judge(nodes []*node, opts Options) {
 	for _, c := range skew(nodes, r.Complete, opts) {
 		r.add("", c)
 	}
+	// A check that fails on some nodes names them, and says nothing of the others.
+	failed := map[string]bool{}
+	for _, c := range r.Checks {
+		failed[c.Name] = failed[c.Name] || c.Status != OK
+	}
+	r.Checks = slices.DeleteFunc(r.Checks, func(c Check) bool { return c.Status == OK && failed[c.Name] })
 }
 
 // add records a check of one node, or of the whole if addr is empty. Nodes with the same finding share one Check.

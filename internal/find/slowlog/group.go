@@ -27,18 +27,19 @@ type Caller struct {
 	Count      int
 }
 
-// Summarize groups entries. The slow ones come first, and within a log those that cost most in all.
+// Summarize groups entries. The slow ones come first, and within a log those that cost most in all,
+// with keytamer's own after the applications'.
 func Summarize(entries []Entry) []*Group {
 	type identity struct {
-		kind    Kind
-		command string
-		key     Key
-		hasKey  bool
+		kind        Kind
+		command     string
+		key         Key
+		hasKey, own bool
 	}
 	var groups []*Group
 	byIdentity := map[identity]*Group{}
 	for _, e := range entries {
-		id, split := identity{kind: e.Kind, command: e.Command, hasKey: len(e.Keys) > 0}, false
+		id, split := identity{kind: e.Kind, command: e.Command, hasKey: len(e.Keys) > 0, own: e.Own}, false
 		if id.hasKey {
 			id.key = e.Keys[0]
 			if part, ok := keyname.ParsePart(id.key.Name); ok {
@@ -58,8 +59,9 @@ func Summarize(entries []Entry) []*Group {
 	for _, g := range groups {
 		slices.SortStableFunc(g.Callers, func(a, b Caller) int { return b.Count - a.Count })
 	}
+	last := map[bool]int{true: 1}
 	slices.SortStableFunc(groups, func(a, b *Group) int {
-		return cmp.Or(strings.Compare(string(b.Worst.Kind), string(a.Worst.Kind)), cmp.Compare(b.total, a.total))
+		return cmp.Or(strings.Compare(string(b.Worst.Kind), string(a.Worst.Kind)), last[a.Worst.Own]-last[b.Worst.Own], cmp.Compare(b.total, a.total))
 	})
 	return groups
 }

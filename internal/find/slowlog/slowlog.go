@@ -14,6 +14,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 // MaxEntries is how many of a log's newest entries are read.
@@ -44,6 +45,7 @@ type Entry struct {
 
 	Client     string // host:port
 	ClientName string // as set by CLIENT SETNAME
+	Own        bool   // keytamer made it up, as for a scan or a split
 }
 
 // Key is a key of a logged command.
@@ -93,6 +95,7 @@ func parse(kind Kind, fields []resp.Value) (entry Entry, args [][]byte, ok bool)
 	}
 	if len(fields) >= 6 {
 		entry.Client, entry.ClientName = fields[4].Str, fields[5].Str
+		entry.Own = entry.ClientName == topology.ClientName && upstream.Marked(fields[3].Elems[0].Str)
 	}
 	for _, arg := range fields[3].Elems {
 		args = append(args, []byte(arg.Str))
