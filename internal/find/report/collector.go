@@ -150,8 +150,8 @@ func (s *nodeSink) Add(key *find.Key) error {
 	if n := len(keyname.OwnPrefix); len(name) > n && string(name[:n]) == keyname.OwnPrefix {
 		if parsed, ok := keyname.ParsePart(string(name)); ok {
 			name, part = name[len(name)-len(parsed.Key):], &parsed
-		} else if strings.HasPrefix(string(name), keyname.CopyPrefix) {
-			// A read copy lasts a moment, and is no key of the user's. Only its node's totals have it.
+		} else if keyname.IsOwn(string(name)) {
+			// A read copy, a report or a job is no key of the user's. Only its node's totals have it.
 			var one Totals
 			one.setTo(key, false)
 			if c.opts.Match == "" {

@@ -124,7 +124,7 @@ func (r *Report) listOwners(c *Collector, total *tally) {
 	}
 }
 
-// nodeNotes returns each note once, with its nodes unless all of them have it.
+// nodeNotes returns each note once, with the nodes that have it. A figure in it is of one node.
 func (c *Collector) nodeNotes() []string {
 	notes, nodes := []string{}, map[string][]string{}
 	for _, sink := range c.nodes {
@@ -136,8 +136,13 @@ func (c *Collector) nodeNotes() []string {
 		}
 	}
 	for i, note := range notes {
-		if len(nodes[note]) < len(c.nodes) {
-			notes[i] = someOf(nodes[note]) + ": " + note
+		switch n := len(nodes[note]); {
+		case n == 1 && len(c.nodes) > 1:
+			notes[i] = nodes[note][0] + ": " + note
+		case n < len(c.nodes):
+			notes[i] = "Each of " + someOf(nodes[note]) + ": " + note
+		case n > 1:
+			notes[i] = "Each node: " + note
 		}
 		notes[i] = printable(notes[i])
 	}

@@ -129,7 +129,7 @@ func TestNextCommand(t *testing.T) {
 		newKey("-x", "zset", 6000, 2), newKey("small", "set", 1, 1))
 	equal(t, "commands", each(finish(t, c, nil).Top, (*report.Row).Next), []string{
 		`keytamer split plan "$URL" profile:1`,
-		`keytamer inspect "$URL/3" 'it'\''s $(big)\x0a'`,
+		`keytamer split plan "$URL/3" 'it'\''s $(big)\x0a'`,
 		`keytamer split plan redis://h:1/0 '\x2dx'`,
 		"",
 	})

@@ -2,6 +2,7 @@ package report
 
 import (
 	"bytes"
+	"slices"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/find"
@@ -120,7 +121,7 @@ func (r *Row) Next() string {
 	switch {
 	case r.Split != nil:
 		command = "split status"
-	case r.Type == "hash" || r.Type == "set" || r.Type == "zset":
+	case slices.Contains([]string{"hash", "set", "zset", "list", "string"}, r.Type):
 		command = "split plan"
 	}
 	return "keytamer " + command + " " + r.from.serverWords(r.DB) + " " + keyname.Shell(string(r.Name))

@@ -18,6 +18,8 @@ type Options struct {
 	// Streamed says that the keys come through Writer.Row, in place of the report's top keys.
 	// HTML cannot do that.
 	Streamed bool
+	// Brief makes a table of a report with big keys list only a few of the others.
+	Brief bool
 	// Width is the terminal's, which a table is fitted to. Zero leaves every column and name in.
 	Width int
 	// Colour allows ANSI colours in a table.

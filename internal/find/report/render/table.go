@@ -14,6 +14,7 @@ import (
 
 const (
 	groupsInTable = 20
+	briefKeys     = 5
 	barCells      = 10
 	nameCells     = 26 // spare columns give way until a name has this much room
 	gap           = "  "
@@ -53,7 +54,11 @@ func (t *table) finish(r *report.Report) error {
 
 	sections := []section{findingsSection(r)}
 	if !t.Streamed {
-		sections = append(sections, otherKeysSection(r))
+		others := otherKeysSection(r)
+		if t.Brief && r.BigKeys > 0 && len(others.Lines) > briefKeys {
+			others.Lines, others.Footer = others.Lines[:briefKeys], append(others.Footer, "… --top N lists more.")
+		}
+		sections = append(sections, others)
 	}
 	sections = slices.Concat(sections, []section{patternsSection(r, groupsInTable)}, totalsSections(r, groupsInTable),
 		[]section{rangesSection(r, "Sizes", "Memory of a key", r.Sizes), rangesSection(r, "TTLs", "Time to live", r.TTLs)}, skewSections(r))

@@ -117,13 +117,13 @@ func splitRemark(row *report.Row) string {
 	} else if s.Layouts > 1 {
 		state = fmt.Sprintf("migrating: %s in %d layouts", plural(s.Buckets, "bucket"), s.Layouts)
 	}
-	if s.Nodes > 1 {
-		state += " on " + plural(s.Nodes, "node")
+	if state += " of up to "; s.LargestElements.Known() {
+		state += plural(s.LargestElements, "element") + " and "
 	}
-	if s.LargestElements.Known() {
-		return fmt.Sprintf("%s of up to %s and %s", state, plural(s.LargestElements, "element"), size(s.LargestBytes))
+	if state += size(s.LargestBytes); s.Nodes > 1 {
+		state += ", on " + plural(s.Nodes, "node")
 	}
-	return state + " of up to " + size(s.LargestBytes)
+	return state
 }
 
 // sources says in a line where the keys came from, and when.
