@@ -61,7 +61,7 @@ func (p *Proxy) accept(ctx context.Context, listener net.Listener, sessions *syn
 				p.mu.Lock()
 				delete(p.sessions, s)
 				p.mu.Unlock()
-				closeGently(conn)
+				closeGently(s.conn.Conn)
 			})
 			continue
 		}

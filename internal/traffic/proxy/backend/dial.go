@@ -44,9 +44,10 @@ func (l *link) run(setup [][][]byte) {
 	b := l.pool.backend
 	conn, err := b.connect(l.node)
 	if err == nil {
+		conn = socket.Tune(conn)
 		defer conn.Close()
 		l.mu.Lock()
-		l.conn, err = socket.Tune(conn), l.err
+		l.conn, err = conn, l.err
 		l.mu.Unlock()
 	}
 	if err == nil {

@@ -5,6 +5,7 @@ package socket
 import (
 	"io"
 	"net"
+	"sync"
 	"syscall"
 	"unsafe"
 )
@@ -14,71 +15,79 @@ import (
 // hands the processor to another thread; with small commands that costs as much as all else.
 type conn struct {
 	*net.TCPConn
-	raw     syscall.RawConn
-	in, out transfer
-}
+	raw syscall.RawConn
 
-// transfer is one direction's call. Its callback is made once, so that nothing is allocated.
-type transfer struct {
-	trap    uintptr
-	buf     []byte
-	done    int
-	errno   syscall.Errno
-	attempt func(fd uintptr) bool
+	// The read under way. Its callback is made once, so that nothing is allocated.
+	receive  func(fd uintptr) (ready bool)
+	into     []byte
+	received int
+	errno    syscall.Errno
+
+	mu     sync.Mutex // keeps Close from freeing fd during a write
+	fd     uintptr
+	closed bool
 }
 
 // maxTransfer keeps a call short, because the garbage collector cannot interrupt it.
 const maxTransfer = 256 << 10
 
-// Tune returns c, with cheaper reads and writes if it is a TCP connection. It allows one reader and one writer at a time.
+// Tune returns c, with cheaper reads and writes if it is a TCP connection. The result allows one reader
+// and one writer at a time, and only it may close c. A write that need not wait ignores the deadline.
 func Tune(c net.Conn) net.Conn {
 	tcp, ok := c.(*net.TCPConn)
 	if !ok {
 		return c
 	}
 	raw, err := tcp.SyscallConn()
-	if err != nil {
+	tuned := &conn{TCPConn: tcp, raw: raw}
+	if err != nil || raw.Control(func(fd uintptr) { tuned.fd = fd }) != nil {
 		return c
 	}
-	tuned := &conn{TCPConn: tcp, raw: raw, in: transfer{trap: syscall.SYS_RECVFROM}, out: transfer{trap: syscall.SYS_SENDTO}}
-	tuned.in.attempt, tuned.out.attempt = tuned.in.try, tuned.out.try
-	return tuned
-}
-
-// try reports false if the socket is not ready.
-func (t *transfer) try(fd uintptr) bool {
-	n, _, errno := syscall.RawSyscall6(t.trap, fd, uintptr(unsafe.Pointer(&t.buf[0])), uintptr(min(len(t.buf), maxTransfer)), syscall.MSG_NOSIGNAL, 0, 0)
-	t.done, t.errno = int(n), errno
-	return errno != syscall.EAGAIN
-}
-
-func (t *transfer) result(err error) (int, error) {
-	t.buf = nil
-	switch {
-	case err != nil:
-		return 0, err
-	case t.errno != 0:
-		return 0, t.errno
+	tuned.receive = func(fd uintptr) bool {
+		n, _, errno := syscall.RawSyscall6(syscall.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(&tuned.into[0])), uintptr(len(tuned.into)), 0, 0, 0)
+		tuned.received, tuned.errno = int(n), errno
+		return errno != syscall.EAGAIN
 	}
-	return t.done, nil
+	return tuned
 }
 
 func (c *conn) Read(p []byte) (int, error) {
 	if len(p) == 0 {
 		return 0, nil
 	}
-	c.in.buf = p
-	n, err := c.in.result(c.raw.Read(c.in.attempt))
-	if n == 0 && err == nil {
+	c.into = p[:min(len(p), maxTransfer)]
+	err := c.raw.Read(c.receive)
+	switch c.into = nil; {
+	case err != nil:
+		return 0, err
+	case c.errno != 0:
+		return 0, c.errno
+	case c.received == 0:
 		return 0, io.EOF
 	}
-	return n, err
+	return c.received, nil
 }
 
-func (c *conn) Write(p []byte) (written int, err error) {
-	for n := 0; written < len(p) && err == nil; written += n {
-		c.out.buf = p[written:]
-		n, err = c.out.result(c.raw.Write(c.out.attempt))
+// Write first offers p to the socket, which nearly always takes it all. The rest goes the usual way.
+func (c *conn) Write(p []byte) (sent int, err error) {
+	c.mu.Lock()
+	if !c.closed && len(p) > 0 && len(p) <= maxTransfer {
+		n, _, errno := syscall.RawSyscall6(syscall.SYS_SENDTO, c.fd, uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), syscall.MSG_NOSIGNAL, 0, 0)
+		if errno == 0 {
+			sent = int(n)
+		}
 	}
-	return written, err
+	c.mu.Unlock()
+	if sent == len(p) {
+		return sent, nil
+	}
+	n, err := c.TCPConn.Write(p[sent:])
+	return sent + n, err
+}
+
+func (c *conn) Close() error {
+	c.mu.Lock()
+	c.closed = true
+	c.mu.Unlock()
+	return c.TCPConn.Close()
 }
