@@ -22,28 +22,53 @@ var lines = []string{
 	"migrate h 1 a 0 5", "migrate h 1  0 5 auth p keys a b", "lcs a b", "copy a b db 1", "watch a b",
 }
 
+// open starts a server, and returns its table and a way to ask it more.
+func open(tb testing.TB, version redistest.Version) (*command.Table, func(...string) resp.Value) {
+	conn, err := new(net.Dialer).DialContext(tb.Context(), "tcp", version.Start(tb).Addr)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	tb.Cleanup(func() { _ = conn.Close() })
+	in := bufio.NewReader(conn)
+	do := func(args ...string) resp.Value {
+		_, _ = conn.Write(resp.AppendCommand(nil, args...)) // the read fails too
+		raw, _ := resp.Read(in)
+		reply, err := resp.Parse(raw)
+		if err != nil {
+			tb.Fatal(err)
+		}
+		return reply
+	}
+	table, err := command.NewTable(do("command"))
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return table, do
+}
+
+// FuzzKeys holds that no command has a key outside its arguments, which would bring the proxy down.
+func FuzzKeys(f *testing.F) {
+	oldest, _ := open(f, redistest.Redis62)
+	newest, _ := open(f, redistest.Redis88)
+	for _, line := range append(lines, "eval s 9223372036854775807 a", "zunion -1 a", "stralgo lcs keys a b", "migrate h 1  0 5 auth2 u") {
+		f.Add([]byte(line))
+	}
+	f.Fuzz(func(t *testing.T, line []byte) {
+		args := bytes.Split(line, []byte(" "))
+		for _, table := range []*command.Table{oldest, newest} {
+			if info := table.Lookup(args); info != nil && info.Accepts(len(args)) {
+				if keys := info.Keys(nil, args); slices.ContainsFunc(keys, func(at int) bool { return at < 1 || at >= len(args) }) {
+					t.Errorf("%q has keys at %v", line, keys)
+				}
+			}
+		}
+	})
+}
+
 func TestKeysAgreeWithTheServer(t *testing.T) {
 	for _, version := range redistest.All {
 		t.Run(version.String(), func(t *testing.T) {
-			conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", version.Start(t).Addr)
-			if err != nil {
-				t.Fatal(err)
-			}
-			defer conn.Close()
-			in := bufio.NewReader(conn)
-			do := func(args ...string) resp.Value {
-				_, _ = conn.Write(resp.AppendCommand(nil, args...)) // the read fails too
-				raw, _ := resp.Read(in)
-				reply, err := resp.Parse(raw)
-				if err != nil {
-					t.Fatal(err)
-				}
-				return reply
-			}
-			table, err := command.NewTable(do("command"))
-			if err != nil {
-				t.Fatal(err)
-			}
+			table, do := open(t, version)
 			for _, line := range lines {
 				var got, want []string
 				for _, key := range do(append([]string{"command", "getkeys"}, strings.Split(line, " ")...)...).Elems {
