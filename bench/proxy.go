@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -39,20 +40,22 @@ func benchProxy(b *bench) {
 	nutcracker := cmp.Or(*twemproxyFlag, filepath.Join(tools, "nutcracker/usr/sbin/nutcracker"))
 	b.daemon(theirs, nutcracker, "-c", pool, "-o", filepath.Join(dir, "nutcracker.log"), "-a", "127.0.0.1", "-s", b.freePort())
 
+	direct := strconv.Itoa(server.Port)
+	b.redisBenchmark(direct, "SET", 64, 500_000) // so that the first round finds the keys as the last does
 	for _, load := range []struct {
 		pipeline, requests int
 		target             target
-	}{{1, 60000, atLeast(0.9)}, {16, 400000, atLeast(1.5)}} {
+	}{{1, 15_000, atLeast(0.9)}, {16, 150_000, atLeast(1.5)}} {
 		for _, command := range []string{"SET", "GET"} {
-			var rates [3][]float64
-			for range max(*roundsFlag, 1) {
-				for i, port := range []string{ours, theirs, strconv.Itoa(server.Port)} {
-					rates[i] = append(rates[i], b.redisBenchmark(port, command, load.pipeline, load.requests)/1000)
-				}
-			}
 			work := fmt.Sprintf("%s, `-P %d`", command, load.pipeline)
-			b.compare(work, "k/s", median(rates[0]), "twemproxy", median(rates[1]), load.target)
-			b.compare(work, "k/s", median(rates[0]), "no proxy", median(rates[2]), noTarget)
+			rate := func(port string) float64 { return b.redisBenchmark(port, command, load.pipeline, load.requests) / 1000 }
+			pairs := race(5*max(*roundsFlag, 1), rate, ours, theirs)
+			middle, quarter := pairs[len(pairs)/2], len(pairs)/4
+			b.compare(work, "k/s", middle.ours, "twemproxy", middle.theirs, load.target)
+			b.record(work+": the lower quartile of the ratios", "", pairs[quarter].ratio(), noTarget)
+			b.record(work+": the upper quartile", "", pairs[len(pairs)-1-quarter].ratio(), noTarget)
+			pairs = race(max(*roundsFlag, 1), rate, ours, direct)
+			b.compare(work, "k/s", pairs[len(pairs)/2].ours, "no proxy", pairs[len(pairs)/2].theirs, noTarget)
 		}
 	}
 
@@ -70,6 +73,26 @@ func benchProxy(b *bench) {
 	kib, err := strconv.ParseFloat(strings.TrimSpace(rss.String()), 64)
 	b.check(err)
 	b.record("The whole process with 1,000 idle clients", "MiB", kib/1024, atMost(maxIdleMiB))
+}
+
+// ratePair is the rates of two runs, one right after the other.
+type ratePair struct{ ours, theirs float64 }
+
+func (p ratePair) ratio() float64 { return p.ours / p.theirs }
+
+// race returns pairs of short runs, in the order of their ratios. A machine's speed may change twofold from
+// one second to the next, so only neighbours compare. The sides take turns to go first.
+func race(rounds int, rate func(port string) float64, ours, theirs string) []ratePair {
+	pairs := make([]ratePair, rounds)
+	for i := range pairs {
+		if p := &pairs[i]; i%2 == 0 {
+			p.theirs, p.ours = rate(theirs), rate(ours)
+		} else {
+			p.ours, p.theirs = rate(ours), rate(theirs)
+		}
+	}
+	slices.SortFunc(pairs, func(a, b ratePair) int { return cmp.Compare(a.ratio(), b.ratio()) })
+	return pairs
 }
 
 func (b *bench) freePort() string {
