@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/watch/alert"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 	"github.com/keytamer-dev/keytamer/internal/watch/web"
 )
@@ -46,6 +47,7 @@ func benchDashboard(b *bench) {
 	}
 	for _, page := range []struct{ name, path, onlyFull string }{
 		{"Overview", "/", ""},
+		{"Overview of one target", "/?target=shop", ""},
 		{"Ledger", "/ledger", ""},
 		{"Ledger, halfway through", "/ledger", "?after=" + deep},
 		{"Search for one key", "/ledger?q=:1000003", ""},
@@ -72,7 +74,7 @@ func benchDashboard(b *bench) {
 	}
 }
 
-// ledger opens a ledger, and fills it up to so many entries, each measured once a week.
+// ledger opens a ledger, and fills it up to so many entries, each measured once a week and with an alert.
 func (b *bench) ledger(path string, entries, weeks int) *ledger.Ledger {
 	const chunk, week = 1000, 7 * 24 * time.Hour
 	l, err := ledger.Open(b.ctx, path, ledger.Options{})
@@ -104,6 +106,7 @@ func (b *bench) ledger(path string, entries, weeks int) *ledger.Ledger {
 			b.logf("filling %s: %d of %d", path, from, entries)
 		}
 	}
+	b.check(l.Judge(b.ctx, func(e *ledger.Entry) []ledger.Alert { return alert.Of(e, now)[:1] })) // each is a big key
 	return l
 }
 

@@ -82,7 +82,10 @@ func (d *Dispatcher) Dispatch(ctx context.Context) error {
 			continue
 		}
 		err := d.ledger.Tell(ctx, news, mostListed, func(worst []ledger.Alert, all int64) []ledger.Letter {
-			status := map[bool]notify.Status{true: notify.Firing, false: notify.Resolved}[news.Firing]
+			status := notify.Resolved
+			if news.Firing {
+				status = notify.Firing
+			}
 			title := fmt.Sprintf("%s %s", config.Count(all), nouns[news.Kind][min(all-1, 1)])
 			if news.Target != "" {
 				title += " in " + news.Target
@@ -144,8 +147,11 @@ func (d *Dispatcher) repeat(ctx context.Context, now time.Time) error {
 func (d *Dispatcher) letters(channels []string, status notify.Status, title string, alerts []ledger.Alert) []ledger.Letter {
 	message := notify.Message{ID: rand.Text(), Status: status, Title: title, Link: d.link, Alerts: []notify.Alert{}}
 	for _, a := range alerts {
-		line := notify.Alert{ID: a.ID, Kind: a.Kind, Severity: map[bool]string{false: "warning", true: "critical"}[a.Critical],
+		line := notify.Alert{ID: a.ID, Kind: a.Kind, Severity: "warning",
 			Target: a.Target, Key: a.Key, Owner: a.Owner, Summary: a.Summary, Since: a.Since, Until: a.Until}
+		if a.Critical {
+			line.Severity = "critical"
+		}
 		if a.Entry != 0 && d.link != "" {
 			line.Link = fmt.Sprintf("%s/keys/%d", d.link, a.Entry)
 		}

@@ -157,6 +157,15 @@ func (l *Ledger) Firing(ctx context.Context, target string, limit int) ([]Alert,
 	if err != nil {
 		return nil, err
 	}
+	// Few alerts of a target are found by its index. Where it has many, a walk in the order of harm soon has enough.
+	const few = 500
+	var count int
+	if err := s.row(`SELECT count(*) FROM (SELECT 1 FROM alerts WHERE target = ? LIMIT ?) AS some_alerts`, target, few).Scan(&count); err != nil {
+		return nil, err
+	}
+	if target != "" && count == few {
+		c = condition{terms: []string{"firing = 1 AND target || '' = ?"}, args: []any{target}}
+	}
 	rest, err := collect(s, scanDoc[Alert], `SELECT doc FROM alerts WHERE `+c.String()+` ORDER BY harm DESC LIMIT ?`, append(c.args, limit)...)
 	rest = slices.DeleteFunc(rest, func(a Alert) bool { return slices.Contains(critical, a) })
 	return append(critical, rest[:min(len(rest), limit-len(critical))]...), err

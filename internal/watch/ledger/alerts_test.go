@@ -84,6 +84,13 @@ func testAlertOrder(b *book) {
 	b.equal("firing", ids(b.Firing(b.ctx, "", 10)), "stalled growing big untold hot small")
 	b.equal("the worst that fire", ids(b.Firing(b.ctx, "", 2)), "stalled growing")
 	b.equal("firing in one target", ids(b.Firing(b.ctx, "feed", 2)), "small")
+
+	var many []ledger.Alert
+	for i := range 500 {
+		many = append(many, ledger.Alert{ID: fmt.Sprint("feed", i), Kind: "big_key", Target: "feed", Harm: float64(i) / 100, Firing: true})
+	}
+	check(b.PutAlerts(b.ctx, many...))
+	b.equal("the worst of many in one target", ids(b.Firing(b.ctx, "feed", 2)), "feed499 feed498")
 }
 
 func testAlertOwners(b *book) {

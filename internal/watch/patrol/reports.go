@@ -14,7 +14,6 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 	"github.com/keytamer-dev/keytamer/internal/watch/alert"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
@@ -26,7 +25,6 @@ const (
 	// busiest is how many keys have their rate recorded, each once in recordEvery.
 	busiest     = 100
 	recordEvery = time.Minute
-	maxSuspects = 10_000
 	guardLasts  = 15 * time.Minute
 )
 
@@ -39,13 +37,6 @@ type keyID struct {
 type heat struct {
 	rounds   int // in a row over the line
 	recorded time.Time
-}
-
-// suspect is a key that a client's report had measured.
-type suspect struct {
-	measured time.Time
-	word     string // changes when the clients have news of it
-	urgent   bool
 }
 
 // reader takes in the clients' reports.
@@ -118,63 +109,6 @@ func (r *reader) readRates(ctx context.Context, reports []clients.Report) error 
 	}
 	r.heat = next
 	return r.Ledger.Record(ctx, r.name, sightings...)
-}
-
-// readSizes measures the keys that clients have found oversized, that gave large replies, or that are hot.
-// A report may be minutes old, and so is a reason to look, not a measurement.
-func (r *reader) readSizes(ctx context.Context, d *topology.Deployment, reports []clients.Report) error {
-	type lead struct {
-		word, detail string
-		urgent       bool
-	}
-	leads := map[string]lead{}
-	for id, h := range r.heat {
-		if id.db == r.Address.DB && h.rounds >= hotRounds {
-			leads[id.name] = lead{}
-		}
-	}
-	for _, report := range reports {
-		for _, large := range report.Hot.Large {
-			if _, known := leads[large.Key]; !known && !large.Cut && large.DB == r.Address.DB {
-				leads[large.Key] = lead{detail: fmt.Sprintf("%s got a reply of %s", report.Name(), config.Size(large.Largest))}
-			}
-		}
-		for _, size := range report.Oversized {
-			if word := size.At.UTC().Format(time.DateTime + ".000"); word > leads[size.Key].word {
-				leads[size.Key] = lead{word, fmt.Sprintf("%s counted %s elements, over warn_elements", report.Name(), config.Count(size.Elements)), size.WantsSplit}
-			}
-		}
-	}
-	now := r.Ledger.Now()
-	maps.DeleteFunc(r.suspects, func(_ string, s suspect) bool { return now.Sub(s.measured) > recheckAfter })
-	maps.DeleteFunc(leads, func(name string, l lead) bool {
-		s, known := r.suspects[name]
-		news := l.word > s.word && (now.Sub(s.measured) >= recordEvery || l.urgent && !s.urgent || s.word == "")
-		return known && !news || !known && l.word == "" && len(r.suspects) >= maxSuspects
-	})
-	names := slices.SortedFunc(maps.Keys(leads), func(a, b string) int {
-		rank := func(l lead) int { return len(l.word) + map[bool]int{true: 100}[l.urgent] }
-		return cmp.Or(rank(leads[b])-rank(leads[a]), r.suspects[a].measured.Compare(r.suspects[b].measured))
-	})
-	var failure error
-	for _, name := range names[:min(len(names), measuredAtOnce)] {
-		key, err := keyname.Parse(name)
-		var size *ledger.Size
-		if err == nil && !keyname.IsOwn(key) {
-			size, err = r.measure(ctx, d, key, false)
-		}
-		if l := leads[name]; size != nil && err == nil {
-			source := map[bool]ledger.Source{true: ledger.FromProbe, false: ledger.FromClients}[l.detail == ""]
-			size.LastAccess = now
-			err = r.Ledger.Record(ctx, r.name, ledger.Sighting{DB: r.Address.DB, Key: key, Source: source, Detail: l.detail, Size: size})
-		}
-		s := suspect{now, leads[name].word, leads[name].urgent}
-		if err != nil { // it goes to the back of the queue
-			s.word, failure = "", err
-		}
-		r.suspects[name] = s
-	}
-	return failure
 }
 
 // readGuards raises an alert for each guard that has rejected more since the last round. The counts are

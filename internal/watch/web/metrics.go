@@ -15,15 +15,10 @@ import (
 
 const scrapeTimeout = 5 * time.Second
 
-func (h *Handler) metrics() (http.Handler, error) {
+func (h *Handler) metrics() http.Handler {
 	registry := prometheus.NewRegistry()
-	own := []prometheus.Collector{collector{h}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{})}
-	for _, c := range append(own, h.Collectors...) {
-		if err := registry.Register(c); err != nil {
-			return nil, err
-		}
-	}
-	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 10}), nil
+	registry.MustRegister(collector{h}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 10})
 }
 
 // collector reads its figures at each scrape. Its labels are the configured targets and fixed words:

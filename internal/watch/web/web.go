@@ -9,12 +9,10 @@ import (
 	"context"
 	"embed"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"html/template"
 	"io/fs"
 	"log/slog"
-	"maps"
 	"net"
 	"net/http"
 	"slices"
@@ -22,10 +20,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/show/chart"
@@ -48,15 +43,13 @@ type Options struct {
 	// Config gives the rules.
 	Config config.Config
 	Access Access
-	// Targets names the servers that the live views may ask. The default is the targets of Config.
+	// Targets names the servers that the live views may ask.
 	Targets []string
 	// Words says how suggested commands name a target. The default is its name.
 	Words map[string]string
 	// Connect returns a target's connection, which the Handler does not close. It is called for each
 	// read, so it should keep what it has opened. It is required if there are Targets.
 	Connect func(ctx context.Context, target string) (*topology.Deployment, error)
-	// Collectors add to /metrics.
-	Collectors []prometheus.Collector
 	// Log is told of requests that fail by no fault of their own. It may be nil.
 	Log *slog.Logger
 }
@@ -75,9 +68,6 @@ func New(ctx context.Context, opts Options) (*Handler, error) {
 	if err := opts.Access.validate(); err != nil {
 		return nil, err
 	}
-	if opts.Targets == nil {
-		opts.Targets = slices.Collect(maps.Keys(opts.Config.Targets))
-	}
 	opts.Targets, opts.Log = slices.Sorted(slices.Values(opts.Targets)), cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
 	h := &Handler{Options: opts, life: ctx, mux: http.NewServeMux(), pages: map[string]*template.Template{}, servers: map[string]*server{}}
 	for _, name := range opts.Targets {
@@ -89,10 +79,6 @@ func New(ctx context.Context, opts Options) (*Handler, error) {
 			return nil, err
 		}
 		h.pages[name] = page
-	}
-	metrics, err := h.metrics()
-	if err != nil {
-		return nil, err
 	}
 
 	h.view("/overview", "overview", h.overview)
@@ -107,7 +93,7 @@ func New(ctx context.Context, opts Options) (*Handler, error) {
 	h.action("/keys/{id}/unwaive", h.unwaive)
 	h.action("/splits/rollback", h.rollback)
 	h.mux.Handle("GET /{$}", h.show("overview", h.overview))
-	h.mux.Handle("GET /metrics", metrics)
+	h.mux.Handle("GET /metrics", h.metrics())
 	h.mux.HandleFunc("GET /healthz", h.health)
 	h.mux.HandleFunc("GET /static/{name}", static)
 	h.mux.HandleFunc("POST /login", h.login)
@@ -213,44 +199,6 @@ func (h *Handler) render(w http.ResponseWriter, r *http.Request, status int, pag
 	}
 	w.WriteHeader(status)
 	_, _ = body.WriteTo(w) // whoever has left needs no answer
-}
-
-// failure is an error with its HTTP status.
-type failure struct {
-	error
-	status int
-}
-
-func failf(status int, format string, args ...any) error {
-	return failure{fmt.Errorf(format, args...), status}
-}
-
-func statusOf(err error) int {
-	_, refused := errors.AsType[*migrate.Refusal](err)
-	switch known, ok := errors.AsType[failure](err); {
-	case ok:
-		return known.status
-	case errors.Is(err, ledger.ErrNotFound):
-		return http.StatusNotFound
-	case errors.Is(err, ledger.ErrInvalid):
-		return http.StatusBadRequest
-	case refused || errors.Is(err, migrate.ErrNothing):
-		return http.StatusConflict
-	}
-	return http.StatusInternalServerError
-}
-
-type errorView struct {
-	Title string `json:"-"`
-	Error string `json:"error"`
-}
-
-func (h *Handler) fail(w http.ResponseWriter, r *http.Request, err error) {
-	status := statusOf(err)
-	if status >= http.StatusInternalServerError && r.Context().Err() == nil {
-		h.Log.Error("answer a request", "route", r.Pattern, "error", err)
-	}
-	h.render(w, r, status, "error", errorView{http.StatusText(status), err.Error()})
 }
 
 func static(w http.ResponseWriter, r *http.Request) {
