@@ -77,7 +77,7 @@ var manualHaste = map[string]string{"hold": "0s", "sample": "100ms", "for": "500
 
 var (
 	// manualCall finds a program and its arguments in a pipeline.
-	manualCall = regexp.MustCompile(`(?:'[^']*'|"[^"]*"|[^|>#'"\n])+`)
+	manualCall = regexp.MustCompile(`(?:'[^']*'|"[^"]*"|[^|<>#'"\n])+`)
 	manualWord = regexp.MustCompile(`'[^']*'|"[^"]*"|\S+`)
 	// manualPort finds the default ports of Redis, the proxy and the service.
 	manualPort = regexp.MustCompile(`\b(6379|6380|7380)\b`)
@@ -210,12 +210,15 @@ func (r *manualReader) parse(line string) {
 	}
 	makefile, err := os.ReadFile(manualRoot + "Makefile")
 	r.check(err)
-	switch words := manualWords(manualCall.FindString(line)); words[0] {
-	case "keytamer":
-		r.parseKeytamer(words[1:])
-	case "make":
-		if !strings.Contains(string(makefile), "\n"+words[1]+":") {
-			r.Errorf("%s: the Makefile has no such target", line)
+	words := manualWords(manualCall.FindString(line))
+	if words[0] == "make" && !strings.Contains(string(makefile), "\n"+words[1]+":") {
+		r.Errorf("%s: the Makefile has no such target", line)
+	}
+	// Behind sudo or docker, the word may name a user or an image first. A build's tag has only its folder after it.
+	for i, word := range slices.Backward(words) {
+		if word == "keytamer" && words[len(words)-1] != "." {
+			r.parseKeytamer(words[i+1:])
+			break
 		}
 	}
 }
