@@ -75,6 +75,9 @@ func TestManualCommands(t *testing.T) {
 // manualHaste is given to every command that has the flag, so that no page takes long.
 var manualHaste = map[string]string{"hold": "0s", "sample": "100ms", "for": "500ms", "fields": "20000"}
 
+// manualListeners has the commands that listen, with their default ports. They get a free one.
+var manualListeners = map[string]string{"proxy": "6380", "serve": "7380"}
+
 var (
 	// manualCall finds a program and its arguments in a pipeline.
 	manualCall = regexp.MustCompile(`(?:'[^']*'|"[^"]*"|[^|<>#'"\n])+`)
@@ -193,6 +196,9 @@ func (r *manualReader) parseKeytamer(args []string) (haste string, servers []str
 			haste += " --" + name + "=" + value
 		}
 	}
+	if manualListeners[cmd.Name()] != "" {
+		haste += " --listen=127.0.0.1:0"
+	}
 	servers = cmd.Flags().Args()
 	if strings.Contains(cmd.Use, "KEY") && len(servers) > 1 {
 		servers = servers[:1]
@@ -228,7 +234,7 @@ func (r *manualReader) prepare(line string) (script, listens string) {
 	calls := strings.Split(r.aim(strings.Replace(line, "go run ./cmd/keytamer", "keytamer", 1)), " | ")
 	for i, call := range calls {
 		program := manualCall.FindString(call)
-		words := manualWords(program)
+		words := manualWords(strings.TrimPrefix(program, "xargs "))
 		if _, err := exec.LookPath(words[0]); err != nil {
 			redistest.Missing(r, err)
 		}
@@ -238,8 +244,8 @@ func (r *manualReader) prepare(line string) (script, listens string) {
 			for _, server := range servers {
 				r.requireOwn(server)
 			}
-			if listens = map[string]string{"proxy": "6380", "serve": "7380"}[words[1]]; listens != "" {
-				haste += " --listen=127.0.0.1:0"
+			if strings.Contains(haste, "--listen") {
+				listens = manualListeners[words[1]]
 			}
 			calls[i] = program + haste + " " + call[len(program):]
 		case "redis-cli":

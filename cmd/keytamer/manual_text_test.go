@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -24,7 +25,10 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 )
 
-const manualRoot = "../../"
+const (
+	manualRoot   = "../../"
+	manualSample = "examples/keytamer.yaml"
+)
 
 // manualPage is a Markdown file, by its path from the root.
 type manualPage struct{ name, text string }
@@ -169,20 +173,25 @@ func TestManualNamesFlags(t *testing.T) {
 	}
 }
 
+// Each YAML block and the sample pass "config check", once the files with secrets that they name exist.
 func TestManualConfigurationsLoad(t *testing.T) {
 	t.Parallel()
-	file := filepath.Join(t.TempDir(), "keytamer.yaml")
-	for _, page := range manualPages(t) {
+	dir := t.TempDir()
+	file, secret := filepath.Join(dir, "keytamer.yaml"), filepath.Join(dir, "secret")
+	sample := readManualPage(t, manualSample)
+	sample.text = "```yaml\n" + sample.text + "```"
+	for _, page := range append(manualPages(t), sample) {
 		for _, block := range page.blocks() {
 			if block.language != "yaml" {
 				continue
 			}
-			err := os.WriteFile(file, []byte(block.text), 0o600)
-			if err == nil {
-				_, err = keytamer.LoadConfig(file)
+			text := regexp.MustCompile(`/run/secrets/[\w-]+`).ReplaceAllLiteralString(block.text, secret)
+			if err := errors.Join(os.WriteFile(file, []byte(text), 0o600), os.WriteFile(secret, []byte("https://hooks.invalid/secret"), 0o600)); err != nil {
+				t.Fatal(err)
 			}
-			if err != nil {
-				t.Errorf("%s: %v\n%s", page.name, err, block.text)
+			var faults strings.Builder
+			if code := run(t.Context(), []string{"config", "check", file}, nil, io.Discard, &faults); code != 0 || faults.Len() > 0 {
+				t.Errorf("%s: exit code %d: %s\n%s", page.name, code, &faults, block.text)
 			}
 		}
 	}
@@ -225,16 +234,14 @@ func manualSettings(typ reflect.Type, at string, values []any, seen map[reflect.
 
 func TestManualCoversEverySetting(t *testing.T) {
 	t.Parallel()
-	const file = "examples/keytamer.yaml"
 	var sample any
-	_, err := keytamer.LoadConfig(manualRoot + file)
-	if err = errors.Join(err, yaml.Load([]byte(readManualPage(t, file).text), &sample)); err != nil {
+	if err := yaml.Load([]byte(readManualPage(t, manualSample).text), &sample); err != nil {
 		t.Fatal(err)
 	}
 	all, set := manualSettings(reflect.TypeFor[keytamer.Config](), "", []any{sample}, map[reflect.Type]bool{})
 	// One patrol setting makes sense only for a single target.
 	if diff := cmp.Diff(slices.DeleteFunc(slices.Clone(all), func(s string) bool { return s == "serve.patrol.dumps" }), set); diff != "" {
-		t.Errorf("settings (-exist +in %s):\n%s", file, diff)
+		t.Errorf("settings (-exist +in %s):\n%s", manualSample, diff)
 	}
 	slices.Sort(all)
 	if diff := cmp.Diff(all, readManualPage(t, "docs/reference/configuration.md").firstColumn("Top level", "Servers")); diff != "" {
