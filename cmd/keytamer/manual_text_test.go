@@ -173,9 +173,10 @@ func TestManualNamesFlags(t *testing.T) {
 	}
 }
 
-// Each YAML block and the sample pass "config check", once the files with secrets that they name exist.
+// Each YAML block and the sample pass "config check", once the secrets that they need exist.
 func TestManualConfigurationsLoad(t *testing.T) {
-	t.Parallel()
+	t.Setenv("AWS_ACCESS_KEY_ID", "unused") // the check connects to nothing
+	t.Setenv("AWS_SECRET_ACCESS_KEY", "unused")
 	dir := t.TempDir()
 	file, secret := filepath.Join(dir, "keytamer.yaml"), filepath.Join(dir, "secret")
 	sample := readManualPage(t, manualSample)
