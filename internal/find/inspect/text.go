@@ -54,9 +54,6 @@ func (r *Result) facts() [][2]string {
 	if r.Slot.Known() {
 		node += fmt.Sprint(", slot ", r.Slot)
 	}
-	if r.Anchor {
-		return [][2]string{{"Type", "split key"}, {"Anchor", node}, {"Server", r.Server}, {"Owner", r.Owner}}
-	}
 	known := func(f report.Figure, text string) string {
 		if f.Known() {
 			return text
@@ -76,6 +73,9 @@ func (r *Result) facts() [][2]string {
 	ttl := "none"
 	if !r.noExpiry {
 		ttl = known(r.ExpireAtMs, render.Span(max(0, int64(r.ExpireAtMs)-r.now.UnixMilli())/1000))
+	}
+	if r.Anchor {
+		return [][2]string{{"Type", "split key"}, {"TTL", ttl}, {"Anchor", node}, {"Server", r.Server}, {"Owner", r.Owner}}
 	}
 	access := [2]string{"Last access", known(r.IdleSeconds, render.Span(int64(r.IdleSeconds))+" ago")}
 	if r.Frequency.Known() {
