@@ -125,6 +125,13 @@ func (m *Model) sdsBytes(n int64) int64 {
 
 // sds returns what is counted for a string of n bytes in an allocation of its own.
 func (m *Model) sds(n int64) int64 {
+	if uint64(n) < uint64(len(m.shortStrings)) {
+		return m.shortStrings[n]
+	}
+	return m.anySDS(n)
+}
+
+func (m *Model) anySDS(n int64) int64 {
 	if m.runningSizes && 0 < n && n < 32 { // such a header has no room to note the rounded size
 		return n + 2
 	}

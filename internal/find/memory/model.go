@@ -66,6 +66,8 @@ type Model struct {
 	layout
 	limits
 	round int64 // the allocator's smallest step, less one
+
+	shortStrings [256]int64 // what anySDS returns, by length
 }
 
 // New returns the model of a server.
@@ -73,6 +75,9 @@ func New(opts Options) *Model {
 	m := &Model{layout: layoutOf(opts.Server), limits: opts.Thresholds.limits(), round: 7}
 	if opts.Coarse {
 		m.round = 15
+	}
+	for n := range m.shortStrings {
+		m.shortStrings[n] = m.anySDS(int64(n))
 	}
 	return m
 }

@@ -43,12 +43,39 @@ type Table[T any, P Sum[T]] struct {
 	// tails has the prefixes after which everything becomes one *.
 	tails map[string]bool
 
+	stencils *[stencilSlots]shortcut[P] // lead to sums, and go when those are regrouped
+	misfits  int
+
 	shape, wide []byte
 }
 
+type shortcut[P any] struct {
+	sum P
+	stencil
+}
+
 // Sum returns the sum of name's pattern, to which the caller adds the name before
-// the next call. It allocates only for a new pattern.
+// the next call. It seldom allocates but for a new pattern.
 func (t *Table[T, P]) Sum(name []byte) P {
+	if len(name) < 8 || len(name) > maxStencil {
+		return t.lookUp(name)
+	}
+	slot := stencilSlot(name)
+	if t.stencils != nil && t.stencils[slot].fits(name) {
+		return t.stencils[slot].sum
+	}
+	sum := t.lookUp(name)
+	if t.misfits++; t.misfits%stencilEvery == 0 {
+		if t.stencils == nil {
+			t.stencils = new([stencilSlots]shortcut[P])
+		}
+		t.stencils[slot].cut(name)
+		t.stencils[slot].sum = sum
+	}
+	return sum
+}
+
+func (t *Table[T, P]) lookUp(name []byte) P {
 	t.shape = appendShape(t.shape[:0], name)
 	if sum, ok := t.sums[string(t.shape)]; ok {
 		return sum
@@ -143,7 +170,7 @@ func byteAt[S ~string | ~[]byte](shape S, i int) byte {
 
 // regroup replaces the table's sums by the given ones, under today's holes and tails.
 func (t *Table[T, P]) regroup(sources ...map[string]P) {
-	t.sums = map[string]P{}
+	t.sums, t.stencils = map[string]P{}, nil
 	for _, sums := range sources {
 		for pattern, sum := range sums {
 			t.entry(t.widen([]byte(pattern))).Merge(sum)

@@ -29,13 +29,31 @@ const (
 	compressed
 )
 
+// short reads a string if it is stored as it is, has under 16 KB and is all in the buffer. Most are.
+func (in *input) short() (plain []byte, ok bool) {
+	rest := in.buf[in.pos:]
+	if len(rest) < 2 || rest[0] >= 0x80 {
+		return nil, false
+	}
+	header, size := shortHeader(rest)
+	if header+size > len(rest) {
+		return nil, false
+	}
+	in.pos += header + size
+	return rest[header : header+size], true
+}
+
+// shortHeader reads a length of 6 or 14 bits without a branch: the two come in no order that a processor could predict.
+func shortHeader(start []byte) (header, size int) {
+	wide := int(start[0] >> 6)
+	return 1 + wide, int(binary.BigEndian.Uint16(start)&0x3fff) >> ((8 - 8*wide) & 8)
+}
+
 func (r *Reader) text() text {
 	if rest := r.in.buf[r.in.pos:]; len(rest) > 1 && rest[0] < 0x80 {
-		// Most strings have one of these two forms, in no order that a processor could predict.
-		wide, size := int(rest[0]>>6), int64(binary.BigEndian.Uint16(rest)&0x3fff)
-		size >>= 8 - 8*wide
-		r.in.pos += 1 + wide
-		return text{size: size, stored: size}
+		header, size := shortHeader(rest)
+		r.in.pos += header
+		return text{size: int64(size), stored: int64(size)}
 	}
 	first := r.in.byte()
 	switch first {
@@ -86,6 +104,9 @@ func (r *Reader) head(t text, n int) []byte {
 
 // appendText reads a string, appends up to limit bytes of it to dst, and returns its whole size.
 func (r *Reader) appendText(dst []byte, limit int64) (out []byte, size int64) {
+	if plain, ok := r.in.short(); ok {
+		return append(dst, plain[:min(int64(len(plain)), limit)]...), int64(len(plain))
+	}
 	t := r.text()
 	if n := min(t.size, limit); n <= maxHead {
 		dst = append(dst, r.head(t, int(n))...)
@@ -102,7 +123,16 @@ func (r *Reader) appendText(dst []byte, limit int64) (out []byte, size int64) {
 }
 
 // element reads a string for the memory model.
-func (r *Reader) element() memory.Element { return r.finishElement(r.text()) }
+func (r *Reader) element() memory.Element {
+	plain, ok := r.in.short()
+	switch {
+	case !ok:
+		return r.finishElement(r.text())
+	case len(plain) == 0 || len(plain) > memory.MaxIntegerText || plain[0] > '9': // no number
+		return memory.Element{Size: int64(len(plain))}
+	}
+	return memory.Text(plain)
+}
 
 func (r *Reader) finishElement(t text) memory.Element {
 	e := memory.Element{Size: t.size, Int: t.number, IsInt: t.form == numeric}

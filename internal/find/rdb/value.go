@@ -154,9 +154,15 @@ func (r *Reader) hash(f *format) int64 {
 				expiry += earliest - 1
 			}
 		}
-		t := r.text()
-		r.manifest = n == 1 && t.size == int64(len(keyname.ManifestField)) && string(r.head(t, int(t.size))) == keyname.ManifestField
-		name, value := r.finishElement(t), r.element()
+		var name memory.Element
+		if n > 1 {
+			name = r.element()
+		} else {
+			t := r.text()
+			r.manifest = t.size == int64(len(keyname.ManifestField)) && string(r.head(t, int(t.size))) == keyname.ManifestField
+			name = r.finishElement(t)
+		}
+		value := r.element()
 		if f.ttls == trailingTTLs {
 			expiry = max(r.in.int(8), 0)
 		}

@@ -3,7 +3,6 @@ package report
 import (
 	"fmt"
 	"math/bits"
-	"slices"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/find"
@@ -77,6 +76,26 @@ func ttlRange(key *find.Key, nowMs int64) int {
 // commonTypes are counted without a map.
 var commonTypes = [...]string{"string", "hash", "set", "zset", "list"}
 
+// commonType returns the index of a type in commonTypes, or -1. Types come in no order that
+// a processor could predict, so it goes straight to the only one that the name can be.
+func commonType(name string) int {
+	if name != "" {
+		if i := commonByHint[typeHint(name)]; commonTypes[i] == name {
+			return int(i)
+		}
+	}
+	return -1
+}
+
+func typeHint(name string) byte { return name[0] + byte(len(name)) }
+
+var commonByHint = func() (table [256]uint8) {
+	for i, name := range commonTypes {
+		table[typeHint(name)] = uint8(i)
+	}
+	return table
+}()
+
 // groups adds up keys by one of their properties.
 type groups[K comparable] map[K]*Totals
 
@@ -145,7 +164,7 @@ func (t *tally) count(key *find.Key, one *Totals, rule int, nowMs int64) error {
 			return fmt.Errorf("the keys are in more than %s databases, which is too many to report", config.Count(maxGroups))
 		}
 	}
-	if i := slices.Index(commonTypes[:], key.Type); i >= 0 {
+	if i := commonType(key.Type); i >= 0 {
 		t.common[i].Merge(one)
 	} else if t.otherTypes.of(key.Type).Merge(one); len(t.otherTypes) > maxGroups {
 		return fmt.Errorf("the keys have more than %s types, which is too many to report", config.Count(maxGroups))
