@@ -31,13 +31,14 @@ func commandTable(ctx context.Context, node *redis.Client, commands [][][]byte) 
 	if len(commands) == 0 {
 		return nil
 	}
-	request := []any{"command", "info"}
+	request := []string{"command", "info"}
 	for _, args := range commands {
-		if name := any(strings.ToLower(string(args[0]))); !slices.Contains(request[2:], name) {
+		if name := strings.ToLower(string(args[0])); !slices.Contains(request[2:], name) {
 			request = append(request, name)
 		}
 	}
-	table, _ := command.NewTable(valueOf(node.Do(ctx, request...).Val())) // keyFirst stands in
+	reply, _ := ask(ctx, node, request...) // keyFirst stands in
+	table, _ := command.NewTable(reply)
 	return table
 }
 

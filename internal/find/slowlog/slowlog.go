@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -15,6 +16,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 )
 
 // MaxEntries is how many of a log's newest entries are read.
@@ -61,17 +63,17 @@ func Read(ctx context.Context, node *redis.Client) ([]Entry, error) {
 	var entries []Entry
 	var commands [][][]byte
 	for _, kind := range []Kind{Slow, LargeRequest, LargeReply} {
-		args := []any{"commandlog", "get", MaxEntries, string(kind)}
+		args := []string{"commandlog", "get", strconv.Itoa(MaxEntries), string(kind)}
 		if kind == Slow {
-			args = []any{"slowlog", "get", MaxEntries}
+			args = []string{"slowlog", "get", strconv.Itoa(MaxEntries)}
 		}
-		reply, err := node.Do(ctx, args...).Result()
+		reply, err := ask(ctx, node, args...)
 		if kind != Slow && topology.Refused(err) {
 			break
 		} else if err != nil {
 			return nil, fmt.Errorf("read the slow log of %s: %w", addr, err)
 		}
-		for _, logged := range valueOf(reply).Elems {
+		for _, logged := range reply.Elems {
 			if entry, args, ok := parse(kind, logged.Elems); ok {
 				entry.Node = addr
 				entries, commands = append(entries, entry), append(commands, args)
@@ -103,27 +105,11 @@ func parse(kind Kind, fields []resp.Value) (entry Entry, args [][]byte, ok bool)
 	return entry, args, true
 }
 
-// valueOf converts a reply from go-redis.
-func valueOf(reply any) resp.Value {
-	switch reply := reply.(type) {
-	case string:
-		return resp.NewBulk(reply)
-	case int64:
-		return resp.NewInt(reply)
-	case []any:
-		array := resp.Value{Kind: resp.Array}
-		for _, element := range reply {
-			array.Elems = append(array.Elems, valueOf(element))
-		}
-		return array
-	case map[any]any:
-		pairs := resp.Value{Kind: resp.Map}
-		for name, value := range reply {
-			pairs.Elems = append(pairs.Elems, valueOf(name), valueOf(value))
-		}
-		return pairs
-	}
-	return resp.Value{}
+// ask runs a command that has no key.
+func ask(ctx context.Context, node *redis.Client, args ...string) (resp.Value, error) {
+	call := &upstream.Call{Args: args}
+	(&goredis.Conn{Client: node}).Do(ctx, call)
+	return call.Reply, call.Failure()
 }
 
 // cost is what entries of one Kind are compared by.
