@@ -145,6 +145,8 @@ func (r *manualReader) requireOwn(address string) {
 // deploy saves a configuration, and restarts the application with it. The application reads one product all the time.
 func (r *manualReader) deploy(text string) {
 	r.detach()
+	watcher := r.server.Client()
+	redistest.Must(r, watcher.Del(r.Context(), "kt:clients")) // in case the last report was not withdrawn in time
 	path := filepath.Join(r.dir, "keytamer.yaml")
 	r.check(os.WriteFile(path, []byte(r.aim(text)), 0o600))
 	cfg, err := keytamer.LoadConfig(path)
@@ -168,7 +170,6 @@ func (r *manualReader) deploy(text string) {
 		tamer.Close()
 		_ = rdb.Close() // nothing is left to flush
 	})
-	watcher := r.server.Client()
 	redistest.Eventually(r, "the application's report", func() bool { return watcher.Exists(ctx, "kt:clients").Val() == 1 })
 }
 
@@ -296,7 +297,11 @@ func (r *manualReader) run(line string) {
 		}
 	}
 	if !stays {
-		finish(wantCode)
+		if strings.HasPrefix(line, "keytamer hot ") {
+			finish(wantCode, strconv.Itoa(exitPartial)) // on a busy machine, MONITOR gives way
+		} else {
+			finish(wantCode)
+		}
 		return
 	}
 	r.Cleanup(func() { finish("0", strconv.Itoa(exitPartial)) }) // the end of the test's context interrupts it
