@@ -19,7 +19,8 @@ import (
 const (
 	barWidth      = 24
 	terminalEvery = 100 * time.Millisecond
-	logEvery      = 5 * time.Second
+	// A log gets a line every logEvery at first, and more rarely as the work goes on.
+	logEvery, logAtLeastEvery = 5 * time.Second, time.Minute
 )
 
 // State is how far one piece of work has come.
@@ -37,16 +38,44 @@ type Printer struct {
 	out  io.Writer
 	file *os.File // nil unless out is a terminal
 
+	born time.Time
+
 	mu      sync.Mutex
-	label   string
-	began   time.Time
+	pace    pace
 	printed time.Time
+	noted   bool // whether the state last shown had a note
 	barUp   bool
+}
+
+// pace measures how fast one piece of work goes. It leaves out pauses, and what was done before it looked.
+type pace struct {
+	last   State
+	seen   time.Time
+	done   int64
+	worked time.Duration
+}
+
+func (p *pace) add(state State, now time.Time) {
+	switch {
+	case state.Label != p.last.Label || state.Done < p.last.Done:
+		p.done, p.worked = 0, 0
+	case state.Note == "" || state.Done > p.last.Done:
+		p.done, p.worked = p.done+state.Done-p.last.Done, p.worked+now.Sub(p.seen)
+	}
+	p.last, p.seen = state, now
+}
+
+// left returns the time that the work still needs, or 0 if that cannot be told.
+func (p *pace) left() time.Duration {
+	if p.worked < time.Second || p.done == 0 {
+		return 0
+	}
+	return time.Duration(float64(p.worked) * float64(p.last.Total-p.last.Done) / float64(p.done)).Round(time.Second)
 }
 
 // New returns a Printer for out, which is normally stderr.
 func New(out io.Writer) *Printer {
-	p := &Printer{out: out, printed: time.Now()}
+	p := &Printer{out: out, born: time.Now(), printed: time.Now()}
 	if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
 		p.file = file
 	}
@@ -62,17 +91,17 @@ func (p *Printer) Update(state State) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now, every := time.Now(), logEvery
-	if state.Label != p.label {
-		p.label, p.began = state.Label, now
-	}
+	p.pace.add(state, now)
 	if p.file != nil {
 		every = terminalEvery
+	} else if p.noted == (state.Note != "") {
+		every = min(max(logEvery, now.Sub(p.born)/20), logAtLeastEvery)
 	}
 	if now.Sub(p.printed) < every {
 		return
 	}
-	p.printed = now
-	line := state.line(now.Sub(p.began))
+	p.printed, p.noted = now, state.Note != ""
+	line := state.line(p.pace.left())
 	if p.file == nil {
 		fmt.Fprintln(p.out, line)
 		return
@@ -84,7 +113,7 @@ func (p *Printer) Update(state State) {
 	p.barUp = true
 }
 
-func (s State) line(elapsed time.Duration) string {
+func (s State) line(left time.Duration) string {
 	amount := func(n int64) fmt.Stringer {
 		if s.Bytes {
 			return config.Size(n)
@@ -97,8 +126,8 @@ func (s State) line(elapsed time.Duration) string {
 		filled := int(share * barWidth)
 		line = fmt.Sprintf("%s  [%s%s] %3.0f%%  %s of %s", s.Label,
 			strings.Repeat("#", filled), strings.Repeat(".", barWidth-filled), 100*share, amount(s.Done), amount(s.Total))
-		if elapsed > time.Second && share > 0 && share < 1 && s.Note == "" {
-			line += fmt.Sprintf("  %s left", time.Duration(float64(elapsed)*(1-share)/share).Round(time.Second))
+		if left > 0 && s.Note == "" {
+			line += fmt.Sprintf("  %s left", left)
 		}
 	}
 	return strings.TrimSpace(line + "  " + s.Note)
