@@ -40,7 +40,7 @@ It touches no other server, and leaves nothing behind.`,
 			case web.Access{}.Check(listen) != nil:
 				return usageErrorf("--listen must be on loopback, such as %s; the demo has no token", defaultListen)
 			default:
-				err = demo.Serve(cmd.Context(), opts, listen, nil)
+				err = demo.Serve(cmd.Context(), opts, listen)
 			}
 			if errors.Is(err, context.Canceled) {
 				return exitError{exitPartial, errors.New("interrupted; the throwaway server is removed")}

@@ -5,18 +5,15 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"maps"
-	"net"
 	"net/url"
 	"os"
-	"slices"
 	"strings"
-	"sync"
 
 	"github.com/spf13/cobra"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	_ "github.com/keytamer-dev/keytamer/internal/store/objstore/s3" // for dumps
+	"github.com/keytamer-dev/keytamer/internal/watch"
 	"github.com/keytamer-dev/keytamer/internal/watch/patrol"
 	"github.com/keytamer-dev/keytamer/internal/watch/web"
 )
@@ -89,7 +86,7 @@ func runServe(ctx context.Context, app *app, opts serveOptions, args []string) e
 		args = app.targets()
 	}
 	if len(args) == 0 {
-		return usageErrorf("serve has nothing to watch; give it a URL such as redis://localhost:6379, or list targets in %s", defaultConfigFile)
+		return usageErrorf("serve has nothing to watch; give it a URL such as redis://localhost:6379, or list targets in %s", cmp.Or(app.configPath, defaultConfigFile))
 	}
 	targets, err := app.patrolTargets(args)
 	if err != nil {
@@ -110,32 +107,8 @@ func runServe(ctx context.Context, app *app, opts serveOptions, args []string) e
 		return err
 	}
 	defer book.Close()
-
-	// No two living processes have one host and one address, so this name is safe to take again after a crash.
-	host, _ := os.Hostname()
-	instance, link := host+" "+listener.Addr().String(), "http://"+listener.Addr().String()
-	if tcp, ok := listener.Addr().(*net.TCPAddr); ok && tcp.IP.IsUnspecified() {
-		link = fmt.Sprintf("http://127.0.0.1:%d", tcp.Port)
-	}
-	link = cmp.Or(app.config.Serve.URL, link)
-	service, err := patrol.New(patrol.Options{Ledger: book, Config: app.config, Targets: targets, Instance: instance, Link: link, Log: opts.log})
-	if err != nil {
-		return err
-	}
-	ctx, stop := context.WithCancel(ctx)
-	var running sync.WaitGroup
-	defer running.Wait()
-	defer stop()
-	words := map[string]string{}
-	for name, target := range targets {
-		words[name] = target.Words
-	}
-	handler, err := web.New(ctx, web.Options{Ledger: book, Config: app.config, Access: access,
-		Targets: slices.Collect(maps.Keys(targets)), Words: words, Connect: service.Connect, Log: opts.log})
-	if err != nil {
-		return err
-	}
-	opts.log.Info("ready", "dashboard", link, "ledger", book.String(), "targets", len(targets), "channels", len(app.config.Channels))
-	running.Go(func() { service.Run(ctx) })
-	return handler.Serve(ctx, listener)
+	return watch.Serve(ctx, listener, watch.Options{Ledger: book, Config: app.config, Targets: targets, Access: access, Log: opts.log,
+		Ready: func(link string) {
+			opts.log.Info("ready", "dashboard", link, "ledger", book.String(), "targets", len(targets), "channels", len(app.config.Channels))
+		}})
 }

@@ -11,13 +11,13 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/watch"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 	"github.com/keytamer-dev/keytamer/internal/watch/patrol"
 	"github.com/keytamer-dev/keytamer/internal/watch/web"
 )
 
 const (
-	target = "shop"
 	// serveHold leaves time to look around, and to press the rollback button.
 	serveHold = 30 * time.Second
 	// signUpEvery is the time between two new users, who make the hash grow.
@@ -25,8 +25,8 @@ const (
 )
 
 // Serve stages the incident, and then runs the service with its dashboard on it until ctx ends. The service finds
-// the key and splits it by itself, and Hold is 30 s by default. It calls ready with the dashboard's URL.
-func Serve(ctx context.Context, opts Options, listen string, ready func(url string)) error {
+// the key and splits it by itself, and Hold is 30 s by default.
+func Serve(ctx context.Context, opts Options, listen string) error {
 	opts.Fields, opts.Hold = cmp.Or(opts.Fields, DefaultFields), cmp.Or(opts.Hold, serveHold)
 	listener, err := web.Access{}.Listen(ctx, listen)
 	if err != nil {
@@ -52,31 +52,20 @@ func Serve(ctx context.Context, opts Options, listen string, ready func(url stri
 		return cmp.Or(ctx.Err(), err)
 	}
 	defer book.Close()
-	url := "http://" + listener.Addr().String()
-	service, err := patrol.New(patrol.Options{Ledger: book, Config: cfg, Instance: "demo", Link: url, Log: slog.New(slog.DiscardHandler),
-		Targets: map[string]patrol.Target{target: {Address: s.d.Address, Words: s.server.Addr}}})
-	if err != nil {
-		return err
-	}
-	handler, err := web.New(ctx, web.Options{Ledger: book, Config: cfg, Targets: []string{target}, Connect: service.Connect})
-	if err != nil {
-		return err
-	}
 
 	ctx, stop := context.WithCancel(ctx)
-	var group sync.WaitGroup
-	defer group.Wait()
+	var shoppers sync.WaitGroup
+	defer shoppers.Wait()
 	defer stop()
-	group.Go(func() { service.Run(ctx) })
-	group.Go(func() { s.browse(ctx) })
-	s.heading("3. The service takes over")
-	s.say("It scans the shop, finds %s and splits it by itself, holding each step of the read switch for %s.", tagsKey, s.Hold)
-	s.say("Follow that under Splits, and try the rollback. Ctrl-C ends the demo.")
-	s.heading("The dashboard is at %s", url)
-	if ready != nil {
-		ready(url)
-	}
-	return handler.Serve(ctx, listener)
+	shoppers.Go(func() { s.browse(ctx) })
+	return watch.Serve(ctx, listener, watch.Options{Ledger: book, Config: cfg, Log: slog.New(slog.DiscardHandler),
+		Targets: map[string]patrol.Target{"shop": {Address: s.d.Address, Words: s.server.Addr}},
+		Ready: func(link string) {
+			s.heading("3. The service takes over")
+			s.say("It scans the shop, finds %s and splits it by itself, holding each step of the read switch for %s.", tagsKey, s.Hold)
+			s.say("Follow that under Splits, and try the rollback. Ctrl-C ends the demo.")
+			s.heading("The dashboard is at %s", link)
+		}})
 }
 
 const bannerKey = "product:banner"
