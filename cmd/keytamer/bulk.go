@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keytamer-dev/keytamer/internal/fix/keyspace"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
@@ -79,27 +80,7 @@ func (c *bulkCommand) eachPage(ctx context.Context, visit func(keys []string) er
 	if c.match == "" {
 		return visit(c.keys)
 	}
-	shards, err := c.d.Shards(ctx)
-	for _, shard := range shards {
-		for cursor, more := uint64(0), true; more && err == nil; more = cursor != 0 {
-			var found, keys []string
-			if err := c.throttle.Do(ctx, 0, func() (err error) {
-				found, cursor, err = c.d.Node(shard.Primary).Scan(ctx, cursor, c.pattern, 200).Result()
-				return err
-			}); err != nil {
-				return fmt.Errorf("look for keys on %s: %w", shard.Primary, err)
-			}
-			for _, key := range found {
-				if !keyname.IsOwn(key) {
-					keys = append(keys, key)
-				}
-			}
-			if len(keys) > 0 {
-				err = visit(keys)
-			}
-		}
-	}
-	return err
+	return keyspace.Each(ctx, c.d, c.pattern, &c.throttle, visit)
 }
 
 // tolerate reports the failure of one key among several, and returns nil if the others should still be tried.

@@ -21,7 +21,7 @@ Fields and members are named; values are never shown. Write KEY as scan prints i
   keytamer inspect redis://localhost:6379/2 'cart:\xff' --sample 1000000 --format json`,
 		Args: exactArgs(2),
 	}}
-	sample := live.WalkedFields
+	sample := 100_000
 	formatFlag(c.Command, &c.format, "json")
 	countFlag(c.Command, &sample, "sample", "look for the largest elements among `N` of them; 0 skips that").within(0, 1_000_000, "")
 	return c.runs(func(ctx context.Context, args []string) error {

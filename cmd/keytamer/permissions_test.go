@@ -114,7 +114,7 @@ func TestDocumentedACLInACluster(t *testing.T) {
 	allow()
 	owner := cluster.FirstOwner(keyname.Slot("hash"))
 	cluster.MoveSlot(keyname.Slot("hash"), cluster.Primaries[owner], cluster.Primaries[(owner+1)%3], func() {
-		expect(0, `"keys_total": 17,`, "scan", "--format", "json")
+		expect(0, `"keys_total": 16,`, "scan", "--format", "json")
 		expect(0, "Elements 1 ", "inspect", "hash")
 	})
 	expect(0, "ok permissions", "doctor")

@@ -25,7 +25,7 @@ type scanOptions struct {
 	top          int
 	all, onlyBig bool
 	match        string
-	check        bool
+	check, brief bool
 	lines        config.Lines
 	record       recordOptions
 
@@ -56,7 +56,7 @@ The exit code is 3 for a partial result, and with --check 4 if any key is big.`,
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, sources []string) error {
-			opts.dump.Stdin = cmd.InOrStdin()
+			opts.dump.Stdin, opts.brief = cmd.InOrStdin(), !cmd.Flags().Changed("top")
 			return runScan(cmd.Context(), app, opts, sources)
 		},
 	}
@@ -114,6 +114,7 @@ func runScan(ctx context.Context, app *app, opts scanOptions, args []string) err
 	}
 	style, height := styleFor(app.out, opts.format)
 	bar := app.progress
+	style.Brief = opts.brief
 	if style.Streamed = opts.all || opts.onlyBig; style.Streamed && height > 0 {
 		bar = nil // it would land among the rows
 	}
@@ -135,7 +136,7 @@ func runScan(ctx context.Context, app *app, opts scanOptions, args []string) err
 		defer record.Ledger.Close()
 	}
 	opts.live.Config, opts.live.Top, opts.live.All, opts.live.Progress = &settings.Config, opts.top, opts.all, bar
-	opts.live.Match = opts.match
+	opts.live.Match = settings.Match
 	opts.dump.Replicas, opts.dump.Progress = opts.live.Replicas, func(p dump.Progress) {
 		bar.Update(progress.State{Label: "reading", Done: p.Bytes, Total: p.TotalBytes, Bytes: true})
 	}

@@ -65,6 +65,8 @@ func (f *moveFlags) carryOut(c *splitCommand, do func(migrate.Start) (migrate.Ou
 		}
 	}))
 	switch {
+	case err != nil && outcome.Moved > 0:
+		return exitError{exitPartial, err}
 	case err != nil:
 		return err
 	case outcome.Aborted > 0 && outcome.Moved == 0:

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/find/report/render"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
@@ -70,17 +71,20 @@ func (c *splitCommand) printStatus(ctx context.Context, status *migrate.Status) 
 			facts.fact("Still on old", "%.0f %% of calls", 100*float64(traffic.Old.Calls)/float64(calls))
 		}
 	}
-	if moving && (c.match != "" || !c.subject.Pattern) || status.Migrator != nil {
-		facts.row("Migrator", c.describeMigrator(status))
-	}
+	c.printMigrator(facts, status)
 	facts.fact("Clients", "%d in enforce mode, %d in observe mode", status.Clients[config.Enforce], status.Clients[config.Observe])
 	for _, r := range status.Refusals {
-		facts.fact("Not splittable", "%s (refused %s, passed on %s), as on %s: %s", r.Command, config.Count(r.Refused), config.Count(r.Passed), r.Example, r.Reason)
+		last := ""
+		if !r.LastAt.IsZero() {
+			last = ", last " + render.Span(max(0, int64(time.Since(r.LastAt).Seconds()))) + " ago"
+		}
+		facts.fact("Not splittable", "%s (refused %s, passed on %s%s), as on %s: %s", r.Command, config.Count(r.Refused), config.Count(r.Passed), last, r.Example, r.Reason)
 	}
 	for _, alarm := range status.Alarms[:min(len(status.Alarms), shownKeys)] {
 		facts.row("ALARM", alarm)
 	}
-	if moving && !c.subject.Pattern && len(status.Alarms) == 0 && status.Keys[0].Verified && status.Keys[0].Phase != bucket.Cleanup {
+	byHand := status.Migrator != nil && !status.Migrator.Run
+	if moving && byHand && !c.subject.Pattern && len(status.Alarms) == 0 && status.Keys[0].Verified && status.Keys[0].Phase != bucket.Cleanup {
 		facts.row("Next", c.nextStage(status.Keys[0].ReadPercent))
 	}
 	c.say("%s", facts)
@@ -156,11 +160,21 @@ func describeLoad(l clients.Load) string {
 		config.Count(float64(l.Calls)/clients.Interval.Seconds()), l.Latency(), config.Count(l.Errors), clients.Interval)
 }
 
-func (c *splitCommand) describeMigrator(status *migrate.Status) string {
-	beat := status.Migrator
-	if beat == nil {
-		return "NONE IS RUNNING, so the journals grow; start one with " + c.suggest("start", "--execute")
+func (c *splitCommand) printMigrator(facts textTable, status *migrate.Status) {
+	if status.Migrator != nil {
+		facts.row("Migrator", describeMigrator(status))
 	}
+	switch alone := slices.DeleteFunc(slices.Clone(status.Keys), func(k migrate.KeyStatus) bool { return !k.Unattended }); {
+	case len(alone) == 0:
+	case c.match == "" && c.subject.Pattern: // all keys, which no one command has started
+		facts.fact("Migrator", "NONE IS RUNNING for %s, such as %s, so the journals grow; run split start or split run on them again", counted(len(alone), "key"), alone[0].Key)
+	default:
+		facts.row("Migrator", "NONE IS RUNNING, so the journals grow; start one with "+c.suggest("start", "--execute"))
+	}
+}
+
+func describeMigrator(status *migrate.Status) string {
+	beat := status.Migrator
 	text := fmt.Sprintf("%s %s", beat.Work, config.Count(beat.Done))
 	if beat.Total > 0 {
 		text += fmt.Sprintf(" of %s, at %s", config.Count(beat.Total), describeRate(status.Control.Rate))

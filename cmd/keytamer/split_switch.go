@@ -14,35 +14,30 @@ import (
 
 const forceSwitchUsage = "hand traffic to a side although no clean verify vouches for it"
 
-// underWay describes the subject for a command that lacks --execute, and fails as the command would if there is nothing to do.
-func (c *splitCommand) underWay(ctx context.Context) (string, error) {
+// wouldSwitch ends a command that lacks --execute. Would has %s for the subject.
+// It fails as the command would: if no split is under way, or with the refusal of can.
+func (c *splitCommand) wouldSwitch(ctx context.Context, would string, can func(context.Context, migrate.Subject) error) error {
 	anchors, err := c.migrator.UnderWay(ctx, c.subject)
+	if err == nil && can != nil {
+		err = can(ctx, c.subject)
+	}
 	switch {
 	case err != nil:
-		return "", err
+		return err
 	case c.subject.Pattern:
-		return fmt.Sprintf("%s (%s)", c.subject, counted(len(anchors), "key")), nil
+		return c.would(would, fmt.Sprintf("%s (%s)", c.subject, counted(len(anchors), "key")))
 	}
-	return fmt.Sprintf("%s (now in %s, with %d %% on the new side)", c.subject, anchors[0].Phase(), anchors[0].OnNew), nil
-}
-
-// newSwitchCommand returns a command that says would, with the subject for %s, unless it is to execute.
-func newSwitchCommand(app *app, cmd *cobra.Command, would func() string, run func(context.Context, *splitCommand) error) *splitCommand {
-	c := newSplitSubcommand(app, cmd, func(ctx context.Context, c *splitCommand) error {
-		if c.execute {
-			return run(ctx, c)
-		}
-		what, err := c.underWay(ctx)
-		if err != nil {
-			return err
-		}
-		return c.would(would(), what)
-	})
-	c.executeFlag()
-	return c
+	return c.would(would, fmt.Sprintf("%s (now in %s, with %d %% on the new side)", c.subject, anchors[0].Phase(), anchors[0].OnNew))
 }
 
 func (c *splitCommand) setRead(ctx context.Context, percent int) error {
+	if !c.execute {
+		would := "let the new side serve " + strconv.Itoa(percent) + " %% of %s"
+		if percent == 0 {
+			would = "give all traffic of %s back to the old side, and leave dual write on"
+		}
+		return c.wouldSwitch(ctx, would, func(ctx context.Context, s migrate.Subject) error { return c.migrator.CanSetRead(ctx, s, percent) })
+	}
 	began := time.Now()
 	if err := c.migrator.SetRead(ctx, c.subject, percent); err != nil {
 		return err
@@ -70,7 +65,7 @@ func (c *splitCommand) nextStage(percent int) string {
 
 func newSplitReadCommand(app *app) *cobra.Command {
 	var percent int
-	c := newSwitchCommand(app, &cobra.Command{
+	c := newSplitSubcommand(app, &cobra.Command{
 		Use:     "read URL KEY PERCENT",
 		Short:   "Move the read switch: let the new side serve this share",
 		Example: "  keytamer split read redis://localhost:6379 profile:tags 20 --execute",
@@ -81,60 +76,66 @@ func newSplitReadCommand(app *app) *cobra.Command {
 			}
 			return nil
 		},
-	}, func() string { return fmt.Sprintf("let the new side serve %d %%%% of %%s", percent) },
-		func(ctx context.Context, c *splitCommand) error { return c.setRead(ctx, percent) })
+	}, func(ctx context.Context, c *splitCommand) error { return c.setRead(ctx, percent) })
 	c.extra = 1
+	c.executeFlag()
 	c.forceFlag(forceSwitchUsage)
 	return c.Command
 }
 
 func newSplitRollbackCommand(app *app) *cobra.Command {
-	c := newSwitchCommand(app, &cobra.Command{
+	c := newSplitSubcommand(app, &cobra.Command{
 		Use:   "rollback URL KEY",
 		Short: "Give all traffic back to the old side; dual write stays on",
 		Long: `Rollback is "split read 0". It loses no write, and a "split run" that is under way stops.
 It works until cleanup; after that, "split merge" is the way back.`,
 		Example:    "  keytamer split rollback redis://localhost:6379 profile:tags --execute",
 		SuggestFor: []string{"undo", "revert"},
-	}, func() string { return "give all traffic of %s back to the old side, and leave dual write on" },
-		func(ctx context.Context, c *splitCommand) error { return c.setRead(ctx, 0) })
+	}, func(ctx context.Context, c *splitCommand) error { return c.setRead(ctx, 0) })
+	c.executeFlag()
 	c.forceFlag(forceSwitchUsage)
 	return c.Command
 }
 
 func newSplitFinishCommand(app *app) *cobra.Command {
-	c := newSwitchCommand(app, &cobra.Command{
+	c := newSplitSubcommand(app, &cobra.Command{
 		Use:     "finish URL KEY",
 		Short:   "Verify once more, then end dual write and drop the old side",
 		Long:    "Finish is the cleanup. It needs the read switch at 100, and drops nothing unless its verify is clean.",
 		Example: "  keytamer split finish redis://localhost:6379 profile:tags --execute",
-	}, func() string { return "verify %s and, if that is clean, drop the old side for good" },
-		func(ctx context.Context, c *splitCommand) error {
-			if err := c.migrator.Finish(ctx, c.subject); err != nil {
-				return err
-			}
-			c.say("Done: %s has its new layout, and the old one is dropped.", c.subject)
-			return nil
-		})
+	}, func(ctx context.Context, c *splitCommand) error {
+		if !c.execute {
+			return c.wouldSwitch(ctx, "verify %s and, if that is clean, drop the old side for good", c.migrator.CanFinish)
+		}
+		if err := c.migrator.Finish(ctx, c.subject); err != nil {
+			return err
+		}
+		c.say("Done: %s has its new layout, and the old one is dropped.", c.subject)
+		return nil
+	})
+	c.executeFlag()
 	c.forceFlag("keep the new side without a verify if the old side has lost a part")
 	return c.Command
 }
 
 func newSplitAbortCommand(app *app) *cobra.Command {
-	c := newSwitchCommand(app, &cobra.Command{
+	c := newSplitSubcommand(app, &cobra.Command{
 		Use:        "abort URL KEY",
 		Short:      "Give all traffic back to the old side, and drop the new one",
 		Long:       "Abort works in every phase before cleanup, and loses no write. A key that was ordinary is so again.",
 		Example:    "  keytamer split abort redis://localhost:6379 profile:tags --execute",
 		SuggestFor: []string{"cancel", "stop"},
-	}, func() string { return "give all traffic of %s back to the old side, and drop the new one" },
-		func(ctx context.Context, c *splitCommand) error {
-			if err := c.migrator.Abort(ctx, c.subject); err != nil {
-				return err
-			}
-			c.say("Aborted: %s is as it was, with every write since.", c.subject)
-			return nil
-		})
+	}, func(ctx context.Context, c *splitCommand) error {
+		if !c.execute {
+			return c.wouldSwitch(ctx, "give all traffic of %s back to the old side, and drop the new one", nil)
+		}
+		if err := c.migrator.Abort(ctx, c.subject); err != nil {
+			return err
+		}
+		c.say("Aborted: %s is as it was, with every write since.", c.subject)
+		return nil
+	})
+	c.executeFlag()
 	c.forceFlag(forceSwitchUsage + ", or the other side is lost")
 	return c.Command
 }

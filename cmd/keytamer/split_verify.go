@@ -19,10 +19,11 @@ for each key. It exits with 4 if they differ. With --execute it makes each lane'
 follower match the side that serves the lane, and compares again.`,
 		Example: "  keytamer split verify redis://localhost:6379 profile:tags",
 	}, func(ctx context.Context, c *splitCommand) error {
-		verdicts, err := c.migrator.Verify(ctx, c.subject, c.execute)
-		if err != nil {
-			return err
+		verdicts, leftOut := c.migrator.Verify(ctx, c.subject, c.execute)
+		if leftOut != nil && (len(verdicts) == 0 || ctx.Err() != nil) {
+			return leftOut
 		}
+		var err error
 		open := 0
 		for _, v := range verdicts {
 			if !v.Clean() && !v.Repaired {
@@ -30,11 +31,13 @@ follower match the side that serves the lane, and compares again.`,
 			}
 		}
 		if c.format == "json" {
-			err = c.writeJSON(map[string]any{"clean": open == 0, "keys": append([]migrate.Verdict{}, verdicts...)})
+			err = c.writeJSON(map[string]any{"clean": open == 0 && leftOut == nil, "keys": append([]migrate.Verdict{}, verdicts...)})
 		} else {
 			c.printVerdicts(verdicts)
 		}
 		switch {
+		case err == nil && leftOut != nil:
+			return exitError{exitPartial, leftOut}
 		case err != nil || open == 0:
 			return err
 		case c.execute:
