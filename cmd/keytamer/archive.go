@@ -102,7 +102,7 @@ func (s *stores) archiver(ctx context.Context, c *bulkCommand, url string) (*arc
 	}
 	address := c.d.Address
 	address.TLS = nil
-	return &archive.Archiver{Conn: c.conn, DB: address.DB, Server: address.InDB(0), Store: s.open[url], Force: s.force,
+	return &archive.Archiver{Deployment: c.d, Conn: c.conn, DB: address.DB, Server: address.InDB(0), Store: s.open[url], Force: s.force,
 		Rules: c.config.Rules, Throttle: c.throttle}, nil
 }
 

@@ -253,6 +253,14 @@ func TestEveryVersion(t *testing.T) {
 				r.do("hexpire", "expiring", 100_000, "fields", 1, item(1))
 				r.must(r.Run(t.Context(), "expiring", archive.Selection{}))
 				r.wantCounts("expiring", 1, 2)
+				_, err := r.Backup(t.Context(), "expiring")
+				splittest.WantError(t, err, "TTLs of their own", "--force")
+				r.do("acl", "setuser", "default", "-hpttl")
+				_, err = r.Run(t.Context(), "expiring", archive.Selection{})
+				splittest.WantError(t, err, "allow this user HPTTL")
+				r.Force = true
+				r.must(r.Backup(t.Context(), "expiring"))
+				r.wantCounts("expiring", 0, 3)
 			}
 		})
 	}
@@ -330,4 +338,10 @@ func TestFieldGroups(t *testing.T) {
 	r.wantCounts("grouped", 50, 150)
 	r.must(r.Restore(t.Context(), "grouped"))
 	r.wantContent("grouped", want)
+
+	r.fill("timed", "hash", 10)
+	groups[0].TTLMs = 1e9
+	operator.Begin("timed", plan.Shape{Type: "hash", Buckets: 4, Lanes: 2, Placement: config.Together, Groups: groups})
+	_, err := r.Backup(t.Context(), "timed")
+	splittest.WantError(t, err, "which a backup cannot keep")
 }

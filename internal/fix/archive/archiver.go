@@ -13,6 +13,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/show/progress"
 )
@@ -24,13 +25,16 @@ const batchBytes = 4 << 20
 
 // Archiver moves elements between one Redis database and one store. It is not safe for concurrent use.
 type Archiver struct {
-	Conn upstream.Conn
-	DB   int
+	// Deployment is asked for the replicas of the servers that Conn reaches.
+	Deployment *topology.Deployment
+	Conn       upstream.Conn
+	DB         int
 	// Server is the address of Conn, without credentials. It keeps two servers' keys of one name apart.
 	Server string
 	// Store may be nil for Preview.
 	Store Store
-	// Force accepts batches from another address, and a key that is tied to a store of another name.
+	// Force accepts batches from another address, a key that is tied to a store of another name,
+	// and the backup of fields that have TTLs of their own, which it cannot keep.
 	Force bool
 	// Matched says that keys come from a pattern. A backup is then not restored into a key that
 	// exists, which may be one that an interrupted restore has brought back already.
@@ -68,6 +72,7 @@ type job struct {
 	form    stored.Description
 	split   *bucket.Cursor // nil unless the key is split
 	total   int64          // for the progress bar
+	shipped bool           // it has put a batch into the store
 	open    bool           // a batch is half done, so the state in Redis must stay
 }
 
@@ -159,7 +164,14 @@ func (j *job) recover(ctx context.Context) error {
 // settleFound settles a batch that a killed run has left pending.
 func (j *job) settleFound(ctx context.Context, b Batch) error {
 	receipt := j.run.Receipt
+	_, err := j.look(ctx)
+	if err != nil {
+		return err
+	}
+	holders, err := j.holders(ctx)
 	switch {
+	case err != nil:
+		return err
 	case b.Seq < j.run.Born: // Redis has lost the receipt, so any of it may be the only copy
 		receipt = strings.Repeat("1", b.Count)
 	case b.Seq != j.run.Seq: // it was never opened
@@ -171,16 +183,19 @@ func (j *job) settleFound(ctx context.Context, b Batch) error {
 		}
 		flags, err := j.absent(ctx, b.Type, elements[len(receipt):j.run.Doubt])
 		if err == nil {
-			err = j.run.Note(ctx, flags, 0)
+			err = j.run.Note(ctx, len(receipt), flags, 0)
 		}
 		if receipt += flags; err != nil {
 			return err
 		}
 	}
-	return j.settle(ctx, b, receipt)
+	return j.settle(ctx, b, receipt, holders)
 }
 
-func (j *job) settle(ctx context.Context, b Batch, receipt string) error {
+func (j *job) settle(ctx context.Context, b Batch, receipt string, holders holders) error {
+	if err := j.awaitReplicas(ctx, holders); err != nil {
+		return err
+	}
 	if b.Count > 0 && !strings.Contains(receipt, "1") {
 		return j.Store.Drop(ctx, j.key, b.Seq)
 	}

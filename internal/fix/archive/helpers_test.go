@@ -38,7 +38,7 @@ func newRig(t *testing.T, servers splittest.Servers, url string) *rig {
 	}
 	t.Cleanup(func() { _ = store.Close() })
 	conn := &goredis.Conn{Client: servers.Client()}
-	return &rig{archive.Archiver{Conn: conn, Server: servers.URL, Store: store, Batch: 150}, t, servers.Client(), url}
+	return &rig{archive.Archiver{Deployment: redistest.Connect(t, servers.URL), Conn: conn, Server: servers.URL, Store: store, Batch: 150}, t, servers.Client(), url}
 }
 
 func (r *rig) must(result archive.Result, err error) archive.Result {

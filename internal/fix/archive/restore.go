@@ -94,6 +94,10 @@ func (j *job) restoreBatch(ctx context.Context, b Batch, given int) error {
 	} else if keyType == chunkedString && given < len(elements) { // its manifest would pass for a hash
 		return occupied(keyType)
 	}
+	holders, err := j.holders(ctx)
+	if err != nil {
+		return err
+	}
 	slices.Reverse(elements)
 	for changes, wasOpen := 0, j.open; given < len(elements); {
 		part := elements[given:]
@@ -101,7 +105,7 @@ func (j *job) restoreBatch(ctx context.Context, b Batch, given int) error {
 		var added int64
 		j.open = true
 		err := j.Throttle.Do(ctx, len(part), func() (err error) {
-			added, err = j.give(ctx, b, given+len(part), part)
+			added, err = j.give(ctx, b, given, part)
 			return err
 		})
 		if errors.Is(err, cold.ErrOtherType) || errors.Is(err, bucket.ErrChanged) {
@@ -123,6 +127,9 @@ func (j *job) restoreBatch(ctx context.Context, b Batch, given int) error {
 		given, j.Elements, j.Skipped = given+len(part), j.Elements+added, j.Skipped+int64(len(part))-added
 		j.show("restoring", j.Elements+j.Skipped)
 	}
+	if err := j.awaitReplicas(ctx, holders); err != nil {
+		return err
+	}
 	if err := j.Store.Drop(ctx, j.key, b.Seq); err != nil {
 		return err
 	}
@@ -134,6 +141,7 @@ func occupied(keyType string) error {
 	return fmt.Errorf("it now holds a %s, which a restore never overwrites; rename or delete that first. The store keeps what it has", keyType)
 }
 
+// give adds the elements of a batch that follow those given already.
 func (j *job) give(ctx context.Context, b Batch, given int, elements []cold.Element) (added int64, err error) {
 	if j.split == nil {
 		return j.run.Give(ctx, b.Type, b.End, b.Seq, given, b.TTLMs, elements)

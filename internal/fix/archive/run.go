@@ -9,7 +9,6 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
-	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
@@ -73,6 +72,9 @@ func (a *Archiver) Backup(ctx context.Context, key string) (Result, error) {
 			}
 			if err == nil && pass == maxPasses {
 				err = errors.New("clients keep writing to it; what has left it is in the store. Stop them and run this again, or run keytamer archive restore")
+				if j.Type == "hash" && j.split == nil && !j.Force {
+					err = fmt.Errorf("its last %d fields have TTLs of their own, which a backup cannot keep (add --force to take them without), or %w", j.total, err)
+				}
 			}
 			if err == nil {
 				err = j.move(ctx, s)
@@ -110,6 +112,8 @@ func (j *job) begin(ctx context.Context, s *Selection) (err error) {
 		return errSegmented
 	case j.Type == "none":
 		return ErrNoKey
+	case s.backup && j.split != nil && j.split.Anchor.Timed() && !j.Force:
+		return errors.New("a group of its fields has a TTL, which a backup cannot keep; add --force to take them without")
 	case verbs[j.Type].size == "" && s.backup:
 		j.total = 1
 		return nil
@@ -269,122 +273,4 @@ func (j *job) passList(ctx context.Context, s *Selection, take sink) error {
 		j.show("reading", done)
 	}
 	return fmt.Errorf("clients keep changing the list's %s, so no item there stays long enough to be archived; is that its old end?", end)
-}
-
-func (j *job) next(ctx context.Context) (int64, error) {
-	var last int64
-	if len(j.batches) > 0 {
-		last = j.batches[len(j.batches)-1].Seq
-	}
-	return j.run.Next(ctx, last)
-}
-
-// ship stores one batch, removes from Redis what has not changed, and returns how many that was.
-func (j *job) ship(ctx context.Context, s *Selection, b Batch, elements []cold.Element) (moved int, err error) {
-	b.Server, b.Count = j.Server, len(elements)
-	if b.TTLMs, err = j.ttl(ctx); err != nil {
-		return 0, err
-	}
-	if b.Seq, err = j.next(ctx); err != nil {
-		return 0, err
-	}
-	j.open = true // even a Put that fails may have written
-	if err := j.Store.Put(ctx, j.key, b, elements); err != nil {
-		return 0, err
-	}
-	j.batches = append(j.batches, b)
-	if err := j.run.Open(ctx, b.Seq); errors.Is(err, cold.ErrTaken) {
-		return 0, errors.Join(err, j.Store.Drop(ctx, j.key, b.Seq))
-	} else if err != nil {
-		return 0, err
-	}
-	receipt, err := j.remove(ctx, s, b, elements)
-	if err != nil && !errors.Is(err, bucket.ErrChanged) {
-		return 0, err
-	}
-	if err := j.settle(ctx, b, receipt); err != nil {
-		return 0, err
-	}
-	j.open = false
-	j.count(elements[:len(receipt)], receipt)
-	return strings.Count(receipt, "1"), err
-}
-
-// remove returns the receipt of the open batch. With ErrChanged it is cut short, and final.
-func (j *job) remove(ctx context.Context, s *Selection, b Batch, elements []cold.Element) (receipt string, err error) {
-	for len(receipt) < len(elements) && err == nil {
-		part := elements[len(receipt):]
-		part = part[:fitting(part, bucket.Batch)]
-		var flags string
-		err = j.Throttle.Do(ctx, len(part), func() (err error) {
-			if j.split != nil {
-				flags, err = j.removeSplit(ctx, len(receipt), part)
-			} else if flags, err = j.run.Move(ctx, b.Type, b.End, s.backup, part); errors.Is(err, cold.ErrOtherType) {
-				err = bucket.ErrChanged
-			}
-			return err
-		})
-		if receipt += flags; b.Type == "list" && strings.Contains(flags, "0") {
-			break
-		}
-	}
-	return receipt, err
-}
-
-func (j *job) removeSplit(ctx context.Context, place int, elements []cold.Element) (string, error) {
-	steps := make([]bucket.Step, len(elements))
-	for i, e := range elements {
-		steps[i] = bucket.Step{Verb: verbs[j.Type].remove, Args: []string{e.Name, e.Value}, Effect: bucket.Removes, Hash: bucket.Hash(e.Name)}
-	}
-	if err := j.run.Note(ctx, "", place+len(elements)); err != nil {
-		return "", err
-	}
-	replies, err := j.split.RemoveUnchanged(ctx, steps)
-	if err != nil && !errors.Is(err, bucket.ErrChanged) {
-		return "", err
-	}
-	flags := flagsOf(replies)
-	if err := j.run.Note(ctx, flags, 0); errors.Is(err, cold.ErrTaken) {
-		return "", errors.Join(err, j.putBack(ctx, elements, flags))
-	} else if err != nil {
-		return "", err
-	}
-	return flags, err
-}
-
-// putBack undoes removals from a split key. The run that has taken
-// over may have seen these elements still there, and cut them from the batch.
-func (j *job) putBack(ctx context.Context, elements []cold.Element, flags string) error {
-	var gone []cold.Element
-	for i, e := range elements {
-		if left(flags, i) {
-			gone = append(gone, e)
-		}
-	}
-	if len(gone) == 0 {
-		return nil
-	}
-	_, err := j.give(context.WithoutCancel(ctx), Batch{Type: j.Type}, 0, gone)
-	if errors.Is(err, cold.ErrTaken) { // which it finds only afterwards
-		return nil
-	}
-	return err
-}
-
-func flagsOf(replies []resp.Value) string {
-	flags := make([]byte, len(replies))
-	for i, reply := range replies {
-		flags[i] = '0' + byte(reply.Int)
-	}
-	return string(flags)
-}
-
-func (j *job) count(elements []cold.Element, receipt string) {
-	for i, e := range elements {
-		if left(receipt, i) {
-			j.Elements, j.Bytes = j.Elements+1, j.Bytes+int64(sizeOf(e))
-		} else {
-			j.Skipped++
-		}
-	}
 }

@@ -2,8 +2,6 @@ package migrate
 
 import (
 	"context"
-	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -79,7 +77,7 @@ func (m *Migrator) checkClients(ctx context.Context, key string, shape plan.Shap
 // harmless commands come from monitoring, and only get a misleading answer from an anchor.
 var harmless = map[string]bool{"type": true, "memory": true, "object": true, "exists": true, "ttl": true, "pttl": true, "pexpiretime": true}
 
-// CheckStrangers watches the subject's nodes with MONITOR, and refuses if a
+// CheckStrangers watches the subject's nodes with MONITOR, replicas too, and refuses if a
 // client without keytamer uses its keys meanwhile.
 func (m *Migrator) CheckStrangers(ctx context.Context, s Subject, length time.Duration) error {
 	if m.opts.Force || length <= 0 {
@@ -90,42 +88,72 @@ func (m *Migrator) CheckStrangers(ctx context.Context, s Subject, length time.Du
 		return err
 	}
 	var mu sync.Mutex
-	strangers := map[string]string{}
+	var seen []string
 	var group errgroup.Group
 	for _, shard := range shards {
 		if !s.Pattern && !shard.Has(keyname.Slot(s.Name)) {
 			continue
 		}
-		group.Go(func() error {
-			var caller monitor.Command // the last line that was not a script's
-			_, err := monitor.Sample(ctx, m.d, shard.Primary, length, func(cmd monitor.Command) bool {
-				if cmd.Client != "lua" {
-					caller = cmd
-				}
-				if caller.Args == nil || upstream.Marked(caller.Args[0]) || cmd.DB != m.d.Address.DB || harmless[strings.ToLower(cmd.Args[0])] {
-					return true
+		replicas, listErr := m.d.Replicas(ctx, shard)
+		if listErr != nil {
+			m.opts.Observer.Printf("cannot look for clients without keytamer on the replicas of %s: %v", shard.Primary, listErr)
+		}
+		for i, node := range append([]string{shard.Primary}, replicas...) {
+			group.Go(func() error {
+				found, err := m.strangersOn(ctx, s, node, i > 0, length)
+				if err != nil && i > 0 { // a service may hide its replicas
+					m.opts.Observer.Printf("cannot look for clients without keytamer on the replica %s: %v", node, err)
+					return nil
 				}
 				mu.Lock()
 				defer mu.Unlock()
-				for _, i := range keyspec.Of(cmd.Args) {
-					if s.Has(cmd.Args[i]) && !keyname.IsOwn(cmd.Args[i]) {
-						strangers[caller.Client] = keyname.Escape(strings.ToUpper(cmd.Args[0]) + " " + cmd.Args[i])
-					}
-				}
-				return len(strangers) < 3
+				seen = append(seen, found...)
+				return err
 			})
-			return err
-		})
+		}
 	}
 	if err := group.Wait(); topology.Refused(err) {
 		return refusef("cannot look for clients without keytamer (%v); if you know that there are none, add --sample 0", err)
-	} else if err != nil || len(strangers) == 0 {
+	} else if err != nil || len(seen) == 0 {
 		return err
 	}
-	var seen []string
-	for _, client := range slices.Sorted(maps.Keys(strangers)) {
-		seen = append(seen, fmt.Sprintf("%s sent %s", client, strangers[client]))
-	}
+	slices.Sort(seen)
 	return refusef("clients use %s without going through keytamer, and would fail or destroy it once it is split: %s; attach the hook or the proxy to them, or stop them",
-		s, strings.Join(seen, ", "))
+		s, strings.Join(seen[:min(len(seen), mostStrangers)], ", "))
+}
+
+const mostStrangers = 3
+
+// strangersOn says who has sent what to one node.
+func (m *Migrator) strangersOn(ctx context.Context, s Subject, node string, replica bool, length time.Duration) (seen []string, err error) {
+	sent := map[string]string{} // by the client's address
+	var caller monitor.Command  // the last line that was not a script's
+	_, err = monitor.Sample(ctx, m.d, node, length, func(cmd monitor.Command) bool {
+		if cmd.Client != "lua" {
+			caller = cmd
+		}
+		name := strings.ToLower(cmd.Args[0])
+		// A replica gets its writes from the primary, and with some scripts their reads.
+		followed := replica && (cmd.Client == "lua" || keyspec.AccessOf(name).Write)
+		if caller.Args == nil || upstream.Marked(caller.Args[0]) || cmd.DB != m.d.Address.DB || harmless[name] || followed {
+			return true
+		}
+		for _, i := range keyspec.Of(cmd.Args) {
+			if s.Has(cmd.Args[i]) && !keyname.IsOwn(cmd.Args[i]) {
+				sent[caller.Client] = keyname.Escape(strings.ToUpper(name) + " " + cmd.Args[i])
+			}
+		}
+		return len(sent) < mostStrangers
+	})
+	if len(sent) == 0 {
+		return nil, err
+	}
+	names := monitor.ClientNames(ctx, m.d, node)
+	for client, command := range sent {
+		if names[client] != "" {
+			client = keyname.Escape(names[client]) + " at " + client
+		}
+		seen = append(seen, client+" sent "+command)
+	}
+	return seen, err
 }

@@ -164,9 +164,6 @@ func (c *converter) check(ctx context.Context, key string) error {
 			return err
 		}
 	}
-	if c.Rehearse {
-		return nil
-	}
 	return c.CheckStrangers(ctx, c.subject, c.Sample)
 }
 

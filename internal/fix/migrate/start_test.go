@@ -3,6 +3,8 @@ package migrate_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -13,6 +15,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 )
@@ -234,4 +237,21 @@ func TestEveryWayOutWorksWithFullMemory(t *testing.T) {
 		want(t, "DEL", s.app.Del(t.Context(), key).Val(), 1)
 		want(t, "the parts left on "+version.String(), len(s.Keys("kt:{*")), 0)
 	}
+}
+
+func TestAStrangerThatReadsOnAReplicaIsNoticedAndNamed(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, "--repl-diskless-sync-delay", "0")
+	op, replica := splittest.NewOperator(t, splittest.Standalone(server)), redistest.Start(t, "--replicaof", "127.0.0.1", fmt.Sprint(server.Port))
+	stranger := redis.NewClient(&redis.Options{Addr: replica.Addr, ClientName: "reports"})
+	defer stranger.Close()
+	defer splittest.Go(t, func(ctx context.Context) error {
+		for upstream.Sleep(ctx, time.Millisecond) == nil {
+			stranger.HGet(ctx, key, "e0")
+		}
+		return nil
+	}).Stop()
+	redistest.Eventually(t, "the stranger is named", func() bool {
+		return strings.Contains(fmt.Sprint(op.CheckStrangers(t.Context(), subject, 200*time.Millisecond)), "reports at 127.0.0.1:")
+	})
 }

@@ -195,7 +195,7 @@ func (s *survey) readNode(ctx context.Context, d *topology.Deployment, node stri
 		ours := slices.ContainsFunc(entry.Keys, func(key slowlog.Key) bool { return !key.Cut && s.has(key.Name) })
 		// A script may be keytamer's own, which the log does not tell.
 		script := slices.Contains(traitsOf[entry.Command], atomic)
-		if ours && !script && !inspects[entry.Command] && entry.ClientName != topology.ClientName && time.Since(entry.Time) < slowLogAge {
+		if ours && !script && !inspects[entry.Command] && !entry.Own && time.Since(entry.Time) < slowLogAge {
 			s.slow.add(entry.Command, traitsOf[entry.Command], 1, engine.Objection([]string{entry.Command}))
 		}
 	}

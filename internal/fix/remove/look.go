@@ -1,4 +1,3 @@
-// Package remove deletes keys of any size and form without stalling the server.
 package remove
 
 import (
@@ -7,14 +6,13 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/chunk"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
+	"github.com/keytamer-dev/keytamer/internal/form/period"
 	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
-	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -36,16 +34,13 @@ type Key struct {
 	MemoryBytes *int64      `json:"memory_bytes,omitempty"` // an estimate
 	IdleSeconds *int64      `json:"idle_seconds,omitempty"`
 	Frequency   *int64      `json:"frequency,omitempty"` // the LFU counter
-}
 
-// Remover deletes keys in one database. It is not safe for concurrent use.
-type Remover struct {
-	Conn     upstream.Conn
-	Throttle throttle.Work
-	// Rules name the object stores of chunked strings.
-	Rules []config.Rule
-	// InBatches is set once the server has refused UNLINK.
-	InBatches bool
+	// listed, chunked and windowed say that there is a sign of such parts, which examine follows up.
+	listed, chunked, windowed bool
+	// witnesses are the keys of which one at least is touched by any use of this one.
+	witnesses []string
+	// windows are its other keys, if it is kept so. The last lists the others.
+	windows []string
 }
 
 func aboutKey(command, subcommand, key string) *upstream.Call {
@@ -63,7 +58,7 @@ func figure(call *upstream.Call) *int64 {
 // ask pipelines calls, and fails only if one has no reply.
 func (r *Remover) ask(ctx context.Context, calls ...*upstream.Call) error {
 	return r.Throttle.Do(ctx, 0, func() error {
-		upstream.Run(ctx, r.Conn, calls...)
+		upstream.Run(ctx, r.eyes, calls...)
 		for _, call := range calls {
 			if call.Err != nil || call.Refused() {
 				return call.Failure()
@@ -73,34 +68,27 @@ func (r *Remover) ask(ctx context.Context, calls ...*upstream.Call) error {
 	})
 }
 
-// Look describes keys. It sends nothing that counts as an access to an ordinary key, so a preview leaves idle times as they are.
-func (r *Remover) Look(ctx context.Context, names ...string) (keys []Key, err error) {
+// glance describes keys as if they were ordinary. On no server does that count as an access.
+func (r *Remover) glance(ctx context.Context, names ...string) (keys []Key, err error) {
 	for names := range slices.Chunk(names, lookAtOnce) {
 		var calls []*upstream.Call
 		for _, name := range names {
-			calls = append(calls, upstream.Keyed("type", name), aboutKey("memory", "usage", name), aboutKey("object", "idletime", name), upstream.Keyed("sismember", keyname.Index(bucket.Hash(name)), name),
-				upstream.Keyed("exists", chunk.Ledger(name)))
+			calls = append(calls, upstream.Keyed("type", name), aboutKey("memory", "usage", name), aboutKey("object", "idletime", name),
+				upstream.Keyed("sismember", keyname.Index(bucket.Hash(name)), name), upstream.Keyed("exists", chunk.Ledger(name)),
+				upstream.Keyed("type", period.Layout{Name: name}.Index()))
 		}
 		if err := r.ask(ctx, calls...); err != nil {
 			return nil, err
 		}
 		for i, name := range names {
-			own := calls[5*i:]
-			key := Key{Name: name, Key: keyname.Escape(name), Type: own[0].Reply.Str, MemoryBytes: figure(own[1]), IdleSeconds: figure(own[2])}
+			own := calls[i*len(calls)/len(names):]
+			key := Key{Name: name, Key: keyname.Escape(name), Type: own[0].Reply.Str, MemoryBytes: figure(own[1]), IdleSeconds: figure(own[2]),
+				listed: own[3].Reply.Int == 1, chunked: own[4].Reply.Int == 1, windowed: own[5].Reply.Str == "zset", witnesses: []string{name}}
 			err := own[0].Failure()
 			if err == nil && own[2].Failure() != nil && !topology.Refused(own[2].Failure()) { // the policy is LFU
 				call := aboutKey("object", "freq", name)
 				err = r.ask(ctx, call)
 				key.Frequency = figure(call)
-			}
-			if err == nil && key.Type == "none" { // all its fields may be in an archive that clients read through
-				call := upstream.Keyed("hexists", cold.Keys(name)[1], "through")
-				if err = r.ask(ctx, call); call.Reply.Int == 1 {
-					key.Type = "hash"
-				}
-			}
-			if err == nil && own[3].Reply.Int+own[4].Reply.Int > 0 {
-				err = r.lookSplit(ctx, &key)
 			}
 			if err != nil {
 				return nil, fmt.Errorf("look at %s: %w", keyname.Shell(name), err)
@@ -111,14 +99,59 @@ func (r *Remover) Look(ctx context.Context, names ...string) (keys []Key, err er
 	return keys, nil
 }
 
+// examine puts the figures of a key right if it has parts. Unless the server has
+// CLIENT NO-TOUCH, that is an access to a chunked string or a segmented list.
+func (r *Remover) examine(ctx context.Context, key *Key) (err error) {
+	if key.listed || key.chunked {
+		err = r.lookSplit(ctx, key)
+	}
+	if err == nil && key.windowed && key.Form == "" {
+		err = r.lookWindows(ctx, key)
+	}
+	if err == nil && key.Type == "none" { // all its fields may be in an archive that clients read through
+		state := cold.Keys(key.Name)[1]
+		if err = r.lastUse(ctx, key, []string{state}); err == nil {
+			call := upstream.Keyed("hexists", state, "through")
+			if err = r.ask(ctx, call); call.Reply.Int == 1 {
+				key.Type = "hash"
+			}
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("look at %s: %w", keyname.Shell(key.Name), err)
+	}
+	return nil
+}
+
+// lookWindows adds the windows of a key to its figures.
+func (r *Remover) lookWindows(ctx context.Context, key *Key) error {
+	w, err := period.Find(ctx, r.eyes, key.Name)
+	// The names "a" and "{a}" would have the same windows. They are taken to be the first one's.
+	if owner, _ := period.NameOf(w.Index()); errors.Is(err, period.ErrNoWindows) || owner != key.Name && key.Type != "none" {
+		return nil
+	} else if err != nil || key.Type != "none" && key.Type != w.Kind.Type() {
+		return err
+	}
+	parts, err := w.Parts(ctx)
+	if err != nil {
+		return err
+	}
+	memory, err := r.memoryOf(ctx, parts)
+	if key.MemoryBytes != nil {
+		memory += *key.MemoryBytes
+	}
+	key.Type, key.Form, key.MemoryBytes, key.Frequency, key.windows = w.Kind.Type(), stored.Windows, &memory, nil, append(parts, w.Index())
+	return errors.Join(err, r.lastUse(ctx, key, append([]string{key.Name}, parts...)))
+}
+
 // lookSplit replaces the figures of an anchor by those of its parts.
 func (r *Remover) lookSplit(ctx context.Context, key *Key) error {
-	a, err := bucket.Store{Conn: r.Conn}.Peek(ctx, key.Name)
+	a, err := bucket.Store{Conn: r.eyes}.Peek(ctx, key.Name)
 	if err != nil {
 		return err
 	}
 	if a == nil {
-		d, err := stored.Describe(ctx, r.Conn, key.Name)
+		d, err := stored.Describe(ctx, r.eyes, key.Name)
 		if err == nil && d.Form != stored.Plain {
 			key.Type, key.Form, key.Elements, key.MemoryBytes = d.Type, d.Form, &d.Elements, nil
 		}
@@ -161,18 +194,32 @@ func (r *Remover) memoryOf(ctx context.Context, parts []string) (int64, error) {
 	return sum * int64(len(parts)) / int64(max(len(calls), 1)), err
 }
 
-// lastUse sets the key's idle time to the least of some of its parts.
-func (r *Remover) lastUse(ctx context.Context, key *Key, parts []string) error {
-	calls := make([]*upstream.Call, len(parts))
-	for i, part := range parts {
-		calls[i] = aboutKey("object", "idletime", part)
+// lastUse sets the key's idle time to the least of its witnesses.
+func (r *Remover) lastUse(ctx context.Context, key *Key, witnesses []string) error {
+	key.IdleSeconds, key.witnesses = nil, witnesses
+	for some := range slices.Chunk(witnesses, bucket.Batch) {
+		calls := idleCalls(some)
+		if err := r.ask(ctx, calls...); err != nil {
+			return err
+		}
+		key.usedAsIn(calls)
 	}
-	err := r.ask(ctx, calls...)
-	key.IdleSeconds = nil
+	return nil
+}
+
+func idleCalls(names []string) []*upstream.Call {
+	calls := make([]*upstream.Call, len(names))
+	for i, name := range names {
+		calls[i] = aboutKey("object", "idletime", name)
+	}
+	return calls
+}
+
+// usedAsIn lowers the key's idle time to the least that the calls have found.
+func (k *Key) usedAsIn(calls []*upstream.Call) {
 	for _, call := range calls {
-		if idle := figure(call); idle != nil && (key.IdleSeconds == nil || *idle < *key.IdleSeconds) {
-			key.IdleSeconds = idle
+		if idle := figure(call); idle != nil && (k.IdleSeconds == nil || *idle < *k.IdleSeconds) {
+			k.IdleSeconds = idle
 		}
 	}
-	return err
 }

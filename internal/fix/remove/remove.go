@@ -1,54 +1,219 @@
+// Package remove deletes keys of any size and form without stalling the server.
 package remove
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
+	"sort"
 	"strconv"
+	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/fix/keyspace"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
+	"github.com/keytamer-dev/keytamer/internal/form/period"
 	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
-	"github.com/keytamer-dev/keytamer/internal/show/progress"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 )
 
-const (
-	// step is how many elements one call removes, and the most that DEL is left with.
-	step = 256
-	// maxGrowth is how many times its first size may be removed from a key before its writers have won.
-	maxGrowth = 4
-)
+// maxListed is how many keys a Report names. Its totals count all.
+const maxListed = 100
 
 var verbs = map[string]struct{ size, scan, remove string }{
 	"hash": {"hlen", "hscan", "hdel"}, "set": {"scard", "sscan", "srem"}, "zset": {"zcard", "zscan", "zrem"},
 	"list": {size: "llen"}, "stream": {size: "xlen"}, "string": {size: "strlen"},
 }
 
-// Count sets the number of elements of an ordinary key. That is an access, unless the connection has CLIENT NO-TOUCH on.
-func Count(ctx context.Context, conn upstream.Conn, key *Key) {
-	if verb := verbs[key.Type].size; verb != "" && key.Form == "" {
-		call := upstream.Keyed(verb, key.Name)
-		upstream.Run(ctx, conn, call)
-		key.Elements = figure(call)
-	}
+// Options say which keys are deleted, and how.
+type Options struct {
+	// Execute deletes. Without it the keys are only described.
+	Execute bool
+	// IfIdle spares the keys that were used within that time, on a primary or a replica. Zero spares none.
+	IfIdle time.Duration
+	// IgnoreReplicas makes IfIdle go by the primaries alone.
+	IgnoreReplicas bool
+	// Backup, unless nil, moves a key's elements to a store, as archive.Archiver's does.
+	Backup func(ctx context.Context, key string) error
+	// Rules name the object stores of chunked strings.
+	Rules    []config.Rule
+	Throttle throttle.Work
+	// Failed is told of a key that could not be deleted. If it returns nil, the others are still tried.
+	Failed func(error) error
 }
 
-// Delete removes a key with all its parts. Fields of it that clients read through from an archive go with it.
-func (r *Remover) Delete(ctx context.Context, key Key) error {
-	if err := r.delete(ctx, key); err != nil {
+// Report is what was deleted, or would be.
+type Report struct {
+	Executed    bool  `json:"executed"`
+	KeysTotal   int64 `json:"keys_total"`
+	MemoryBytes int64 `json:"memory_bytes_total"`
+	InUse       int64 `json:"keys_in_use"`
+	Missing     int64 `json:"keys_missing"`
+	Keys        []Key `json:"keys"` // the largest
+	// InBatches is set once the server has refused UNLINK.
+	InBatches bool `json:"-"`
+}
+
+func (r *Report) add(key Key) {
+	memory := func(k Key) int64 { return *cmp.Or(k.MemoryBytes, new(int64)) }
+	r.KeysTotal, r.MemoryBytes = r.KeysTotal+1, r.MemoryBytes+memory(key)
+	key.witnesses, key.windows = nil, nil
+	at := sort.Search(len(r.Keys), func(i int) bool { return memory(r.Keys[i]) < memory(key) })
+	r.Keys = slices.Insert(r.Keys, at, key)
+	r.Keys = r.Keys[:min(len(r.Keys), maxListed)]
+}
+
+// Remover deletes keys in one database. It is not safe for concurrent use.
+type Remover struct {
+	Options
+	Report
+	servers servers
+	// Keys are changed through conn. Eyes is that, or if it can be, one that leaves idle times alone.
+	conn, eyes upstream.Conn
+}
+
+// New returns a Remover, which the caller must Close.
+func New(ctx context.Context, d *topology.Deployment, opts Options) (*Remover, error) {
+	conn := &goredis.Conn{Client: d.Client}
+	r := &Remover{opts, Report{Executed: opts.Execute, Keys: []Key{}}, servers{d: d, clients: map[string]*redis.Client{}}, conn, conn}
+	if opts.Execute && opts.IfIdle == 0 {
+		return r, nil
+	}
+	if err := r.servers.hush(ctx); err != nil {
+		return nil, err
+	}
+	if r.servers.noTouch {
+		r.eyes = &goredis.Conn{Client: r.servers.quiet}
+	}
+	return r, nil
+}
+
+// Close closes the Remover's own connections.
+func (r *Remover) Close() { r.servers.close() }
+
+// Named deletes keys with all their parts and windows. Fields that clients read through from an archive go with them.
+func (r *Remover) Named(ctx context.Context, names ...string) error {
+	keys, err := r.glance(ctx, names...)
+	for i := 0; i < len(keys) && err == nil; i++ {
+		var found bool
+		if found, err = r.one(ctx, keys[i]); !found {
+			r.Missing++
+		}
+	}
+	return err
+}
+
+// Matching is Named for the keys that match a pattern.
+func (r *Remover) Matching(ctx context.Context, pattern string) error {
+	// Of a key that is all in windows, only their index has its name, somewhere inside.
+	return keyspace.Each(ctx, r.servers.d, "*"+pattern+"*", &r.Throttle, func(found []string) error {
+		var names []string
+		byIndex := map[int]bool{}
+		for _, name := range found {
+			if keyname.Match(pattern, name) {
+				names = append(names, name)
+			} else if name, ok := period.NameOf(name); ok && keyname.Match(pattern, name) && !keyname.IsOwn(name) {
+				names, byIndex[len(names)] = append(names, name), true
+			}
+		}
+		keys, err := r.glance(ctx, names...)
+		for i := 0; i < len(keys) && err == nil; i++ {
+			if !byIndex[i] || keys[i].Type == "none" { // or else the walk meets it by its own name
+				_, err = r.one(ctx, keys[i])
+			}
+		}
+		return err
+	})
+}
+
+// one deletes a key that has had a glance, unless it is in use, and reports whether there is such a key.
+func (r *Remover) one(ctx context.Context, key Key) (found bool, err error) {
+	if !key.listed && r.inUse(key) { // a closer look would start its idle time afresh
+		r.InUse++
+		return true, nil
+	}
+	if r.Execute && r.IfIdle > 0 { // the keys before it may have taken long
+		again, err := r.glance(ctx, key.Name)
+		if err != nil {
+			return true, err
+		}
+		key = again[0]
+	}
+	if err := r.examine(ctx, &key); err != nil || key.Type == "none" {
+		return err != nil, err
+	}
+	if err := r.completeIdle(ctx, &key); err != nil {
+		return true, err
+	}
+	if r.inUse(key) {
+		r.InUse++
+		return true, nil
+	}
+	if verb := verbs[key.Type].size; verb != "" && key.Form == "" && (r.Execute || r.servers.noTouch) {
+		count := upstream.Keyed(verb, key.Name)
+		upstream.Run(ctx, r.eyes, count)
+		key.Elements = figure(count)
+	}
+	if err := r.dispose(ctx, key); err != nil {
+		return true, r.Failed(err)
+	}
+	r.add(key)
+	return true, nil
+}
+
+func (r *Remover) inUse(key Key) bool {
+	return key.IdleSeconds != nil && time.Duration(*key.IdleSeconds)*time.Second < r.IfIdle
+}
+
+// completeIdle makes a key's idle time fit to decide by, if there is a decision to make.
+func (r *Remover) completeIdle(ctx context.Context, key *Key) error {
+	switch {
+	case r.IfIdle == 0 || r.inUse(*key):
+	case key.IdleSeconds == nil:
+		return fmt.Errorf("--if-idle cannot tell when %s was last used; Redis keeps no idle times under an LFU maxmemory-policy, and the user needs OBJECT IDLETIME",
+			keyname.Shell(key.Name))
+	case !r.IgnoreReplicas:
+		if err := r.servers.seeReplicas(ctx, key); err != nil {
+			return fmt.Errorf("--if-idle cannot tell whether %s is read on a replica: %w; if no client reads from replicas, add --ignore-replicas", keyname.Shell(key.Name), err)
+		}
+	}
+	return nil
+}
+
+func (r *Remover) dispose(ctx context.Context, key Key) error {
+	switch {
+	case r.Backup != nil && key.Form == stored.Windows:
+		return fmt.Errorf("%s is kept in windows, each of which has a backup of its own; first delete those, with --backup and --match %s",
+			keyname.Shell(key.Name), keyname.Quote(keyname.EscapeGlob(keyname.Literal(period.Layout{Name: key.Name}.Key(""))+"*")))
+	case !r.Execute:
+		return nil
+	case r.Backup != nil:
+		// What stands at an ordinary key's name afterwards is new, and not in the backup.
+		if err := r.Backup(ctx, key.Name); err != nil || key.Form != stored.Buckets {
+			return err
+		}
+	}
+	err := r.delete(ctx, key)
+	for i := 0; i < len(key.windows) && err == nil; i++ {
+		if err = r.Throttle.Wait(ctx, 1); err == nil {
+			err = upstream.RunAll(ctx, unlinker{r.conn, r}, upstream.Keyed("unlink", key.windows[i]))
+		}
+	}
+	if err != nil {
 		return fmt.Errorf("delete %s: %w", keyname.Shell(key.Name), err)
 	}
 	return nil
 }
 
 func (r *Remover) delete(ctx context.Context, key Key) error {
-	conn := unlinker{r.Conn, r}
+	conn := unlinker{r.conn, r}
 	// These tell without a script, which a server that lacks UNLINK may lack too.
 	archived := upstream.Keyed("exists", cold.Keys(key.Name)[1])
 	mark := upstream.Keyed("hexists", key.Name, keyname.ManifestField)
@@ -59,10 +224,10 @@ func (r *Remover) delete(ctx context.Context, key Key) error {
 	if key.Form == "" && (key.Type == "string" || key.Type == "hash") {
 		calls = append(calls, mark)
 	}
-	if err := r.Throttle.Do(ctx, 1, func() error { return upstream.RunAll(ctx, r.Conn, calls...) }); err != nil && !mark.Reply.Is("WRONGTYPE") {
+	if err := r.Throttle.Do(ctx, 1, func() error { return upstream.RunAll(ctx, r.conn, calls...) }); err != nil && !mark.Reply.Is("WRONGTYPE") {
 		return err
 	}
-	if key.Form != "" || mark.Reply.Int == 1 || mark.Reply.Str == keyname.AnchorMagic || mark.Reply.Is("WRONGTYPE") {
+	if key.Form != "" && key.Form != stored.Windows || mark.Reply.Int == 1 || mark.Reply.Str == keyname.AnchorMagic || mark.Reply.Is("WRONGTYPE") {
 		if found, err := stored.Remove(ctx, conn, r.Rules, key.Name); err != nil || found.Form != stored.Plain {
 			return err
 		}
@@ -70,95 +235,5 @@ func (r *Remover) delete(ctx context.Context, key Key) error {
 	if err := upstream.RunAll(ctx, conn, upstream.Keyed("unlink", key.Name)); err != nil || archived.Reply.Int == 0 {
 		return err
 	}
-	return upstream.RunAll(ctx, r.Conn, cold.Query{Verb: "UNLINK", Key: key.Name, Writes: true}.Call())
-}
-
-// unlinker is a connection that empties keys in batches where UNLINK is missing or forbidden.
-type unlinker struct {
-	upstream.Conn
-	r *Remover
-}
-
-func (u unlinker) Do(ctx context.Context, calls ...*upstream.Call) {
-	unlinks := func(call *upstream.Call) bool { return call.Args[0] == upstream.Mark("unlink") }
-	if !u.r.InBatches || slices.ContainsFunc(calls, func(call *upstream.Call) bool { return !unlinks(call) }) {
-		u.Conn.Do(ctx, calls...)
-	} else {
-		for _, call := range calls {
-			call.Reply, call.Err = resp.NewError("NOPERM"), nil
-		}
-	}
-	for _, call := range calls {
-		if !unlinks(call) || !topology.Refused(call.Failure()) {
-			continue
-		}
-		u.r.InBatches, call.Reply = true, resp.NewInt(int64(len(call.Args)-1))
-		for i := 1; i < len(call.Args) && call.Err == nil; i++ {
-			call.Err = u.r.inBatches(ctx, call.Args[i])
-		}
-	}
-}
-
-func (r *Remover) do(ctx context.Context, elements int, name string, args ...string) (resp.Value, error) {
-	call := upstream.Keyed(name, args...)
-	err := r.Throttle.Do(ctx, elements, func() error { return upstream.RunAll(ctx, r.Conn, call) })
-	return call.Reply, err
-}
-
-// inBatches shrinks a key until DEL is quick.
-func (r *Remover) inBatches(ctx context.Context, key string) error {
-	keyType, err := r.do(ctx, 0, "type", key)
-	if err != nil || keyType.Str == "none" {
-		return err
-	}
-	v, known := verbs[keyType.Str]
-	if !known {
-		size := aboutKey("memory", "usage", key)
-		if err := r.ask(ctx, size); err != nil || figure(size) == nil || config.Size(size.Reply.Int) > config.MB {
-			return errors.Join(err, fmt.Errorf("a large %s cannot be emptied in batches, and DEL would stall the server; allow UNLINK", keyname.Escape(keyType.Str)))
-		}
-	}
-	var page upstream.Page
-	var items []string
-	var first, removed int64
-	for cursor := "0"; known && keyType.Str != "string"; {
-		size, err := r.do(ctx, 0, v.size, key)
-		if err != nil {
-			return err
-		}
-		if first = cmp.Or(first, size.Int); size.Int <= step {
-			break
-		}
-		if removed > maxGrowth*first {
-			return errors.New("clients fill it as fast as it is emptied; stop them, or allow UNLINK")
-		}
-		r.Throttle.Show(progress.State{Label: "emptying " + keyname.Escape(key), Done: removed, Total: first})
-		n := step
-		switch keyType.Str {
-		case "list":
-			_, err = r.do(ctx, n, "ltrim", key, strconv.Itoa(step), "-1")
-		case "stream":
-			_, err = r.do(ctx, n, "xtrim", key, "maxlen", strconv.FormatInt(size.Int-step, 10))
-		default:
-			var reply resp.Value
-			if reply, err = r.do(ctx, 0, v.scan, key, cursor, "count", strconv.Itoa(page.Next(items))); err != nil {
-				return err
-			}
-			cursor, items = reply.Elems[0].Str, reply.Elems[1].Strings()
-			args := []string{key}
-			for i, item := range items {
-				if i%2 == 0 || keyType.Str == "set" {
-					args = append(args, item)
-				}
-			}
-			if n = len(args) - 1; n > 0 {
-				_, err = r.do(ctx, n, v.remove, args...)
-			}
-		}
-		if removed += int64(n); err != nil {
-			return err
-		}
-	}
-	_, err = r.do(ctx, 1, "del", key)
-	return err
+	return upstream.RunAll(ctx, r.conn, cold.Query{Verb: "UNLINK", Key: key.Name, Writes: true}.Call())
 }

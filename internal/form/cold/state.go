@@ -19,6 +19,8 @@
 //  2. An element leaves only if it has its batch's value, in the script that writes its receipt.
 //  3. A batch is settled, cut down to what its receipt lists, before the next is opened.
 //  4. A batch is dropped from the store only once all of it is given back.
+//  5. A batch is settled or dropped only once the replicas have what was done with it. Until then a
+//     failover may take the key and its state back together, and a step that finds them so is refused.
 package cold
 
 import (
@@ -64,13 +66,15 @@ type State struct {
 var (
 	// ErrTaken says that a later run has taken the key over.
 	ErrTaken = errors.New("another archive run, restore or backup has taken the key over, and finishes what this one began")
+	// ErrBehind says that Redis has forgotten the run's last steps.
+	ErrBehind = errors.New("a server has restarted or failed over in the middle of a batch; nothing is lost, so run this again")
 	// ErrOtherType says that the key is split or of another type, or that a string would be overwritten.
 	ErrOtherType = errors.New("the key holds something else")
 )
 
 // Run is the right to move one key's elements, until another Run takes it.
 type Run struct {
-	State // as it was found
+	State // as it was found, but for the Seq of a batch that it opens
 	conn  upstream.Conn
 	keys  []string
 	token string
@@ -109,7 +113,7 @@ func (r *Run) step(ctx context.Context, verb string, args ...string) (value resp
 	if len(call.Reply.Elems) > 1 {
 		value = call.Reply.Elems[1]
 	}
-	return value, [...]error{nil, ErrTaken, ErrOtherType}[call.Reply.Elems[0].Int]
+	return value, [...]error{nil, ErrTaken, ErrOtherType, ErrBehind}[call.Reply.Elems[0].Int]
 }
 
 func (r *Run) do(ctx context.Context, verb string, args ...string) error {
@@ -128,23 +132,24 @@ func (r *Run) Next(ctx context.Context, above int64) (int64, error) {
 
 // Open begins the receipt of a batch. If r.Through is set, clients read the batches up to it through.
 func (r *Run) Open(ctx context.Context, seq int64) error {
+	r.Seq = seq
 	return r.do(ctx, "open", itoa(seq), flag(r.Through))
 }
 
-// Move removes those of the open batch's next elements that are unchanged, and returns their part of the
+// Move removes those of the open batch's elements from a place on that are unchanged, and returns their part of the
 // receipt. A list's items go from its end, "head" or "tail", up to the first that differs.
-func (r *Run) Move(ctx context.Context, keyType, end string, evenExpiring bool, elements []Element) (string, error) {
-	reply, err := r.step(ctx, "move", withElements(elements, keyType, end, flag(evenExpiring))...)
+func (r *Run) Move(ctx context.Context, keyType, end string, place int, evenExpiring bool, elements []Element) (string, error) {
+	reply, err := r.step(ctx, "move", withElements(elements, keyType, end, flag(evenExpiring)+fmt.Sprint(r.Seq, place))...)
 	return reply.Str, err
 }
 
-// Note is for removals that cannot write their own receipt. It adds flags to the
+// Note is for removals that cannot write their own receipt. It adds flags at a place of the
 // receipt, and says that elements before the place doubt may be about to leave.
-func (r *Run) Note(ctx context.Context, flags string, doubt int) error {
-	return r.do(ctx, "note", flags, itoa(doubt))
+func (r *Run) Note(ctx context.Context, place int, flags string, doubt int) error {
+	return r.do(ctx, "note", flags, itoa(doubt), fmt.Sprint(r.Seq, place))
 }
 
-// Give adds the elements of batch seq that the key lacks, and records that given of them are done.
+// Give adds those elements of batch seq that the key lacks, and records that they are done after the given ones.
 // If that creates the key, it gets the TTL, unless that is 0.
 func (r *Run) Give(ctx context.Context, keyType, end string, seq int64, given int, ttlMs int64, elements []Element) (added int64, err error) {
 	reply, err := r.step(ctx, "give", withElements(elements, keyType, end, fmt.Sprint(seq, given, ttlMs, r.Floor))...)

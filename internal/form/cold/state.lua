@@ -1,6 +1,6 @@
 -- The steps of an archive run or a restore. KEYS: the key, its state, its graves.
 -- ARGV: verb, the run's token, and the verb's own. Reply: {OK or why nothing was done, values...}
-local OK, TAKEN, OTHER_TYPE = 0, 1, 2
+local OK, TAKEN, OTHER_TYPE, BEHIND = 0, 1, 2, 3
 local key, state, graves, verb = KEYS[1], KEYS[2], KEYS[3], ARGV[1]
 
 local function field(name) return redis.call('HGET', state, name) end
@@ -12,6 +12,9 @@ local function fresh(above)
   redis.call('HSET', state, 'last', n)
   return n
 end
+
+-- isAt reports whether the state has all that the caller has done: where is the open batch's number and the place in it.
+local function isAt(where) return field('seq') and field('seq') .. ' ' .. #field('receipt') == where end
 
 -- After a write that needs no memory, Redis lets a script write above maxmemory.
 if verb ~= 'give' then redis.call('HDEL', state, '') end
@@ -32,7 +35,8 @@ elseif verb == 'open' then -- seq through
   redis.call('HSET', state, 'seq', ARGV[3], 'gen', ARGV[3], 'receipt', '', 'doubt', 0)
   if ARGV[4] == '1' then redis.call('HSET', state, 'through', 1) end
   return {OK}
-elseif verb == 'note' then -- flags doubt
+elseif verb == 'note' then -- flags doubt where
+  if not isAt(ARGV[5]) then return {BEHIND} end
   redis.call('HSET', state, 'receipt', field('receipt') .. ARGV[3], 'doubt', ARGV[4])
   return {OK}
 elseif verb == 'level' then -- names, each with its grave's number
@@ -50,7 +54,8 @@ end
 local kind, atHead, found = ARGV[3], ARGV[4] == 'head', redis.call('TYPE', key).ok
 if found ~= kind and found ~= 'none' and kind ~= 'dump' then return {OTHER_TYPE} end
 
-if verb == 'move' then -- whether fields with a TTL go too
+if verb == 'move' then -- 1 if fields with a TTL go too, or else 0; then where, as for isAt
+  if not isAt(string.sub(ARGV[5], 2)) then return {BEHIND} end
   local first, flags, names = 6, {}, {}
   local n = (#ARGV - first + 1) / 2
   for i = 1, n do flags[i], names[i] = '0', ARGV[first + 2 * i - 2] end
@@ -71,7 +76,10 @@ if verb == 'move' then -- whether fields with a TTL go too
   else
     local verbs = ({hash = {'HMGET', 'HDEL'}, set = {'SMISMEMBER', 'SREM'}, zset = {'ZMSCORE', 'ZREM'}})[kind]
     local now, going = redis.call(verbs[1], key, unpack(names)), {}
-    local ttls = kind == 'hash' and ARGV[5] ~= '1' and redis.pcall('HPTTL', key, 'FIELDS', n, unpack(names)) or {}
+    local ttls = kind == 'hash' and string.sub(ARGV[5], 1, 1) == '0' and redis.pcall('HPTTL', key, 'FIELDS', n, unpack(names)) or {}
+    if ttls.err and not string.find(ttls.err, 'Unknown') then
+      return redis.error_reply('ERR cannot tell whether fields have TTLs of their own; allow this user HPTTL')
+    end
     for i = 1, n do
       local same = now[i] == value(i) or now[i] == 1 or kind == 'zset' and now[i] and tonumber(now[i]) == tonumber(value(i))
       if same and (ttls[i] or -1) < 0 then flags[i], going[#going + 1] = '1', names[i] end
@@ -85,6 +93,7 @@ end
 
 -- give: the argument is "seq given ttl floor". Reply: how many were added.
 local seq, given, ttl, floor = string.match(ARGV[5], '(%d+) (%d+) (%d+) (%d+)')
+if kind == 'list' and given ~= '0' and (field('giving') ~= seq or field('given') ~= given) then return {BEHIND} end
 local deleted = number('floor') > tonumber(floor)
 local added, buried = 0, redis.call('EXISTS', graves) == 1
 if (kind == 'string' or kind == 'dump') and found ~= 'none' then return {OTHER_TYPE} end
@@ -110,5 +119,5 @@ for i = 6, deleted and 0 or #ARGV, 2 do
   end
 end
 if found == 'none' and ttl ~= '0' then redis.call('PEXPIRE', key, ttl) end
-redis.call('HSET', state, 'giving', seq, 'given', given)
+redis.call('HSET', state, 'giving', seq, 'given', given + (#ARGV - 5) / 2)
 return {OK, added}

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/form/stamp"
@@ -56,18 +55,27 @@ func (d *Dealer) size(ctx context.Context, key string) (int64, error) {
 	return call.Reply.Int, err
 }
 
-// place returns the window of an element.
-func (d *Dealer) place(name, value string) (number int64, ok bool) {
-	text := d.By.Text(map[Kind]string{Feed: "list", Timeline: "zset"}[d.Kind], name, value)
+// position returns an element's id, or its time in microseconds.
+func (d *Dealer) position(name, value string) (at int64, ok bool) {
+	text := d.By.Text(d.Kind.Type(), name, value)
 	if d.IDs == 0 {
 		at, ok := stamp.Time(text, d.Zone)
-		return d.Number(at), ok
+		return at.UnixMicro(), ok
 	}
 	id, err := strconv.ParseInt(text, 10, 64)
 	if f, floatErr := strconv.ParseFloat(text, 64); err != nil && floatErr == nil && f >= 0 && f < 1<<63 {
 		id, err = int64(f), nil
 	}
-	return id / d.IDs, err == nil && id >= 0
+	return id, err == nil && id >= 0
+}
+
+// place returns the window of an element.
+func (d *Dealer) place(name, value string) (number int64, ok bool) {
+	at, ok := d.position(name, value)
+	if d.IDs == 0 {
+		return d.Number(time.UnixMicro(at)), ok
+	}
+	return at / d.IDs, ok
 }
 
 // page returns elements of the original, newest or highest first: items, or members each with its score.
@@ -82,17 +90,6 @@ func (d *Dealer) page(ctx context.Context, skip, n int64) ([]string, error) {
 		slices.Reverse(items)
 	}
 	return items, err
-}
-
-// LooksReversed reports whether the times or ids at the ends of a list contradict Appended.
-func (d *Dealer) LooksReversed(ctx context.Context) (bool, error) {
-	newest, oldest := upstream.FromEnd(d.Name, d.Appended, 0, 1), upstream.FromEnd(d.Name, !d.Appended, 0, 1)
-	if err := upstream.RunAll(ctx, d.Conn, newest, oldest); err != nil || len(newest.Reply.Elems) == 0 || len(oldest.Reply.Elems) == 0 {
-		return false, err
-	}
-	a, aPlaced := d.place("", newest.Reply.Elems[0].Str)
-	b, bPlaced := d.place("", oldest.Reply.Elems[0].Str)
-	return aPlaced && bPlaced && a < b, nil
 }
 
 // hand is the elements of one page that go to one window.
@@ -219,73 +216,4 @@ func (d *deal) play(ctx context.Context, hands []hand) (whole bool, err error) {
 		}
 	}
 	return whole, nil
-}
-
-// ErrNoWindows says that a key has no windows to gather.
-var ErrNoWindows = errors.New("it has no windows")
-
-// Adopt takes the layout from the stored signature.
-func (d *Dealer) Adopt(ctx context.Context) error {
-	call, err := d.ask(ctx, upstream.Keyed("zrange", d.index(), "0", "0"))
-	if err != nil {
-		return err
-	}
-	if len(call.Reply.Elems) == 0 {
-		return ErrNoWindows
-	}
-	signature := call.Reply.Elems[0].Str
-	parts := strings.SplitN(signature, " ", 4)
-	if len(parts) != 4 || parts[0] != itoa(Version) {
-		return fmt.Errorf("its windows are kept as %.80q, and this keytamer reads format %d; upgrade it", signature, Version)
-	}
-	if d.Kind, d.Keep = Kind(parts[1]), Forever; d.Kind != Feed && d.Kind != Timeline {
-		return errors.New("it is a leaderboard; RollUp of the window package adds its points to the key")
-	}
-	if parts[2] == "ids" {
-		d.IDs, err = strconv.ParseInt(parts[3], 10, 64)
-	} else {
-		d.Period, d.Zone = Period(parts[2]), time.FixedZone(parts[3], 0) // gathering needs only the zone's name
-	}
-	return err
-}
-
-// Gather moves the windows' elements back to the original key, oldest first, and drops the windows.
-func (d *Dealer) Gather(ctx context.Context) (Tally, error) {
-	tally := Tally{Key: keyname.Escape(d.Name), Windows: []Window{}}
-	for after := "(-inf"; ; {
-		call, err := d.ask(ctx, upstream.Keyed("zrangebyscore", d.index(), after, "+inf", "withscores", "limit", "0", "1"))
-		next := call.Reply.Strings()
-		if err != nil || len(next) == 0 {
-			return tally, err
-		}
-		moved, err := d.gather(ctx, next[0])
-		if moved > 0 {
-			tally.Elements, tally.Windows = tally.Elements+moved, append(tally.Windows, Window{keyname.Escape(d.Key(next[0])), moved})
-		}
-		if after = "(" + next[1]; err != nil {
-			return tally, err
-		}
-	}
-}
-
-func (d *Dealer) gather(ctx context.Context, label string) (moved int64, err error) {
-	total, err := d.size(ctx, d.Key(label))
-	if err != nil || !d.Execute {
-		return total, err
-	}
-	var size upstream.Page
-	var bytes int64
-	for more := true; more && err == nil; {
-		n := size.After(bytes)
-		err = d.Throttle.Do(ctx, n, func() error {
-			reply, err := d.run(ctx, "gather", []string{d.Key(label)}, label, itoa(n))
-			if err == nil {
-				moved, bytes = moved+reply.Elems[0].Int, reply.Elems[1].Int
-				more = reply.Elems[0].Int == int64(n) && moved < total
-			}
-			return err
-		})
-		d.Throttle.Show(progress.State{Label: "gathering " + keyname.Escape(d.Key(label)), Done: moved, Total: total})
-	}
-	return moved, err
 }

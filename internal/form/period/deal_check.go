@@ -28,7 +28,7 @@ func (d *Dealer) Prepare(ctx context.Context) error {
 	if err := d.By.Check("list"); err != nil {
 		return err
 	}
-	reversed, err := d.LooksReversed(ctx)
+	reversed, err := d.looksReversed(ctx)
 	if reversed {
 		end := "tail"
 		if d.Appended {
@@ -37,4 +37,15 @@ func (d *Dealer) Prepare(ctx context.Context) error {
 		return fmt.Errorf("its %s is the newer end; give the other with --oldest, and set the window package's Appended to match", end)
 	}
 	return err
+}
+
+// looksReversed reports whether the times or ids at the ends of a list contradict Appended.
+func (d *Dealer) looksReversed(ctx context.Context) (bool, error) {
+	newest, oldest := upstream.FromEnd(d.Name, d.Appended, 0, 1), upstream.FromEnd(d.Name, !d.Appended, 0, 1)
+	if err := upstream.RunAll(ctx, d.Conn, newest, oldest); err != nil || len(newest.Reply.Elems) == 0 || len(oldest.Reply.Elems) == 0 {
+		return false, err
+	}
+	a, aPlaced := d.position("", newest.Reply.Elems[0].Str)
+	b, bPlaced := d.position("", oldest.Reply.Elems[0].Str)
+	return aPlaced && bPlaced && a < b, nil
 }

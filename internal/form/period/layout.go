@@ -47,6 +47,14 @@ const (
 	Board    Kind = "board"    // sorted sets whose scores add up
 )
 
+// Type returns the Redis type of the windows.
+func (k Kind) Type() string {
+	if k == Feed {
+		return "list"
+	}
+	return "zset"
+}
+
 // Layout says how one key is cut into windows. Windows are numbered in order.
 type Layout struct {
 	Name   string
@@ -99,7 +107,22 @@ func (l Layout) Key(label string) string {
 	return "{" + keyname.Tag(slot) + "}" + l.Name + ":" + label
 }
 
-func (l Layout) index() string { return l.Key("windows") }
+// Index returns the name of the sorted set that lists the windows.
+func (l Layout) Index() string { return l.Key("windows") }
+
+func (l Layout) pending() string { return l.Key("pending") }
+
+// NameOf returns the name whose Index a key may be.
+func NameOf(index string) (name string, ok bool) {
+	name, _ = strings.CutSuffix(index, ":windows")
+	tag, rest, _ := strings.Cut(strings.TrimPrefix(name, "{"), "}")
+	for _, name := range []string{tag, rest, name} {
+		if name != "" && (Layout{Name: name}).Index() == index {
+			return name, true
+		}
+	}
+	return "", false
+}
 
 // Number returns the window of a time.
 func (l Layout) Number(at time.Time) int64 {

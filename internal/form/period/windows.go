@@ -38,7 +38,7 @@ func (w Windows) run(ctx context.Context, verb string, keys []string, args ...st
 	if w.Appended {
 		newest = "tail"
 	}
-	call := script.Call(append([]string{w.index(), w.Name}, keys...), append([]string{verb, w.Signature(), newest}, args...)...)
+	call := script.Call(append([]string{w.Index(), w.Name}, keys...), append([]string{verb, w.Signature(), newest}, args...)...)
 	call.Write = verb != "latest"
 	err := upstream.RunAll(ctx, w.Conn, call)
 	return call.Reply, err
@@ -67,7 +67,7 @@ func (w Windows) Add(ctx context.Context, number int64, args ...string) error {
 func (w Windows) Score(ctx context.Context, number int64, member, points string, overall bool) (string, error) {
 	var keys []string
 	if overall {
-		keys = []string{w.Key("pending")}
+		keys = []string{w.pending()}
 	}
 	reply, err := w.write(ctx, "score", number, keys, points, member)
 	return reply.Str, err
@@ -75,7 +75,7 @@ func (w Windows) Score(ctx context.Context, number int64, member, points string,
 
 // RollUp moves the points of some members into the overall board. It returns how many, and how many are left.
 func (w Windows) RollUp(ctx context.Context) (moved, left int64, err error) {
-	reply, err := w.run(ctx, "rollup", []string{w.Key("pending")})
+	reply, err := w.run(ctx, "rollup", []string{w.pending()})
 	if err != nil {
 		return 0, 0, err
 	}

@@ -23,6 +23,8 @@ const (
 	Chunks   Form = "chunks"
 	Object   Form = "object"
 	Segments Form = "segments"
+	// Windows lie beside a key and not at its name, so Describe never gives this; see period.Find.
+	Windows Form = "windows"
 )
 
 // Description is a key as applications see it, and how it is kept.

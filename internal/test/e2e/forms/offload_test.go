@@ -1,0 +1,70 @@
+package forms
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
+	"github.com/keytamer-dev/keytamer/internal/form/stored"
+	"github.com/keytamer-dev/keytamer/internal/store/objstore"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
+	"github.com/keytamer-dev/keytamer/internal/test/splittest"
+	"github.com/keytamer-dev/keytamer/internal/test/storetest"
+)
+
+func TestAStringGoesToS3AndBack(t *testing.T) {
+	t.Parallel()
+	url, ctx := storetest.S3(t)(t), t.Context()
+	cfg := chunkRules(url)
+	s := newSite(t, redistest.Default, false, cfg)
+	objects, err := objstore.Open(url)
+	s.Must(err)
+	wantObjects := func(n int) {
+		t.Helper()
+		redistest.Eventually(t, fmt.Sprint("the store has ", n, " objects"), func() bool {
+			_, err := s.With(migrate.Options{Rules: cfg.Rules}).GC(ctx, true, 0)
+			s.Must(err)
+			found := 0
+			for _, err := range objects.List(ctx, "") {
+				s.Must(err)
+				found++
+			}
+			return found == n
+		})
+	}
+	convert := func(merge bool) {
+		t.Helper()
+		keys, err := s.With(migrate.Options{Force: true}).Convert(ctx, migrate.Subject{Name: "far:*", Pattern: true}, migrate.Conversion{Type: "string", Merge: merge, Config: &cfg})
+		s.Must(err)
+		s.want("the keys converted", keys, 1)
+	}
+
+	value := noise(1, 300_000)
+	redistest.Must(t, s.Direct.Set(ctx, "far:a", value, time.Hour))
+	convert(false)
+	s.want("the form", s.describe("far:a").Form, stored.Object)
+	for i, rdb := range s.doors {
+		s.want("GET", rdb.Get(ctx, "far:a").Val(), value)
+		s.want("GETRANGE", rdb.GetRange(ctx, "far:a", 100_000, -100_001).Val(), value[100_000:200_000])
+		value = noise(uint64(i+2), 300_000)
+		redistest.Must(t, rdb.Set(ctx, "far:a", value, redis.KeepTTL))
+	}
+	wantObjects(1)
+	convert(true)
+	s.want("the merged value", s.Direct.Get(ctx, "far:a").Val(), value)
+	s.want("its TTL", s.Direct.TTL(ctx, "far:a").Val().Round(time.Hour), time.Hour)
+
+	text := strings.Repeat("compressible ", 50_000)
+	redistest.Must(t, s.doors[0].Set(ctx, "far:a", text, 0))
+	s.want("GET of a compressed value", s.doors[1].Get(ctx, "far:a").Val(), text)
+	// A store that refuses the write costs the old value nothing.
+	stranger := splittest.Hook(t, s.servers, chunkRules(strings.Replace(url, storetest.Password, "wrong", 1)))
+	s.wantError(stranger.Set(ctx, "far:a", value, 0).Err(), "write the value of far:a")
+	s.want("GET after that", s.doors[0].Get(ctx, "far:a").Val(), text)
+	s.want("DEL", s.doors[1].Del(ctx, "far:a").Val(), int64(1))
+	wantObjects(0)
+}
