@@ -22,7 +22,7 @@ apply to them through a go-redis hook, or through "keytamer proxy" in any langua
 
 A URL is redis://[USER:PASSWORD@]HOST[:PORT][/DB], rediss://..., unix:///PATH, HOST:PORT,
 redis+sentinel://HOSTS/MASTER, or the name of a target in the configuration. One node
-stands for its whole cluster. No data is changed without --execute.
+stands for its whole cluster. No key is changed without --execute.
 
 Exit codes: 0 done, 1 failed, 2 wrong usage or configuration, 3 partial or interrupted, 4 findings.`,
 		Example: `  keytamer doctor redis://localhost:6379                    # what hurts now

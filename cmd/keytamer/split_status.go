@@ -132,7 +132,7 @@ func (c *splitCommand) printKeyTable(facts textTable, keys []migrate.KeyStatus) 
 			lag, lanes, onNew = lag+k.JournalLag, lanes+k.Lanes, onNew+k.LanesOnNew
 		}
 		if i < shownKeys {
-			table.row(k.Phase, fmt.Sprint(100*k.LanesOnNew/k.Lanes, " %"), config.Count(k.JournalLag), config.Count(k.Elements), config.Count(k.Buckets), k.Key)
+			table.row(k.Phase, fmt.Sprint(k.ReadPercent, " %"), config.Count(k.JournalLag), config.Count(k.Elements), config.Count(k.Buckets), k.Key)
 		}
 	}
 	if c.say("%s", table); len(keys) > shownKeys {
@@ -180,9 +180,9 @@ func describeMigrator(status *migrate.Status) string {
 		text += fmt.Sprintf(" of %s, at %s", config.Count(beat.Total), describeRate(status.Control.Rate))
 	}
 	if beat.Reason != "" {
-		text += "; " + beat.Reason
+		text += "  " + beat.Reason // as in its progress line
 	} else if status.Control.Paused {
-		text += "; paused by the operator"
+		text += "  paused by the operator"
 	}
 	return text
 }

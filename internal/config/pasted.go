@@ -49,7 +49,7 @@ func blame(data []byte, line int) string {
 		code, _, _ := strings.Cut(lines[at-1], "#")
 		for _, l := range lookalikes {
 			if strings.Contains(code, l.text) {
-				return fmt.Sprintf("line %d has %s; retype it, and indent with plain spaces", at, l.name)
+				return fmt.Sprintf("line %d has %s; remove or retype it, and indent with plain spaces", at, l.name)
 			}
 		}
 	}
