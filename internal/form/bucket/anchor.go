@@ -43,7 +43,7 @@ type Anchor struct {
 
 	TTLRev   int64 `json:"-"` // counts the changes of ExpireAt
 	ExpireAt int64 `json:"-"` // Unix milliseconds; 0 is never
-	Owed     bool  `json:"-"` // some guard may have a later deadline than ExpireAt
+	Owed     bool  `json:"-"` // some guard may have a later deadline than ExpireAt, or one that was removed
 	Dying    bool  `json:"-"` // the key is deleted or has expired; whoever sees this destroys it
 	Now      int64 `json:"-"` // the server's time when it was read
 

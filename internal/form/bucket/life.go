@@ -255,9 +255,7 @@ func (s Store) Expire(ctx context.Context, a *Anchor, e Expiry) (bool, *Anchor, 
 	case now.Dying:
 		return done, nil, s.destroy(ctx, now)
 	case now.Owed:
-		if _, err = s.Push(ctx, now, 0); errors.Is(err, ErrChanged) {
-			err = nil
-		}
+		err = s.pushOwed(ctx, now)
 	}
 	return done, now, err
 }
@@ -265,6 +263,16 @@ func (s Store) Expire(ctx context.Context, a *Anchor, e Expiry) (bool, *Anchor, 
 // Emptied clears the deadline of a key that was seen to be empty after a was read, as Redis
 // forgets the TTL of a key that loses its last element. A later change of the deadline stands.
 func (s Store) Emptied(ctx context.Context, a *Anchor) error {
-	_, _, err := s.change(ctx, a, "emptied", itoa(a.TTLRev))
-	return err
+	done, now, err := s.change(ctx, a, "emptied", itoa(a.TTLRev))
+	if err != nil || !done {
+		return err
+	}
+	return s.pushOwed(ctx, now)
+}
+
+func (s Store) pushOwed(ctx context.Context, a *Anchor) error {
+	if _, err := s.Push(ctx, a, 0); !errors.Is(err, ErrChanged) {
+		return err
+	}
+	return nil
 }

@@ -37,6 +37,19 @@ func WideStep(verb string, args []string, expiry *Expiry) Step {
 	return Step{Verb: verb, Args: append(head, args...), Effect: KeyWide}
 }
 
+// GuardStep returns the last step of a transaction on a guarded key, which sets a deadline unless there is one.
+func GuardStep(expiry Expiry) Step { return WideStep("GUARD", nil, &expiry) }
+
+// Deadline is what a caller counts on. An Op is refused as Stale if a guard says otherwise. The values are as in op.lua.
+type Deadline byte
+
+// What a caller may count on.
+const (
+	AnyDeadline Deadline = iota
+	NoDeadline
+	SomeDeadline
+)
+
 // Owners is a belief about who owns what: bit n is set if the new side owns lane n.
 type Owners uint64
 
@@ -65,16 +78,15 @@ type Outcome struct {
 	Emptied bool
 }
 
-// NewOp returns the call for up to Batch steps whose lanes share a slot. With noDeadline it is
-// refused as Stale if the key has a deadline.
-func NewOp(a *Anchor, owners Owners, steps []Step, noDeadline bool) Op {
-	var op Op
+// NewOp returns the call for up to Batch steps whose lanes share a slot.
+func NewOp(a *Anchor, owners Owners, steps []Step, deadline Deadline) Op {
+	op := Op{lanes: make([]Lane, 0, min(len(steps), a.Lanes))}
 	for i := range steps {
 		if lane := owners.Lane(a, a.LaneOf(a.PlaceStep(&steps[i]))); !slices.Contains(op.lanes, lane) {
 			op.lanes = append(op.lanes, lane)
 		}
 	}
-	op.build(opScript, steps, noDeadline, nil, nil)
+	op.build(opScript, steps, deadline, nil, nil)
 	return op
 }
 
@@ -94,38 +106,44 @@ func NewTx(a *Anchor, owners Owners, steps []Step) Op {
 		}
 	}
 	args := []string{a.ID, a.body, a.Type, itoa(len(keys)), string(onWhole)}
-	op.build(txScript, steps, false, append(keys, wholeBucket, a.Key), args)
+	op.build(txScript, steps, AnyDeadline, append(keys, wholeBucket, a.Key), args)
 	return op
 }
 
-func (op *Op) build(script upstream.Script, steps []Step, noDeadline bool, lastKeys, firstArgs []string) {
+func (op *Op) build(script upstream.Script, steps []Step, deadline Deadline, lastKeys, firstArgs []string) {
+	a := op.lanes[0].Anchor
+	writes := slices.ContainsFunc(steps, func(step Step) bool { return step.Effect != Reads })
 	keys := make([]string, 0, 2*len(op.lanes)+len(steps)+len(lastKeys))
 	for _, lane := range op.lanes {
-		keys = append(keys, lane.Guard(), lane.Journal())
+		keys = append(keys, lane.Guard())
 	}
+	for i := 0; i < len(op.lanes) && (writes || script == txScript); i++ { // a transaction may need the journals even to read
+		keys = append(keys, op.lanes[i].Journal())
+	}
+	beforeBuckets := len(keys)
 	args := append(make([]string, 1, 1+len(firstArgs)+4*len(steps)), firstArgs...)
-	head := [4]byte{byte(len(op.lanes)), 0, 0, byte(len(args) + 1)}
-	if noDeadline {
-		head[2] = 1
+	head := [5]byte{byte(len(op.lanes)), 0, byte(deadline), byte(len(args) + 1), byte(beforeBuckets)}
+	if writes {
+		head[1] = 1
 	}
 	for i := range steps {
 		step := &steps[i]
-		place := op.lanes[0].Anchor.PlaceStep(step)
-		l := slices.IndexFunc(op.lanes, func(l Lane) bool { return l.Number == l.Anchor.LaneOf(place) })
+		place := a.PlaceStep(step)
+		l := slices.IndexFunc(op.lanes, func(l Lane) bool { return l.Number == a.LaneOf(place) })
 		lane, counter := op.lanes[l], ""
 		index := lane.Index(place)
 		if bucket := lane.Bucket(index); bucket != keys[len(keys)-1] {
 			keys = append(keys, bucket)
 		}
 		if step.Effect != Reads {
-			head[1], counter = 1, lane.counter(index)
+			counter = lane.counter(index)
 		}
-		header := [...]byte{byte(l + 1), byte(len(keys) - 2*len(op.lanes)), byte(step.Effect), byte(len(step.Args)), byte(step.Element + 1)}
+		header := [...]byte{byte(l + 1), byte(len(keys) - beforeBuckets), byte(step.Effect), byte(len(step.Args)), byte(step.Element + 1)}
 		args = append(append(args, string(header[:])+counter, step.Verb), step.Args...)
 	}
 	args[0] = string(head[:])
 	op.Call = script.Call(append(keys, lastKeys...), args...)
-	op.Call.Write = head[1] == 1
+	op.Call.Write = writes
 }
 
 // Outcome reads the reply, once the call has been sent with upstream.Run.

@@ -53,7 +53,7 @@ func (c *Cursor) do(ctx context.Context, script upstream.Script, steps []Step) (
 				own = append(own, steps[index])
 			}
 			ops[i].lanes = []Lane{c.owners.Lane(c.Anchor, lane)}
-			ops[i].build(script, own, false, nil, nil)
+			ops[i].build(script, own, AnyDeadline, nil, nil)
 			calls[i] = ops[i].Call
 		}
 		upstream.Run(ctx, c.Conn, calls...)

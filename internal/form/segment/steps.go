@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
@@ -57,6 +58,8 @@ type Batch struct {
 	Steps  []Step
 	// Atomic has all steps run in one script. Otherwise only the first ones may, but at least one.
 	Atomic bool
+	// TTL is what the list gets if it has none after the script.
+	TTL time.Duration
 
 	// Replies has one for each step that has run. There is none if the key was no longer segmented, or with Err.
 	Replies []resp.Value
@@ -71,7 +74,7 @@ type Batch struct {
 func (b *Batch) call() *upstream.Call {
 	a := b.Anchor
 	segments := append([]int64{a.segmentOf(a.Cut), a.segmentOf(a.Tail - 1)}, b.needed...)
-	args, write := []string{a.ID, "0"}, false
+	args, write := []string{a.ID, "0", itoa(b.TTL.Milliseconds())}, false
 	if b.Atomic {
 		args[1] = "1"
 	}

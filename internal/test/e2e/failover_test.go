@@ -79,7 +79,7 @@ func (f *forgetful) app() redis.UniversalClient {
 func (f *forgetful) write(side bucket.Side, field string) bucket.Status {
 	f.t.Helper()
 	step := bucket.Step{Verb: "HSET", Args: []string{field, side.String()}, Effect: bucket.Adds, Hash: bucket.Hash(field)}
-	op := bucket.NewOp(f.Anchor(f.subject.Name), bucket.Owners(side), []bucket.Step{step}, false)
+	op := bucket.NewOp(f.Anchor(f.subject.Name), bucket.Owners(side), []bucket.Step{step}, bucket.AnyDeadline)
 	upstream.Run(f.t.Context(), f.Store().Conn, op.Call)
 	out, err := op.Outcome()
 	f.Must(err)

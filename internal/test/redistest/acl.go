@@ -22,7 +22,7 @@ func DocumentedACL(tb testing.TB, headings ...string) (rules []string) {
 		tb.Fatal(err)
 	}
 	for _, heading := range headings {
-		block := regexp.MustCompile("(?m)^#+ " + regexp.QuoteMeta(heading) + "\n[^#]*?^```\n([^`]*)^```").FindSubmatch(page)
+		block := regexp.MustCompile("(?m)^#+ " + regexp.QuoteMeta(heading) + "\n(?s:.*?)^```\n([^`]*)^```").FindSubmatch(page)
 		if block == nil {
 			tb.Fatalf("docs/reference/permissions.md has no rules under %q", heading)
 		}

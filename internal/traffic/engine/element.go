@@ -49,7 +49,7 @@ func (r *request) answer(step int, reply resp.Value, err error) {
 	if r.waiting--; r.waiting > 0 || r.failure() != nil {
 		return
 	}
-	if r.spec.merge == nil {
+	if r.ttlSet = r.ttl > 0; r.spec.merge == nil {
 		r.Reply = reply
 		return
 	}
@@ -64,10 +64,12 @@ type task struct {
 
 // keyWork is the steps of a pipeline on one split key.
 type keyWork struct {
-	route *route
-	tasks []task // in order
-	tries retries
-	ops   []sentOp // the wave under way
+	route        *route
+	tasks        []task // in order
+	tries        retries
+	ops          []sentOp // the wave under way
+	failure      error    // why there is none
+	gaveDeadline bool     // to a key that may be empty, and may stay so
 }
 
 type sentOp struct {
@@ -80,18 +82,25 @@ type sentOp struct {
 // for a lane, which runs all its steps or none, so that a retry cannot reorder them.
 // It returns the requests that have not run because their key is no longer split.
 func (s *session) serveElements(requests []*request) []*request {
-	works := s.group(requests)
-	if r := requests[0]; s.opts.ShareScripts && len(requests) == 1 && len(r.steps) == 1 && r.route.anchor.Together() {
-		return s.serveShared(r, works)
+	s.counters.served.Add(int64(len(requests)))
+	if len(requests) > 1 {
+		return s.runWaves(worksOf(requests))
 	}
-	return s.runWaves(works)
+	r := requests[0]
+	switch r.finish(resp.Value{}, nil); {
+	case !r.prepare(r.route.anchor.Type):
+		return nil
+	case s.opts.ShareScripts && len(r.steps) == 1 && (r.ttl == 0 || r.route.anchor.ExpireAt != 0):
+		return s.serveShared(r)
+	}
+	return s.runWaves(workOf(r))
 }
 
 func (s *session) runWaves(works []*keyWork) (again []*request) {
 	for len(works) > 0 {
 		var calls []*upstream.Call
 		for _, w := range works {
-			w.plan()
+			s.plan(w)
 			for _, op := range w.ops {
 				calls = append(calls, op.Call)
 			}
@@ -110,12 +119,21 @@ func (s *session) runWaves(works []*keyWork) (again []*request) {
 	return again
 }
 
-func (s *session) group(requests []*request) (works []*keyWork) {
-	s.counters.served.Add(int64(len(requests)))
-	var byKey map[string]*keyWork
-	if len(requests) > 1 {
-		byKey = map[string]*keyWork{}
+// workOf is worksOf for one request that is prepared.
+func workOf(r *request) []*keyWork {
+	w := &keyWork{route: r.route}
+	w.add(r)
+	return []*keyWork{w}
+}
+
+func (w *keyWork) add(r *request) {
+	for i := range r.steps {
+		w.tasks = append(w.tasks, task{r, i})
 	}
+}
+
+func worksOf(requests []*request) (works []*keyWork) {
+	byKey := map[string]*keyWork{}
 	for _, r := range requests {
 		r.finish(resp.Value{}, nil)
 		if !r.prepare(r.route.anchor.Type) {
@@ -124,32 +142,37 @@ func (s *session) group(requests []*request) (works []*keyWork) {
 		w := byKey[r.key]
 		if w == nil {
 			w = &keyWork{route: r.route}
-			if works = append(works, w); byKey != nil {
-				byKey[r.key] = w
-			}
+			works, byKey[r.key] = append(works, w), w
 		}
-		for i := range r.steps {
-			w.tasks = append(w.tasks, task{r, i})
-		}
+		w.add(r)
 	}
 	return works
 }
 
 // plan makes the next wave.
-func (w *keyWork) plan() {
-	a, owners := w.route.anchor, w.route.believed()
+func (s *session) plan(w *keyWork) {
+	tasks, deadline := w.tasks[:min(len(w.tasks), bucket.Batch*w.route.anchor.Lanes)], bucket.AnyDeadline
 	w.ops = w.ops[:0]
+	if ttl := ttlOf(tasks); ttl > 0 {
+		if deadline = bucket.SomeDeadline; w.route.anchor.ExpireAt == 0 {
+			w.gaveDeadline = true
+			if w.route, w.failure = s.giveDeadline(w.route, ttl); w.failure != nil {
+				return
+			}
+		}
+	}
+	a, owners := w.route.anchor, w.route.believed()
 	var opOf [bucket.MaxLanes]int8 // for each lane, 1 + its index in w.ops
 	// Redis forgets the TTL of a key that becomes empty, so with a deadline
 	// nothing may be added in a wave after something has been removed.
-	removes, refills := false, false
-	for i, t := range w.tasks[:min(len(w.tasks), bucket.Batch*a.Lanes)] {
+	removes := false
+	for i, t := range tasks {
 		step := &t.steps[t.index]
 		if removes && (step.Effect == bucket.Adds || step.Effect == bucket.MayAdd) {
-			if a.ExpireAt != 0 {
+			if a.ExpireAt != 0 || deadline == bucket.SomeDeadline {
 				break
 			}
-			refills = true
+			deadline = bucket.NoDeadline
 		}
 		removes = removes || step.Effect == bucket.Removes
 		lane, slot := a.LaneOf(a.PlaceStep(step)), 0
@@ -176,7 +199,7 @@ func (w *keyWork) plan() {
 		for j, index := range w.ops[i].tasks {
 			steps[j] = w.tasks[index].steps[w.tasks[index].index]
 		}
-		w.ops[i].Op = bucket.NewOp(a, owners, steps, refills)
+		w.ops[i].Op = bucket.NewOp(a, owners, steps, deadline)
 	}
 }
 
@@ -184,8 +207,7 @@ func (w *keyWork) plan() {
 func (s *session) collect(w *keyWork, took time.Duration) {
 	rt, emptied := w.route, false
 	var refusal bucket.Outcome
-	var failure error
-	sent := 0
+	failure, sent := w.failure, 0
 	for _, op := range w.ops {
 		out, err := op.Outcome()
 		switch sent = max(sent, op.tasks[len(op.tasks)-1]+1); {
@@ -193,7 +215,7 @@ func (s *session) collect(w *keyWork, took time.Duration) {
 			s.failed(rt, op.side, err)
 			failure = err
 		case out.Status == bucket.OK:
-			s.served(rt, op.side, took, out)
+			s.served(rt, op.side, took, out.Replies)
 			w.tries, emptied = retries{}, emptied || out.Emptied
 		default:
 			refusal = out
@@ -209,7 +231,7 @@ func (s *session) collect(w *keyWork, took time.Duration) {
 		}
 	}
 	w.tasks = dropAnswered(w.tasks, sent)
-	if emptied {
+	if emptied || w.gaveDeadline && len(w.tasks) == 0 && failure == nil {
 		s.forgetDeadlineIfEmpty(rt)
 	}
 	if failure == nil && refusal.Status != bucket.OK {
@@ -228,10 +250,10 @@ func (s *session) collect(w *keyWork, took time.Duration) {
 }
 
 // served counts a script that has run. A step of it may still have failed, as when memory is full.
-func (s *session) served(rt *route, side bucket.Side, took time.Duration, out bucket.Outcome) {
+func (s *session) served(rt *route, side bucket.Side, took time.Duration, replies []resp.Value) {
 	rt.record(side, took)
-	for i := range out.Replies {
-		if err := out.Replies[i].Err(); err != nil {
+	for i := range replies {
+		if err := replies[i].Err(); err != nil {
 			s.failed(rt, side, err)
 			return
 		}
@@ -261,6 +283,7 @@ func (s *session) unsplit(tasks []task) (again []*request) {
 		commands[i] = append([]string{t.steps[t.index].Verb, t.key}, t.steps[t.index].Args...)
 	}
 	for i, cmd := range s.do(commands...) {
+		tasks[i].ttl = 0 // it is left to the guard's own step
 		tasks[i].answer(tasks[i].index, cmd.Reply, cmd.Err)
 	}
 	return nil

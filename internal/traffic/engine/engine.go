@@ -113,6 +113,9 @@ type Command struct {
 	Err error
 	// Shield says what answered a read in place of the key's own node.
 	Shield count.Shield
+
+	ttl    time.Duration // what a guard wants its key to have
+	ttlSet bool          // a key that is stored in parts has it
 }
 
 // session is one call of Do or Multi.

@@ -45,9 +45,10 @@ func (p *passage) check() (first error) {
 			expiredLater[args[1]] = true
 		}
 		if len(targets) > 0 {
-			// A script would give the TTL to the manifest of a value that SETNX leaves, and not to its chunks.
-			mayMeetChunks := targets[0].Rule.Chunk != nil && strings.HasSuffix(s.name, "setnx")
-			s.due = p.expiry.Expect(s.Origin, s.name, targets, s.Opaque || s.Verbatim || expiredLater[targets[0].Key] || mayMeetChunks)
+			if len(s.Keys) == 1 && !expiredLater[targets[0].Key] {
+				s.ttl = targets[0].TTL
+			}
+			s.due = p.expiry.Expect(s.Origin, s.name, targets, s.Opaque || s.Verbatim || expiredLater[targets[0].Key])
 		}
 	}
 	return first
@@ -72,7 +73,7 @@ func (p *passage) afterWrites() {
 		for _, t := range s.targets {
 			p.guard.Wrote(t)
 			switch {
-			case t.TTL == 0:
+			case t.TTL == 0 || s.ttlSet:
 			case s.due.Failure != "":
 				p.noExpiry(t, s.due.Failure)
 			case s.Opaque && p.stops[len(p.stops)-1].Opaque: // the MULTI is still open
@@ -101,9 +102,6 @@ func (p *passage) afterWrites() {
 
 // expireRouted gives its TTL to a key that may be stored in parts.
 func (p *passage) expireRouted(t guard.Target) {
-	if rt := p.routes.get(t.Key); rt != nil && rt.anchor.ExpireAt != 0 {
-		return
-	}
 	cmd := p.do([]string{"pttl", t.Key})[0]
 	if cmd.Reply.Int == -1 {
 		cmd = p.do([]string{"pexpire", t.Key, strconv.FormatInt(t.TTL.Milliseconds(), 10)})[0]

@@ -159,21 +159,3 @@ func (s *session) expire(r *request, rt *route) (resp.Value, error) {
 	}
 	return resp.NewInt(1), nil
 }
-
-// forgetDeadlineIfEmpty does what Redis does to a key that loses its last element. The command that
-// led here has run, so a failure is only counted; the deadline then stays as it was.
-func (s *session) forgetDeadlineIfEmpty(rt *route) {
-	_, _ = s.withRoute(rt, func(rt *route) error {
-		if found, err := s.store.Exists(s.ctx, rt.anchor); found || err != nil {
-			return err
-		}
-		a, err := s.current(rt)
-		if err != nil {
-			return err
-		}
-		if found, err := s.store.Exists(s.ctx, a); found || err != nil {
-			return err
-		}
-		return s.store.Emptied(s.ctx, a)
-	})
-}

@@ -129,6 +129,7 @@ func (s *session) serveLists(requests []*request) (again []*request) {
 		batches := make([]*segment.Batch, len(works))
 		for i, w := range works {
 			w.Batch = segment.Batch{Anchor: w.Anchor, Steps: w.steps[:min(len(w.steps), segment.MaxSteps)]}
+			w.TTL = ttlOf(w.requests[:len(w.Steps)])
 			batches[i] = &w.Batch
 		}
 		s.lists().Run(s.ctx, batches...)
@@ -157,6 +158,7 @@ func (s *session) answerList(w *listWork) {
 			}
 		}
 		s.finishParted(r, listReply(r, reply), err)
+		r.ttlSet = r.ttl > 0
 		w.requests, w.steps = w.requests[1:], w.steps[1:]
 	}
 }
@@ -226,7 +228,7 @@ func (s *session) listTx(a *segment.Anchor, requests []*request) (segmented bool
 	if len(w.steps) == 0 {
 		return true, nil
 	}
-	w.Batch = segment.Batch{Anchor: a, Steps: w.steps, Atomic: true}
+	w.Batch = segment.Batch{Anchor: a, Steps: w.steps, Atomic: true, TTL: ttlOf(w.requests)}
 	s.lists().Run(s.ctx, &w.Batch)
 	s.answerList(&w)
 	return len(w.requests) == 0, w.Err

@@ -157,6 +157,9 @@ func (s *session) splitTx(rt *route, requests []*request) (split bool, err error
 		if len(steps) == 0 {
 			return true, nil
 		}
+		if ttl := ttlOf(requests); ttl > 0 {
+			steps = append(steps, bucket.GuardStep(unlessItHasOne(ttl)))
+		}
 		op, began := bucket.NewTx(a, rt.believed(), steps), time.Now()
 		side := rt.believed().Lane(a, a.LaneOf(a.PlaceStep(&steps[0]))).Side
 		upstream.Run(s.ctx, s.store.Conn, op.Call)
@@ -167,7 +170,7 @@ func (s *session) splitTx(rt *route, requests []*request) (split bool, err error
 		case out.Status != bucket.OK:
 			rt, err = s.redirect(rt, out, tries)
 		default:
-			s.served(rt, side, time.Since(began), out)
+			s.served(rt, side, time.Since(began), out.Replies)
 			s.endTx(rt, requests, out)
 			return true, nil
 		}

@@ -32,7 +32,7 @@ type route struct {
 	readAt time.Time
 	owners atomic.Uint64 // a bucket.Owners
 	*traffic
-	sharing *sharing
+	sharing []sharing // one for each lane, or one in all if the key is together
 }
 
 func (rt *route) believed() bucket.Owners { return bucket.Owners(rt.owners.Load()) }
@@ -70,11 +70,11 @@ func (rs *routes) set(key string, a *bucket.Anchor) *route {
 		delete(rs.byKey, key)
 		return nil
 	}
-	rt := &route{anchor: a, readAt: time.Now(), sharing: new(sharing)}
+	rt := &route{anchor: a, readAt: time.Now()}
 	rt.owners.Store(uint64(a.Planned()))
 	if old := rs.byKey[key]; old != nil {
 		rt.traffic = old.traffic
-		if old.anchor.ID == a.ID {
+		if old.anchor.ID == a.ID && old.anchor.Together() == a.Together() {
 			rt.sharing = old.sharing
 		}
 	} else {
@@ -88,6 +88,11 @@ func (rs *routes) set(key string, a *bucket.Anchor) *route {
 			}
 			delete(rs.byKey, victim)
 		}
+	}
+	if rt.sharing == nil && a.Together() {
+		rt.sharing = make([]sharing, 1)
+	} else if rt.sharing == nil {
+		rt.sharing = make([]sharing, a.Lanes)
 	}
 	rs.byKey[a.Key] = rt
 	return rt

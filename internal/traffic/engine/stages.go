@@ -50,7 +50,7 @@ func (e *Engine) enter(ctx context.Context, conn upstream.Conn, cmds []*Command)
 			p.expiry.Conn, p.expiry.Cluster = conn, e.opts.Cluster
 			for i, cmd := range cmds {
 				p.stops[i].Command = cmd
-				cmd.Reply, cmd.Passed, cmd.Err = resp.Value{}, false, nil
+				cmd.Reply, cmd.Passed, cmd.Err, cmd.ttl, cmd.ttlSet = resp.Value{}, false, nil, 0, false
 			}
 		}
 		p.stops[i].name = strings.ToLower(cmd.Args[0])

@@ -16,6 +16,9 @@ import (
 const (
 	// writeScript has a TTL for each key in ARGV, then the command. It replies {reply, error of PEXPIRE}.
 	writeScript = `local r = redis.pcall(unpack(ARGV, #KEYS + 1))` + thenExpire
+	// ifAbsentScript is for SETNX and MSETNX, which write nothing if they meet a key, and that may be a manifest.
+	ifAbsentScript = `local r = redis.pcall(unpack(ARGV, #KEYS + 1))
+if r == 0 then return {r} end` + thenExpire
 	// counterScript reads the counter back, because Lua rounds integers above 2^53.
 	counterScript = `local r = redis.pcall(unpack(ARGV, 2))
 if type(r) == 'number' and math.abs(r) > 9e15 then
@@ -38,9 +41,10 @@ for i, key in ipairs(KEYS) do
   if type(t) == 'table' then return {r, t.err} end
 end
 return {r}`
-	// expireScript leaves an anchor alone: its buckets would outlive it.
+	// expireScript leaves an anchor alone, and a key of the type in ARGV[3], which is a manifest's: their parts would outlive them.
 	expireScript = `if redis.call('PTTL', KEYS[1]) ~= -1 then return 0 end
-if redis.call('TYPE', KEYS[1]).ok == 'string' and redis.call('GETRANGE', KEYS[1], 0, #ARGV[2] - 1) == ARGV[2] then return 2 end
+local kind = redis.call('TYPE', KEYS[1]).ok
+if kind == ARGV[3] or kind == 'string' and redis.call('GETRANGE', KEYS[1], 0, #ARGV[2] - 1) == ARGV[2] then return 2 end
 return redis.call('PEXPIRE', KEYS[1], ARGV[1])`
 
 	metAnchor = 2
@@ -126,6 +130,8 @@ func (x *Expiry) script(call *upstream.Call, d *Due) *upstream.Call {
 	switch {
 	case w.paired && (len(args) > maxWords || len(args) != 1+2*len(keys) || x.Cluster && !oneSlot(keys)):
 		return call
+	case d.name == "setnx" || d.name == "msetnx":
+		text = ifAbsentScript
 	case w.reply == resp.Int:
 		text = counterScript
 	case len(args) > maxWords:
@@ -201,5 +207,9 @@ func (x *Expiry) Multi(ctx context.Context, calls ...*upstream.Call) error {
 
 // ExpireCall returns a call that gives an ordinary key its TTL, unless it has one.
 func ExpireCall(t Target) *upstream.Call {
-	return &upstream.Call{Key: 3, Args: []string{upstream.Mark("eval"), expireScript, "1", t.Key, millis(t.TTL), keyname.AnchorMagic}}
+	call := &upstream.Call{Key: 3, Args: []string{upstream.Mark("eval"), expireScript, "1", t.Key, millis(t.TTL), keyname.AnchorMagic}}
+	if t.Rule.Chunk != nil {
+		call.Args = append(call.Args, "hash")
+	}
+	return call
 }

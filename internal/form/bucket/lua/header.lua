@@ -23,10 +23,10 @@ local function saveAnchor(a)
 end
 
 -- setDeadline changes a.expireAt; 0 is none. A guard with too early a deadline only makes a
--- client look at the anchor, so the guards are owed a push only when it has come nearer.
+-- client look at the anchor, so the guards are owed a push only when it has come nearer, or is gone.
 local function setDeadline(a, at)
   a.ttlRev = a.ttlRev + 1
-  if at > 0 and (a.expireAt == 0 or at < a.expireAt) then a.owed = a.ttlRev end
+  if a.expireAt == 0 or at < a.expireAt then a.owed = a.ttlRev end
   a.expireAt = at
 end
 

@@ -13,13 +13,13 @@ do
   local verbs, whole, onWhole = VERBS[ARGV[4]], KEYS[#KEYS - 1], ARGV[6]
   local allGuards, buckets = {unpack(KEYS, #KEYS - 1 - ARGV[5], #KEYS - 2)}, {}
   for l = 1, #onWhole do
-    allGuards[#allGuards + 1] = KEYS[2 * l - 1]
+    allGuards[#allGuards + 1] = KEYS[l]
     if string.byte(onWhole, l) == 0 then buckets[#buckets + 1] = l end
   end
 
   local function lag()
     local sum = 0
-    for _, l in ipairs(buckets) do sum = sum + redis.call('ZCARD', KEYS[2 * l]) end
+    for _, l in ipairs(buckets) do sum = sum + redis.call('ZCARD', KEYS[#onWhole + l]) end
     return sum
   end
   if #buckets > 0 and #buckets < #onWhole then
@@ -29,14 +29,14 @@ do
 
   local function exists()
     for _, l in ipairs(buckets) do
-      if laneCount(KEYS[2 * l - 1]) > 0 then return true end
+      if laneCount(KEYS[l]) > 0 then return true end
     end
     if #buckets == #onWhole then return false end
     -- The bucketed lanes are empty, so what the whole bucket still has of them is in their journals.
     local left = redis.call(verbs.card, whole)
     if left > lag() then return true end
     for _, l in ipairs(buckets) do
-      for _, name in ipairs(redis.call('ZRANGE', KEYS[2 * l], 0, -1)) do
+      for _, name in ipairs(redis.call('ZRANGE', KEYS[#onWhole + l], 0, -1)) do
         local value = redis.call(verbs.get, whole, name)[1]
         if value and value ~= 0 then left = left - 1 end
       end
@@ -67,6 +67,10 @@ do
 
   -- A wide step's arguments are a kind ("del" or as for expire), ms, conditions, and the command's own.
   function wide.run(verb, first, last)
+    if wide.deleted and verb == 'GUARD' then
+      return redis.call('PTTL', wide.key) == -1 and redis.call('PEXPIRE', wide.key, ARGV[first + 1])
+    end
+    if verb == 'GUARD' and a.expireAt > 0 then return 0 end
     if wide.deleted then return redis.pcall(verb, wide.key, unpack(ARGV, first + 3, last)) end
     local found = exists()
     if ARGV[first] == 'del' then

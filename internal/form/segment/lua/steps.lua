@@ -1,5 +1,5 @@
 -- Runs steps in order. It first plans them on the anchor alone, and writes only if it has every key that they need.
--- ARGV: id; 1 if all steps must run; then for each its verb, how many arguments, and those.
+-- ARGV: id; 1 if all steps must run; a TTL for a list that is left without one, or 0; then for each step its verb, how many arguments, and those.
 -- Reply: {OK, anchor or false, replies, runs of segments that were dropped}, or {STALE, anchor, segments that it needs}.
 -- Unless all must run, it stops after a long read or a script's worth of work.
 local WHOLE, MAX_POP = 'whole', 10000
@@ -147,13 +147,14 @@ local function step(verb, first, last)
 end
 
 if a.expireAt > 0 and now() > a.expireAt then delete() end
-local at = 3
+local at = 4
 while ARGV[at] do
   local last = at + 1 + ARGV[at + 1]
   local reply, stop = step(ARGV[at], at + 2, last)
   replies[#replies + 1], at = reply, last + 1
   if stop or not atomic and work >= 1000 then break end
 end
+if ARGV[3] ~= '0' and a.head < a.tail then expire('in', ARGV[3], 'NX') end
 
 local needed, checked = {}, {}
 for _, call in ipairs(calls) do

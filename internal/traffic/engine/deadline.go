@@ -1,0 +1,67 @@
+package engine
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+)
+
+// A guard's TTL on a split key cannot be set in the write's own script, since the anchor may be on
+// another node. So the deadline comes first, and the script refuses the write in a lane that has none.
+
+// ttlOf returns the TTL that the key must have before these requests run, or zero.
+func ttlOf[R interface{ neededTTL() time.Duration }](requests []R) time.Duration {
+	if i := slices.IndexFunc(requests, func(r R) bool { return r.neededTTL() > 0 }); i >= 0 {
+		return requests[i].neededTTL()
+	}
+	return 0
+}
+
+func (c *Command) neededTTL() time.Duration { return c.ttl }
+
+func unlessItHasOne(ttl time.Duration) bucket.Expiry {
+	return bucket.Expiry{Kind: bucket.ExpireIn, Ms: ttl.Milliseconds(), Conditions: "NX"}
+}
+
+// giveDeadline gives a key a deadline unless it has one, even if it is empty, and returns its route.
+// If that is not the same split any more, the next script finds out.
+func (s *session) giveDeadline(rt *route, ttl time.Duration) (*route, error) {
+	_, now, err := s.store.Expire(s.ctx, rt.anchor, unlessItHasOne(ttl))
+	switch {
+	case errors.Is(err, bucket.ErrChanged) || err == nil && now == nil:
+		return rt, nil
+	case err != nil:
+		return rt, err
+	}
+	return s.routes.set(now.Key, now), nil
+}
+
+// forgetDeadlineIfEmpty does what Redis does to a key that loses its last element. The command that
+// led here has run, so a failure is only counted; the deadline then stays as it was.
+func (s *session) forgetDeadlineIfEmpty(rt *route) {
+	_, _ = s.withRoute(rt, func(rt *route) error {
+		if found, err := s.store.Exists(s.ctx, rt.anchor); found || err != nil {
+			return err
+		}
+		a, err := s.current(rt)
+		if err != nil {
+			return err
+		}
+		if found, err := s.store.Exists(s.ctx, a); found || err != nil {
+			return err
+		}
+		rule := s.ruleFor(a.Key)
+		if err := s.store.Emptied(s.ctx, a); err != nil || rule == nil || rule.Guard == nil || rule.Guard.TTL == 0 || rule.Guard.TTL == config.Forever {
+			return err
+		}
+		// A guarded write may have got in while the deadline still stood.
+		if found, err := s.store.Exists(s.ctx, a); !found {
+			return err
+		}
+		_, err = s.giveDeadline(rt, time.Duration(rule.Guard.TTL))
+		return err
+	})
+}
