@@ -56,6 +56,11 @@ linters:
         watch:
           files: ["**/internal/keyname/**", "**/internal/config/**", "**/internal/store/**", "**/internal/show/**", "**/internal/redis/**", "**/internal/form/**", "**/internal/find/**", "**/internal/traffic/**", "**/internal/fix/**", "!$test"]
           deny: [{pkg: github.com/keytamer-dev/keytamer/internal/watch, desc: watch lies above this layer (docs/architecture.md)}]
+        public:
+          files: ["**/internal/**", "!**/internal/demo/**", "!**/internal/test/**", "!$test"]
+          deny:
+            - {pkg: github.com/keytamer-dev/keytamer$, desc: the public packages lie on top}
+            - {pkg: github.com/keytamer-dev/keytamer/metrics, desc: the public packages lie on top}
         test:
           files: ["!**/internal/test/**", "!**/proxytest/**", "!$test"]
           deny: [{pkg: github.com/keytamer-dev/keytamer/internal/test, desc: only tests use it}]

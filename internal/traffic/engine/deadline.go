@@ -1,12 +1,14 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 // A guard's TTL on a split key cannot be set in the write's own script, since the anchor may be on
@@ -40,7 +42,7 @@ func (s *session) giveDeadline(rt *route, ttl time.Duration) (*route, error) {
 }
 
 // forgetDeadlineIfEmpty does what Redis does to a key that loses its last element. The command that
-// led here has run, so a failure is only counted; the deadline then stays as it was.
+// led here has run, so a failure is only counted, and left to the next audit.
 func (s *session) forgetDeadlineIfEmpty(rt *route) {
 	_, _ = s.withRoute(rt, func(rt *route) error {
 		if found, err := s.store.Exists(s.ctx, rt.anchor); found || err != nil {
@@ -53,15 +55,26 @@ func (s *session) forgetDeadlineIfEmpty(rt *route) {
 		if found, err := s.store.Exists(s.ctx, a); found || err != nil {
 			return err
 		}
-		rule := s.ruleFor(a.Key)
-		if err := s.store.Emptied(s.ctx, a); err != nil || rule == nil || rule.Guard == nil || rule.Guard.TTL == 0 || rule.Guard.TTL == config.Forever {
-			return err
+		if a.ExpireAt == 0 {
+			return nil
 		}
-		// A guarded write may have got in while the deadline still stood.
-		if found, err := s.store.Exists(s.ctx, a); !found {
-			return err
-		}
-		_, err = s.giveDeadline(rt, time.Duration(rule.Guard.TTL))
-		return err
+		return s.dropDeadline(rt, a)
 	})
+}
+
+// dropDeadline clears the deadline of a key that was seen to be empty. It goes on after its caller has
+// given up, because a guarded write may have got in meanwhile, and then needs the guard's TTL again.
+func (s *session) dropDeadline(rt *route, a *bucket.Anchor) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.ctx), upstream.Patience)
+	defer cancel()
+	s = &session{s.Engine, ctx, s.store}
+	rule := s.ruleFor(a.Key)
+	if err := s.store.Emptied(s.ctx, a); err != nil || rule == nil || rule.Guard == nil || rule.Guard.TTL == 0 || rule.Guard.TTL == config.Forever {
+		return err
+	}
+	if found, err := s.store.Exists(s.ctx, a); !found {
+		return err
+	}
+	_, err := s.giveDeadline(rt, time.Duration(rule.Guard.TTL))
+	return err
 }

@@ -90,7 +90,7 @@ func (s *session) serveElements(requests []*request) []*request {
 	switch r.finish(resp.Value{}, nil); {
 	case !r.prepare(r.route.anchor.Type):
 		return nil
-	case s.opts.ShareScripts && len(r.steps) == 1 && (r.ttl == 0 || r.route.anchor.ExpireAt != 0):
+	case r.MayShare && len(r.steps) == 1 && (r.ttl == 0 || r.route.anchor.ExpireAt != 0):
 		return s.serveShared(r)
 	}
 	return s.runWaves(workOf(r))
@@ -240,6 +240,9 @@ func (s *session) collect(w *keyWork, took time.Duration) {
 		} else if w.route != nil && w.route.anchor.Type != rt.anchor.Type {
 			w.route = nil
 		}
+	}
+	if failure != nil && w.gaveDeadline {
+		rt.doubt.Store(true)
 	}
 	if failure != nil { // what comes later must not overtake a step that may yet run
 		for _, t := range w.tasks {

@@ -36,8 +36,6 @@ type Options struct {
 	Track cache.Tracker
 	// Leader, if set, is the engine whose counter, cache and copies this one shares. A proxy has an engine for each user and database.
 	Leader *Engine
-	// ShareScripts lets concurrent commands on one key share a script, which then goes through Conn.
-	ShareScripts bool
 	// MaxReplyBytes bounds a reply that is put together from buckets. Zero means no bound.
 	MaxReplyBytes int64
 }
@@ -104,6 +102,8 @@ type Command struct {
 	Opaque bool
 	// Verbatim says that the door can deliver only the server's own reply, so no stage may make one up.
 	Verbatim bool
+	// MayShare says that any connection will do, so the command may share a script with others', through the engine's own Conn.
+	MayShare bool
 
 	// Reply is the answer, an error reply too, unless Passed or Err is set.
 	Reply resp.Value

@@ -104,6 +104,19 @@ func (w *listWork) add(r *request) {
 	}
 }
 
+// together returns how many steps may go in one script. A guard's TTL comes at its end, so one that
+// looks at the TTL waits for the next.
+func (w *listWork) together() int {
+	guarded := false
+	for i, step := range w.steps {
+		if i == segment.MaxSteps || guarded && (step.Verb == "EXPIRE" || step.Verb == "DEADLINE") {
+			return i
+		}
+		guarded = guarded || w.requests[i].ttl > 0
+	}
+	return len(w.steps)
+}
+
 // serveLists serves commands on segmented lists, in waves of one script for each list.
 // It returns the requests that have not run because their key is no longer segmented.
 func (s *session) serveLists(requests []*request) (again []*request) {
@@ -128,7 +141,7 @@ func (s *session) serveLists(requests []*request) (again []*request) {
 		}
 		batches := make([]*segment.Batch, len(works))
 		for i, w := range works {
-			w.Batch = segment.Batch{Anchor: w.Anchor, Steps: w.steps[:min(len(w.steps), segment.MaxSteps)]}
+			w.Batch = segment.Batch{Anchor: w.Anchor, Steps: w.steps[:w.together()]}
 			w.TTL = ttlOf(w.requests[:len(w.Steps)])
 			batches[i] = &w.Batch
 		}

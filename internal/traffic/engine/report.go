@@ -75,6 +75,7 @@ func (e *Engine) Stats() Stats {
 type traffic struct {
 	sides      [2]struct{ calls, micros, errors atomic.Int64 }
 	auditedFor atomic.Int64 // the last plan under which the key was at rest and audited
+	doubt      atomic.Bool  // a command has failed that may have left the key empty and with a deadline
 }
 
 func (t *traffic) record(side bucket.Side, took time.Duration) {
@@ -89,6 +90,9 @@ func (t *traffic) take(side bucket.Side) clients.Load {
 
 // failed counts an error, unless it is the application's own doing.
 func (e *Engine) failed(rt *route, side bucket.Side, err error) {
+	if _, replied := errors.AsType[resp.ReplyError](err); !replied && rt.anchor.ExpireAt != 0 {
+		rt.doubt.Store(true)
+	}
 	if isFault(err) {
 		e.counters.errors.Add(1)
 		rt.sides[side].errors.Add(1)
@@ -128,8 +132,12 @@ func (e *Engine) tend(ctx context.Context, sequence int64) {
 
 // audit does for a key what its migrator would, should that be dead: it settles a lane
 // that a failover has left with two owners, and ends dual write after a cleanup.
+// It also does what a caller that gave up has left undone.
 // It is tried again while the key is in use, so errors do not matter.
 func (s *session) audit(old *route) {
+	if old.doubt.Swap(false) {
+		s.forgetDeadlineIfEmpty(old)
+	}
 	rt, _, _ := s.look(old.anchor.Key)
 	switch {
 	case rt == nil:
@@ -150,13 +158,11 @@ func (e *Engine) takeTraffic() (all []clients.Traffic, used []*route) {
 	for key, rt := range e.routes.byKey {
 		t := clients.Traffic{Old: rt.take(bucket.Old), New: rt.take(bucket.New)}
 		rule := e.ruleFor(key)
-		if t == (clients.Traffic{}) || rule == nil {
-			continue
-		}
-		if rt.anchor.Moving() || rt.auditedFor.Load() != rt.anchor.Plan {
+		idle := t == (clients.Traffic{}) || rule == nil
+		if rt.doubt.Load() || !idle && (rt.anchor.Moving() || rt.auditedFor.Load() != rt.anchor.Plan) {
 			used = append(used, rt)
 		}
-		if !rt.anchor.Moving() {
+		if idle || !rt.anchor.Moving() {
 			continue
 		}
 		if _, ok := byRule[rule.Match]; !ok {

@@ -67,6 +67,7 @@ func (s *session) serveShared(r *request) []*request {
 	}
 	index, err := sh.await(s.ctx, g, index)
 	if s.leave(rt, sh, g); err != nil {
+		s.failed(rt, rt.anchor.Target(lane), err)
 		r.answer(0, resp.Value{}, err)
 		return nil
 	}

@@ -5,10 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
-	"slices"
 	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -49,7 +46,7 @@ func Attach(rdb redis.UniversalClient, cfg config.Config) (*engine.Engine, error
 		return nil, fmt.Errorf("a %T is not supported; attach a Client, a ClusterClient or a failover client", rdb)
 	}
 	var err error
-	opts := engine.Options{Conn: &goredis.Conn{Client: rdb}, Cluster: cluster != nil, Door: "hook", DB: h.db, Track: tracking.OfClient(rdb).Track, ShareScripts: true}
+	opts := engine.Options{Conn: &goredis.Conn{Client: rdb}, Cluster: cluster != nil, Door: "hook", DB: h.db, Track: tracking.OfClient(rdb).Track}
 	if h.engine, err = engine.New(cfg, opts); err != nil {
 		return nil, err
 	}
@@ -127,13 +124,14 @@ func (h *hook) cached(cmd redis.Cmder, name string, args []any, state *connState
 func (h *hook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	conn, state := &goredis.Conn{Client: h.client, Process: next}, new(connState)
 	conn.OriginsOnly = h.onNode // keytamer's own keys may be on any node
+	pooled := !h.onNode && inAddHook()
 	return func(ctx context.Context, cmd redis.Cmder) error {
 		if goredis.Made(cmd) {
 			return next(ctx, cmd)
 		}
 		var few [8]int
 		name, args := cmd.Name(), cmd.Args()
-		if h.engine.Caches() {
+		if h.engine.Caches() && !goredis.Own(ctx) {
 			if reply := h.cached(cmd, name, args, state); reply != nil {
 				return fill(cmd, *reply, h.resp3)
 			}
@@ -152,6 +150,7 @@ func (h *hook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 		if err != nil {
 			return err
 		}
+		command.MayShare = pooled
 		h.engine.Do(ctx, conn, command)
 		err = h.deliver(cmd, command)
 		h.count(cmd, name, args, keys, command.Shield)
@@ -235,26 +234,6 @@ func insideTx(cmds []redis.Cmder) ([]redis.Cmder, bool) {
 		return cmds[1 : len(cmds)-1], true
 	}
 	return cmds, false
-}
-
-// underWatch reports whether the transaction being sent may be on a connection with keys under
-// WATCH. go-redis tells a hook nothing of the connection, and gives Watch's single commands and its
-// transaction separate chains, so the only witness is who called: a Tx, a Conn or a client.
-func (h *hook) underWatch() bool {
-	if !h.watched.Load() {
-		return false
-	}
-	var callers [64]uintptr
-	frames := runtime.CallersFrames(callers[:runtime.Callers(3, callers[:])])
-	for more := true; more; {
-		var frame runtime.Frame
-		frame, more = frames.Next()
-		if strings.Contains(frame.Function, ".TxPipeline.") && strings.Contains(frame.File, "go-redis") {
-			return !slices.ContainsFunc([]string{"(*Client).TxPipeline.", "(*ClusterClient).TxPipeline."},
-				func(client string) bool { return strings.Contains(frame.Function, client) })
-		}
-	}
-	return true
 }
 
 // translate makes the engine's form of a command.

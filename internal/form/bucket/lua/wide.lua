@@ -68,7 +68,7 @@ do
   -- A wide step's arguments are a kind ("del" or as for expire), ms, conditions, and the command's own.
   function wide.run(verb, first, last)
     if wide.deleted and verb == 'GUARD' then
-      return redis.call('PTTL', wide.key) == -1 and redis.call('PEXPIRE', wide.key, ARGV[first + 1])
+      return redis.call('PTTL', wide.key) == -1 and redis.call('PEXPIRE', wide.key, ARGV[first + 1]) or 0
     end
     if verb == 'GUARD' and a.expireAt > 0 then return 0 end
     if wide.deleted then return redis.pcall(verb, wide.key, unpack(ARGV, first + 3, last)) end

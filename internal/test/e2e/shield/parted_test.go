@@ -3,6 +3,7 @@ package shield
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
+	"github.com/keytamer-dev/keytamer/internal/traffic/cache"
 )
 
 // between is a hook that calls the function in a command's context after each round trip: wherever its client might die.
@@ -46,6 +48,8 @@ const partedRules = `rules:
 - {match: "h:*", type: hash, split: {mode: enforce, placement: %s}, guard: {ttl: 1h}, %[2]s}
 - {match: "l:*", type: list, split: {mode: enforce}, guard: {ttl: 1h}}
 - {match: "s:*", type: string, chunk: {mode: enforce, over: 2kb, size: 1kb}, guard: {ttl: 1h}, %[2]s}
+- {match: set, type: set, split: {mode: enforce}, guard: {ttl: 1h}, %[2]s}
+- {match: zset, type: zset, split: {mode: enforce}, guard: {ttl: 1h}, %[2]s}
 - {match: "p:*", guard: {ttl: 1h}, %[2]s}`
 
 func splitHash(t *testing.T, op *splittest.Operator, key string, placement config.Placement) {
@@ -102,11 +106,39 @@ func TestAWriteToASplitKeyNeverStandsWithoutATTL(t *testing.T) {
 		check("HSET", hash, func(ctx context.Context, to redis.Cmdable, value string) { to.HSet(ctx, hash, "f", value) })
 		check("RPUSH", list, func(ctx context.Context, to redis.Cmdable, value string) { to.RPush(ctx, list, value) })
 
+		redistest.Must(t, other.Persist(ctx, list))
+		pipe := writer.Pipeline()
+		pipe.RPush(ctx, list, "v")
+		longer := pipe.ExpireGT(ctx, list, 48*time.Hour)
+		if _, err := pipe.Exec(ctx); err != nil || !longer.Val() {
+			t.Errorf("%s: EXPIRE GT after RPUSH = %v, %v; want it to find the guard's TTL", placement, longer.Val(), err)
+		}
+
 		// A write that leaves the key empty leaves it no deadline either, which a later write would inherit.
 		other.HDel(ctx, hash, "f")
 		if writer.HIncrByFloat(ctx, hash, "f", 1).Err() != nil || writer.HDel(ctx, hash, "f").Val() != 1 ||
 			writer.Do(ctx, "hincrbyfloat", hash, "f", "inf").Err() == nil || op.Anchor(hash).ExpireAt != 0 {
 			t.Errorf("%s: the empty key has the deadline %d, want none", placement, op.Anchor(hash).ExpireAt)
+		}
+		cancelled, cancel := context.WithCancel(ctx)
+		gaveUp := writer.HSet(context.WithValue(cancelled, between{}, func() {
+			if op.Anchor(hash).ExpireAt != 0 {
+				cancel()
+			}
+		}), hash, "f", "v").Err()
+		if cancel(); gaveUp == nil {
+			t.Fatalf("%s: the HSET was not cancelled", placement)
+		}
+		redistest.Eventually(t, "the deadline of a write that never came is gone", func() bool { return op.Anchor(hash).ExpireAt == 0 })
+
+		if placement == config.Together {
+			_, err := writer.TxPipelined(ctx, func(p redis.Pipeliner) error {
+				p.Del(ctx, hash)
+				return p.HSet(ctx, hash, "f", "v").Err()
+			})
+			if ttl := op.Direct.TTL(ctx, hash).Val(); err != nil || ttl < time.Minute {
+				t.Errorf("DEL and HSET in a transaction left the TTL %v, %v; want 1h", ttl, err)
+			}
 		}
 	}
 }
@@ -124,25 +156,35 @@ func TestShieldsAndGuardsOnEveryServerAndForm(t *testing.T) {
 			redistest.Eventually(t, "tracking", func() bool {
 				reader.Get(ctx, "p:1")
 				caches := reader.stats().Caches
-				return len(caches) == 3 && caches[0].TrackingError == nil && caches[1].TrackingError == nil && caches[2].TrackingError == nil
+				return len(caches) == 5 && !slices.ContainsFunc(caches, func(c cache.Stats) bool { return c.TrackingError != nil })
 			})
+			for _, keyType := range []string{"set", "zset"} {
+				splittest.Fill(t, op.Direct, keyType, keyType, 3)
+				op.Begin(keyType, plan.Shape{Type: keyType, Buckets: 4, Lanes: 4, Placement: config.Spread})
+				op.Complete(keyType)
+			}
 			for round := range 3 {
 				value := strings.Repeat(fmt.Sprint(round), 5000)
-				for key, verbs := range map[string][2]string{"h:1": {"hset K f V", "hget K f"}, "s:1": {"set K V", "get K"}, "p:1": {"set K V", "get K"}} {
+				for key, verbs := range map[string][2]string{"h:1": {"hset K f V", "hget K f"}, "s:1": {"set K V", "get K"}, "p:1": {"set K V", "get K"},
+					"set": {"sadd K V", "scard K"}, "zset": {"zadd K 1 V", "zcount K -inf +inf"}} {
 					redistest.Must(t, writer.Do(ctx, command(strings.Replace(verbs[0], "K", key, 1), value)...))
 					read := command(strings.Replace(verbs[1], "K", key, 1), "")
-					if got := writer.Do(ctx, read...).Val(); got != value {
-						t.Fatalf("the writer of %s reads %.10q, want %.10q", key, got, value)
+					var want any = value
+					if strings.HasSuffix(key, "set") {
+						want = int64(4 + round)
+					}
+					if got := writer.Do(ctx, read...).Val(); got != want {
+						t.Fatalf("the writer of %s reads %.10v, want %.10v", key, got, want)
 					}
 					redistest.Eventually(t, "the new value of "+key+" from the other's cache", func() bool {
 						hits := func() (n int64) {
-							for _, cache := range reader.stats().Caches {
-								n += cache.Hits
+							for _, c := range reader.stats().Caches {
+								n += c.Hits
 							}
 							return n
 						}
 						before := hits()
-						return reader.Do(ctx, read...).Val() == value && hits() > before
+						return reader.Do(ctx, read...).Val() == want && hits() > before
 					})
 					if ttl := writer.TTL(ctx, key).Val(); ttl < time.Minute {
 						t.Errorf("%s has the TTL %v, want 1h", key, ttl)
