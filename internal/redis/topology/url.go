@@ -13,6 +13,9 @@ import (
 	"os"
 	"strconv"
 	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Options are the connection settings that are not part of a URL. All may be empty.
@@ -164,6 +167,9 @@ func (o Options) tlsConfig() (*tls.Config, error) {
 // ReadCertificates reads the file of trusted certificates that a flag names.
 func ReadCertificates(flag, path string) (*x509.CertPool, error) {
 	pem, err := os.ReadFile(path)
+	if err == nil {
+		pem, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), pem)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", flag, err)
 	}
