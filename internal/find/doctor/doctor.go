@@ -84,8 +84,6 @@ func Examine(ctx context.Context, d *topology.Deployment, opts Options) (*Report
 		r.add("", Check{Name: "nodes", Status: Unknown, Finding: "The server refuses CLUSTER SLOTS (permission +cluster|slots), so only this node was checked, not the cluster."})
 	case err != nil:
 		return nil, err
-	case len(shards) == 0:
-		return nil, fmt.Errorf("%s: the cluster has no slots assigned; create it first", d.Address)
 	}
 	var nodes []*node
 	for _, shard := range shards {

@@ -39,7 +39,6 @@ type Options struct {
 
 // Progress says how far a scan has come.
 type Progress struct {
-	Keys       int64
 	Bytes      int64 // as stored, before any decompression
 	TotalBytes int64 // 0 if unknown
 }
@@ -53,10 +52,9 @@ type job struct {
 	progress Progress
 }
 
-func (j *job) advance(keys, bytes int64) {
+func (j *job) advance(bytes int64) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.progress.Keys += keys
 	j.progress.Bytes += bytes
 	if j.Progress != nil {
 		j.Progress(j.progress)

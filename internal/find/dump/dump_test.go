@@ -103,7 +103,7 @@ func TestCompressionIsKnownByContent(t *testing.T) {
 					t.Fatalf("%s: key %d is %q", name, i, key.Name)
 				}
 			}
-			if last.Keys != n || last.Bytes != int64(len(data)) || (last.TotalBytes == last.Bytes) == (source == dump.Stdin) {
+			if last.Bytes != int64(len(data)) || (last.TotalBytes == last.Bytes) == (source == dump.Stdin) {
 				t.Errorf("%s from %s: the progress ended at %+v", name, source, last)
 			}
 			wantNotes(t, found)

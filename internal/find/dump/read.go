@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"sync/atomic"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/find"
@@ -34,8 +33,7 @@ func (j *job) read(ctx context.Context, s stream) error {
 	if s.blocks {
 		s.src = interruptible(ctx, s.src)
 	}
-	var keys atomic.Int64 // not yet told to Progress
-	plain, err := unpack(metered{ctx, s.src, func(bytes int64) { j.advance(keys.Swap(0), bytes) }})
+	plain, err := unpack(metered{ctx, s.src, j.advance})
 	if err != nil {
 		return j.unread(s, err)
 	}
@@ -54,7 +52,6 @@ func (j *job) read(ctx context.Context, s stream) error {
 		node.Cluster = node.Cluster || info.Cluster || j.Cluster
 		sink = j.sinks.Open(node)
 	}, func(batch []find.Key) error {
-		keys.Add(int64(len(batch)))
 		for i := range batch {
 			if s.onlyDB != nil && batch[i].DB != *s.onlyDB {
 				continue
@@ -70,7 +67,6 @@ func (j *job) read(ctx context.Context, s stream) error {
 	if err == nil {
 		err = s.finish(reader)
 	}
-	j.advance(keys.Swap(0), 0)
 	if err != nil {
 		if !errors.Is(err, context.Canceled) {
 			node.Notes = append(node.Notes, fmt.Sprintf("Reading stopped: %v.", err))

@@ -93,9 +93,6 @@ func (s *Sampler) Sample(ctx context.Context) (*Ranking, error) {
 	if err != nil {
 		return nil, fmt.Errorf("find the primaries: %w", err)
 	}
-	if len(shards) == 0 {
-		return nil, errors.New("the cluster has no slots assigned; create it first")
-	}
 	var reasons []string
 	var weak *run
 	for i, source := range s.opts.Sources {

@@ -93,7 +93,7 @@ func (m *Meter) measure(ctx context.Context, key string) (*Measurement, error) {
 	if len(m.shards) == 0 {
 		var err error
 		m.shards, err = d.Shards(ctx)
-		if d.Cluster && len(m.shards) == 0 { // redirects lead to the key
+		if d.Cluster && err != nil { // redirects lead to the key
 			m.shards = []topology.Shard{{Primary: d.Seed}}
 		} else if err != nil {
 			return nil, err

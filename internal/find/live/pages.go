@@ -182,6 +182,6 @@ func (w *walker) add(it *item, seenWhole bool) error {
 }
 
 func (w *walker) show(note string) {
-	w.Progress.Update(progress.State{Label: "Scanning", Done: w.done.Add(w.added - w.shown), Total: w.total.Load(), Note: note})
+	w.Progress.Update(progress.State{Label: "scanning", Done: w.done.Add(w.added - w.shown), Total: w.total.Load(), Note: note})
 	w.shown = w.added
 }

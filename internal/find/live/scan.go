@@ -72,8 +72,6 @@ func Scan(ctx context.Context, d *topology.Deployment, opts Options, sinks find.
 		shards = []topology.Shard{{Primary: d.Seed}}
 	case err != nil:
 		return fmt.Errorf("scan %s: %w", d.Address, err)
-	case len(shards) == 0:
-		return fmt.Errorf("scan %s: the cluster has no slots assigned; create it first", d.Address)
 	case d.Cluster:
 		s.slots = newSlotLedger(shards)
 	}

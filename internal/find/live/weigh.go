@@ -9,9 +9,6 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 )
 
-// WalkedFields is a sample that reads most hashes to their end within a second.
-const WalkedFields = 100_000
-
 const (
 	// maxHeld is how many hashes may wait for walkHeld.
 	maxHeld = 1000

@@ -3,6 +3,7 @@ package topology
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -35,7 +36,7 @@ func Owner(shards []Shard, slot int) string {
 }
 
 // Shards returns the primaries as they are now, in slot order. Without cluster
-// mode there is one, which has every slot.
+// mode there is one, which has every slot. Without an error there is at least one.
 func (d *Deployment) Shards(ctx context.Context) ([]Shard, error) {
 	if !d.Cluster {
 		addr, err := d.primary(ctx)
@@ -60,6 +61,9 @@ func (d *Deployment) Shards(ctx context.Context) ([]Shard, error) {
 		if known = append(known[1:], known[0]); ctx.Err() != nil {
 			break
 		}
+	}
+	if err == nil && len(shards) == 0 {
+		return nil, errors.New("the cluster has no slots assigned; create it first")
 	}
 	if err == nil {
 		known = known[:1]
