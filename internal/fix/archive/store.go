@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
 	"github.com/keytamer-dev/keytamer/internal/store/objstore"
@@ -50,9 +49,6 @@ type Batch struct {
 	Count   int    `json:"count"`
 	Pending bool   `json:"-"` // some of its elements may still be in Redis
 }
-
-// Time returns when the batch was made.
-func (b Batch) Time() time.Time { return time.UnixMicro(b.Seq) }
 
 // Store keeps batches. What a method has written when it returns nil is durable, and
 // a method that fails has done all of its work or none.

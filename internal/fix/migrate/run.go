@@ -221,7 +221,7 @@ func (j *job) climb(ctx context.Context, run Run) error {
 			return err
 		}
 		phase := (&bucket.Anchor{New: new(bucket.Layout), Ready: true, OnNew: stage}).Phase()
-		j.opts.Observer.Printf("%s: %s, %d %% on the new side; holding for %s", j.subject, phase, stage, run.Hold)
+		j.opts.Observer.Printf("%s: %s, %d %% on the new side; holding for %s", j.subject, phase, stage, config.Duration(run.Hold))
 		if err := j.hold(ctx, stage, run.Hold, watch); err != nil {
 			return err
 		}

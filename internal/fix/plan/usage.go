@@ -164,6 +164,10 @@ func (p *Planner) Survey(ctx context.Context, name string, pattern bool, length 
 // inspects lists the commands that only monitoring sends.
 var inspects = map[string]bool{"MEMORY": true, "OBJECT": true, "MEMORY USAGE": true}
 
+// samples lists the commands with which a scan measures a key, for longer than it can be told by inspects.
+// Spelt as keytamer does, they are no evidence: a hook reports an application's own among its refusals.
+var samples = map[string]bool{"HRANDFIELD": true, "SRANDMEMBER": true, "ZRANDMEMBER": true, "HSTRLEN": true}
+
 type survey struct {
 	db  int
 	has func(key string) bool
@@ -221,7 +225,7 @@ func (l *listener) hear(cmd monitor.Command) bool {
 	if inspects[name] && cmd.Client != "lua" {
 		l.tools[cmd.Client] = true
 	}
-	if cmd.DB != l.db || l.tools[cmd.Client] {
+	if cmd.DB != l.db || l.tools[cmd.Client] || samples[name] && upstream.Marked(cmd.Args[0]) {
 		return true
 	}
 	var ours, inBucket, others bool

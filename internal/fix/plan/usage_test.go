@@ -160,3 +160,16 @@ func TestDocumentedACL(t *testing.T) {
 		}
 	}
 }
+
+func TestAScanThatIsUnderWayIsNotTakenForTheApplication(t *testing.T) {
+	s := newSite(t, splittest.Standalone(redistest.Start(t)))
+	s.cfg.Big.Elements = 100
+	s.fill("hset", "h", 600, field(8))
+	p := s.await("h", func(ctx context.Context) {
+		s.Direct.Do(ctx, "hrandfielD", "h", 5)
+		s.Direct.HGet(ctx, "h", "user:1")
+	}, func(p *plan.Plan) bool { return is(p.Answers.Traversed, plan.No, plan.FromSample) })
+	if p.Remedy != plan.Split {
+		t.Errorf("the remedy is %s: %s", p.Remedy, p.Reason)
+	}
+}

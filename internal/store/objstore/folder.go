@@ -45,11 +45,7 @@ func (f folder) Put(ctx context.Context, name string, body io.Reader, size int64
 	if err != nil {
 		return err
 	}
-	if size < 0 {
-		_, err = io.Copy(file, body)
-	} else {
-		_, err = io.CopyN(file, body, size)
-	}
+	_, err = io.CopyN(file, body, size)
 	if err = errors.Join(err, file.Sync(), file.Close()); err == nil {
 		err = os.Rename(file.Name(), target)
 	}

@@ -21,7 +21,6 @@ import (
 type Store interface {
 	// Put stores the size bytes of body, replacing any object of that name. A reader sees the
 	// old object or the new one, never a part. When Put returns nil, the object is durable.
-	// A size of -1 means all of body, and costs S3 a buffer of 16 MB.
 	Put(ctx context.Context, name string, body io.Reader, size int64) error
 	// Get streams an object. If there is none, the error is fs.ErrNotExist.
 	Get(ctx context.Context, name string) (io.ReadCloser, error)

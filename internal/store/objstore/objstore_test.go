@@ -52,12 +52,8 @@ func TestStores(t *testing.T) {
 			}
 
 			wantList("")
-			for i, name := range []string{"b/2", "b/10", "a/x/y", "c", "c"} {
-				size := int64(len("in " + name))
-				if i == 0 {
-					size = -1
-				}
-				if err := store.Put(ctx, name, strings.NewReader("in "+name), size); err != nil {
+			for _, name := range []string{"b/2", "b/10", "a/x/y", "c", "c"} {
+				if err := store.Put(ctx, name, strings.NewReader("in "+name), int64(len("in "+name))); err != nil {
 					t.Fatal(err)
 				}
 			}
