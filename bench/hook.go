@@ -27,14 +27,10 @@ var profileRule = keytamer.Config{Rules: []keytamer.Rule{
 	{Match: "profile:*", Type: "hash", Split: &keytamer.Split{Mode: keytamer.Enforce}},
 }}
 
-// attached returns a client with go-redis's default settings and the hook.
-func (b *bench) attached(addr string, cfg keytamer.Config) *redis.Client {
-	rdb := redis.NewClient(&redis.Options{Addr: addr})
-	b.cleanup(func() { _ = rdb.Close() })
-	tamer, err := keytamer.Attach(rdb, cfg)
+func (b *bench) attach(rdb redis.UniversalClient) {
+	tamer, err := keytamer.Attach(rdb, profileRule)
 	b.check(err)
 	b.cleanup(tamer.Close)
-	return rdb
 }
 
 const hookFields = 200_000
@@ -59,45 +55,62 @@ func (b *bench) callers(n int, length time.Duration, call func(*rand.Rand) error
 }
 
 func benchHook(b *bench) {
-	server := b.server()
-	plain, hooked := redis.NewClient(&redis.Options{Addr: server.Addr}), b.attached(server.Addr, profileRule)
+	addr := b.server().Addr
+	plain, hooked := redis.NewClient(&redis.Options{Addr: addr}), redis.NewClient(&redis.Options{Addr: addr})
 	defer plain.Close()
-	value := strings.Repeat("v", 56)
-	for _, key := range []string{"plain", giantHash} {
+	b.cleanup(func() { _ = hooked.Close() })
+	b.attach(hooked)
+	b.fillTwins(plain)
+	b.compareTwins("in scope but not split", hooked, plain, noTarget)
+	b.split(addr, "start", "--sample", "0", "--until-ready")
+	b.flipPauses(addr, hooked)
+	b.split(addr, "run", "--stages", "100", "--hold", "0")
+	b.compareTwins("split key", hooked, plain, atLeast(0.85))
+	b.unmatchedCost(addr)
+
+	addr = b.cluster(3)[0].Options().Addr
+	plainCluster, hookedCluster := b.clusterClient(addr), b.clusterClient(addr)
+	b.attach(hookedCluster)
+	b.fillTwins(plainCluster)
+	b.split(addr, "run", "--sample", "0", "--stages", "100", "--hold", "0")
+	b.compareTwins("spread over three primaries", hookedCluster, plainCluster, noTarget)
+}
+
+const plainTwin = "plain"
+
+var hookValue = strings.Repeat("v", 56)
+
+func (b *bench) fillTwins(rdb redis.UniversalClient) {
+	for _, key := range []string{plainTwin, giantHash} {
 		for from := 0; from < hookFields; from += 1000 {
 			pairs := make([]string, 0, 2000)
 			for i := range 1000 {
-				pairs = append(pairs, "tag_"+strconv.Itoa(from+i), value)
+				pairs = append(pairs, "tag_"+strconv.Itoa(from+i), hookValue)
 			}
-			b.check(plain.HSet(b.ctx, key, pairs).Err())
+			b.check(rdb.HSet(b.ctx, key, pairs).Err())
 		}
 	}
-	keytamerSplit := func(args ...string) {
-		b.exec(slices.Concat([]string{b.keytamer(), "split", args[0], server.Addr, giantHash}, args[1:], []string{"--execute"})...)
-	}
-	compare := func(phase string, t target) {
-		for _, verb := range []string{"HGET", "HSET"} {
-			var rates [2][]float64
-			for range *roundsFlag {
-				for side, rdb := range []*redis.Client{hooked, plain} {
-					key := []string{giantHash, "plain"}[side]
-					rates[side] = append(rates[side], b.callers(16, time.Second, func(rng *rand.Rand) error {
-						if verb == "HGET" {
-							return rdb.HGet(b.ctx, key, hookField(rng)).Err()
-						}
-						return rdb.HSet(b.ctx, key, hookField(rng), value).Err()
-					}))
+}
+
+func (b *bench) split(addr, verb string, flags ...string) {
+	b.exec(slices.Concat([]string{b.keytamer(), "split", verb, addr, giantHash, "--execute"}, flags)...)
+}
+
+// compareTwins holds the hash under the rule, through the hook, against its twin without.
+func (b *bench) compareTwins(phase string, hooked, plain redis.UniversalClient, t target) {
+	clients := map[string]redis.UniversalClient{giantHash: hooked, plainTwin: plain}
+	for _, verb := range []string{"HGET", "HSET"} {
+		pairs := race(5*max(*roundsFlag, 1), func(key string) float64 {
+			return b.callers(16, 250*time.Millisecond, func(rng *rand.Rand) error {
+				if verb == "HGET" {
+					return clients[key].HGet(b.ctx, key, hookField(rng)).Err()
 				}
-			}
-			b.compare(fmt.Sprintf("%s a second, %s, 16 callers", verb, phase), "", median(rates[0]), "go-redis", median(rates[1]), t)
-		}
+				return clients[key].HSet(b.ctx, key, hookField(rng), hookValue).Err()
+			})
+		}, giantHash, plainTwin)
+		middle := pairs[len(pairs)/2]
+		b.compare(fmt.Sprintf("%s a second, %s, 16 callers", verb, phase), "", middle.ours, "go-redis", middle.theirs, t)
 	}
-	compare("in scope but not split", noTarget)
-	keytamerSplit("start", "--sample", "0", "--until-ready")
-	b.flipPauses(server.Addr, hooked)
-	keytamerSplit("run", "--stages", "100", "--hold", "0")
-	compare("split key", atLeast(0.85))
-	b.unmatchedCost(server.Addr)
 }
 
 // flipPauses moves the read switch back and forth under four writers, and notes the slowest write during each move of 16 lanes.
@@ -168,7 +181,9 @@ func (b *bench) unmatchedCost(addr string) {
 		return float64(result.T.Nanoseconds()) / float64(result.N), float64(result.AllocsPerOp())
 	}
 	bareNs, bareAllocations := measure(b.client(addr))
-	ns, allocations := measure(b.attached(addr, profileRule))
+	hooked := b.client(addr)
+	b.attach(hooked)
+	ns, allocations := measure(hooked)
 	b.record("Added to a key that none of 3 rules matches", "ns", ns-bareNs, atMost(100))
 	b.record("Allocations added to it", "", allocations-bareAllocations, atMost(0))
 }

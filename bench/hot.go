@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -13,9 +12,7 @@ import (
 	"github.com/redis/rueidis"
 
 	"github.com/keytamer-dev/keytamer"
-	"github.com/keytamer-dev/keytamer/internal/redis/localredis"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
-	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/traffic/count"
 )
 
@@ -25,7 +22,7 @@ func init() {
 	register("hot", "counting, the local cache against rueidis and go-redis, and read copies", func(b *bench) {
 		addr := b.server().Addr
 		b.check(b.client(addr).Set(b.ctx, saleKey, strings.Repeat("v", 100), 0).Err())
-		b.hotCounting(addr)
+		b.hotCounting()
 		b.hotCache(addr)
 		b.hotCopies()
 	})
@@ -55,34 +52,14 @@ func (b *bench) tame(rdb redis.UniversalClient, rule keytamer.Rule) *keytamer.Ta
 	return tamer
 }
 
-// noServer answers single commands at once.
-type noServer struct{}
-
-func (noServer) DialHook(next redis.DialHook) redis.DialHook { return next }
-func (noServer) ProcessHook(redis.ProcessHook) redis.ProcessHook {
-	return func(context.Context, redis.Cmder) error { return nil }
-}
-func (noServer) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return next
-}
-
-func (b *bench) hotCounting(addr string) {
+func (b *bench) hotCounting() {
 	const n = 1 << 12
-	zipf, keys, cmds := rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.01, 1, 1_000_000), make([]string, n), make([]redis.Cmder, n)
+	zipf, keys, counter := rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.01, 1, 1_000_000), make([]string, n), count.New()
 	for i := range keys {
 		keys[i] = "user:" + strconv.FormatUint(zipf.Uint64(), 10)
-		cmds[i] = redis.NewStringCmd(b.ctx, "get", keys[i])
 	}
-	bare, hooked, counter := b.client(addr), b.client(addr), count.New()
-	b.tame(hooked, keytamer.Rule{Type: "string", Guard: &keytamer.Guard{MaxValue: 4096}}).Close()
-	bare.AddHook(noServer{})
-	hooked.AddHook(noServer{})
-	took := quickestNanos(
-		func(i int) { count.Add(counter, &count.Call[string]{Key: keys[i%n], Sent: 20, Received: 100}) },
-		func(i int) { _ = hooked.Process(b.ctx, cmds[i%n]) },
-		func(i int) { _ = bare.Process(b.ctx, cmds[i%n]) })
+	took := quickestNanos(func(i int) { count.Add(counter, &count.Call[string]{Key: keys[i%n], Sent: 20, Received: 100}) })
 	b.record("Count a command in the sketch, Zipf keys", "ns", took[0], atMost(50))
-	b.record("The whole hook on keys without a rule, counting included", "ns", took[1]-took[2], atMost(100))
 }
 
 func (b *bench) hotCache(addr string) {
@@ -114,24 +91,8 @@ func (b *bench) hotCache(addr string) {
 
 func (b *bench) hotCopies() {
 	const primaries, reads = 3, 30_000
-	var nodes []*redis.Client
-	var first *localredis.Server
-	for i := range primaries {
-		server := b.server("--cluster-enabled", "yes")
-		if nodes = append(nodes, b.client(server.Addr)); i == 0 {
-			first = server
-		}
-		b.check(nodes[i].ClusterAddSlotsRange(b.ctx, i*16384/primaries, (i+1)*16384/primaries-1).Err())
-		host, port, _ := strings.Cut(first.Addr, ":")
-		b.check(nodes[i].Do(b.ctx, "cluster", "meet", host, port, busPortOf(b, nodes[0])).Err())
-	}
-	for _, node := range nodes {
-		for !strings.Contains(node.ClusterInfo(b.ctx).Val(), "cluster_state:ok") {
-			b.check(upstream.Sleep(b.ctx, 50*time.Millisecond))
-		}
-	}
-	rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{first.Addr}})
-	b.cleanup(func() { _ = rdb.Close() })
+	nodes := b.cluster(primaries)
+	rdb := b.clusterClient(nodes[0].Options().Addr)
 	tamer := b.tame(rdb, keytamer.Rule{Copies: &keytamer.Copies{Count: primaries}})
 	b.check(rdb.Set(b.ctx, saleKey, "v", 0).Err())
 	for tamer.Stats().Copies.Hits == 0 {
@@ -156,14 +117,4 @@ func (b *bench) hotCopies() {
 		total, most = total+commands, max(most, commands)
 	}
 	b.record("The busiest of three primaries' share of all commands, with copies", "%", 100*most/total, atMost(40))
-}
-
-// busPortOf returns the port on which a cluster's node talks to the others.
-func busPortOf(b *bench, node *redis.Client) string {
-	for line := range strings.Lines(node.ClusterNodes(b.ctx).Val()) {
-		if _, rest, _ := strings.Cut(line, "@"); strings.Contains(line, "myself") {
-			return rest[:strings.IndexAny(rest, ", ")]
-		}
-	}
-	return ""
 }

@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -73,26 +72,6 @@ func benchProxy(b *bench) {
 	kib, err := strconv.ParseFloat(strings.TrimSpace(rss.String()), 64)
 	b.check(err)
 	b.record("The whole process with 1,000 idle clients", "MiB", kib/1024, atMost(maxIdleMiB))
-}
-
-// ratePair is the rates of two runs, one right after the other.
-type ratePair struct{ ours, theirs float64 }
-
-func (p ratePair) ratio() float64 { return p.ours / p.theirs }
-
-// race returns pairs of short runs, in the order of their ratios. A machine's speed may change twofold from
-// one second to the next, so only neighbours compare. The sides take turns to go first.
-func race(rounds int, rate func(port string) float64, ours, theirs string) []ratePair {
-	pairs := make([]ratePair, rounds)
-	for i := range pairs {
-		if p := &pairs[i]; i%2 == 0 {
-			p.theirs, p.ours = rate(theirs), rate(ours)
-		} else {
-			p.ours, p.theirs = rate(ours), rate(theirs)
-		}
-	}
-	slices.SortFunc(pairs, func(a, b ratePair) int { return cmp.Compare(a.ratio(), b.ratio()) })
-	return pairs
 }
 
 func (b *bench) freePort() string {
