@@ -117,14 +117,18 @@ func (op *Op) build(script upstream.Script, steps []Step, deadline Deadline, las
 	for _, lane := range op.lanes {
 		keys = append(keys, lane.Guard())
 	}
-	for i := 0; i < len(op.lanes) && (writes || script == txScript); i++ { // a transaction may need the journals even to read
+	alike := script == opScript && len(op.lanes) > 1 && !a.Moving() && a.Together() && !a.Timed()
+	for i := 0; i < len(op.lanes) && (writes && !alike || script == txScript); i++ { // a transaction may need the journals even to read
 		keys = append(keys, op.lanes[i].Journal())
 	}
 	beforeBuckets := len(keys)
 	args := append(make([]string, 1, 1+len(firstArgs)+4*len(steps)), firstArgs...)
-	head := [5]byte{byte(len(op.lanes)), 0, byte(deadline), byte(len(args) + 1), byte(beforeBuckets)}
+	head := [6]byte{byte(len(op.lanes)), 0, byte(deadline), byte(len(args) + 1), byte(beforeBuckets)}
 	if writes {
 		head[1] = 1
+	}
+	if alike {
+		head[5] = 1
 	}
 	for i := range steps {
 		step := &steps[i]

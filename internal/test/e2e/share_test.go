@@ -14,7 +14,10 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 )
@@ -100,4 +103,32 @@ func TestCallersKeepToTheirOwnConnections(t *testing.T) {
 	if group.Wait(); errors.Join(errs...) != nil {
 		t.Error(errors.Join(errs...))
 	}
+}
+
+// At rest one guard speaks for all the lanes of a script, so a client that has not heard of a resize must be turned away by it.
+func TestAScriptOverManyLanesNoticesAResizeAndALostGuard(t *testing.T) {
+	t.Parallel()
+	_, op, _ := sharedKey(t)
+	ctx, store, atRest := t.Context(), bucket.Store{Conn: &goredis.Conn{Client: op.Direct}}, op.Anchor("k")
+	var steps []bucket.Step
+	for i := range 20 {
+		field := "f" + strconv.Itoa(i)
+		steps = append(steps, bucket.Step{Verb: "HSET", Args: []string{field, "v"}, Effect: bucket.Adds, Hash: bucket.Hash(field)})
+	}
+	want := func(when string, status bucket.Status) {
+		t.Helper()
+		write := bucket.NewOp(atRest, 0, steps, bucket.AnyDeadline)
+		upstream.Run(ctx, store.Conn, write.Call)
+		if out, err := write.Outcome(); err != nil || out.Status != status {
+			t.Errorf("%s: status %v, %v; want %v", when, out.Status, err, status)
+		}
+	}
+	want("at rest", bucket.OK)
+	other := atRest.LanesOn(bucket.Old)[atRest.LaneOf(steps[0].Hash+1)].Guard()
+	redistest.Must(t, op.Direct.Rename(ctx, other, "aside"))
+	want("without a guard", bucket.Stale)
+	redistest.Must(t, op.Direct.Rename(ctx, "aside", other))
+	op.Begin("k", plan.Shape{Type: "hash", Buckets: 16, Lanes: 4})
+	op.Copy("k")
+	want("during a resize", bucket.Stale)
 }
