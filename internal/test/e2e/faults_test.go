@@ -137,6 +137,13 @@ func (o *ordeal) failOver() bool {
 	if len(shard.Replicas) == 0 || time.Since(o.demoted[shard.Primary]) < revoteAfter || o.step%2 == 0 {
 		return false
 	}
+	// A node denies its vote to one that it still takes for a primary, and the next election is a minute away.
+	for _, node := range o.cluster.Addrs() {
+		redistest.Eventually(o.t, "the nodes know the replica", func() bool {
+			seen, _ := o.op.Deployment.ShardsSeenBy(o.t.Context(), node)
+			return slices.ContainsFunc(seen, func(s topology.Shard) bool { return s.Primary == shard.Primary && slices.Contains(s.Replicas, shard.Replicas[0]) })
+		})
+	}
 	ctx, replica, asked := o.t.Context(), o.op.Deployment.Node(shard.Replicas[0]), time.Time{}
 	redistest.Eventually(o.t, "the replica has taken over", func() bool {
 		if time.Since(asked) > 6*time.Second { // an attempt lasts five
