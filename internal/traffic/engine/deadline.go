@@ -31,7 +31,11 @@ func unlessItHasOne(ttl time.Duration) bucket.Expiry {
 // giveDeadline gives a key a deadline unless it has one, even if it is empty, and returns its route.
 // If that is not the same split any more, the next script finds out.
 func (s *session) giveDeadline(rt *route, ttl time.Duration) (*route, error) {
-	_, now, err := s.store.Expire(s.ctx, rt.anchor, unlessItHasOne(ttl))
+	var now *bucket.Anchor
+	err := s.upkeep(func(store bucket.Store) (err error) {
+		_, now, err = store.Expire(s.ctx, rt.anchor, unlessItHasOne(ttl))
+		return err
+	})
 	switch {
 	case errors.Is(err, bucket.ErrChanged) || err == nil && now == nil:
 		return rt, nil
@@ -69,12 +73,13 @@ func (s *session) dropDeadline(rt *route, a *bucket.Anchor) error {
 	defer cancel()
 	s = &session{s.Engine, ctx, s.store}
 	rule := s.ruleFor(a.Key)
-	if err := s.store.Emptied(s.ctx, a); err != nil || rule == nil || rule.Guard == nil || rule.Guard.TTL == 0 || rule.Guard.TTL == config.Forever {
+	err := s.upkeep(func(store bucket.Store) error { return store.Emptied(s.ctx, a) })
+	if err != nil || rule == nil || rule.Guard == nil || rule.Guard.TTL == 0 || rule.Guard.TTL == config.Forever {
 		return err
 	}
 	if found, err := s.store.Exists(s.ctx, a); !found {
 		return err
 	}
-	_, err := s.giveDeadline(rt, time.Duration(rule.Guard.TTL))
+	_, err = s.giveDeadline(rt, time.Duration(rule.Guard.TTL))
 	return err
 }

@@ -156,9 +156,16 @@ func (s *session) plan(w *keyWork) {
 	if ttl := ttlOf(tasks); ttl > 0 {
 		if deadline = bucket.SomeDeadline; w.route.anchor.ExpireAt == 0 {
 			w.gaveDeadline = true
-			if w.route, w.failure = s.giveDeadline(w.route, ttl); w.failure != nil {
-				return
+			w.route, w.failure = s.giveDeadline(w.route, ttl)
+		}
+		if _, refused := errors.AsType[resp.ReplyError](w.failure); refused {
+			// As on an ordinary key the write goes ahead, and the guard reports that it has no TTL.
+			deadline, w.failure = bucket.AnyDeadline, nil
+			for _, t := range w.tasks {
+				t.ttl = 0
 			}
+		} else if w.failure != nil {
+			return
 		}
 	}
 	a, owners := w.route.anchor, w.route.believed()

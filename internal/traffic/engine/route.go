@@ -114,9 +114,23 @@ func (s *session) route(key string) *route {
 	return s.routes.set(key, found.Anchor)
 }
 
+// upkeep does work that the protocol asks of every client, such as burying an expired key. A
+// proxy's client may lack the rights for it, and then the proxy does it under its own name.
+func (s *session) upkeep(work func(bucket.Store) error) error {
+	err := work(s.store)
+	if _, refused := errors.AsType[resp.ReplyError](err); refused && s.opts.Door == "proxy" {
+		return work(bucket.Store{Conn: s.opts.Conn})
+	}
+	return err
+}
+
 // look reads what stands at a key. The route is nil unless it is split.
 func (s *session) look(key string) (rt *route, keyType string, err error) {
-	found, err := s.store.Read(s.ctx, strings.Clone(key)) // a door may reuse the memory of key
+	var found bucket.Found
+	err = s.upkeep(func(store bucket.Store) (err error) {
+		found, err = store.Read(s.ctx, strings.Clone(key)) // a door may reuse the memory of key
+		return err
+	})
 	if err != nil {
 		return nil, "", err
 	}
@@ -157,7 +171,11 @@ func (s *session) reroute(stale *route, tries *retries) (*route, error) {
 		return nil, resp.ReplyError(fmt.Sprintf("%s a part of the split key %s is missing, as after a flush or the loss of a node; see keytamer split status",
 			ErrBroken, shown(a.Key)))
 	}
-	guards, err := s.store.Push(s.ctx, a, 0)
+	var guards bucket.Guards
+	err = s.upkeep(func(store bucket.Store) (err error) {
+		guards, err = store.Push(s.ctx, a, 0)
+		return err
+	})
 	switch {
 	case errors.Is(err, bucket.ErrChanged) || err != nil && tries.count == 1:
 		return rt, nil // the push may have reached the lanes that matter
@@ -186,7 +204,7 @@ func (s *session) redirect(rt *route, out bucket.Outcome, tries *retries) (*rout
 	case out.Status == bucket.NotOwner && rt.anchor.Moving():
 		// The flip may be half done, and its migrator dead.
 		rt.believe(out.Lane.Other())
-		if err := s.store.Take(s.ctx, out.Lane.Other(), out.Seq); err != nil {
+		if err := s.upkeep(func(store bucket.Store) error { return store.Take(s.ctx, out.Lane.Other(), out.Seq) }); err != nil {
 			return nil, err
 		}
 		return rt, s.pause(rt, tries)

@@ -23,7 +23,7 @@ func CheckGrant(pattern string) error {
 func Grant(pattern string, write bool) []string {
 	access, changes, index := "%R~", "", ""
 	if write {
-		access, changes, index = "~", " +del +unlink", " ~"+keyname.OwnPrefix+"index:*"
+		access, changes, index = "~", " +del +unlink +pexpire +persist", " ~"+keyname.OwnPrefix+"index:*"
 	}
 	// A star for the layout or the number would also take in the parts of "admin:"+key, so each length has a pattern.
 	start, parts := keyname.OwnPrefix+"{*}:"+strings.Repeat("?", layoutIDLength)+":?", ""
@@ -36,7 +36,7 @@ func Grant(pattern string, write bool) []string {
 		// This lets a script name its keys. What it does to each is checked again.
 		"(~" + pattern + " ~" + keyname.OwnPrefix + "{*}:*:" + pattern + index + " +eval +evalsha)",
 		"(%R~" + pattern + " +type +get +getrange +pttl +exists)",
-		"(" + parts + "+@hash +@set +@sortedset +exists" + changes + ")",
+		"(" + parts + "+@hash +@set +@sortedset +exists +pttl" + changes + ")",
 	}
 	if write {
 		rules = append(rules, "("+index[1:]+" +srem)")

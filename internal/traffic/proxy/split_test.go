@@ -166,6 +166,26 @@ func TestGrantOpensOnlyItsOwnKeys(t *testing.T) {
 	}
 }
 
+func TestAGrantedUserNeedsNoRightsForTheKeysDeadline(t *testing.T) {
+	t.Parallel()
+	server, ctx := redistest.Start(t), t.Context()
+	op, admin := splitProfiles(t, splittest.Standalone(server), "profile:1"), dial(t, server.Addr)
+	rules := splittest.Enforce("profile:*", "hash", config.Together)
+	rules.Rules[0].Guard = &config.Guard{TTL: config.Lifetime(time.Hour)}
+	admin.want("acl setuser app on >p ~profile:* +hset "+grant(true), "+OK", "acl setuser viewer on >p ~profile:* +hget "+grant(false), "+OK")
+	p := proxytest.Start(t, server.URL(), rules, proxy.Options{})
+	dial(t, p.Addr).want("auth app p", "+OK", "hset profile:1 new v", ":1")
+	if op.Anchor("profile:1").ExpireAt == 0 {
+		t.Error("the write has left the key without a TTL")
+	}
+	viewer := dial(t, p.Addr)
+	viewer.want("auth viewer p", "+OK", "hget profile:1 new", "$1 v")
+	_, a, err := op.Store().Expire(ctx, op.Anchor("profile:1"), bucket.Expiry{Kind: bucket.ExpireIn, Ms: 200})
+	op.Must(err)
+	redistest.Eventually(t, "the deadline has passed", func() bool { return op.Direct.Time(ctx).Val().UnixMilli() > a.ExpireAt })
+	viewer.want("hget profile:1 new", "$-1")
+}
+
 func TestReloadKeepsTheRuleOfASplitKey(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
