@@ -39,6 +39,7 @@ type Stats struct {
 // Cache has a Store for each rule that asks for one. It is safe for concurrent use.
 type Cache struct {
 	track Tracker
+	front front
 	rules atomic.Pointer[[]ruleStore] // nil if no rule has a cache
 
 	mu     sync.Mutex
@@ -70,13 +71,13 @@ func (c *Cache) Reload(rules []config.Rule) {
 		if at := slices.IndexFunc(old, func(s *Store) bool { return s.settings == want }); at >= 0 {
 			all[i].store = old[at]
 			old = slices.Delete(old, at, at+1)
-			all[i].store.flush() // an earlier rule may have taken or given back some of its keys
 		} else {
-			all[i].store = newStore(want, c.track)
+			all[i].store = newStore(want, c.track, &c.front)
 		}
 		inForce = &all
 	}
 	c.rules.Store(inForce)
+	c.Flush() // an earlier rule may have taken or given back some of a store's keys
 	for _, s := range old {
 		s.close()
 	}
@@ -123,18 +124,25 @@ func (c *Cache) For(key string) *Store {
 	return nil
 }
 
-// Peek returns the reply to a command with at most one argument after its key, or nil,
-// and about how long it was on the wire. It does not allocate.
-func (c *Cache) Peek(scope, name, key, arg string, words int) (reply *resp.Value, bytes int) {
-	s := c.For(key)
-	if s == nil || s.guarded && words == 2 && name != "get" { // it may be a whole read, which the guard has to see
-		return nil, 0
+// Peek returns the reply to a command with at most one argument after its key, or nil, and
+// about how long it was on the wire. It takes the key's count.Hash, and does not allocate.
+func (c *Cache) Peek(scope, name, key, arg string, words int, keyHash uint64) (reply *resp.Value, bytes int) {
+	var wanted id
+	wanted.scope, wanted.name, wanted.key, wanted.rest, wanted.words = scope, name, key, arg, words
+	slot := c.front.slotOf(&wanted, keyHash)
+	e := slot.Load()
+	if !e.answers(&wanted) {
+		s := c.For(key)
+		if s == nil || s.guarded && words == 2 && name != "get" { // it may be a whole read, which the guard has to see
+			return nil, 0
+		}
+		if e = s.find(wanted); e == nil || e.tooLarge {
+			return nil, 0
+		}
+		e.promote(slot)
 	}
-	if e := s.find(&id{scope, name, key, arg, words}); e != nil && !e.tooLarge {
-		s.hits.Add(1)
-		return &e.reply, e.wireBytes
-	}
-	return nil, 0
+	e.store.hits.Add(1)
+	return &e.reply, e.wireBytes
 }
 
 // Invalidate ends the replies of a key, in every scope, and of the loads under way.

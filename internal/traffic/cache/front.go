@@ -1,9 +1,10 @@
 package cache
 
 import (
-	"hash/maphash"
 	"sync/atomic"
 	"time"
+
+	"github.com/keytamer-dev/keytamer/internal/traffic/count"
 )
 
 const (
@@ -13,39 +14,36 @@ const (
 	touchEvery = 31
 )
 
-// front remembers the replies that were found last. A hit here costs a third of one in otter,
-// which hashes all of an id and notes the use. It keeps no reply alive that otter has dropped.
+// front remembers the replies that were found last, under any rule. A hit here needs no rule matched,
+// and spares otter the hashing of a whole id. It keeps no reply alive that otter has dropped.
 type front [frontSlots]atomic.Pointer[entry]
 
-func (s *Store) slotOf(name *id) *atomic.Pointer[entry] {
-	h := maphash.String(s.seed, name.key) + uint64(len(name.name)+len(name.scope)<<4)
+// slotOf takes the count.Hash of the id's key.
+func (f *front) slotOf(name *id, keyHash uint64) *atomic.Pointer[entry] {
+	h := keyHash + uint64(len(name.name)+len(name.scope)<<4)
 	if name.rest != "" {
-		h += 31 * maphash.String(s.seed, name.rest)
+		h += 31 * count.Hash(name.rest)
 	}
-	return &s.front[h%frontSlots]
+	return &f[h%frontSlots]
 }
 
-// find returns a reply that is current, or nil.
-func (s *Store) find(name *id) *entry {
-	slot := s.slotOf(name)
-	e := slot.Load()
-	if e != nil && s.hits.Load()%touchEvery != 0 && e.id == *name && s.current(e.stamp) && time.Until(e.until) > 0 {
-		return e
+// answers reports whether an entry of the front, or nil, is the current reply. Whatever takes a key from a store also flushes that.
+func (e *entry) answers(name *id) bool {
+	return e != nil && e.id == *name && e.store.hits.Load()%touchEvery != 0 && e.store.current(e.stamp) && time.Until(e.until) > 0
+}
+
+// promote puts an entry that otter has just given into its slot.
+func (e *entry) promote(slot *atomic.Pointer[entry]) {
+	if slot.Load() == e {
+		return
 	}
-	found, ok := s.entries.GetIfPresent(*name)
-	if !ok || !s.current(found.stamp) {
-		return nil
+	if slot.Store(e); e.dropped.Load() {
+		slot.CompareAndSwap(e, nil)
 	}
-	if found != e {
-		if slot.Store(found); found.dropped.Load() {
-			slot.CompareAndSwap(found, nil)
-		}
-	}
-	return found
 }
 
 // drop is called as otter lets go of a reply.
-func (s *Store) drop(e *entry) {
+func (f *front) drop(e *entry) {
 	e.dropped.Store(true)
-	s.slotOf(&e.id).CompareAndSwap(e, nil)
+	f.slotOf(&e.id, count.Hash(e.id.key)).CompareAndSwap(e, nil)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/traffic/count"
 	"github.com/keytamer-dev/keytamer/internal/traffic/read"
 )
 
@@ -21,7 +22,7 @@ func withEntries(t *testing.T, entries config.Count) (*Cache, *Store) {
 
 // hget reads as a door does, from a server whose every field holds its scope, key and name.
 func hget(c *Cache, scope, key, field string) (value string, hit bool) {
-	if reply, _ := c.Peek(scope, "hget", key, field, 3); reply != nil {
+	if reply, _ := c.Peek(scope, "hget", key, field, 3, count.Hash(key)); reply != nil {
 		return reply.Str, true
 	}
 	r := &read.Read{Args: []string{"hget", key, field}}
@@ -52,8 +53,8 @@ func TestTheFrontKeepsNothingThatWasEvicted(t *testing.T) {
 	}
 	s.entries.CleanUp()
 	held := 0
-	for i := range s.front {
-		if s.front[i].Load() != nil {
+	for i := range c.front {
+		if c.front[i].Load() != nil {
 			held++
 		}
 	}

@@ -42,7 +42,6 @@ type settings struct {
 type Store struct {
 	settings
 	entries  *otter.Cache[id, *entry]
-	front    front
 	seed     maphash.Seed
 	versions [stripes]atomic.Uint32
 	epoch    atomic.Uint32
@@ -73,6 +72,7 @@ type stamp struct {
 // entry is what otter holds.
 type entry struct {
 	loaded
+	store   *Store
 	dropped atomic.Bool
 }
 
@@ -93,7 +93,7 @@ type flight struct {
 	done chan struct{}
 }
 
-func newStore(settings settings, track Tracker) *Store {
+func newStore(settings settings, track Tracker, front *front) *Store {
 	s := &Store{settings: settings, track: track, seed: maphash.MakeSeed(), flights: map[id]*flight{}, unfollow: func() {}}
 	// No entry weighs less than its share of the bytes, so one bound keeps both.
 	least := (int64(s.MaxBytes)-1)/int64(s.MaxEntries) + 1
@@ -101,7 +101,7 @@ func newStore(settings settings, track Tracker) *Store {
 		MaximumWeight:    uint64(s.MaxBytes),
 		Weigher:          func(_ id, e *entry) uint32 { return uint32(min(max(e.bytes, least), math.MaxUint32)) },
 		ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[id, *entry]) time.Duration { return max(time.Until(e.Value.until), 1) }),
-		OnAtomicDeletion: func(event otter.DeletionEvent[id, *entry]) { s.drop(event.Value) },
+		OnAtomicDeletion: func(event otter.DeletionEvent[id, *entry]) { front.drop(event.Value) },
 	})
 	s.follow(nil)
 	return s
@@ -110,8 +110,8 @@ func newStore(settings settings, track Tracker) *Store {
 // follow tracks the rule's keys, or if it caches only hot ones, these.
 func (s *Store) follow(hot map[string]bool) {
 	s.unfollow()
-	s.flush()
 	s.hot.Store(&hot)
+	s.flush()
 	s.trackingError.Store(new(error))
 	prefixes := slices.Collect(maps.Keys(hot))
 	if s.HotRate == 0 {
@@ -139,6 +139,7 @@ func (s *Store) follow(hot map[string]bool) {
 func (s *Store) close() {
 	s.unfollow()
 	s.flush()
+	s.entries.InvalidateAll() // which takes them out of the front
 	s.entries.StopAllGoroutines()
 }
 
@@ -171,6 +172,14 @@ func (s *Store) current(at stamp) bool {
 	return at.stripe.Load() == at.version && s.epoch.Load() == at.epoch
 }
 
+// find returns a reply that is current, or nil.
+func (s *Store) find(name id) *entry {
+	if e, ok := s.entries.GetIfPresent(name); ok && s.current(e.stamp) {
+		return e
+	}
+	return nil
+}
+
 func idOf(scope string, args []string) id {
 	name := id{scope: scope, name: args[0], key: args[1], words: len(args)}
 	if len(args) == 3 {
@@ -189,7 +198,7 @@ func (s *Store) Load(ctx context.Context, scope string, reads []*read.Read, load
 		began := time.Now()
 		for _, r := range reads {
 			name := idOf(scope, r.Args)
-			if e := s.find(&name); e != nil {
+			if e := s.find(name); e != nil {
 				s.answer(r, &e.loaded)
 			} else if f, leads := s.board(name, began, attempt < 2); leads {
 				r.WantUntil, mine, led = true, append(mine, r), append(led, f)
@@ -231,7 +240,7 @@ func (s *Store) board(name id, now time.Time, mayJoin bool) (f *flight, leads bo
 	if f = s.flights[name]; f != nil && mayJoin && s.current(f.stamp) && f.until.After(now) {
 		return f, false
 	}
-	if e := s.find(&name); e != nil { // a load has only just ended
+	if e := s.find(name); e != nil { // a load has only just ended
 		f = &flight{loaded: e.loaded, done: make(chan struct{})}
 		close(f.done)
 		return f, false
@@ -269,7 +278,7 @@ func (s *Store) land(f *flight, r *read.Read) {
 	if f.reply, f.bytes, f.wireBytes = r.Reply, size, int(sizeOf(r.Reply, count.ElementBytes))+count.ElementBytes; r.Until.Before(f.until) {
 		f.until = r.Until
 	}
-	e := &entry{loaded: f.loaded}
+	e := &entry{loaded: f.loaded, store: s}
 	if size > most {
 		e.reply, e.bytes, e.tooLarge = resp.Value{}, own, true
 	}

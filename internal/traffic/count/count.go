@@ -55,7 +55,6 @@ const (
 
 // Counter counts calls in windows. It takes about 700 KB, and is safe for concurrent use.
 type Counter struct {
-	seed                         maphash.Seed
 	keys, large, fields, callers sketch
 
 	mu    sync.Mutex
@@ -64,11 +63,14 @@ type Counter struct {
 
 // New returns a Counter, whose first window starts now.
 func New() *Counter {
-	return &Counter{seed: maphash.MakeSeed(), since: time.Now(),
+	return &Counter{since: time.Now(),
 		keys: newSketch(128), large: newSketch(16), fields: newSketch(32), callers: newSketch(32)}
 }
 
-func hash[S Bytes](seed maphash.Seed, name S) uint64 {
+var seed = maphash.MakeSeed()
+
+// Hash returns the hash by which a name is counted. It differs between processes.
+func Hash[S Bytes](name S) uint64 {
 	if text, ok := any(name).(string); ok {
 		return maphash.String(seed, text)
 	}
@@ -76,9 +78,12 @@ func hash[S Bytes](seed maphash.Seed, name S) uint64 {
 }
 
 // Add counts a call. It neither blocks nor allocates.
-func Add[S Bytes](c *Counter, call *Call[S]) {
+func Add[S Bytes](c *Counter, call *Call[S]) { AddHashed(c, call, Hash(call.Key)) }
+
+// AddHashed is Add for a caller that has the Hash of the key.
+func AddHashed[S Bytes](c *Counter, call *Call[S], keyHash uint64) {
 	var none S
-	h := hash(c.seed, call.Key) + uint64(call.DB)*0x9e3779b97f4a7c15
+	h := keyHash + uint64(call.DB)*0x9e3779b97f4a7c15
 	if call.Received > LargeReply {
 		slot, _ := add(&c.large, h, call.DB, call.Key, none, 1, call.Received)
 		if slot != nil && slot.largest.Load() < uint64(call.Received) {
@@ -100,10 +105,10 @@ func Add[S Bytes](c *Counter, call *Call[S]) {
 		return
 	}
 	if len(call.Field) > 0 {
-		add(&c.fields, h*31+hash(c.seed, call.Field), call.DB, call.Key, call.Field, detailEvery, 0)
+		add(&c.fields, h*31+Hash(call.Field), call.DB, call.Key, call.Field, detailEvery, 0)
 	}
 	if len(call.Caller) > 0 {
-		add(&c.callers, h*31+hash(c.seed, call.Caller), call.DB, call.Key, call.Caller, detailEvery, 0)
+		add(&c.callers, h*31+Hash(call.Caller), call.DB, call.Key, call.Caller, detailEvery, 0)
 	}
 }
 

@@ -23,7 +23,8 @@ func (e *Engine) Caches() bool { return e.cache.InUse() }
 // Cached returns the reply to a command with at most one argument after its key, if the local cache has it.
 // It counts a hit, spares a door the making of a Command, and does not allocate. The reply must not be changed.
 func (e *Engine) Cached(name, key, arg string, words int) *resp.Value {
-	reply, bytes := e.cache.Peek(e.scope, name, key, arg, words)
+	keyHash := count.Hash(key)
+	reply, bytes := e.cache.Peek(e.scope, name, key, arg, words, keyHash)
 	if reply != nil {
 		var call count.Call[string]
 		call.DB, call.Key, call.Shield = e.opts.DB, key, count.Cached
@@ -31,7 +32,7 @@ func (e *Engine) Cached(name, key, arg string, words int) *resp.Value {
 		if words == 3 && keyspec.AccessOf(name).Element {
 			call.Field = arg
 		}
-		count.Add(e.counter, &call)
+		count.AddHashed(e.counter, &call, keyHash)
 	}
 	return reply
 }

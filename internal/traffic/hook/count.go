@@ -39,7 +39,7 @@ func (h *hook) count(cmd redis.Cmder, name string, args []any, keys []int, shiel
 			if access.Element && len(args) > 2 {
 				call.Field, _ = args[2].(string)
 			}
-			count.Add(h.counter, &call)
+			count.AddHashed(h.counter, &call, count.Hash(key))
 		case []byte:
 			count.Add(h.counter, &count.Call[[]byte]{DB: h.db, Key: key, Sent: sent, Received: received, Write: access.Write, Shield: shield})
 		}

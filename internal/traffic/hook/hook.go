@@ -131,7 +131,7 @@ func (h *hook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 		}
 		var few [8]int
 		name, args := cmd.Name(), cmd.Args()
-		if h.engine.Caches() && !goredis.Own(ctx) {
+		if h.engine.Caches() {
 			if reply := h.cached(cmd, name, args, state); reply != nil {
 				return fill(cmd, *reply, h.resp3)
 			}

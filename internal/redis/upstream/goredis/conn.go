@@ -71,7 +71,9 @@ func (c *Conn) Do(ctx context.Context, calls ...*upstream.Call) {
 	if len(calls) == 1 && c.Pipeline == nil {
 		cmd, process := command(ctx, calls[0]), c.Process
 		if process == nil || c.OriginsOnly && calls[0].Origin == nil {
-			process = c.Client.Process
+			if process = c.Client.Process; !Made(cmd) { // it meets the hook again, whose cache must not answer it
+				cmd = &respelt{cmd, cmd.Args(), false}
+			}
 		}
 		cmd.SetErr(process(ctx, cmd))
 		c.settle(ctx, calls[0], cmd)
