@@ -8,14 +8,14 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/keytamer-dev/keytamer/internal/redis/localredis"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/window"
 )
 
 // throwaway starts a server for an example. A program has its own client.
 func throwaway() (rdb *redis.Client, stop func()) {
-	server := must(localredis.Start(context.Background(), must(localredis.Find(""))))
-	return redis.NewClient(&redis.Options{Addr: server.Addr, ReadTimeout: time.Minute}), server.Close
+	addr, stop := redistest.ForExample()
+	return redis.NewClient(&redis.Options{Addr: addr, ReadTimeout: time.Minute}), stop
 }
 
 func check(err error) {

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -47,9 +48,11 @@ func (n *number[N]) Set(text string) error {
 	switch {
 	case err != nil:
 		return err
-	case n.most != 0 && !(n.least <= value && value <= n.most):
+	case math.IsNaN(float64(value)):
+		return errors.New("it must be a number")
+	case n.most != 0 && (value < n.least || value > n.most):
 		return errors.New(strings.TrimSuffix(fmt.Sprintf("it must be from %s to %s; %s", n.show(n.least), n.show(n.most), n.wayOut), "; "))
-	case !(n.least <= value):
+	case value < n.least:
 		return fmt.Errorf("it must be at least %s", n.show(n.least))
 	}
 	*n.value = value

@@ -22,10 +22,10 @@ type Command struct {
 	Latest  time.Time    `json:"latest"`
 	Callers []Caller     `json:"callers"`
 
-	// The worst call took WorstMicroseconds, or in a log of large calls had WorstBytes. It ran on Node.
-	WorstMicroseconds int64  `json:"worst_microseconds,omitempty"`
-	WorstBytes        int64  `json:"worst_bytes,omitempty"`
-	Node              string `json:"node"`
+	// The worst call took WorstMicros, or in a log of large calls had WorstBytes. It ran on Node.
+	WorstMicros int64  `json:"worst_micros,omitempty"`
+	WorstBytes  int64  `json:"worst_bytes,omitempty"`
+	Node        string `json:"node"`
 
 	// Now is the key of that name in the URL's database, unless it is gone or split. A log names no database.
 	Now    *inspect.Result `json:"now,omitempty"`
@@ -65,7 +65,7 @@ func listCommands(ctx context.Context, d *topology.Deployment, nodes []*node, op
 		}
 		c := Command{
 			Log: g.Worst.Kind, Command: g.Worst.Command, Split: g.Split, Count: g.Count, Latest: g.Latest.Time.UTC(), Advice: betterWays[g.Worst.Command],
-			WorstMicroseconds: g.Worst.Took.Microseconds(), WorstBytes: g.Worst.Bytes, Node: keyname.Escape(g.Worst.Node),
+			WorstMicros: g.Worst.Took.Microseconds(), WorstBytes: g.Worst.Bytes, Node: keyname.Escape(g.Worst.Node),
 		}
 		for _, caller := range g.Callers {
 			c.Callers = append(c.Callers, Caller{keyname.Escape(caller.Host), keyname.Escape(caller.Name), caller.Count})

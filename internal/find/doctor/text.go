@@ -46,7 +46,7 @@ func (r *Report) WriteText(out io.Writer) error {
 func (r *Report) writeCommand(text *strings.Builder, c Command) {
 	worst, what := config.Size(c.WorstBytes).String(), c.Command
 	if c.Log == slowlog.Slow {
-		worst = fmt.Sprintf("%.1f ms", float64(c.WorstMicroseconds)/1000)
+		worst = fmt.Sprintf("%.1f ms", float64(c.WorstMicros)/1000)
 	}
 	if c.Key != nil {
 		what += " " + *c.Key

@@ -73,7 +73,7 @@ type Part struct {
 
 // Node is a primary's traffic by its own counters, for each second.
 type Node struct {
-	Name string `json:"name"`
+	Name string `json:"node"`
 	// QPS counts commands, those inside scripts too.
 	QPS float64 `json:"qps"`
 	// Bytes is its input or its output, whichever is more.

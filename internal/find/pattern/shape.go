@@ -36,7 +36,7 @@ var classes = func() (table [256]uint8) {
 }()
 
 // appendShape appends name with a wild in place of each word that looks like an id.
-func appendShape(dst, name []byte) []byte {
+func appendShape(dst, name []byte) []byte { //nolint:unparam // it overlooks the generic caller that reuses dst
 	cut := len(name) > 4*maxShape
 	if cut {
 		name = name[:4*maxShape]

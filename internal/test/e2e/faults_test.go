@@ -141,7 +141,9 @@ func (o *ordeal) failOver() bool {
 	for _, node := range o.cluster.Addrs() {
 		redistest.Eventually(o.t, "the nodes know the replica", func() bool {
 			seen, _ := o.op.Deployment.ShardsSeenBy(o.t.Context(), node)
-			return slices.ContainsFunc(seen, func(s topology.Shard) bool { return s.Primary == shard.Primary && slices.Contains(s.Replicas, shard.Replicas[0]) })
+			return slices.ContainsFunc(seen, func(s topology.Shard) bool {
+				return s.Primary == shard.Primary && slices.Contains(s.Replicas, shard.Replicas[0])
+			})
 		})
 	}
 	ctx, replica, asked := o.t.Context(), o.op.Deployment.Node(shard.Replicas[0]), time.Time{}
