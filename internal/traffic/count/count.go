@@ -5,7 +5,6 @@ package count
 import (
 	"cmp"
 	"hash/maphash"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -24,7 +23,7 @@ const (
 	topByCalls, topByBytes, topLarge = 112, 16, 16
 	// Fields and callers are named for this many keys, and at most detailsEach for one.
 	detailedKeys, detailsEach = 16, 5
-	// They are sampled from one call in detailEvery, once a key has detailWeight.
+	// They are sampled from one call in detailEvery, once a key has detailWeight more than twice its lightest neighbour.
 	detailEvery, detailWeight = 8, 16
 )
 
@@ -101,7 +100,8 @@ func AddHashed[S Bytes](c *Counter, call *Call[S], keyHash uint64) {
 	case call.Shield == Copied:
 		slot.copied.Add(1)
 	}
-	if len(call.Field)+len(call.Caller) == 0 || weight < detailWeight || rand.Uint32()%detailEvery != 0 {
+	// Steps of the golden ratio fall evenly on callers and fields that take turns, as chance would, and cost less.
+	if len(call.Field)+len(call.Caller) == 0 || weight*0x9e3779b9 >= 1<<32/detailEvery || weight < detailWeight+2*c.keys.floor(h) {
 		return
 	}
 	if len(call.Field) > 0 {

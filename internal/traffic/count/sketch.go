@@ -79,6 +79,9 @@ func add[S Bytes](s *sketch, hash uint64, db int, key, detail S, calls, bytes in
 	return &slots[way], set.weights[way].Add(weight)
 }
 
+// floor returns a weight that every name in the set of this hash has at least.
+func (s *sketch) floor(hash uint64) uint32 { return s.sets[int(hash)&(len(s.sets)-1)].floor.Load() }
+
 // find returns the way of a hash, or -1. It compares all eight marks at once, which spares the processor a branch that it cannot foresee.
 func (s *set) find(slots *[ways]slot, hash uint64) int {
 	const ones = 0x0101010101010101
