@@ -169,25 +169,42 @@ func (j *job) settleFound(ctx context.Context, b Batch) error {
 		return err
 	}
 	holders, err := j.holders(ctx)
+	opened, doubt := b.Seq == j.run.Seq, j.run.Doubt
 	switch {
 	case err != nil:
 		return err
 	case b.Seq < j.run.Born: // Redis has lost the receipt, so any of it may be the only copy
-		receipt = strings.Repeat("1", b.Count)
-	case b.Seq != j.run.Seq: // it was never opened
-		receipt = ""
-	case j.run.Doubt > len(receipt):
+		receipt, doubt = strings.Repeat("1", b.Count), 0
+	case !opened:
+		receipt, doubt = "", 0
+	}
+	// A failover of the key's node may have lost the end of the receipt, or
+	// the opening of the batch, while the buckets on other nodes kept their removals.
+	if j.split != nil && !j.form.Anchor.Together() {
+		doubt = b.Count
+	}
+	if doubt > len(receipt) {
 		elements, err := j.Store.Read(ctx, j.key, b)
 		if err != nil {
 			return err
 		}
-		flags, err := j.absent(ctx, b.Type, elements[len(receipt):j.run.Doubt])
-		if err == nil {
-			err = j.run.Note(ctx, len(receipt), flags, 0)
+		var flags string
+		for part := range slices.Chunk(elements[len(receipt):doubt], bucket.Batch) {
+			var more string
+			err := j.Throttle.Do(ctx, len(part), func() (err error) {
+				more, err = j.absent(ctx, b.Type, part)
+				return err
+			})
+			if flags += more; err != nil {
+				return err
+			}
 		}
-		if receipt += flags; err != nil {
-			return err
+		if opened {
+			if err := j.run.Note(ctx, len(receipt), flags, 0); err != nil {
+				return err
+			}
 		}
+		receipt += flags
 	}
 	return j.settle(ctx, b, receipt, holders)
 }

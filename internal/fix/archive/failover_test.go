@@ -11,7 +11,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/archive"
+	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/show/progress"
@@ -89,5 +91,38 @@ func TestAServerThatForgetsPartOfABatchLosesAndDoublesNothing(t *testing.T) {
 			}
 			r.wantContent(key, want)
 		}
+	}
+}
+
+// The state is put back by hand, as on a promoted replica that lacks the last writes. The buckets keep their removals.
+func TestAFailoverThatLosesTheReceiptOfASpreadKeyLosesNoElement(t *testing.T) {
+	t.Parallel()
+	servers, ctx := splittest.Cluster(redistest.StartCluster(t, 3, 0)), t.Context()
+	r, operator := onSQLite(t, servers), splittest.NewOperator(t, servers)
+	r.app, r.Batch = splittest.Hook(t, servers, splittest.Enforce("spread:*", "hash", config.Spread)), 1000
+	for _, lostFrom := range []int{0, 1, 3} { // the opening, every note, and the later notes
+		key := fmt.Sprint("spread:", lostFrom)
+		r.fill(key, "hash", 600)
+		want, state := r.content(key), cold.Keys(key)[1]
+		operator.Begin(key, plan.Shape{Type: "hash", Buckets: 8, Lanes: 4, Placement: config.Spread})
+		operator.Complete(key)
+		a, step, replicated := r.Archiver, -1, ""
+		a.Conn = ambushed{r.Conn, func(call *upstream.Call) {
+			if call.Script() == "" || !slices.Contains(call.Args, "open") && !slices.Contains(call.Args, "note") {
+				return
+			}
+			if step++; step == lostFrom {
+				replicated = redistest.Must(t, operator.Direct.Dump(ctx, state)).Val()
+			} else if step == 7 {
+				redistest.Must(t, operator.Direct.RestoreReplace(ctx, state, 0, replicated))
+			}
+		}}
+		if _, err := a.Run(ctx, key, olderThan(550)); !errors.Is(err, cold.ErrBehind) {
+			t.Fatalf("%s: the run ended with %v", key, err)
+		}
+		r.must(r.Run(ctx, key, olderThan(550)))
+		r.wantCounts(key, 50, 550)
+		r.must(r.Restore(ctx, key))
+		r.wantContent(key, want)
 	}
 }
