@@ -114,10 +114,14 @@ func (r *Remover) Named(ctx context.Context, names ...string) error {
 func (r *Remover) Matching(ctx context.Context, pattern string) error {
 	// Of a key that is all in windows, only their index has its name, somewhere inside.
 	return keyspace.Each(ctx, r.servers.d, "*"+pattern+"*", &r.Throttle, func(found []string) error {
+		owned, err := r.ownedWindows(ctx, pattern, found)
+		if err != nil {
+			return err
+		}
 		var names []string
 		byIndex := map[int]bool{}
 		for _, name := range found {
-			if keyname.Match(pattern, name) {
+			if keyname.Match(pattern, name) && !owned[name] {
 				names = append(names, name)
 			} else if name, ok := period.NameOf(name); ok && keyname.Match(pattern, name) && !keyname.IsOwn(name) {
 				names, byIndex[len(names)] = append(names, name), true
@@ -131,6 +135,29 @@ func (r *Remover) Matching(ctx context.Context, pattern string) error {
 		}
 		return err
 	})
+}
+
+// ownedWindows tells which of the names are windows, or their index, of a key
+// that matches the pattern too. Those stay or go with that key, and not one by one.
+func (r *Remover) ownedWindows(ctx context.Context, pattern string, names []string) (map[string]bool, error) {
+	var owners []string
+	for _, name := range names {
+		if owner, ok := period.OwnerOf(name); ok && keyname.Match(pattern, name) && keyname.Match(pattern, owner) && !keyname.IsOwn(owner) {
+			owners = append(owners, owner)
+		}
+	}
+	slices.Sort(owners)
+	keys, err := r.glance(ctx, slices.Compact(owners)...)
+	owned := map[string]bool{}
+	for i := 0; i < len(keys) && err == nil; i++ {
+		if keys[i].windowed {
+			err = r.examine(ctx, &keys[i])
+		}
+		for _, name := range keys[i].windows {
+			owned[name] = true
+		}
+	}
+	return owned, err
 }
 
 // one deletes a key that has had a glance, unless it is in use, and reports whether there is such a key.

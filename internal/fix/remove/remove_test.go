@@ -193,3 +193,21 @@ func TestWindowsGoWithTheirKey(t *testing.T) {
 		t.Errorf("left are %q, want the windows of other, and the application's own key", left)
 	}
 }
+
+func TestWindowsThatMatchThePatternAreNotJudgedOneByOne(t *testing.T) {
+	t.Parallel()
+	s, ctx, now := newSite(t, splittest.Standalone(redistest.Start(t))), t.Context(), time.Now()
+	for _, name := range []string{"feed:{42}", "feed:{43}"} {
+		feed, err := window.NewFeed(s.Direct, name, window.Options{Period: window.Day, Zone: time.UTC, Keep: window.Forever})
+		s.Must(err)
+		s.Must(errors.Join(feed.Add(ctx, now, "new"), feed.Add(ctx, now.AddDate(0, 0, -90), "old")))
+	}
+	used := slices.Sorted(slices.Values(s.Keys("feed:{42}*")))
+	redistest.Must(t, s.Direct.Set(ctx, "feed:{42}:note", "not a window", 0))
+	s.age(s.Keys("*")...)
+	redistest.Must(t, s.Direct.LRange(ctx, "feed:{42}:"+now.UTC().Format(time.DateOnly), 0, 0))
+
+	s.want(ifIdle, "feed:*", 2, 1)
+	s.wantLeft("*", used...)
+	s.want(ifIdle, "feed:{42}:2*", 1, 1) // which asks for the windows themselves
+}

@@ -124,6 +124,11 @@ func NameOf(index string) (name string, ok bool) {
 	return "", false
 }
 
+// OwnerOf returns the name of which a key may be a window, or another part.
+func OwnerOf(part string) (name string, ok bool) {
+	return NameOf(part[:strings.LastIndex(part, ":")+1] + "windows")
+}
+
 // Number returns the window of a time.
 func (l Layout) Number(at time.Time) int64 {
 	year, month, day := at.In(l.Zone).Date()
