@@ -140,7 +140,7 @@ func (r *Remover) lookWindows(ctx context.Context, key *Key) error {
 	if key.MemoryBytes != nil {
 		memory += *key.MemoryBytes
 	}
-	key.Type, key.Form, key.MemoryBytes, key.Frequency, key.windows = w.Kind.Type(), stored.Windows, &memory, nil, append(parts, w.Index())
+	key.Type, key.Form, key.MemoryBytes, key.Frequency, key.windows = w.Kind.Type(), stored.Windows, &memory, nil, slices.Concat(parts, []string{w.Index()})
 	return errors.Join(err, r.lastUse(ctx, key, append([]string{key.Name}, parts...)))
 }
 
