@@ -188,23 +188,24 @@ func (j *job) settleFound(ctx context.Context, b Batch) error {
 		if err != nil {
 			return err
 		}
-		var flags string
+		var flags strings.Builder
 		for part := range slices.Chunk(elements[len(receipt):doubt], bucket.Batch) {
 			var more string
 			err := j.Throttle.Do(ctx, len(part), func() (err error) {
 				more, err = j.absent(ctx, b.Type, part)
 				return err
 			})
-			if flags += more; err != nil {
+			if err != nil {
 				return err
 			}
+			flags.WriteString(more)
 		}
 		if opened {
-			if err := j.run.Note(ctx, len(receipt), flags, 0); err != nil {
+			if err := j.run.Note(ctx, len(receipt), flags.String(), 0); err != nil {
 				return err
 			}
 		}
-		receipt += flags
+		receipt += flags.String()
 	}
 	return j.settle(ctx, b, receipt, holders)
 }
