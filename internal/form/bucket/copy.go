@@ -40,8 +40,8 @@ const (
 	// callNames is how many names a call takes. In a large key each costs the server some cache misses.
 	callNames = Batch / 2
 	// roundWork bounds a round trip, all of which a server runs before it serves anyone else. A name
-	// counts once and its bucket bucketWork times, which comes to about a millisecond in all.
-	roundWork, bucketWork = 448, 3
+	// counts once and its bucket bucketWork times, which comes to about two milliseconds in all.
+	roundWork, bucketWork = 896, 3
 )
 
 // batch is the names of a Transfer that go into one call.
