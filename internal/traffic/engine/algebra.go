@@ -32,7 +32,7 @@ func (s *session) combine(r *request) (resp.Value, error) {
 		return resp.Value{}, err
 	}
 	reply := resp.Value{Kind: resp.Set}
-	seen, budget, work := map[string]struct{}{}, replyBudget{limit: s.opts.MaxReplyBytes}, 0
+	seen, budget, work := map[string]struct{}{}, s.budget(), 0
 	visit := func(members []string) (err error) {
 		if work += len(members) * (1 + len(probed)); work > 2*maxAlgebra {
 			return errAlgebraLimit

@@ -177,7 +177,7 @@ func (s *session) answerList(w *listWork) {
 }
 
 func (s *session) readSpan(a *segment.Anchor, from, to int64) (resp.Value, error) {
-	reply, budget := resp.Value{Kind: resp.Array}, replyBudget{limit: s.opts.MaxReplyBytes}
+	reply, budget := resp.Value{Kind: resp.Array}, s.budget()
 	err := s.lists().ReadSpan(s.ctx, a, from, to, func(page []resp.Value) error {
 		for _, element := range page {
 			if err := budget.spend(element.Str); err != nil {

@@ -3,7 +3,6 @@ package engine
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -211,16 +210,8 @@ func (s *session) finishParted(r *request, reply resp.Value, err error) {
 	r.finish(reply, err)
 }
 
-func (s *session) withinLimit(m *chunk.Manifest) error {
-	if limit := s.opts.MaxReplyBytes; limit > 0 && int64(m.Length) > limit {
-		return resp.ReplyError(fmt.Sprintf("%s the value has %s, and a reply may take %s to put together; raise the proxy's --max-client-buffer to four times the value",
-			ErrLimit, config.Size(m.Length), config.Size(limit)))
-	}
-	return nil
-}
-
 func (s *session) getChunked(r *request, found chunk.Found) (resp.Value, error) {
-	if err := s.withinLimit(found.Manifest); err != nil {
+	if err := s.roomForValue(int64(found.Manifest.Length)); err != nil {
 		return resp.Value{}, err
 	}
 	value, err := s.chunks(r.key).Read(s.ctx, found.Manifest)
@@ -252,7 +243,11 @@ func (s *session) rangeOfChunked(r *request, found chunk.Found) (resp.Value, err
 	if last = min(last, length-1); from > last {
 		return resp.NewBulk(""), nil
 	}
-	if err := s.withinLimit(m); err != nil && (m.Codec != "" || last-from >= s.opts.MaxReplyBytes) {
+	held := last - from + 1
+	if m.Codec != "" { // a compressed value is read whole
+		held = length
+	}
+	if err := s.roomForValue(held); err != nil {
 		return resp.Value{}, err
 	}
 	piece, err := s.chunks(r.key).ReadRange(s.ctx, m, int(from), int(last+1))
@@ -369,7 +364,7 @@ func (s *session) getMany(r *request) (resp.Value, error) {
 			open, commands = append(open, i), append(commands, []string{"get", key})
 		}
 	}
-	budget := replyBudget{limit: s.opts.MaxReplyBytes}
+	budget := s.budget()
 	for len(open) > 0 {
 		n := 1 // a chunked value goes alone, so that the limit holds
 		for n < len(open) && n < bucket.Batch {

@@ -1,11 +1,9 @@
 package engine
 
 import (
-	"fmt"
 	"strconv"
 	"strings"
 
-	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
@@ -43,18 +41,6 @@ func (s *session) walk(rt *route, values bool, visit func(items []string) error)
 	return nil
 }
 
-// replyBudget counts the memory that a reply takes while it is put together.
-type replyBudget struct{ used, limit int64 }
-
-func (b *replyBudget) spend(item string) error {
-	const overhead = 96 // its Value, and its place in the set that keeps out duplicates
-	if b.used += int64(len(item)) + overhead; b.limit > 0 && b.used > b.limit {
-		return resp.ReplyError(fmt.Sprintf("%s the reply would take over %s to put together; read the key in pages with HSCAN, SSCAN, ZSCAN or LRANGE, or fewer keys at a time",
-			ErrLimit, config.Size(b.limit)))
-	}
-	return nil
-}
-
 // everything serves HGETALL, HKEYS, HVALS and SMEMBERS.
 func (s *session) everything(r *request, rt *route) (resp.Value, error) {
 	reply, width, first := resp.Value{Kind: resp.Array}, 1, 0
@@ -66,7 +52,7 @@ func (s *session) everything(r *request, rt *route) (resp.Value, error) {
 	case "smembers":
 		reply.Kind = resp.Set
 	}
-	seen, budget := map[string]struct{}{}, replyBudget{limit: s.opts.MaxReplyBytes}
+	seen, budget := map[string]struct{}{}, s.budget()
 	err := s.walk(rt, width == 2, func(items []string) error {
 		for ; len(items) > 0; items = items[width:] {
 			if _, twice := seen[items[0]]; twice {

@@ -231,7 +231,7 @@ func (s *session) merge(v bucket.View, want span) ([]member, error) {
 			best, to = best[:depth], best[depth-1].text
 		}
 	}
-	budget := replyBudget{limit: s.opts.MaxReplyBytes}
+	budget := s.budget()
 	err := v.Heads(s.ctx, want.reverse, want.from, to, int64(depth), func(pairs []string) (string, error) {
 		for ; len(pairs) > 0; pairs = pairs[2:] {
 			if len(best) < depth {
