@@ -20,6 +20,8 @@ import (
 const (
 	// Interval is how often a client renews its report.
 	Interval = 2 * time.Second
+	// Protocol is the version of the hand-over protocol that this program's doors speak.
+	Protocol = 2
 
 	version    = 1
 	lifetime   = 5 * Interval
@@ -36,6 +38,8 @@ type Report struct {
 	Host    string `json:"host"`
 	Program string `json:"program"`
 	PID     int    `json:"pid"`
+	// Protocol is the client's [Protocol]. A client that speaks the first version leaves it 0.
+	Protocol int `json:"protocol"`
 	// Sequence counts this client's reports. Traffic is since the one before.
 	Sequence int64     `json:"sequence"`
 	Scope    []Scope   `json:"scope"`
