@@ -19,7 +19,7 @@ func init() {
 
 func benchChunk(b *bench) {
 	plain, tamed := b.client(b.server().Addr), b.client(b.server().Addr)
-	tamer, err := keytamer.Attach(tamed, keytamer.Config{Rules: []keytamer.Rule{{Match: "chunked", Type: "string", Chunk: &keytamer.Chunk{Compress: "none"}}}})
+	tamer, err := keytamer.Attach(tamed, keytamer.Config{Rules: []keytamer.Rule{{Match: "chunked", Type: "string", Chunk: &keytamer.Chunk{Mode: keytamer.Enforce, Compress: "none"}}}})
 	b.check(err)
 	b.cleanup(tamer.Close)
 	noise := make([]byte, 8<<20)

@@ -68,7 +68,7 @@ rules:
   - match: "prod:detail:*"
     type: string
     chunk:
-      mode: enforce       # default; deploy observe first, which reads chunked values but writes none
+      mode: enforce       # deploy the default, observe, to every client first; it serves chunked values but writes none
       size: 64kb          # default; smaller chunks make shorter calls, and more of them
       over: 64kb          # default: size; a value up to this stays plain, and costs nothing extra
       compress: zstd      # default; snappy and lz4 save CPU; none lets GETRANGE read only the chunks that it needs

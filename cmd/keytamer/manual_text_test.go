@@ -293,7 +293,7 @@ func TestManualListsServedCommands(t *testing.T) {
 	known := redistest.Must(t, server.Client().Command(ctx)).Val()
 	rdb, enforce := server.Client(), &keytamer.Split{Mode: keytamer.Enforce}
 	tamer, err := keytamer.Attach(rdb, keytamer.Config{Rules: []keytamer.Rule{
-		{Match: "hash", Type: "hash", Split: enforce}, {Match: "string", Type: "string", Chunk: &keytamer.Chunk{}}, {Match: "list", Type: "list", Split: enforce},
+		{Match: "hash", Type: "hash", Split: enforce}, {Match: "string", Type: "string", Chunk: &keytamer.Chunk{Mode: keytamer.Enforce}}, {Match: "list", Type: "list", Split: enforce},
 	}})
 	if err != nil {
 		t.Fatal(err)

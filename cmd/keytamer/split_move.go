@@ -136,7 +136,7 @@ func (f *moveFlags) convert(ctx context.Context, c *splitCommand, keyType string
 	case !c.execute:
 		return c.would("cut %s into %s, in one phase", what, parts)
 	case merge && keyType == "string":
-		c.say("Done: merged %s back into an ordinary string. Clients chunk the next large value again unless their rule has chunk: {mode: observe}.", what)
+		c.say("Done: merged %s back into an ordinary string. Clients whose rule has chunk: {mode: enforce} chunk the next large value again.", what)
 	case merge:
 		c.say("Done: merged %s back into an ordinary list.", what)
 	default:

@@ -9,7 +9,7 @@ import (
 
 // Chunk is how clients store the large values of a rule's strings.
 type Chunk struct {
-	// Mode is Enforce (the default), or Observe, under which chunked values are read but none is written.
+	// Mode is Observe (the default), under which chunked values are served but none is written, or Enforce.
 	Mode Mode `yaml:"mode"`
 	// Size is the most bytes in a chunk, from 1 KB to 1 MB. The default is 64 KB.
 	Size Size `yaml:"size"`
@@ -33,7 +33,7 @@ type Offload struct {
 
 // WithDefaults returns c with its zero fields filled in.
 func (c Chunk) WithDefaults() Chunk {
-	c.Mode, c.Size, c.Compress = cmp.Or(c.Mode, Enforce), cmp.Or(c.Size, 64*KB), cmp.Or(c.Compress, "zstd")
+	c.Mode, c.Size, c.Compress = cmp.Or(c.Mode, Observe), cmp.Or(c.Size, 64*KB), cmp.Or(c.Compress, "zstd")
 	c.Over = cmp.Or(c.Over, c.Size)
 	return c
 }

@@ -66,7 +66,7 @@ func (m *Migrator) checkClients(ctx context.Context, key string, shape plan.Shap
 	}
 	if setting := "split: {mode: enforce}"; !enforced {
 		if shape.Type == "string" {
-			setting = "chunk: {size: 64kb}"
+			setting = "chunk: {mode: enforce}"
 		}
 		return refusef("no running client has %s in scope, and one without keytamer would fail on it once it is split; attach the hook or the proxy with a rule like {match: %q, type: %s, %s}, or use --force if every client is stopped",
 			name, keyname.Escape(keyname.Literal(key)), shape.Type, setting)

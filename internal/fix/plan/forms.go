@@ -48,7 +48,7 @@ func intoChunks(f *facts, p *Plan) {
 	if rule.Offload == nil && f.Elements > 16*bucketBytes {
 		p.advise("To keep a value of this size out of memory, give its rule chunk.offload.")
 	}
-	f.warnOfForm(p, "chunk: {size: 64kb}")
+	f.warnOfForm(p, "chunk: {mode: enforce}")
 }
 
 func intoSegments(f *facts, p *Plan) {

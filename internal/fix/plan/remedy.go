@@ -91,7 +91,7 @@ func underTheLines(f *facts, p *Plan) {
 func bigString(f *facts, p *Plan) {
 	if f.Type == "string" {
 		p.decide(Compress, "it is one value of %s, which every GET and SET moves whole", config.Size(f.Elements))
-		p.advise("Have its clients compress it, with a rule's chunk: {over: %dkb}. If readers need only parts of it, store it as a hash of those parts.", max(1, f.lines.String/config.KB))
+		p.advise("Have its clients compress it, with a rule's chunk: {over: %dkb}, and mode: enforce once all have that. If readers need only parts of it, store it as a hash of those parts.", max(1, f.lines.String/config.KB))
 	}
 }
 

@@ -17,8 +17,8 @@ func TestChunksAndSegmentsInAFailoverThatLosesWrites(t *testing.T) {
 	t.Parallel()
 	cluster, ctx := redistest.StartCluster(t, 2, 1, "--cluster-replica-no-failover", "yes"), t.Context()
 	cfg := config.Config{Rules: append(listRule(t).Rules,
-		config.Rule{Match: "spread:*", Type: "string", Chunk: &config.Chunk{Size: config.KB, Placement: config.Spread}},
-		config.Rule{Match: "together:*", Type: "string", Chunk: &config.Chunk{Size: config.KB, Placement: config.Together}})}
+		config.Rule{Match: "spread:*", Type: "string", Chunk: &config.Chunk{Mode: config.Enforce, Size: config.KB, Placement: config.Spread}},
+		config.Rule{Match: "together:*", Type: "string", Chunk: &config.Chunk{Mode: config.Enforce, Size: config.KB, Placement: config.Together}})}
 	open := func(servers splittest.Servers) (*site, redis.UniversalClient) {
 		s := &site{T: t, Operator: splittest.NewOperator(t, servers)}
 		s.conn = s.Store().Conn

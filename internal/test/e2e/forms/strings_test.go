@@ -22,9 +22,9 @@ import (
 // chunkRules has a rule for each codec, such as zstd:*, and far:* for values that go to a folder.
 func chunkRules(folder string) (cfg config.Config) {
 	for _, codec := range []string{"zstd", "snappy", "lz4", "none"} {
-		cfg.Rules = append(cfg.Rules, config.Rule{Match: codec + ":*", Type: "string", Chunk: &config.Chunk{Size: config.KB, Compress: codec}})
+		cfg.Rules = append(cfg.Rules, config.Rule{Match: codec + ":*", Type: "string", Chunk: &config.Chunk{Mode: config.Enforce, Size: config.KB, Compress: codec}})
 	}
-	far := config.Chunk{Size: config.KB, Offload: &config.Offload{Over: 4 * config.KB, Store: folder}}
+	far := config.Chunk{Mode: config.Enforce, Size: config.KB, Offload: &config.Offload{Over: 4 * config.KB, Store: folder}}
 	cfg.Rules = append(cfg.Rules, config.Rule{Match: "far:*", Type: "string", Chunk: &far})
 	return cfg
 }

@@ -35,7 +35,7 @@ func TestNoTornReadWhileWritersAreKilled(t *testing.T) {
 
 func readWhileWritersDie(t *testing.T, cluster bool, reads int64) {
 	const key, readers = "torn", 8
-	rule := config.Chunk{Size: config.KB, Compress: "none", Placement: config.Spread}.WithDefaults()
+	rule := config.Chunk{Mode: config.Enforce, Size: config.KB, Compress: "none", Placement: config.Spread}.WithDefaults()
 	s := newSite(t, redistest.Default, cluster, config.Config{Rules: []config.Rule{{Match: key, Type: "string", Chunk: &rule}}})
 	ctx := t.Context()
 	redistest.Must(t, s.doors[0].Set(ctx, key, version(1), 0))
