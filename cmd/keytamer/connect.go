@@ -132,7 +132,7 @@ func (c *serverCommand) whereElse(keys ...string) string {
 	switch {
 	case c.Flags().Lookup("match") != nil && strings.Contains(strings.Join(keys, ""), "*"):
 		return "; for a pattern, write --match in front of it"
-	case !c.d.Cluster && !c.d.Address.HasDB:
+	case !c.d.Address.HasDB && c.d.HasDatabases(c.Context()):
 		return "; for another database, end the URL with its number, as in redis://HOST/1"
 	}
 	return ""

@@ -69,13 +69,24 @@ func (d *Deployment) open(ctx context.Context, host string) error {
 		_ = d.Client.Close()
 	}
 	if err == nil && d.Cluster {
-		opts.Addrs = d.Address.Hosts
-		d.Client = redis.NewClusterClient(opts.Cluster())
+		d.Client = d.clusterClient(opts)
 		if d.Address.TLS != nil {
 			_, _ = d.ShardsSeenBy(ctx, host) // learns the host names; whoever needs the shards reports a failure
 		}
 	}
 	return err
+}
+
+// clusterClient returns a client of the whole cluster. go-redis leaves the database
+// out of a cluster's options, so each node's client is given it here.
+func (d *Deployment) clusterClient(opts *redis.UniversalOptions) *redis.ClusterClient {
+	cluster := opts.Cluster()
+	cluster.Addrs = d.Address.Hosts
+	cluster.NewClient = func(node *redis.Options) *redis.Client {
+		node.DB = d.Address.DB
+		return redis.NewClient(node)
+	}
+	return redis.NewClusterClient(cluster)
 }
 
 // inClusterMode asks HELLO, which no ACL can forbid, and INFO where a service lacks HELLO.
@@ -89,14 +100,26 @@ func inClusterMode(ctx context.Context, rdb redis.UniversalClient) (bool, error)
 		return hello.Val()["mode"] == "cluster", err
 	}
 	info, err := ReadInfo(ctx, rdb, "cluster")
-	if Refused(err) {
+	if Refused(err) && !refusesDatabase(err) {
 		return false, fmt.Errorf("cannot tell whether it is a cluster; allow this user INFO (%w)", err)
 	}
 	return info["cluster_enabled"] == "1", err
 }
 
+// refusesDatabase reports whether err is the answer to the SELECT with which a connection begins.
+func refusesDatabase(err error) bool {
+	_, replied := errors.AsType[redis.Error](err)
+	text := strings.ToLower(err.Error())
+	return replied && (strings.Contains(text, "select") || strings.Contains(text, "db index"))
+}
+
 func explain(address Address, err error) error {
 	switch text := err.Error(); {
+	case refusesDatabase(err) && strings.HasPrefix(text, "NOPERM"):
+		return fmt.Errorf("this user may not choose database %d; allow it SELECT (%w)", address.DB, err)
+	case refusesDatabase(err):
+		return fmt.Errorf("the server has no database %d; correct the number at the end of the URL, or leave it out. "+
+			"A cluster has only database 0, unless it is Valkey 9 or later with cluster-databases set (%w)", address.DB, err)
 	case strings.HasPrefix(text, "NOAUTH"):
 		return errors.New("the server needs a password; set REDISCLI_AUTH or use --password-file")
 	case strings.HasPrefix(text, "WRONGPASS"):
@@ -168,6 +191,17 @@ func (d *Deployment) Node(addr string) *redis.Client {
 		d.nodes[addr] = redis.NewClient(d.NodeOptions(addr))
 	}
 	return d.nodes[addr]
+}
+
+// HasDatabases reports whether the servers may have other databases than 0.
+func (d *Deployment) HasDatabases(ctx context.Context) bool {
+	if !d.Cluster {
+		return true
+	}
+	info, _ := ReadInfo(ctx, d.Node(d.Seed), "keyspace") // a cluster that does not tell is taken to be like most
+	keys := info.Keys()
+	delete(keys, 0)
+	return len(keys) > 0
 }
 
 // Close closes every connection.
