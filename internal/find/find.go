@@ -42,6 +42,7 @@ type Node struct {
 	UsedMemory int64     // the server's used_memory, or Unknown
 	KeysTotal  int64     // how many keys the node has, or Unknown
 	Complete   bool      // every key was seen
+	Shortfall  string    // why not, as a clause that names the way out; may be empty
 	Notes      []string  // what was skipped, lost or touched, each a sentence for the user
 }
 

@@ -13,7 +13,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -29,11 +28,12 @@ type file struct {
 	path    string
 	size    int64
 	regular bool
-	later   *int64 // see stream
+	later   sequel
 	notes   []string
 
 	// Known for the files of a folder.
 	info      rdb.Info
+	modified  time.Time
 	start     [sha256.Size]byte // tells a copy from another dump
 	firstKeys []uint64          // hashes of their names
 	home      string            // the working folder of the server that wrote it
@@ -66,6 +66,12 @@ func list(ctx context.Context, path string) ([]file, error) {
 	case strings.HasSuffix(path, manifestSuffix):
 		base, err := readManifest(path)
 		return []file{base}, err
+	case aofPartName.MatchString(path):
+		// Without a manifest that names it as its base, the file is read as it is.
+		base, err := readManifest(aofPartName.ReplaceAllString(path, manifestSuffix))
+		if err == nil && base.path == filepath.Clean(path) {
+			return []file{base}, nil
+		}
 	}
 	return []file{{path: path, size: stat.Size(), regular: stat.Mode().IsRegular()}}, nil
 }
@@ -91,7 +97,7 @@ func listFolder(ctx context.Context, root string) ([]file, error) {
 		case err == nil && !stat.Mode().IsRegular(), strings.HasPrefix(name, "._"): // the latter are macOS's notes on files
 		case unfinishedName.MatchString(name):
 			passed = append(passed, fmt.Sprintf("%s was left out: a server has not finished writing it.", path))
-		case strings.HasSuffix(name, ".aof"+manifestSuffix):
+		case isManifest(path):
 			if f, err = readManifest(path); err != nil {
 				return err
 			}
@@ -161,7 +167,7 @@ func (f *file) probe() bool {
 	}
 	defer src.Close()
 	if stat, err := src.Stat(); err == nil {
-		f.size = stat.Size()
+		f.size, f.modified = stat.Size(), stat.ModTime()
 	}
 	plain, err := unpack(src)
 	if err != nil {
@@ -180,7 +186,7 @@ func (f *file) probe() bool {
 	return true
 }
 
-func (f *file) isAOF() bool { return f.info.AOF || f.later != nil || strings.HasSuffix(f.path, ".aof") }
+func (f *file) isAOF() bool { return f.info.AOF || f.later.listed || strings.HasSuffix(f.path, ".aof") }
 
 // doubles says why f holds the same keys as kept, if it does.
 func (f *file) doubles(kept *file) string {
@@ -189,17 +195,36 @@ func (f *file) doubles(kept *file) string {
 		return "it is a copy of this dump"
 	case f.info.ReplID != "" && f.info.ReplID == kept.info.ReplID:
 		return "it is no newer, and comes from the same primary or a replica of it"
-	case f.isAOF() && !kept.isAOF() && (f.home == kept.home || f.later != nil && filepath.Dir(f.path) == kept.home):
+	case f.logs(kept):
 		return "it is the append-only file of the same server"
+	case kept.logs(f):
+		return "the append-only file of the same server has a newer base"
 	}
 	return ""
 }
 
-// dropDoubles keeps one dump of each data set: a plain dump before an append-only file, then the newest.
+// logs reports whether f is the append-only file of the server that wrote a plain dump.
+func (f *file) logs(dump *file) bool {
+	return f.isAOF() && !dump.isAOF() && (f.home == dump.home || f.later.listed && filepath.Dir(f.path) == dump.home)
+}
+
+// saved returns when the keys were written out, as finely as that can be told. A dump has the time only in seconds.
+func (f *file) saved() (seconds, written time.Time) {
+	if f.isAOF() && !f.later.listed { // commands have been appended to it since
+		return f.info.Time, time.Time{}
+	}
+	return f.info.Time, f.modified
+}
+
+// dropDoubles keeps one dump of each data set: the newest. It answers for the writes that the others have logged after it.
 func dropDoubles(files []file) (kept []file) {
-	rank := map[bool]int{true: 1}
 	slices.SortStableFunc(files, func(a, b file) int {
-		return cmp.Or(rank[a.isAOF()]-rank[b.isAOF()], b.info.Time.Compare(a.info.Time))
+		aSeconds, aWritten := a.saved()
+		bSeconds, bWritten := b.saved()
+		if !a.logs(&b) && !b.logs(&a) {
+			bWritten = aWritten // of copies, the first in the folder is as good as any
+		}
+		return cmp.Or(bSeconds.Compare(aSeconds), bWritten.Compare(aWritten))
 	})
 	for _, f := range files {
 		i := slices.IndexFunc(kept, func(k file) bool { return f.doubles(&k) != "" })
@@ -208,45 +233,8 @@ func dropDoubles(files []file) (kept []file) {
 			continue
 		}
 		kept[i].notes = append(kept[i].notes, fmt.Sprintf("%s was left out: %s.", f.path, f.doubles(&kept[i])))
+		kept[i].inherit(&f)
 	}
 	slices.SortFunc(kept, func(a, b file) int { return strings.Compare(a.path, b.path) })
 	return kept
-}
-
-// manifestLine is a line such as: file appendonly.aof.1.base.rdb seq 1 type b
-var manifestLine = regexp.MustCompile(`(?m)^file ("(?:[^"\\]|\\.)*"|\S+) .*\btype ([bi])\b`)
-
-// readManifest returns the base of an append-only folder.
-func readManifest(path string) (file, error) {
-	src, err := os.Open(path)
-	if err != nil {
-		return file{}, err
-	}
-	defer src.Close()
-	text, err := io.ReadAll(io.LimitReader(src, 1<<20))
-	if err != nil {
-		return file{}, err
-	}
-	folder := filepath.Dir(path)
-	base := file{regular: true, later: new(int64), home: filepath.Dir(folder)}
-	for _, match := range manifestLine.FindAllStringSubmatch(string(text), -1) {
-		name := match[1]
-		if unquoted, err := strconv.Unquote(name); err == nil {
-			name = unquoted
-		}
-		part := filepath.Join(folder, filepath.Base(name))
-		stat, err := os.Stat(part)
-		switch {
-		case err != nil:
-			return file{}, fmt.Errorf("%s lists a file that is not there; copy the whole folder: %w", path, err)
-		case match[2] == "b":
-			base.path, base.size = part, stat.Size()
-		default:
-			*base.later += stat.Size()
-		}
-	}
-	if base.path == "" {
-		return file{}, fmt.Errorf("%s lists no base file; run BGREWRITEAOF first, or scan an RDB file", path)
-	}
-	return base, nil
 }

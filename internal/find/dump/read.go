@@ -2,7 +2,6 @@ package dump
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -22,8 +21,8 @@ type stream struct {
 	model     memory.Options // as far as the server told
 	blocks    bool           // src may wait for ever, whatever the context says
 	oneOfMany bool
-	onlyDB    *int   // the one database whose keys are wanted
-	later     *int64 // bytes of commands that an append-only folder keeps in other files
+	onlyDB    *int // the one database whose keys are wanted
+	later     sequel
 }
 
 // read feeds one dump to its sink.
@@ -65,7 +64,7 @@ func (j *job) read(ctx context.Context, s stream) error {
 	})
 	node.Notes = append(node.Notes, j.notes(reader.Info, err == nil)...)
 	if err == nil {
-		err = s.finish(reader)
+		err = s.finish(ctx, reader)
 	}
 	if err != nil {
 		if !errors.Is(err, context.Canceled) {
@@ -73,39 +72,47 @@ func (j *job) read(ctx context.Context, s stream) error {
 		}
 		return fmt.Errorf("read %s: %w", node.Name, err)
 	}
-	node.Complete, node.KeysTotal = true, count
+	if node.Shortfall == "" {
+		node.Complete, node.KeysTotal = true, count
+	}
 	return nil
 }
 
 // finish reads what follows a dump, so that a decompressor checks its own sum, and says what that was.
-func (s stream) finish(reader *rdb.Reader) error {
+// The node has a Shortfall afterwards unless the dump is known to lack no write that its source has logged.
+func (s stream) finish(ctx context.Context, reader *rdb.Reader) error {
 	rest := bufio.NewReader(reader.Rest())
-	start, err := rest.Peek(6)
+	start, _ := rest.Peek(6) // an error comes again when the rest is read
 	if startsDump(start) {
 		return fmt.Errorf("a second dump starts at byte %d; give each dump as a source of its own, or their folder", reader.Offset())
 	}
-	commands := reader.Info.AOF || bytes.HasPrefix(start, []byte("*"))
-	n := int64(len(start))
-	if err == nil {
-		n, err = io.Copy(io.Discard, rest)
-	}
-	if err != nil && !errors.Is(err, io.EOF) {
+	appendOnly := reader.Info.AOF || s.later.listed || startsCommands(start)
+	own, err := readTail(rest)
+	if err != nil {
 		return fmt.Errorf("after the dump's end at byte %d: %w", reader.Offset(), err)
 	}
-	if s.later != nil {
-		n, commands = n+*s.later, true
+	if !appendOnly && own.bytes > 0 {
+		s.node.Notes = append(s.node.Notes, fmt.Sprintf("The %d bytes after the dump's end were ignored.", own.bytes))
+		own = tail{}
 	}
-	const base = "This is the base of an append-only file, as of its last rewrite."
-	const cure = "To include them, run BGREWRITEAOF or BGSAVE first."
-	switch {
-	case commands && n > 0:
-		s.node.Notes = append(s.node.Notes, fmt.Sprintf("%s It lacks the writes made since: %s of commands. %s", base, config.Size(n), cure))
-	case commands && s.later != nil:
-		s.node.Notes = append(s.node.Notes, base+" No write has been logged since.")
-	case commands:
-		s.node.Notes = append(s.node.Notes, base+" It lacks any writes made since. "+cure)
-	case n > 0:
-		s.node.Notes = append(s.node.Notes, fmt.Sprintf("The %d bytes after the dump's end were ignored.", n))
+	later, err := s.later.read(ctx)
+	if err != nil {
+		return err
+	}
+	const base = "This is the base of an append-only file, as of its last rewrite. "
+	const cure = "run BGREWRITEAOF or BGSAVE and scan the new dump, or scan the server"
+	switch writes := own.writes || later.writes; {
+	case writes && !appendOnly:
+		s.node.Shortfall = "the append-only file beside the dump has later writes, which are not read; " + cure
+		s.node.Notes = append(s.node.Notes, "This dump lacks the writes that its server has logged since.")
+	case writes:
+		s.node.Shortfall = "only the base of an append-only file is read, and writes follow it; " + cure
+		s.node.Notes = append(s.node.Notes, fmt.Sprintf("%sIt lacks the writes made since: %s of commands.", base, config.Size(own.bytes+later.bytes)))
+	case reader.Info.AOFParts && !s.later.listed && own.bytes == 0:
+		s.node.Shortfall = "it is only the base of an append-only file, whose later writes are in other files; scan the folder that has its manifest, or a dump"
+		s.node.Notes = append(s.node.Notes, base+"It lacks any writes made since.")
+	case appendOnly:
+		s.node.Notes = append(s.node.Notes, base+"No write has been logged since.")
 	}
 	return nil
 }

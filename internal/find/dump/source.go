@@ -74,7 +74,7 @@ func mistake(src *bufio.Reader) error {
 		return atStart(err)
 	case len(start) == 0:
 		return errors.New("it is empty")
-	case has("*"), has("#TS:"):
+	case startsCommands(start):
 		return errors.New("it is an append-only file of commands, with no dump as its base; scan an RDB file, " +
 			"or set aof-use-rdb-preamble yes and run BGREWRITEAOF")
 	case has("PK\x03\x04"):

@@ -68,6 +68,7 @@ type Info struct {
 	UsedMemory int64         // or find.Unknown
 	ReplID     string        // shared by a primary and its replicas; may be empty
 	AOF        bool          // the dump is the base of an append-only file
+	AOFParts   bool          // that file has parts, as from Redis 7, so its commands are in other files
 	Cluster    bool
 
 	Verified bool   // the dump has a checksum, and it is right
@@ -184,6 +185,7 @@ func (r *Reader) fact() {
 		r.Info.ReplID = string(value)
 	case "aof-preamble", "aof-base":
 		r.Info.AOF = number.Int == 1
+		r.Info.AOFParts = r.Info.AOF && string(name) == "aof-base"
 	}
 }
 

@@ -165,6 +165,7 @@ func printable(message string) string {
 func (r *Report) judgeCoverage(sinks []*nodeSink, stopped error) {
 	var seen, expected int64
 	var unfinished []string
+	var shortfall string
 	for _, sink := range sinks {
 		seen += sink.seen
 		switch {
@@ -176,7 +177,7 @@ func (r *Report) judgeCoverage(sinks []*nodeSink, stopped error) {
 		default:
 			expected = sum(expected, max(sink.node.KeysTotal, sink.seen))
 		}
-		unfinished = append(unfinished, sink.node.Name)
+		unfinished, shortfall = append(unfinished, sink.node.Name), cmp.Or(shortfall, sink.node.Shortfall)
 	}
 	if r.Complete = stopped == nil && len(unfinished) == 0; r.Complete {
 		return
@@ -186,6 +187,8 @@ func (r *Report) judgeCoverage(sinks []*nodeSink, stopped error) {
 		cause = "the scan was interrupted"
 	} else if stopped != nil {
 		cause = stopped.Error()
+	} else if shortfall != "" {
+		cause += ": " + shortfall
 	}
 	r.Partial = fmt.Sprintf("partial result, from %s keys of an unknown number: %s", config.Count(seen), printable(cause))
 	// Where no opened node lacks keys, what is missing is a source that was never opened.
