@@ -61,7 +61,7 @@ rules:
   - match: "session:*"
     type: string
     guard:
-      mode: reject      # default; warn lets a longer value pass and reports it. ttl applies in either mode
+      mode: reject      # default; warn only reports: it refuses no value and sets no TTL
       max_value: 4kb
       ttl: 12h
 

@@ -9,11 +9,11 @@ import (
 
 // Guard limits what clients write to a rule's keys.
 type Guard struct {
-	// Mode says what happens to a value over MaxValue: Reject (the default) or Warn.
+	// Mode is Reject (the default) or Warn, under which the guard changes no command and no key, and only reports.
 	Mode Verdict `yaml:"mode"`
 	// MaxValue is the longest string, field value, member or element. Zero means no limit.
 	MaxValue Size `yaml:"max_value"`
-	// TTL is given to a key that is written and has none, in either mode. It is
+	// TTL is given to a key that is written and has none. Under Warn such a key is reported. It is
 	// required, if only as Forever, unless the rule's type is string.
 	TTL Lifetime `yaml:"ttl"`
 	// WarnElements is the size past which a collection is reported. The default is 5,000.
@@ -44,6 +44,14 @@ func (g Guard) WithDefaults() Guard {
 	g.SplitElements = cmp.Or(g.SplitElements, max(50_000, g.WarnElements))
 	g.WarnElements = cmp.Or(g.WarnElements, min(5000, g.SplitElements))
 	return g
+}
+
+// ImposedTTL returns the TTL that a key gets if it is written and has none, or zero. The guard may be nil.
+func (g *Guard) ImposedTTL() time.Duration {
+	if g == nil || g.Mode == Warn || g.TTL == Forever {
+		return 0
+	}
+	return time.Duration(g.TTL)
 }
 
 func (g *Guard) validate(at, keyType string) *Error {

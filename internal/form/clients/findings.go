@@ -61,7 +61,7 @@ const (
 	ValueTooLarge Breach = "value_too_large"
 	// WholeRead is a read of all of a key that is known to be big.
 	WholeRead Breach = "whole_read"
-	// NoExpiry is a write after which the key could not be given its TTL. It is never rejected.
+	// NoExpiry is a write after which the key has no TTL: it could not be set, or the guard only warns. It is never rejected.
 	NoExpiry Breach = "no_expiry"
 )
 

@@ -29,6 +29,8 @@ func AccessOf(name string) Access {
 		"zrangebylex", "zrevrangebylex", "zinter", "zintercard", "zunion", "zdiff",
 		"lrange", "lindex", "llen", "lpos", "xrange", "xrevrange", "xlen", "xread", "xinfo", "xpending", "pfcount",
 		"geopos", "geodist", "geohash", "geosearch", "georadius_ro", "georadiusbymember_ro",
+		"arcount", "arget", "argetrange", "argrep", "arinfo", "arlastitems", "arlen", "armget", "arnext", "arop", "arscan",
+		"vcard", "vdim", "vemb", "vgetattr", "vinfo", "vismember", "vlinks", "vrandmember", "vrange", "vsim",
 		"eval_ro", "evalsha_ro", "fcall_ro", "json.get", "json.mget", "json.type", "bf.exists", "bf.mexists":
 		return Access{}
 	}

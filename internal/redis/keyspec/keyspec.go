@@ -8,11 +8,11 @@ import (
 )
 
 // spec is a run of keys from first to last, which counts from the end if negative,
-// then as many as the argument at count says, then the one after each of words.
+// then as many as the argument at count says, then the one after the last STORE among the options.
 type spec struct {
 	first, last, step int
 	count             int
-	words             []string
+	options           int  // where the options begin that may name a destination
 	streams           bool // half of what follows STREAMS
 }
 
@@ -39,7 +39,9 @@ var specs = func() map[string]*spec {
 	add(spec{count: 1, step: 2}, `msetex`)
 	add(spec{count: 2}, `blmpop bzmpop eval eval_ro evalsha evalsha_ro fcall fcall_ro`)
 	add(spec{first: 1, last: 1, step: 1, count: 2}, `zdiffstore zinterstore zunionstore`)
-	add(spec{first: 1, last: 1, step: 1, words: []string{"store", "storedist"}}, `georadius georadiusbymember sort`)
+	add(spec{first: 1, last: 1, step: 1, options: 2}, `sort`)
+	add(spec{first: 1, last: 1, step: 1, options: 5}, `georadiusbymember`)
+	add(spec{first: 1, last: 1, step: 1, options: 6}, `georadius`)
 	add(spec{streams: true}, `xread xreadgroup`)
 	return table
 }()
@@ -75,18 +77,30 @@ func Append(dst []int, name string, n int, word func(int) string) []int {
 		keys, _ := strconv.Atoi(word(s.count))
 		run(s.count+1, s.count+min(keys, n)*max(s.step, 1))
 	}
-	for i := 1; i < n-1 && (s.streams || s.words != nil); i++ {
-		if s.streams && strings.EqualFold(word(i), "streams") && (name == "xread" || i > 3) {
+	for i := 1; s.streams && i < n-1; i++ {
+		if strings.EqualFold(word(i), "streams") && (name == "xread" || i > 3) {
 			run(i+1, i+(n-1-i)/2)
 			break
 		}
-		for _, marker := range s.words {
-			if i > 1 && strings.EqualFold(word(i), marker) {
-				dst = append(dst, i+1)
-			}
-		}
+	}
+	if at := destination(s.options, n, word); at > 0 {
+		dst = append(dst, at)
 	}
 	return dst
+}
+
+// destination returns the position of the key that the options from first on store in, or 0.
+func destination(first, n int, word func(int) string) (at int) {
+	for i := first; first > 0 && i < n-1; i++ {
+		switch option := word(i); {
+		case IsOneOf(option, "store", "storedist"):
+			i++
+			at = i
+		case IsOneOf(option, "by", "get"): // a pattern follows, which may be any word
+			i++
+		}
+	}
+	return at
 }
 
 // Of returns the positions of the keys in a command.

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -74,12 +73,12 @@ func (s *session) dropDeadline(rt *route, a *bucket.Anchor) error {
 	s = &session{s.Engine, ctx, s.store}
 	rule := s.ruleFor(a.Key)
 	err := s.upkeep(func(store bucket.Store) error { return store.Emptied(s.ctx, a) })
-	if err != nil || rule == nil || rule.Guard == nil || rule.Guard.TTL == 0 || rule.Guard.TTL == config.Forever {
+	if err != nil || rule == nil || rule.Guard.ImposedTTL() == 0 {
 		return err
 	}
 	if found, err := s.store.Exists(s.ctx, a); !found {
 		return err
 	}
-	_, err = s.giveDeadline(rt, time.Duration(rule.Guard.TTL))
+	_, err = s.giveDeadline(rt, rule.Guard.ImposedTTL())
 	return err
 }

@@ -144,6 +144,7 @@ func (e *Engine) background(ctx context.Context) {
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
 	helpers.Go(func() { e.guard.Measure(ctx, func(key string) (guard.Size, error) { return e.measure(ctx, key) }) })
+	helpers.Go(func() { e.guard.WarnOfTTLs(ctx, e.lacksTTL) })
 	tick := time.NewTicker(clients.Interval)
 	defer tick.Stop()
 	for sequence := int64(1); ; sequence++ {

@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -34,7 +36,8 @@ func (p *passage) check() (first error) {
 			persisted = append(persisted, args[1])
 		}
 		for j := range targets {
-			if slices.Contains(persisted, targets[j].Key) {
+			// Inside a MULTI that is sent by hand, nothing can tell whether a script has written.
+			if slices.Contains(persisted, targets[j].Key) || s.Opaque && targets[j].Unsure() {
 				targets[j].TTL = 0
 			}
 		}
@@ -66,49 +69,80 @@ func (p *passage) conn() upstream.Conn {
 func (p *passage) afterWrites() {
 	var left []guard.Target
 	seen := map[string]bool{}
-	for _, s := range p.stops {
-		if s.failure() != nil {
-			continue
-		}
+	for i := range p.stops {
+		s := &p.stops[i]
 		for _, t := range s.targets {
+			// A script may have written before it failed.
+			if s.Err != nil || s.Reply.Kind == resp.Error && !t.Unsure() {
+				continue
+			}
 			p.guard.Wrote(t)
-			switch {
-			case t.TTL == 0 || s.ttlSet:
-			case s.due.Failure != "":
-				p.noExpiry(t, s.due.Failure)
-			case s.Opaque && p.stops[len(p.stops)-1].Opaque: // the MULTI is still open
-				p.noExpiry(t, handMadeMulti)
-			case !s.due.Done && !seen[t.Key]:
+			if !seen[t.Key] && p.stillNeedsTTL(s, t) {
 				seen[t.Key], left = true, append(left, t)
 			}
 		}
 	}
-	var calls []*upstream.Call
-	left = slices.DeleteFunc(left, func(t guard.Target) bool {
-		if p.ruleFor(t.Key) == nil {
-			calls = append(calls, guard.ExpireCall(t))
-			return false
-		}
-		p.expireRouted(t)
-		return true
-	})
+	calls := make([]*upstream.Call, len(left))
+	for i, t := range left {
+		calls[i] = guard.ExpireCall(t)
+	}
 	upstream.Run(p.ctx, p.store.Conn, calls...)
 	for i, call := range calls {
-		if err := call.Failure(); err != nil {
+		err := call.Failure()
+		if guard.MetParts(call) {
+			err = p.expireParted(left[i])
+		}
+		if err != nil {
 			p.noExpiry(left[i], err.Error())
 		}
 	}
 }
 
-// expireRouted gives its TTL to a key that may be stored in parts.
-func (p *passage) expireRouted(t guard.Target) {
-	cmd := p.do([]string{"pttl", t.Key})[0]
-	if cmd.Reply.Int == -1 {
-		cmd = p.do([]string{"pexpire", t.Key, strconv.FormatInt(t.TTL.Milliseconds(), 10)})[0]
+// stillNeedsTTL reports whether a key is yet to be given its TTL after a command. It reports a key that cannot be.
+func (p *passage) stillNeedsTTL(s *stop, t guard.Target) bool {
+	if t.TTL == 0 || s.ttlSet {
+		return false
 	}
-	if err := cmd.failure(); err != nil {
+	switch owes, err := s.due.Owes(t); {
+	case err != nil:
 		p.noExpiry(t, err.Error())
+	case s.due.Failure != "":
+		p.noExpiry(t, s.due.Failure)
+	case s.Opaque && p.stops[len(p.stops)-1].Opaque: // the MULTI is still open
+		p.noExpiry(t, handMadeMulti)
+	default:
+		return owes && !s.due.Done
 	}
+	return false
+}
+
+// expireParted gives its TTL to a key that was seen to be stored in parts, unless it has one. Every form decides
+// that in one script. Redis 6.2 has no NX, so a key that has become ordinary since goes back to the guard's own script.
+func (p *passage) expireParted(t guard.Target) (err error) {
+	for range 3 {
+		if _, err = p.lookAt(t.Key); err != nil {
+			return err
+		}
+		if p.ruleFor(t.Key) != nil {
+			err = p.do([]string{"pexpire", t.Key, strconv.FormatInt(t.TTL.Milliseconds(), 10), "nx"})[0].failure()
+			if !errors.Is(err, resp.ReplyError("ERR")) {
+				return err
+			}
+		}
+		call := guard.ExpireCall(t)
+		if err := upstream.RunAll(p.ctx, p.store.Conn, call); !guard.MetParts(call) {
+			return err
+		}
+	}
+	return cmp.Or(err, errors.New("it keeps changing its form"))
+}
+
+// lacksTTL reports whether a key exists and has no TTL, whether or not it is split.
+func (e *Engine) lacksTTL(ctx context.Context, key string) bool {
+	ctx, cancel := context.WithTimeout(ctx, upstream.Patience)
+	defer cancel()
+	s := session{e, ctx, bucket.Store{Conn: e.opts.Conn}}
+	return s.do([]string{upstream.Mark("pttl"), key})[0].Reply.Int == -1
 }
 
 func (p *passage) noExpiry(t guard.Target, why string) {

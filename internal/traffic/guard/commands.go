@@ -3,7 +3,6 @@ package guard
 import (
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/redis/keyspec"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
@@ -130,19 +129,4 @@ func (w *write) measure(name string, args []string, key int) (longest, elements 
 		elements = 1
 	}
 	return longest, elements
-}
-
-// stores reports whether a command that may write can create or enlarge its nth key, of so many.
-func stores(name string, nth, keys int) bool {
-	switch name {
-	case "del", "unlink", "getdel", "delex", "delifeq", "getex", "persist", "expire", "pexpire", "expireat", "pexpireat", "move", "migrate",
-		"hdel", "hgetdel", "hgetex", "hexpire", "hpexpire", "hexpireat", "hpexpireat", "hpersist", "srem", "spop",
-		"zrem", "zpopmin", "zpopmax", "bzpopmin", "bzpopmax", "zmpop", "bzmpop", "zremrangebyrank", "zremrangebyscore", "zremrangebylex",
-		"lpop", "rpop", "blpop", "brpop", "lmpop", "blmpop", "lrem", "ltrim",
-		"xdel", "xdelex", "xtrim", "xack", "xackdel", "xclaim", "xautoclaim", "xreadgroup":
-		return false
-	case "rename", "renamenx", "copy", "smove", "lmove", "blmove", "rpoplpush", "brpoplpush", "sort", "georadius", "georadiusbymember":
-		return nth == keys-1 && nth > 0
-	}
-	return nth == 0 || !strings.HasSuffix(name, "store") && name != "bitop" && name != "pfmerge"
 }

@@ -41,10 +41,11 @@ for i, key in ipairs(KEYS) do
   if type(t) == 'table' then return {r, t.err} end
 end
 return {r}`
-	// expireScript leaves an anchor alone, and a key of the type in ARGV[3], which is a manifest's: their parts would outlive them.
+	// expireScript leaves an anchor and a manifest alone, because their parts would outlive them.
 	expireScript = `if redis.call('PTTL', KEYS[1]) ~= -1 then return 0 end
 local kind = redis.call('TYPE', KEYS[1]).ok
-if kind == ARGV[3] or kind == 'string' and redis.call('GETRANGE', KEYS[1], 0, #ARGV[2] - 1) == ARGV[2] then return 2 end
+if kind == 'string' and redis.call('GETRANGE', KEYS[1], 0, #ARGV[2] - 1) == ARGV[2] then return 2 end
+if kind == 'hash' and type(redis.pcall('HGET', KEYS[1], ARGV[3])) == 'string' then return 2 end
 return redis.call('PEXPIRE', KEYS[1], ARGV[1])`
 
 	metAnchor = 2
@@ -71,7 +72,38 @@ type Due struct {
 	name    string
 	targets []Target
 	apart   bool
+	before  map[string]*upstream.Call // the PTTL, just before the command, of each key that it may only read
 }
+
+// probes returns new calls for d.before.
+func (d *Due) probes() (calls []*upstream.Call) {
+	for _, t := range d.targets {
+		if t.unsure {
+			if d.before == nil {
+				d.before = map[string]*upstream.Call{}
+			}
+			d.before[t.Key] = upstream.Keyed("pttl", t.Key)
+			calls = append(calls, d.before[t.Key])
+		}
+	}
+	return calls
+}
+
+// Owes reports whether a key that has no TTL after the command is to get one. A command that may only read has
+// written a key that was absent or had a TTL before it. The error says why that cannot be told.
+func (d *Due) Owes(t Target) (bool, error) {
+	probe := d.before[t.Key]
+	switch {
+	case !t.unsure:
+		return true, nil
+	case probe == nil: // the command has not been sent
+		return false, nil
+	}
+	return probe.Reply.Kind == resp.Int && probe.Reply.Int != -1, probe.Failure()
+}
+
+// Unsure reports whether the command may only read the key.
+func (t Target) Unsure() bool { return t.unsure }
 
 // Expect says that a command with these targets may be sent. It returns nil if none needs a TTL.
 // With apart, the command does not become a script.
@@ -100,7 +132,12 @@ func (x *Expiry) Do(ctx context.Context, calls ...*upstream.Call) {
 			sent[i] = x.script(call, d)
 		}
 	}
-	x.Conn.Do(ctx, sent...)
+	all := x.withProbes(sent)
+	if len(sent) == 1 && len(all) > 1 { // a lone command stays alone, which keeps it on its connection and lets its reply stream
+		upstream.Run(ctx, x.Conn, all[:len(all)-1]...)
+		all = sent
+	}
+	x.Conn.Do(ctx, all...)
 	for i, call := range calls {
 		if sent[i] == call {
 			continue
@@ -116,10 +153,22 @@ func (x *Expiry) Do(ctx context.Context, calls ...*upstream.Call) {
 	}
 }
 
+// withProbes returns the calls, each after the probes that it needs.
+func (x *Expiry) withProbes(calls []*upstream.Call) []*upstream.Call {
+	all := make([]*upstream.Call, 0, len(calls))
+	for _, call := range calls {
+		if d := x.due[call.Origin]; d != nil {
+			all = append(all, d.probes()...)
+		}
+		all = append(all, call)
+	}
+	return all
+}
+
 // script returns a call with its expiry, or the call itself if it cannot be made a script.
 func (x *Expiry) script(call *upstream.Call, d *Due) *upstream.Call {
 	w, args := writes[d.name], call.Args
-	if w == nil || d.apart || len(args) < w.arity || d.name == "msetex" {
+	if w == nil || d.apart || d.targets[0].unsure || len(args) < w.arity || d.name == "msetex" {
 		return call
 	}
 	var keys, ttls []string
@@ -183,10 +232,11 @@ func restore(name string, args []string, reply resp.Value) resp.Value {
 
 // Multi implements upstream.Conn. The expiry comes last, so that the transaction's own goes first.
 func (x *Expiry) Multi(ctx context.Context, calls ...*upstream.Call) error {
-	sent, owners := slices.Clone(calls), map[string][]*Due{}
+	sent, owners := x.withProbes(calls), map[string][]*Due{}
+	own := len(sent)
 	for _, call := range calls {
 		d := x.due[call.Origin]
-		for i := 0; d != nil && i < len(d.targets); i++ {
+		for i := 0; d != nil && i < len(d.targets) && !d.targets[i].unsure; i++ {
 			t := d.targets[i]
 			if owners[t.Key] = append(owners[t.Key], d); len(owners[t.Key]) == 1 {
 				sent = append(sent, ExpireCall(t))
@@ -195,9 +245,10 @@ func (x *Expiry) Multi(ctx context.Context, calls ...*upstream.Call) error {
 		}
 	}
 	err := x.Conn.Multi(ctx, sent...)
-	for _, call := range sent[len(calls):] {
+	for _, call := range sent[own:] {
 		for _, d := range owners[call.Args[call.Key]] {
-			if d.Done = d.Done && call.Reply.Int != metAnchor; err == nil && call.Reply.Kind == resp.Error {
+			d.Done = d.Done && !MetParts(call)
+			if err == nil && call.Reply.Kind == resp.Error {
 				d.Failure = call.Reply.Str
 			}
 		}
@@ -205,11 +256,10 @@ func (x *Expiry) Multi(ctx context.Context, calls ...*upstream.Call) error {
 	return err
 }
 
-// ExpireCall returns a call that gives an ordinary key its TTL, unless it has one.
+// ExpireCall returns a call that gives an ordinary key its TTL unless it has one, in one atomic step.
 func ExpireCall(t Target) *upstream.Call {
-	call := &upstream.Call{Key: 3, Args: []string{upstream.Mark("eval"), expireScript, "1", t.Key, millis(t.TTL), keyname.AnchorMagic}}
-	if t.Rule.Chunk != nil {
-		call.Args = append(call.Args, "hash")
-	}
-	return call
+	return &upstream.Call{Key: 3, Args: []string{upstream.Mark("eval"), expireScript, "1", t.Key, millis(t.TTL), keyname.AnchorMagic, keyname.ManifestField}}
 }
+
+// MetParts reports whether an ExpireCall did nothing because the key is stored in parts.
+func MetParts(call *upstream.Call) bool { return call.Reply.Int == metAnchor }

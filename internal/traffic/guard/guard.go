@@ -30,6 +30,7 @@ var unlink = upstream.Mark("unlink")
 // Guard applies the guards of rules, whose defaults must be filled in. It is safe for concurrent use.
 type Guard struct {
 	*sizes
+	untimed chan probe // keys under Warn whose TTL is yet to be looked at
 
 	mu     sync.Mutex
 	events map[eventKind]*clients.GuardEvent
@@ -40,15 +41,19 @@ type eventKind struct {
 	breach clients.Breach
 }
 
-// New returns a Guard. It measures nothing until Measure runs.
-func New() *Guard { return &Guard{sizes: newSizes(), events: map[eventKind]*clients.GuardEvent{}} }
+// New returns a Guard. It looks at no key until Measure and WarnOfTTLs run.
+func New() *Guard {
+	return &Guard{sizes: newSizes(), untimed: make(chan probe, maxWaiting), events: map[eventKind]*clients.GuardEvent{}}
+}
 
-// Target is a guarded key that a command stores something in.
+// Target is a guarded key that a command stores something in, or may.
 type Target struct {
 	Key  string
 	Rule *config.Rule
 	// TTL is what the key gets if it has none afterwards. It is zero if nothing needs doing.
-	TTL      time.Duration
+	TTL time.Duration
+	// unsure says that the command may only read the key. It counts as written only if it did not lack a TTL before.
+	unsure   bool
 	elements int64
 }
 
@@ -66,11 +71,15 @@ func (g *Guard) Check(rules []config.Rule, name string, args []string, keys []in
 			}
 		case name == "del" || name == "unlink":
 			g.forget(key)
-			if name == "del" && args[0] != unlink {
+			if name == "del" && args[0] != unlink && !warnsOfAny(rules, args, keys) {
 				args = append([]string{unlink}, args[1:]...)
 			}
-		case stores(name, nth, len(keys)):
-			target, longest := Target{Key: key, Rule: rule, elements: 1}, int64(0)
+		default:
+			effect := keyspec.EffectOn(name, args, nth)
+			if effect == keyspec.Leaves {
+				continue
+			}
+			target, longest := Target{Key: key, Rule: rule, unsure: effect == keyspec.Unknown, elements: 1}, int64(0)
 			if w := writes[name]; w != nil {
 				longest, target.elements = w.measure(name, args, at)
 			} else if strings.HasSuffix(name, "store") {
@@ -79,13 +88,19 @@ func (g *Guard) Check(rules []config.Rule, name string, args []string, keys []in
 			if err := g.checkValue(rule, name, key, longest); err != nil {
 				return nil, nil, err
 			}
-			if rule.Guard.TTL != config.Forever {
-				args, target.TTL = withExpiry(name, args, time.Duration(rule.Guard.TTL))
-			}
+			args, target.TTL = withExpiry(name, args, rule.Guard.ImposedTTL())
 			targets = append(targets, target)
 		}
 	}
 	return args, targets, nil
+}
+
+// warnsOfAny reports whether any of a command's keys has a guard that must leave it as it is.
+func warnsOfAny(rules []config.Rule, args []string, keys []int) bool {
+	return slices.ContainsFunc(keys, func(at int) bool {
+		rule := config.RuleFor(rules, args[at])
+		return rule != nil && rule.Guard != nil && rule.Guard.Mode == config.Warn
+	})
 }
 
 func (g *Guard) checkValue(rule *config.Rule, name, key string, size int64) error {

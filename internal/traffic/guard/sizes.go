@@ -60,8 +60,8 @@ func newSizes() *sizes {
 	return s
 }
 
-// Wrote counts a write that has run, and has the key measured if it is its turn.
-func (s *sizes) Wrote(t Target) {
+// count counts a write that has run, and has the key measured if it is its turn.
+func (s *sizes) count(t Target) {
 	if t.elements == 0 {
 		return
 	}
