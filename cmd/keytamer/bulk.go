@@ -119,7 +119,7 @@ func (c *bulkCommand) suggest(command, rest string) string {
 		words = append(words, keyname.Shell(key))
 	}
 	if c.match != "" {
-		words = append(words, "--match", keyname.Quote(c.match))
+		words = append(words, "--match", keyname.Quote(keyname.EscapeGlob(c.pattern)))
 	}
 	return strings.Join(append(words, strings.TrimSpace(rest+" --execute")), " ")
 }

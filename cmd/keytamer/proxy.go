@@ -87,11 +87,11 @@ beside its own rights, on the split keys that match a pattern. The line goes aft
 	})
 	readOnly := cmd.Flags().Bool("read-only", false, "let the user read those keys, and not change them")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		pattern := keyname.ParseGlob(args[0])
+		pattern := keyname.ForACL(keyname.ParseGlob(args[0]))
 		if err := proxy.CheckGrant(pattern); err != nil {
 			return asUsage(err)
 		}
-		app.say("%s", strings.Join(proxy.Grant(pattern, !*readOnly), " "))
+		app.say("%s", app.aclLine(proxy.Grant(pattern, !*readOnly)))
 		return nil
 	}
 	return cmd

@@ -52,7 +52,7 @@ var Types = []string{"string", "hash", "set", "zset", "list", "stream"}
 
 // Rule says how the keys that match a pattern are treated.
 type Rule struct {
-	// Match is a Redis glob pattern. It is required.
+	// Match is a Redis glob pattern, in which \xNN also stands for one byte, as in all that keytamer prints. It is required.
 	Match string `yaml:"match"`
 	// Type is the type of these keys, as TYPE names it. Split requires it.
 	Type string `yaml:"type"`

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"regexp"
 	"time"
+
+	"github.com/keytamer-dev/keytamer/internal/keyname"
 )
 
 // Chunk is how clients store the large values of a rule's strings.
@@ -49,7 +51,7 @@ const (
 type Group struct {
 	// Name is for people. It is required.
 	Name string `yaml:"name"`
-	// Fields are whole names.
+	// Fields are whole names, written as key names are: \xNN is one byte, and \\ a backslash.
 	Fields []string `yaml:"fields"`
 	// Prefixes are the starts of names.
 	Prefixes []string `yaml:"prefixes"`
@@ -108,10 +110,10 @@ func validateGroups(at string, groups []Group) *Error {
 		}
 		claims := []claim{{"name", g.Name}}
 		for _, field := range g.Fields {
-			claims = append(claims, claim{"field", field})
+			claims = append(claims, claim{"field", keyname.ParseField(field)})
 		}
 		for _, prefix := range g.Prefixes {
-			claims = append(claims, claim{"prefix", prefix})
+			claims = append(claims, claim{"prefix", keyname.ParseField(prefix)})
 		}
 		for _, c := range claims {
 			if other, twice := taken[c]; twice {

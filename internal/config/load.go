@@ -45,6 +45,7 @@ func parse(data []byte) (Config, *Error) {
 	if root == nil {
 		return cfg, fault
 	}
+	keepBytes(root, data)
 	// Decoding comes first because the library bounds nesting and aliases, but the
 	// walk knows the settings by name and so has the better message for most faults.
 	err := root.Load(&cfg, yaml.WithKnownFields())
@@ -55,6 +56,7 @@ func parse(data []byte) (Config, *Error) {
 	if err != nil {
 		return cfg, yamlFault(err, data)
 	}
+	cfg = cfg.WithPatterns()
 	if fault := cfg.validate(); fault != nil {
 		fault.Line = w.lineOf(fault.Setting)
 		return cfg, fault

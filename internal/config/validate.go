@@ -32,7 +32,8 @@ func invalid(setting, format string, args ...any) *Error {
 
 // Validate returns an *Error for the first setting that is wrong or contradicts another.
 func (c *Config) Validate() error {
-	if err := c.validate(); err != nil {
+	read := c.WithPatterns()
+	if err := read.validate(); err != nil {
 		return err
 	}
 	return nil
@@ -63,8 +64,8 @@ func (c *Config) validate() *Error {
 		}
 		for _, earlier := range c.Rules[:i] {
 			if covers(earlier.Match, rule.Match) {
-				return invalid(at+".match", "%q never applies, because the earlier rule %q matches all its keys and the first match wins; put the narrower rule first, or join the two",
-					rule.Match, earlier.Match)
+				return invalid(at+".match", "%s never applies, because the earlier rule %s matches all its keys and the first match wins; put the narrower rule first, or join the two",
+					keyname.InRule(rule.Match), keyname.InRule(earlier.Match))
 			}
 		}
 	}
@@ -83,9 +84,9 @@ func (c *Config) Warnings() []string {
 		}
 		rule := &c.Rules[i+1+wide]
 		if form := rule.form(); form != "" && form != narrow.form() && cmp.Or(narrow.Type, rule.Type) == rule.Type {
-			warnings = append(warnings, fmt.Sprintf("rules[%d] comes first, so %q does not get the %s of %q. "+
+			warnings = append(warnings, fmt.Sprintf("rules[%d] comes first, so %s does not get the %s of %s. "+
 				"Clients cannot read a key that is stored that way already; if there may be one, give both rules the %[3]s",
-				i, narrow.Match, form, rule.Match))
+				i, keyname.InRule(narrow.Match), form, keyname.InRule(rule.Match)))
 		}
 	}
 	return warnings

@@ -1,10 +1,6 @@
 package keyname
 
-import (
-	"encoding/hex"
-	"regexp"
-	"strings"
-)
+import "strings"
 
 // Match reports whether name matches a Redis glob pattern: * is any bytes, ? is
 // one byte, [a-c] and [^a-c] are classes, and a backslash quotes the next byte.
@@ -92,16 +88,3 @@ func matchClass(pattern string, p int, c byte) (next int, ok bool) {
 func Literal(name string) string { return globQuoter.Replace(name) }
 
 var globQuoter = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)
-
-// ParseGlob reads a pattern in which, as in a name that Escape prints, \xNN is one byte.
-func ParseGlob(text string) string {
-	return globEscape.ReplaceAllStringFunc(text, func(escape string) string {
-		if escape == `\\` {
-			return escape
-		}
-		value, _ := hex.DecodeString(escape[2:]) // the expression has checked it
-		return Literal(string(value))
-	})
-}
-
-var globEscape = regexp.MustCompile(`\\(\\|x[[:xdigit:]]{2})`)

@@ -27,7 +27,7 @@ func (c *Collector) Finish(stopped error) (*Report, error) {
 		return nil, err
 	}
 	r := &Report{
-		Match: printable(c.opts.Match), Lines: Lines(c.opts.Config.LinesFor(nil)), SplitKeys: int64(len(c.splits.keys)),
+		Match: keyname.EscapeGlob(c.opts.Match), Lines: Lines(c.opts.Config.LinesFor(nil)), SplitKeys: int64(len(c.splits.keys)),
 		Top: c.splits.dropAnchors(total.top.sorted()), Findings: total.findings.sorted(),
 		Notes: append(c.nodeNotes(), c.splits.notes()...),
 	}
@@ -79,10 +79,10 @@ func (r *Report) listGroups(total *tally) {
 	r.Patterns, r.Types, r.Databases, r.Sizes, r.TTLs = []Pattern{}, []Type{}, []Database{}, []Range{}, []Range{}
 	patterns := groups[string](maps.Collect(total.patterns.All()))
 	for _, name := range largestFirst(patterns) {
-		r.Patterns = append(r.Patterns, Pattern{keyname.Escape(name), patterns[name].final()})
+		r.Patterns = append(r.Patterns, Pattern{keyname.EscapeGlob(keyname.Starred(name)), patterns[name].final()})
 	}
 	for _, row := range slices.Concat(r.Top, r.Findings) {
-		row.Pattern = keyname.Escape(total.patterns.Of(row.Name))
+		row.Pattern = keyname.EscapeGlob(keyname.Starred(total.patterns.Of(row.Name)))
 	}
 	types := total.otherTypes
 	for i, name := range commonTypes {

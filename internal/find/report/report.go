@@ -105,7 +105,7 @@ func (t Totals) final() Totals {
 
 // Pattern is the keys whose names differ only in their ids. Each key counts under one pattern.
 type Pattern struct {
-	Pattern string `json:"pattern"` // escaped like a key name
+	Pattern string `json:"pattern"` // as --match takes it
 	Totals
 }
 

@@ -56,10 +56,10 @@ func (m *Migrator) checkClients(ctx context.Context, key string, shape plan.Shap
 			return refusef("%s expects the buckets of %s together, and may send transactions; use --placement together", report.Name(), name)
 		case split:
 		case scope.Mode != config.Enforce:
-			return refusef("%s has %s in observe mode, and so would pass on commands that harm a split key; see which it sends with %s, then deploy the rule %q with mode: enforce",
-				report.Name(), name, m.Command("status", Subject{Name: key}, ""), scope.Match)
+			return refusef("%s has %s in observe mode, and so would pass on commands that harm a split key; see which it sends with %s, then deploy the rule %s with mode: enforce",
+				report.Name(), name, m.Command("status", Subject{Name: key}, ""), scope.InRule())
 		case scope.Type != shape.Type:
-			return refusef("%s expects %s to be a %s, but it is a %s; correct the type of the rule %q", report.Name(), name, scope.Type, shape.Type, scope.Match)
+			return refusef("%s expects %s to be a %s, but it is a %s; correct the type of the rule %s", report.Name(), name, scope.Type, shape.Type, scope.InRule())
 		default:
 			enforced = true
 		}
@@ -68,8 +68,8 @@ func (m *Migrator) checkClients(ctx context.Context, key string, shape plan.Shap
 		if shape.Type == "string" {
 			setting = "chunk: {mode: enforce}"
 		}
-		return refusef("no running client has %s in scope, and one without keytamer would fail on it once it is split; attach the hook or the proxy with a rule like {match: %q, type: %s, %s}, or use --force if every client is stopped",
-			name, keyname.Escape(keyname.Literal(key)), shape.Type, setting)
+		return refusef("no running client has %s in scope, and one without keytamer would fail on it once it is split; attach the hook or the proxy with a rule like {match: %s, type: %s, %s}, or use --force if every client is stopped",
+			name, keyname.InRule(keyname.Literal(key)), shape.Type, setting)
 	}
 	return nil
 }

@@ -234,7 +234,7 @@ func (m *Migrator) addReports(ctx context.Context, s Subject, status *Status) er
 		// A pattern concerns the rule that covers it, and those that it covers.
 		rules, mode := map[string]bool{}, config.Mode("")
 		for _, scope := range report.Scope {
-			pattern, _ := keyname.Parse(scope.Match)
+			pattern := keyname.ParseGlob(scope.Match)
 			if scope.Mode != "" && (scope == report.ScopeFor(s.Name) || s.Pattern && s.Has(pattern)) {
 				rules[scope.Match], mode = true, max(mode, scope.Mode) // observe outranks enforce
 			}

@@ -66,7 +66,7 @@ func intoSegments(f *facts, p *Plan) {
 // warnOfForm says what a string or a list needs of its clients.
 func (f *facts) warnOfForm(p *Plan, setting string) {
 	if len(f.scopes) == 0 {
-		p.advise("First give every client a rule like {match: %q, type: %s, %s}.", keyname.Escape(keyname.Literal(f.key)), f.Type, setting)
+		p.advise("First give every client a rule like {match: %s, type: %s, %s}.", keyname.InRule(keyname.Literal(f.key)), f.Type, setting)
 	}
 	// The evidence has what buckets would object to, which includes all that these forms do.
 	for _, name := range union(slices.Sorted(maps.Keys(f.usage.sample.objections)), slices.Sorted(maps.Keys(f.usage.refusals.objections))) {

@@ -30,7 +30,7 @@ func GroupsOf(rule *config.Rule) (groups []Group) {
 	}
 	escaped := func(names []string) (all []string) {
 		for _, name := range names {
-			all = append(all, keyname.Escape(name))
+			all = append(all, keyname.Escape(keyname.ParseField(name)))
 		}
 		return all
 	}

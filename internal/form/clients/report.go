@@ -64,10 +64,13 @@ type Scope struct {
 	Placement config.Placement `json:"placement,omitempty"`
 }
 
+// InRule returns the scope's pattern as a rule has it.
+func (s Scope) InRule() string { return keyname.InRule(keyname.ParseGlob(s.Match)) }
+
 // ScopeFor returns the client's rule for a key, or the zero Scope.
 func (r *Report) ScopeFor(key string) Scope {
 	for _, scope := range r.Scope {
-		if pattern, err := keyname.Parse(scope.Match); err == nil && keyname.Match(pattern, key) {
+		if keyname.Match(keyname.ParseGlob(scope.Match), key) {
 			return scope
 		}
 	}

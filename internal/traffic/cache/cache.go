@@ -185,7 +185,7 @@ func (c *Cache) Tend(window clients.Window) {
 // Stats returns the figures of each rule's cache.
 func (c *Cache) Stats() (all []Stats) {
 	for _, s := range c.stores() {
-		all = append(all, Stats{Rule: keyname.Escape(s.match), Hits: s.hits.Load(), Misses: s.misses.Load(), Invalidations: s.invalidations.Load(),
+		all = append(all, Stats{Rule: keyname.EscapeGlob(s.match), Hits: s.hits.Load(), Misses: s.misses.Load(), Invalidations: s.invalidations.Load(),
 			Entries: int64(s.entries.EstimatedSize()), Bytes: int64(s.entries.WeightedSize()), TrackingError: *s.trackingError.Load()})
 	}
 	return all

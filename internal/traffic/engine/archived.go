@@ -9,6 +9,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -21,7 +22,7 @@ func (a *archives) open(rules []config.Rule) error {
 		if rule.Archive != nil {
 			index, err := cold.OpenIndex(rule.Archive.Store)
 			if err != nil {
-				return fmt.Errorf("the archive of the rule %q: %w", rule.Match, err)
+				return fmt.Errorf("the archive of the rule %s: %w", keyname.InRule(rule.Match), err)
 			}
 			a.indexes.LoadOrStore(rule.Archive.Store, index)
 		}
@@ -72,7 +73,7 @@ func (p *passage) checkArchived(c *Command, inTx bool) error {
 	}
 	p.counters.refused.Add(1)
 	p.refusals.add(r, why, 1, 0)
-	return resp.ReplyError(fmt.Sprintf("%s %s on %s, whose rule %q reads an archive through: %s", ErrRefused, shown(strings.ToUpper(r.name)), shown(key), rule.Match, why))
+	return resp.ReplyError(fmt.Sprintf("%s %s on %s, whose rule %s reads an archive through: %s", ErrRefused, shown(strings.ToUpper(r.name)), shown(key), keyname.InRule(rule.Match), why))
 }
 
 // refuseArchived fails all commands if one of them cannot run, and they must run together or not at all.

@@ -55,8 +55,8 @@ func objectToByLex(args []string) string {
 func (e *Engine) refuse(r *request, why string) resp.Value {
 	e.counters.refused.Add(1)
 	e.refusals.add(r, why, 1, 0)
-	return resp.NewError(fmt.Sprintf("%s %s on %s, which the rule %q allows to be split: %s",
-		ErrRefused, shown(strings.ToUpper(r.name)), shown(r.key), r.rule.Match, why))
+	return resp.NewError(fmt.Sprintf("%s %s on %s, which the rule %s allows to be split: %s",
+		ErrRefused, shown(strings.ToUpper(r.name)), shown(r.key), keyname.InRule(r.rule.Match), why))
 }
 
 // observe counts a command that Enforce would refuse.
@@ -90,7 +90,7 @@ func (f *refusals) add(r *request, why string, refused, passed int64) {
 			f.kinds = map[refusalKind]*clients.Refusal{}
 		}
 		kind.command = strings.Clone(kind.command)
-		f.kinds[kind] = &clients.Refusal{Rule: keyname.Escape(kind.rule), Command: shown(strings.ToUpper(kind.command)), Reason: kind.why, Example: shown(r.key)}
+		f.kinds[kind] = &clients.Refusal{Rule: keyname.EscapeGlob(kind.rule), Command: shown(strings.ToUpper(kind.command)), Reason: kind.why, Example: shown(r.key)}
 	}
 	f.kinds[kind].Refused += refused
 	f.kinds[kind].Passed += passed

@@ -111,7 +111,7 @@ func (e *Engine) tend(ctx context.Context, sequence int64) {
 	report := clients.Report{ID: e.id, Door: e.opts.Door, Host: host, Program: filepath.Base(os.Args[0]), PID: os.Getpid(),
 		Protocol: clients.Protocol, Sequence: sequence, Refusals: e.refusals.list()}
 	for _, rule := range *e.rules.Load() {
-		scope := clients.Scope{Match: keyname.Escape(rule.Match), Type: rule.Type}
+		scope := clients.Scope{Match: keyname.EscapeGlob(rule.Match), Type: rule.Type}
 		if rule.Split != nil {
 			scope.Mode, scope.Placement = rule.Split.Mode, rule.Split.Placement
 		}
@@ -166,7 +166,7 @@ func (e *Engine) takeTraffic() (all []clients.Traffic, used []*route) {
 			continue
 		}
 		if _, ok := byRule[rule.Match]; !ok {
-			byRule[rule.Match], all = len(all), append(all, clients.Traffic{Rule: keyname.Escape(rule.Match)})
+			byRule[rule.Match], all = len(all), append(all, clients.Traffic{Rule: keyname.EscapeGlob(rule.Match)})
 		}
 		all[byRule[rule.Match]].Old.Add(t.Old)
 		all[byRule[rule.Match]].New.Add(t.New)

@@ -8,10 +8,12 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
 )
 
 // Reload puts other rules in force.
 func (e *Engine) Reload(cfg config.Config) error {
+	cfg = cfg.WithPatterns()
 	if err := cfg.Validate(); err != nil {
 		return err
 	}
@@ -47,6 +49,7 @@ func (e *Engine) Reload(cfg config.Config) error {
 // Admits returns an error if other rules would leave a key that is stored in parts without the
 // rule that serves it, so that every command on it would fail. A door asks before Reload.
 func (e *Engine) Admits(ctx context.Context, cfg config.Config) error {
+	cfg = cfg.WithPatterns()
 	s := session{e, ctx, bucket.Store{Conn: e.opts.Conn}}
 	for _, key := range append(e.routes.keys(), e.forms.keys()...) {
 		was, now := e.ruleFor(key), config.RuleFor(cfg.Rules, key)
@@ -58,10 +61,10 @@ func (e *Engine) Admits(ctx context.Context, cfg config.Config) error {
 			return fmt.Errorf("see whether %s is still split: %w", shown(key), err)
 		case keyType != "":
 		case now == nil:
-			return fmt.Errorf("%s is split, and no rule would match it; keep the rule %q, or run keytamer split merge first", shown(key), was.Match)
+			return fmt.Errorf("%s is split, and no rule would match it; keep the rule %s, or run keytamer split merge first", shown(key), keyname.InRule(was.Match))
 		default:
-			return fmt.Errorf("%s is split, and only its first matching rule counts, which would be %q; give that the type and the split or chunk settings of %q",
-				shown(key), now.Match, was.Match)
+			return fmt.Errorf("%s is split, and only its first matching rule counts, which would be %s; give that the type and the split or chunk settings of %s",
+				shown(key), keyname.InRule(now.Match), keyname.InRule(was.Match))
 		}
 	}
 	return nil

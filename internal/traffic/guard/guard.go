@@ -131,7 +131,7 @@ func (g *Guard) checkWholeRead(rule *config.Rule, name, key string) error {
 }
 
 func refusal(code resp.ReplyError, rule *config.Rule, name, key, why string) error {
-	return resp.ReplyError(fmt.Sprintf("%s %s on %s, which the rule %q guards: %s", code, strings.ToUpper(name), keyname.Brief(key), rule.Match, why))
+	return resp.ReplyError(fmt.Sprintf("%s %s on %s, which the rule %s guards: %s", code, strings.ToUpper(name), keyname.Brief(key), keyname.InRule(rule.Match), why))
 }
 
 // withExpiry puts a TTL into a command that can carry one. It returns the TTL that is still to be seen to.
@@ -156,7 +156,7 @@ func (g *Guard) Note(rule *config.Rule, breach clients.Breach, verdict config.Ve
 	defer g.mu.Unlock()
 	event := g.events[eventKind{rule.Match, breach}]
 	if event == nil {
-		event = &clients.GuardEvent{Rule: keyname.Escape(rule.Match), Kind: breach}
+		event = &clients.GuardEvent{Rule: keyname.EscapeGlob(rule.Match), Kind: breach}
 		g.events[eventKind{rule.Match, breach}] = event
 	}
 	event.Example, event.Detail = keyname.Brief(key), detail

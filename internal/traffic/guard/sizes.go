@@ -106,7 +106,7 @@ func (s *sizes) record(p probe, size Size) {
 		delete(s.known, p.key)
 		return
 	}
-	s.known[p.key] = clients.Oversize{Key: keyname.Escape(p.key), Rule: keyname.Escape(p.rule.Match), Type: size.Type, Elements: size.Elements,
+	s.known[p.key] = clients.Oversize{Key: keyname.Escape(p.key), Rule: keyname.EscapeGlob(p.rule.Match), Type: size.Type, Elements: size.Elements,
 		At: time.Now(), WantsSplit: size.Elements > int64(p.rule.Guard.SplitElements) && !size.Split}
 	if len(s.known) > maxKnown {
 		delete(s.known, slices.MinFunc(slices.Collect(maps.Keys(s.known)), func(a, b string) int {

@@ -11,8 +11,8 @@ import (
 
 // CheckGrant returns an error if an ACL cannot hold the pattern.
 func CheckGrant(pattern string) error {
-	if pattern == "" || strings.ContainsAny(pattern, " \t\r\n\v\f\x00") || strings.HasSuffix(pattern, ")") {
-		return errors.New("a pattern in an ACL cannot be empty, hold white space or NUL, or end in a bracket; write ? for such a character")
+	if pattern == "" || strings.ContainsAny(pattern, " \t\r\n\v\f\x00'\"") || strings.HasSuffix(pattern, ")") {
+		return errors.New("a pattern in an ACL cannot be empty, hold white space, quotes or NUL, or end in a bracket; write ? for such a character")
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/find/live"
@@ -160,7 +161,8 @@ func (s *splitter) overTheLine(ctx context.Context) (due []*ledger.Entry, err er
 		if rule.Split == nil || rule.Split.Auto == nil {
 			continue
 		}
-		prefix := strings.ToValidUTF8(rule.Match[:strings.IndexAny(rule.Match+"*", `*?[\`)], "")
+		// Its last bytes may start a character, and are then shown otherwise in a whole name.
+		prefix := strings.TrimRight(keyname.Prefix(rule.Match), string(unicode.ReplacementChar))
 		page, err := s.Ledger.List(ctx, ledger.Query{Target: s.name, Type: rule.Type, Search: keyname.Escape(prefix), Big: true,
 			States: []ledger.State{ledger.StateOpen, ledger.StateReturned}, Limit: 200})
 		if err != nil {

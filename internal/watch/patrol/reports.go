@@ -128,7 +128,7 @@ func (r *reader) readGuards(ctx context.Context, reports []clients.Report) error
 			}
 			if counts[id] = event.Rejected; event.Rejected > before[id] {
 				owner := ""
-				if i := slices.IndexFunc(r.Config.Rules, func(rule config.Rule) bool { return keyname.Escape(rule.Match) == event.Rule }); i >= 0 {
+				if i := slices.IndexFunc(r.Config.Rules, func(rule config.Rule) bool { return keyname.EscapeGlob(rule.Match) == event.Rule }); i >= 0 {
 					owner = r.Config.Rules[i].Owner
 				}
 				a := alert.New(alert.GuardRejection, r.name, subject, owner, fmt.Sprintf("the guard of %s has rejected %s commands of %s (%s); the latest, on %s: %s",

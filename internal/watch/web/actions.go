@@ -91,11 +91,14 @@ func subjectOf(input url.Values) (migrate.Subject, error) {
 	if input.Has("key") == input.Has("match") {
 		return migrate.Subject{}, failf(http.StatusBadRequest, "give either key or match")
 	}
-	name, err := keyname.Parse(input.Get("key") + input.Get("match"))
+	if input.Has("match") {
+		return migrate.Subject{Name: keyname.ParseGlob(input.Get("match")), Pattern: true}, nil
+	}
+	name, err := keyname.Parse(input.Get("key"))
 	if err != nil {
 		return migrate.Subject{}, failure{err, http.StatusBadRequest}
 	}
-	return migrate.Subject{Name: name, Pattern: input.Has("match")}, nil
+	return migrate.Subject{Name: name}, nil
 }
 
 // rollback asks the ledger nothing until it is done, so that it works while the ledger is down.

@@ -157,6 +157,9 @@ type scanView struct{ ledger.Overview }
 // Skewed reports whether a node is over the line.
 func (s scanView) Skewed() bool { return s.Skew > report.SkewLine }
 
+// unquoter turns a piece of a pattern that has no wildcard into a piece of a name.
+var unquoter = strings.NewReplacer(`\\`, `\\`, `\[`, "[", `\?`, "?")
+
 // Treemap draws the patterns by memory. One with big keys leads to them.
 func (s scanView) Treemap() (template.HTML, error) {
 	var tiles []chart.Tile
@@ -168,7 +171,7 @@ func (s scanView) Treemap() (template.HTML, error) {
 		tile := chart.Tile{Label: p.Name, Detail: size(p.MemoryBytes) + ", " + plural(p.Keys, "key"), Value: float64(p.MemoryBytes), Alert: p.BigKeys > 0}
 		if tile.Alert {
 			literal := slices.MaxFunc(strings.Split(p.Name, "*"), func(a, b string) int { return len(a) - len(b) })
-			tile.Link = link("/ledger", url.Values{"target": {s.Target}, "state": {"all"}}, "q", literal)
+			tile.Link = link("/ledger", url.Values{"target": {s.Target}, "state": {"all"}}, "q", unquoter.Replace(literal))
 		}
 		tile.Tooltip = fmt.Sprintf("%s\n%s, %s big", p.Name, tile.Detail, count(p.BigKeys))
 		tiles, rest = append(tiles, tile), rest-p.MemoryBytes

@@ -14,6 +14,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/find/hot"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/show/chart"
 )
 
@@ -156,14 +157,15 @@ func mostlyWritten(k *hot.Key) bool { return k.Writes != nil && *k.Writes > *k.R
 
 // cacheRule returns the rule that would shield a key, if it needs one and has none.
 func cacheRule(k *hot.Key) string {
-	if !standsOut(k) || mostlyWritten(k) || k.Cached > 0 || strings.Contains(k.Key, `\x`) { // a rule has no way to name a byte
+	if !standsOut(k) || mostlyWritten(k) || k.Cached > 0 {
 		return ""
 	}
-	match := strings.NewReplacer("*", `\*`, "?", `\?`, "[", `\[`).Replace(k.Key) // its backslashes are escaped already
+	name, _ := keyname.Parse(k.Key) // it was escaped here
+	match := keyname.Literal(name)
 	if k.Cut {
 		match += "*"
 	}
-	return fmt.Sprintf("- {match: %q, cache: {ttl: 3s, max_entries: 100000, max_bytes: 64mb}}", match)
+	return fmt.Sprintf("- {match: %s, cache: {ttl: 3s, max_entries: 100000, max_bytes: 64mb}}", keyname.InRule(match))
 }
 
 func known[T any](value *T, show func(T) string) string {

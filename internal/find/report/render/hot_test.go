@@ -24,7 +24,7 @@ func TestHotKeysComeWithARuleAndWithoutNoise(t *testing.T) {
 		t.Fatal(err)
 	}
 	for text, want := range map[string]bool{
-		`- {match: "item\\[1]", cache: {ttl: 3s,`: true, "mostly written": true, "price": true, "and 1 more": true,
+		`- {match: 'item\[1]', cache: {ttl: 3s,`: true, "mostly written": true, "price": true, "and 1 more": true,
 		`match: "counter"`: false, `match: "warm"`: false, "seldom": false, "once": false,
 	} {
 		if strings.Contains(out.String(), text) != want {
