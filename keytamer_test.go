@@ -267,7 +267,7 @@ func TestTransactionsKeepTheirMeaning(t *testing.T) {
 	if got := op.Direct.Get(ctx, "lock").Val(); !errors.Is(err, redis.TxFailedErr) || got != "7" {
 		t.Errorf("WATCH of another key: got %q, %v", got, err)
 	}
-	if _, err := rdb.TxPipelined(ctx, setAndExpire); err != nil || rdb.TTL(ctx, "h:1").Val() < 50*time.Minute || op.Direct.TTL(ctx, "h:1").Val() != -1 {
+	if _, err := rdb.TxPipelined(ctx, setAndExpire); err != nil || rdb.TTL(ctx, "h:1").Val() < 50*time.Minute || op.Direct.Type(ctx, "h:1").Val() != "string" {
 		t.Errorf("HSET and EXPIRE: %v, TTL %s", err, rdb.TTL(ctx, "h:1").Val())
 	}
 	_, err = rdb.Pipelined(ctx, func(p redis.Pipeliner) error {

@@ -48,7 +48,8 @@ phases, and "split merge" is the way back.`,
 // splitCommand is what the subcommands of split share: a server, then a key or --match.
 type splitCommand struct {
 	serverCommand
-	force bool
+	force  bool
+	policy string
 	// extra is how many arguments follow the key, and anyKey says that the key may be left out.
 	extra  int
 	anyKey bool
@@ -64,7 +65,7 @@ func newSplitSubcommand(app *app, cmd *cobra.Command, run func(context.Context, 
 	c.matchFlag()
 	cmd.Args = c.parseArgs
 	c.runs(func(ctx context.Context, _ []string) error {
-		c.migrator = migrate.New(c.d, migrate.Options{Limits: c.limits, Force: c.force, Server: c.server, Observer: app.progress})
+		c.migrator = migrate.New(c.d, migrate.Options{Limits: c.limits, Force: c.force, Policy: c.policy, Server: c.server, Observer: app.progress})
 		switch err := run(ctx, c); {
 		case errors.Is(err, migrate.ErrDifferences):
 			return exitError{exitFindings, err}
@@ -92,6 +93,11 @@ func (c *splitCommand) parseArgs(cmd *cobra.Command, args []string) (err error) 
 }
 
 func (c *splitCommand) forceFlag(usage string) { c.Flags().BoolVar(&c.force, "force", false, usage) }
+
+// policyFlag is for the commands that go forward only under a policy which evicts no bucket.
+func (c *splitCommand) policyFlag() {
+	c.Flags().StringVar(&c.policy, "maxmemory-policy", "", "the servers' `POLICY`, if neither INFO nor CONFIG GET shows it")
+}
 
 func (c *splitCommand) suggest(verb, rest string) string {
 	return c.migrator.Command(verb, c.subject, rest)

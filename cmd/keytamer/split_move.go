@@ -23,6 +23,7 @@ func newMoveFlags(kind plan.Remedy) *moveFlags { return &moveFlags{Move: remedy.
 func (f *moveFlags) add(c *splitCommand) {
 	if f.Remedy != plan.Merge {
 		f.layout.add(c.Command)
+		c.policyFlag()
 	}
 	if f.Remedy == plan.Split {
 		sampleFlag(c.Command, &f.Sample, "watch with MONITOR this long for clients without keytamer")

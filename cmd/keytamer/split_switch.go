@@ -78,6 +78,7 @@ func newSplitReadCommand(app *app) *cobra.Command {
 		},
 	}, func(ctx context.Context, c *splitCommand) error { return c.setRead(ctx, percent) })
 	c.extra = 1
+	c.policyFlag()
 	c.executeFlag()
 	c.forceFlag(forceSwitchUsage)
 	return c.Command
@@ -114,7 +115,8 @@ func newSplitFinishCommand(app *app) *cobra.Command {
 		return nil
 	})
 	c.executeFlag()
-	c.forceFlag("keep the new side without a verify if the old side has lost a part")
+	c.policyFlag()
+	c.forceFlag("keep the new side although the old side has lost a part, or a replica is down")
 	return c.Command
 }
 

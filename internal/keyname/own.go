@@ -24,6 +24,9 @@ const IndexSets = 256
 // Index returns the name of the set that lists the split keys with this hash.
 func Index(hash uint32) string { return OwnPrefix + "index:" + strconv.Itoa(int(hash%IndexSets)) }
 
+// Expiring is the name of the sorted set by which the parts of expired keys are found.
+const Expiring = OwnPrefix + "expiry"
+
 // Role says what a part of a split key holds.
 type Role byte
 
@@ -83,7 +86,7 @@ func IsOwn(name string) bool {
 	if !ok {
 		return false
 	}
-	if kind, _, _ := strings.Cut(rest, ":"); kind == "job" || kind == "index" || kind == "client" || kind == "copy" || kind == "archive" || rest == "clients" {
+	if kind, _, _ := strings.Cut(rest, ":"); kind == "job" || kind == "index" || kind == "client" || kind == "copy" || kind == "archive" || rest == "clients" || name == Expiring {
 		return true
 	}
 	_, ok = ParsePart(name)

@@ -6,8 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form/expiry"
+	"github.com/keytamer-dev/keytamer/internal/form/stored"
 )
 
 // ErrDifferences is wrapped by the error of a cleanup that a verify has stopped.
@@ -18,6 +21,7 @@ var ErrDifferences = errors.New("the two sides differ")
 func (m *Migrator) Finish(ctx context.Context, s Subject) error {
 	return m.withJob(ctx, s, true, func(j *job) error {
 		if j.forced() {
+			j.vouched = true
 			if err := j.salvage(ctx); err != nil {
 				return err
 			}
@@ -92,11 +96,14 @@ func (j *job) finish(ctx context.Context) error {
 				break
 			}
 		}
+		if err := j.mendAll(ctx); err != nil {
+			return err
+		}
 		verdicts, err := j.verify(ctx, false, func(k *key) bool { return k.anchor.Keep == "" })
 		if err != nil {
 			return err
 		}
-		if i := slices.IndexFunc(verdicts, func(v Verdict) bool { return !v.Clean() }); i >= 0 {
+		if i := slices.IndexFunc(verdicts, func(v Verdict) bool { return !v.Clean() }); i >= 0 && !j.failedOver() {
 			return fmt.Errorf("%w in %s, so nothing was dropped; see how with %s", ErrDifferences, verdicts[i].Key, j.Command("verify", j.subject, ""))
 		}
 	}
@@ -106,23 +113,41 @@ func (j *job) finish(ctx context.Context) error {
 }
 
 // doubted returns the ready keys whose followers cannot be trusted without a verify, and why.
-func (j *job) doubted(ctx context.Context) (map[*key]string, error) {
+func (j *job) doubted(ctx context.Context) (map[*key]doubt, error) {
 	if err := j.until(ctx, j.label, func() (bool, error) { return true, nil }); err != nil {
 		return nil, err
 	}
 	all, err := j.primaries(ctx)
-	doubts := map[*key]string{}
+	doubts := map[*key]doubt{}
 	for _, k := range j.active() {
-		if why := all.doubt(k.anchor, k.guards); why != "" {
-			doubts[k] = why
+		if d := all.doubt(k.anchor, k.guards); d.why != "" && k.anchor.Keep == "" {
+			doubts[k] = d
 		}
 	}
 	return doubts, err
 }
 
+// failedOver reports whether a key has marks that a repair would mend.
+func (j *job) failedOver() bool {
+	return j.count(func(k *key) bool { return k.active() && k.guards.Any(outdated) }) > 0
+}
+
+// mendAll repairs the followers that a failover may have left out of date, where the owners are known to be right.
+func (j *job) mendAll(ctx context.Context) error {
+	doubts, err := j.doubted(ctx)
+	if err != nil {
+		return err
+	}
+	for k, d := range doubts {
+		j.mend(k, d)
+	}
+	return j.awaitPasses(ctx)
+}
+
 // Abort gives every lane back to the old side, and drops the new one.
 func (m *Migrator) Abort(ctx context.Context, s Subject) error {
 	return m.withJob(ctx, s, false, func(j *job) error {
+		j.vouched = j.forced()
 		if err := j.checkTrusted(ctx, func(a bucket.Anchor) *bucket.Anchor { a.Keep = bucket.Old.String(); return &a }); err != nil {
 			return err
 		}
@@ -170,8 +195,57 @@ func (j *job) cleanUp(ctx context.Context, keep bucket.Side, allows func(*key, *
 
 func (j *job) awaitCleanups(ctx context.Context) error {
 	return j.until(ctx, "cleanup", func() (bool, error) {
+		if err := j.stuck(); err != nil {
+			return true, err
+		}
 		return j.count(func(k *key) bool { return k.active() && k.anchor.Keep != "" }) == 0, nil
 	})
+}
+
+// checkKept refuses to keep a side that has lost a bucket, unless that is forced.
+func (j *job) checkKept(ctx context.Context, a *bucket.Anchor, kept bucket.Side) error {
+	if j.forced() {
+		return nil
+	}
+	lanes, err := j.store.Recount(ctx, a, kept, bucket.FixNone)
+	if err == nil && len(lanes) > 0 {
+		return j.lostBucket(a, kept)
+	}
+	return err
+}
+
+// dropSide ends the cleanup of a key whose kept side owns every lane, unless the other side may hold
+// something that it lacks. It reports whether it has.
+func (j *job) dropSide(ctx context.Context, k *key) (dropped bool, err error) {
+	a := k.anchor
+	kept, _ := a.Kept()
+	if lanes, elements := k.guards.Clashes(); lanes > 0 && !j.forced() {
+		k.refusal = refusef("nothing of %s was dropped: %s; save those that matter, then run %s and %s", k.subject(), clash(lanes, elements),
+			j.Command("verify", k.subject(), "--execute"), j.Command(cleanupCommand(a), k.subject(), "--execute"))
+		k.held = "waiting: " + k.refusal.Error()
+		return false, nil
+	}
+	if k.calmSince.IsZero() {
+		k.calmSince = time.Now()
+	}
+	// A replica that has been down still has the old side as it was then, as it has any other key. Of the new side it may have nothing.
+	q := healthyReplicas
+	if j.forced() {
+		q = connectedReplicas
+	} else if kept == bucket.New {
+		q = allReplicas
+	}
+	if k.held, err = j.awaitReplicas(ctx, a, k.guards, k.calmSince, q); k.held != "" || err != nil {
+		return false, err
+	}
+	if err := j.checkKept(ctx, a, kept); err != nil {
+		return false, err
+	}
+	// The replicas may have vouched for a new primary that has forgotten the choice of this side.
+	if now, err := j.store.Peek(ctx, a.Key); err != nil || !a.SamePlan(now) {
+		return false, cmp.Or(err, bucket.ErrChanged)
+	}
+	return true, j.store.Finish(ctx, a)
 }
 
 // end tidies up after the keys that are done. It fails if some are not.
@@ -182,6 +256,13 @@ func (j *job) end(ctx context.Context) error {
 		}
 		return nil
 	})
+	var gone []expiry.Entry
+	for _, k := range j.keys {
+		gone = append(gone, k.leftBehind...)
+	}
+	if err == nil {
+		_, err = stored.Free(ctx, j.conn, gone)
+	}
 	if left := j.active(); err == nil && len(left) > 0 {
 		return refusef("%s was started or changed meanwhile, and is still in the phase %q; run the command again", left[0].subject(), left[0].anchor.Phase())
 	}

@@ -69,6 +69,11 @@ func (m *Migrator) GC(ctx context.Context, execute bool, grace time.Duration) (_
 	if s.now, err = m.d.Client.Time(ctx).Result(); err != nil {
 		return nil, fmt.Errorf("read the server's time: %w", err)
 	}
+	if execute { // what the list of expiring keys can free at once should not wait for the grace
+		if s.garbage.Expired, err = stored.ReapAll(ctx, m.conn); err != nil {
+			return nil, fmt.Errorf("free the keys that have expired: %w", err)
+		}
+	}
 	if err := keyspace.EachOwn(ctx, m.d, m.paced(0), func(names []string) error { return s.sweep(ctx, names) }); err != nil {
 		return nil, err
 	}
@@ -126,6 +131,12 @@ func (s *sweeper) judgePart(ctx context.Context, part keyname.Part) (bool, error
 		return false, s.collectChunks(ctx, part.Key)
 	}
 	orphan, known := s.layouts[part.Layout]
+	if part.Role == keyname.Guard && (!known || orphan != nil) {
+		left := upstream.Keyed("pttl", part.String())
+		if err := upstream.RunAll(ctx, s.conn, left); err != nil || left.Reply.Int >= 0 {
+			return false, err // it is the mark of a deleted key, and expires by itself
+		}
+	}
 	if !known {
 		a, err := s.store.Peek(ctx, part.Key)
 		if _, unreadable := errors.AsType[bucket.UnreadableError](err); unreadable { // nobody can tell what it names
@@ -186,7 +197,7 @@ func (s *sweeper) examine(ctx context.Context, a *bucket.Anchor) error {
 			return err
 		}
 	}
-	return s.enlist(ctx, a.Key)
+	return errors.Join(s.enlist(ctx, a.Key), s.store.AdoptTTL(ctx, a.Key), s.store.Watch(ctx, a, 0))
 }
 
 // judgeJob reports whether name is the settings of a job that has no keys and no migrator.

@@ -40,13 +40,17 @@ type job struct {
 	vouched bool
 	// drives says that it moves the read switch by itself, as Run does.
 	drives bool
-	finder *finder // nil unless it looks for a pattern's keys
+	// onlyCompares says that it is a verify which must not repair.
+	onlyCompares bool
+	finder       *finder // nil unless it looks for a pattern's keys
 
 	keys    []*key
 	control Control
 	// Verifying and flipping need no memory, and are the way to free some, so they have a gate of their own.
 	copyGate, readGate *throttle.Gate
 	pacer              *throttle.Pacer
+
+	replicas replication
 
 	label            string // what it is doing when no pass is under way
 	reason           string // why passes are held back
@@ -352,7 +356,8 @@ func (j *job) work(ctx context.Context, deadline time.Time) (worked bool, err er
 		} else if elements, err = j.advancePass(ctx, j.keys[i]); j.setAside(j.keys[i], &j.keys[i].passFault, err) {
 			j.keys[i].pass, err = nil, nil
 		}
-		if j.pacer.Allow(elements); err != nil {
+		j.pacer.Allow(elements)
+		if err != nil || j.reason != "" {
 			return worked, err
 		}
 		worked, j.loaded = true, true
@@ -360,10 +365,18 @@ func (j *job) work(ctx context.Context, deadline time.Time) (worked bool, err er
 	return worked, nil
 }
 
-// settled reports whether every key is as its anchor says. It fails if one will not get there without a verify.
+// settled reports whether every key is as its anchor says. It fails if one will not get there without the operator.
 func (j *job) settled() (bool, error) {
-	if i := slices.IndexFunc(j.keys, func(k *key) bool { return k.active() && k.doubt != "" }); i >= 0 {
-		return true, j.distrust(j.keys[i].subject(), j.keys[i].doubt)
+	if err := j.stuck(); err != nil {
+		return true, err
 	}
 	return j.count(func(k *key) bool { return k.active() && !k.settled }) == 0, nil
+}
+
+// stuck returns why a key cannot get to where its anchor says without the operator, if one cannot.
+func (j *job) stuck() error {
+	if i := slices.IndexFunc(j.keys, func(k *key) bool { return k.active() && k.refusal != nil }); i >= 0 {
+		return j.keys[i].refusal
+	}
+	return nil
 }

@@ -2,12 +2,12 @@ package migrate
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form/expiry"
 )
 
 // restAfterRefusal keeps a lane that will not flip from being frozen again and again.
@@ -20,16 +20,22 @@ type key struct {
 	guards bucket.Guards
 	// settled says that the anchor has been pushed, and each lane is with the side that it names.
 	settled bool
-	// held says why a lane is not with that side yet, and doubt why it will not get there without a verify.
-	held, doubt string
+	// held says why a lane is not with that side yet, and refusal why it will not get there without the operator.
+	held    string
+	refusal error
+	// calmSince is since when the replicas have had nothing more to get before a side is dropped, and estrangedSince
+	// since when a side has not been heard by the other. Each is zero while that is not so.
+	calmSince, estrangedSince time.Time
 	// fault is why a pattern goes on without this key, as of the last look at it, and
 	// passFault why it does so until the key's plan changes.
 	fault, passFault error
 	// target is the layout that it was last seen being moved into.
 	target bucket.Layout
+	// leftBehind names its parts if it has expired or was deleted while it was being moved.
+	leftBehind []expiry.Entry
 
 	pass       *pass
-	clashes    bucket.Guards // as at the start of the pass
+	marks      bucket.Guards // as at the start of the pass
 	backfilled bool          // this process has copied everything once
 	wanted     bool          // a verify has been asked for
 	repairing  bool          // and is to repair
@@ -49,8 +55,11 @@ func (k *key) see(a *bucket.Anchor) {
 	if a == nil || !a.SamePlan(k.anchor) {
 		k.passFault = nil
 	}
+	if a == nil && k.moving() && k.anchor.Keep == "" {
+		k.leftBehind = k.anchor.Entries()
+	}
 	k.anchor = a
-	k.settled, k.held, k.doubt = !k.moving(), "", ""
+	k.settled, k.held, k.refusal = !k.moving(), "", nil
 	if k.moving() && k.target.ID != a.New.ID {
 		*k = key{name: k.name, anchor: a, target: *a.New}
 	}
@@ -78,6 +87,12 @@ func (j *job) tend(ctx context.Context, k *key, servers func() (primaries, error
 	if k.guards.Missing(a) > 0 {
 		return false, j.broken(ctx, a, k.guards)
 	}
+	if estranged, err := j.reconcile(ctx, k); estranged || err != nil {
+		return false, err
+	}
+	if j.copies && a.Keep == "" && k.guards.Any(outdated) { // whole-key reads may be waiting for it
+		j.mend(k, primaries(nil).doubt(a, k.guards))
+	}
 	var drains []bucket.Transfer
 	var misplaced []bucket.Lane
 	unreached, cutOff := 0, false // cutOff says that one of those needs its node
@@ -96,22 +111,22 @@ func (j *job) tend(ctx context.Context, k *key, servers func() (primaries, error
 		case a.Keep != "": // the follower is about to be dropped
 			guard.Journal = nil
 		}
-		drains, busy = append(drains, guard.Drain(owner)), busy || len(guard.Journal) == bucket.MaxLag
+		drain := guard.Drain(owner)
+		drain.Salvage = j.forced()
+		drains, busy = append(drains, drain), busy || len(guard.Journal) == bucket.MaxLag
 		guard.Journal = nil
 	}
 	if err := j.store.Copy(ctx, drains); err != nil {
-		return false, err
+		return false, j.explain(err)
 	}
 	if unreached > 0 {
 		k.held = fmt.Sprintf("waiting: %d of the %d lanes of %s are on a node that does not answer; the others go on", unreached, a.Lanes, k.subject())
 	}
-	if k.settled = len(misplaced) == 0 && !cutOff; k.settled && a.Keep != "" {
-		k.settled = false
-		if lanes, elements := k.guards.Clashes(); lanes > 0 { // it is too late for a verify
-			j.opts.Observer.Printf("ALARM: %s: %s", k.subject(), clash(lanes, elements))
-		}
-		return true, j.store.Finish(ctx, a)
+	placed := len(misplaced) == 0 && !cutOff
+	if placed && a.Keep != "" {
+		return j.dropSide(ctx, k)
 	}
+	k.settled, k.calmSince = placed, time.Time{}
 	if len(misplaced) == 0 {
 		return busy, nil
 	}
@@ -123,16 +138,24 @@ func (j *job) tend(ctx context.Context, k *key, servers func() (primaries, error
 func (j *job) flip(ctx context.Context, k *key, owners []bucket.Lane, servers func() (primaries, error)) (tried bool, err error) {
 	a := k.anchor
 	// A failover may have cost a follower its copies, and even have set the read switch back to it.
-	if a.Keep == "" && !j.vouched {
+	if !j.vouched {
 		all, err := servers()
 		if err != nil {
 			return false, err
 		}
 		for _, owner := range owners {
-			if k.doubt = all.doubtOfLane(a, k.guards, owner.Number); k.doubt != "" {
-				k.held = "waiting: " + j.needsVerify(k.subject(), k.doubt, j.subject)
+			if d := all.doubtOfLane(a, k.guards, owner.Number); d.why != "" {
+				k.held = "waiting: " + j.needsVerify(k.subject(), d, j.subject)
+				j.mend(k, d)
+				if !k.wanted {
+					k.refusal = j.distrust(k.subject(), d.why)
+				}
 				return false, nil
 			}
+		}
+		if err := j.unfenced(k); err != nil && owners[0].Side == bucket.Old {
+			k.held, k.refusal = "waiting: "+err.Error(), err
+			return false, nil
 		}
 	}
 	if time.Now().Before(k.restUntil) {
@@ -146,9 +169,9 @@ func (j *job) flip(ctx context.Context, k *key, owners []bucket.Lane, servers fu
 			k.held = paused
 			continue
 		}
-		flipped, err := j.store.Flip(ctx, owner)
+		flipped, err := j.store.Flip(ctx, owner, j.vouched)
 		if err != nil {
-			return false, err
+			return false, j.explain(err)
 		}
 		tried, refused = true, refused || !flipped
 	}
@@ -165,6 +188,29 @@ func (k *key) restIfStill(ctx context.Context, store bucket.Store, a *bucket.Anc
 	}
 }
 
+// reconcile reports whether the sides of a lane do not hear each other, and ends that once
+// the replicas have shown that no deposed primary is to blame.
+func (j *job) reconcile(ctx context.Context, k *key) (estranged bool, err error) {
+	a := k.anchor
+	var unheard []bucket.Lane
+	for _, side := range a.Sides() {
+		unheard = append(unheard, slices.DeleteFunc(a.LanesOn(side), func(lane bucket.Lane) bool { return !k.guards.Estranged(side, lane.Number) })...)
+	}
+	if len(unheard) == 0 {
+		k.estrangedSince = time.Time{}
+		return false, nil
+	}
+	if k.estrangedSince.IsZero() { // the two looks may merely have had a rejoin between them
+		k.estrangedSince = time.Now()
+		return true, nil
+	}
+	k.held, err = j.awaitReplicas(ctx, a, k.guards, k.estrangedSince, healthyReplicas)
+	for i := 0; i < len(unheard) && k.held == "" && err == nil; i++ {
+		err = j.store.Doubt(ctx, unheard[i], k.guards[unheard[i].Side][unheard[i].Number].Server)
+	}
+	return true, err
+}
+
 // adopt finishes the flip of a lane that no side owns.
 func (j *job) adopt(ctx context.Context, a *bucket.Anchor, guards bucket.Guards, number int) error {
 	giver := bucket.Lane{Anchor: a, Side: bucket.Old, Number: number}
@@ -173,7 +219,7 @@ func (j *job) adopt(ctx context.Context, a *bucket.Anchor, guards bucket.Guards,
 	}
 	from, to := guards[giver.Side][number], guards[giver.Side.Other()][number]
 	if from.Exists && to.Exists && from.Seq > to.Seq {
-		return j.store.Take(ctx, giver.Other(), from.Seq)
+		return j.store.Take(ctx, giver.Other(), from.Seq, from.Server)
 	}
 	// The two looks were not at one instant. If nothing has moved since, the owner is lost.
 	again, err := j.store.Push(ctx, a, 0)
@@ -184,34 +230,7 @@ func (j *job) adopt(ctx context.Context, a *bucket.Anchor, guards bucket.Guards,
 		return nil
 	}
 	if kept, cleaning := a.Kept(); cleaning && j.forced() {
-		return j.store.Take(ctx, bucket.Lane{Anchor: a, Side: kept, Number: number}, from.Seq+1)
+		return j.store.Seize(ctx, bucket.Lane{Anchor: a, Side: kept, Number: number})
 	}
 	return j.broken(ctx, a, again)
-}
-
-// broken is for a key that lacks a guard. That is damage, unless the anchor has changed meanwhile.
-func (j *job) broken(ctx context.Context, a *bucket.Anchor, guards bucket.Guards) error {
-	found, err := j.store.Read(ctx, a.Key)
-	if err != nil || !a.SamePlan(found.Anchor) {
-		return errors.Join(err, bucket.ErrChanged)
-	}
-	return j.damage(a, guards)
-}
-
-// intact reports whether a side has all its guards.
-func intact(guards []bucket.Guard) bool {
-	return !slices.ContainsFunc(guards, func(g bucket.Guard) bool { return !g.Exists })
-}
-
-// damage names what a key has lost, and the side that can still be kept.
-func (m *Migrator) damage(a *bucket.Anchor, guards bucket.Guards) error {
-	s, way := Subject{Name: a.Key}, "delete the key and restore it from a backup"
-	switch kept, cleaning := a.Kept(); {
-	case !a.Moving():
-	case intact(guards[bucket.Old]) && kept == bucket.Old:
-		way = "go back to the old side, which may lack the latest writes: " + m.Command("abort", s, "--force --execute")
-	case intact(guards[bucket.New]) && a.Ready && (!cleaning || kept == bucket.New):
-		way = "keep the new side, which may lack the latest writes: " + m.Command("finish", s, "--force --execute")
-	}
-	return refusef("%s has lost a part, as after a flush or the loss of a node; %s", s, way)
 }

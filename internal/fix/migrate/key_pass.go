@@ -3,14 +3,14 @@ package migrate
 import (
 	"context"
 	"errors"
-	"fmt"
+	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 )
 
 // needsPass reports whether a key has a pass under way, or due.
 func (j *job) needsPass(k *key) bool {
-	return k.active() && k.anchor.Keep == "" && (k.wanted || j.copies && !k.anchor.Ready)
+	return k.active() && (k.wanted || j.copies && !k.anchor.Ready && k.anchor.Keep == "")
 }
 
 // advancePass does one round of a key's pass, and begins or ends it if need be.
@@ -29,12 +29,12 @@ func (j *job) advancePass(ctx context.Context, k *key) (elements int, err error)
 		if k.guards.Missing(k.anchor) > 0 {
 			return 0, j.broken(ctx, k.anchor, k.guards)
 		}
-		if kind == repair && k.anchor.Ready {
+		if kind == repair {
 			if err := j.checkOwnersSound(ctx, k); err != nil {
 				return 0, err
 			}
 		}
-		k.clashes = k.guards
+		k.marks = k.guards
 		if k.pass, err = j.newPass(ctx, k.anchor, kind); err != nil {
 			return 0, err
 		}
@@ -44,36 +44,9 @@ func (j *job) advancePass(ctx context.Context, k *key) (elements int, err error)
 		return 0, refusef("%s cannot be split: %v; remove the fields' TTLs first, after %s", k.subject(), ttl, j.Command("abort", k.subject(), "--execute"))
 	}
 	if err != nil || !finished {
-		return elements, err
+		return elements, j.explain(err)
 	}
 	return 0, j.endPass(ctx, k)
-}
-
-// checkOwnersSound refuses a repair that would copy damage onto the side that is still good.
-func (j *job) checkOwnersSound(ctx context.Context, k *key) error {
-	for _, side := range k.anchor.Sides() {
-		lanes, err := j.store.Recount(ctx, k.anchor, side, false)
-		if err != nil {
-			return err
-		}
-		if k.anchor.Layout(side).Whole() { // it has no counters, but it can be gone altogether
-			mine, err := j.store.Raw(k.anchor, side).Len(ctx)
-			theirs, otherErr := j.store.Raw(k.anchor, side.Other()).Len(ctx)
-			if err = errors.Join(err, otherErr); err != nil {
-				return err
-			}
-			for number := 0; mine == 0 && theirs > k.guards.Lag() && number < k.anchor.Lanes; number++ {
-				lanes = append(lanes, number)
-			}
-		}
-		for _, number := range lanes {
-			if k.guards[side][number].Own && !j.forced() {
-				return refusef("the %s side of %s serves lane %d, but something other than keytamer has changed it, so a repair would copy the damage; move traffic to the other side first (%s), or repair with --force",
-					side, k.subject(), number, j.Command("read", k.subject(), fmt.Sprint(100*int(side.Other()), " --force --execute")))
-			}
-		}
-	}
-	return nil
 }
 
 func (j *job) endPass(ctx context.Context, k *key) error {
@@ -82,9 +55,25 @@ func (j *job) endPass(ctx context.Context, k *key) error {
 		k.pass, k.backfilled = nil, true
 		return nil
 	}
-	verdict := p.verdict
+	if p.endedAt.IsZero() {
+		p.endedAt = time.Now()
+	}
+	if !p.anchor.Ready && p.verdict.Clean() {
+		q := healthyReplicas
+		if j.opts.Force {
+			q = connectedReplicas
+		}
+		var err error
+		if j.reason, err = j.awaitReplicas(ctx, p.anchor, k.guards, p.endedAt, q); j.reason != "" || err != nil {
+			return err
+		}
+	}
+	verdict, fix := p.verdict, bucket.FixNone
+	if p.kind == repair {
+		fix = bucket.FixFollowers
+	}
 	for _, side := range p.anchor.Sides() {
-		lanes, err := j.store.Recount(ctx, p.anchor, side, p.kind == repair)
+		lanes, err := j.store.Recount(ctx, p.anchor, side, fix)
 		if err != nil {
 			return err
 		}
@@ -112,9 +101,9 @@ func (j *job) endPass(ctx context.Context, k *key) error {
 		return err
 	}
 	k.anchor = a
-	if lanes, _ := k.guards.Clashes(); lanes > 0 && verdict.Clean() {
-		// Only those that the pass began with: it may have compared a lane before a later one.
-		if err := j.store.Absolve(ctx, a, k.clashes); err != nil {
+	if verdict.Clean() {
+		// Only the marks that the pass began with: it may have compared a lane before a later one was made.
+		if err := j.store.Vouch(ctx, a, k.marks); err != nil {
 			return err
 		}
 	}

@@ -66,6 +66,8 @@ type Options struct {
 	// Run that is that every client is attached or stopped; for the other commands, that a side is
 	// fit to serve although no verify says so.
 	Force bool
+	// Policy is the operator's word for the maxmemory-policy of servers that do not show theirs.
+	Policy string
 	// Server is how suggested commands name the server. The default is its URL.
 	Server string
 	// Rules name the object stores of strings, for GC.

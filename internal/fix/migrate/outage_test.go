@@ -70,9 +70,6 @@ func TestANodeThatIsDownHoldsUpOnlyItsOwnLanes(t *testing.T) {
 
 	op.Must(victim.Restart(ctx))
 	redistest.Eventually(t, "the cluster is whole", func() bool { return strings.Contains(victim.Client().ClusterInfo(ctx).Val(), "cluster_state:ok") })
-	splittest.WantError(t, op.SetRead(ctx, s, 0), "has restarted")
-	_, err := op.Verify(ctx, s, true)
-	op.Must(err)
 	op.Must(op.Abort(ctx, s))
 	if all := op.Direct.HGetAll(ctx, key).Val(); len(all) != 200 || all[stranded] != "stranded" {
 		t.Errorf("the key has %d fields, and %s=%q", len(all), stranded, all[stranded])

@@ -3,6 +3,7 @@ package migrate
 import (
 	"context"
 	"strings"
+	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
@@ -37,6 +38,7 @@ type pass struct {
 	anchor  *bucket.Anchor // as at its start
 	servers []string       // as at its start
 	verdict Verdict
+	endedAt time.Time // when it had compared everything
 
 	fieldTTLs bool
 	sums      *sums // nil in a backfill
@@ -89,7 +91,7 @@ func (p *pass) scan(side bucket.Side) {
 
 // covers reports whether the pass is of the move that a describes.
 func (p *pass) covers(a *bucket.Anchor) bool {
-	return a.ID == p.anchor.ID && a.Moving() && a.New.ID == p.anchor.New.ID && a.Keep == ""
+	return a.ID == p.anchor.ID && a.Moving() && a.New.ID == p.anchor.New.ID && a.Keep == p.anchor.Keep
 }
 
 // progress says how far the pass has come. Reading a name is a quarter of the work on it.

@@ -51,11 +51,11 @@ func (j *job) raiseAlarms(ctx context.Context) {
 	}
 	var alarms []string
 	for _, k := range j.active() {
-		if why := all.doubt(k.anchor, k.guards); why != "" && len(alarms) < 3 {
-			alarms = append(alarms, j.needsVerify(k.subject(), why, j.subject))
+		if d := all.doubt(k.anchor, k.guards); d.why != "" && !d.mendable && k.anchor.Keep == "" && len(alarms) < 3 {
+			alarms = append(alarms, j.needsVerify(k.subject(), d, j.subject))
 		}
 	}
-	if err := all.evicting(); err != nil {
+	if err := all.knownToEvict(); err != nil {
 		alarms = append(alarms, err.Error())
 	}
 	for _, alarm := range alarms {

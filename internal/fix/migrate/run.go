@@ -217,7 +217,7 @@ func (j *job) climb(ctx context.Context, run Run) error {
 		}
 		reached = stage
 		watch.sample(ctx) // the old side's latency, before it changes
-		if err := j.verifyAndRead(ctx, stage); err != nil {
+		if err := j.setRead(ctx, stage); err != nil {
 			return err
 		}
 		phase := (&bucket.Anchor{New: new(bucket.Layout), Ready: true, OnNew: stage}).Phase()
@@ -245,33 +245,21 @@ func (j *job) catchUp(ctx context.Context, limit int64) error {
 	})
 }
 
-// verifyAndRead moves the read switch, after a verify if a server has changed, be it in the middle.
-func (j *job) verifyAndRead(ctx context.Context, percent int) error {
-	for {
-		if err := j.setRead(ctx, percent); !errors.Is(err, errDoubt) {
-			return err
-		}
-		if err := j.reverify(ctx); err != nil {
-			return err
-		}
-	}
-}
-
 // reverify brings followers up to date after a failover. Where writes may have
 // gone to both sides, only the operator can say whether they matter.
 func (j *job) reverify(ctx context.Context) error {
 	doubts, err := j.doubted(ctx)
-	if err != nil || len(doubts) == 0 {
+	if err != nil {
 		return err
 	}
-	for k, why := range doubts {
-		if lanes, _ := k.guards.Clashes(); lanes > 0 || len(k.anchor.Verified) == 0 {
-			return refusef("%s needs you: %s; see the differences with %s, repair them with --execute, and run this again", k.subject(), why, j.Command("verify", j.subject, ""))
+	for k, d := range doubts {
+		if lanes, _ := k.guards.Clashes(); lanes > 0 || len(k.anchor.Verified) == 0 && !k.guards.Any(outdated) {
+			return refusef("%s needs you: %s; see the differences with %s, repair them with --execute, and run this again", k.subject(), d.why, j.Command("verify", j.subject, ""))
 		}
+		d.mendable = true // a server that does not answer is waited for
+		j.mend(k, d)
 	}
-	j.opts.Observer.Printf("%s: a server has restarted or failed over; verifying again", j.subject)
-	_, err = j.verify(ctx, true, func(k *key) bool { return doubts[k] != "" })
-	return err
+	return j.awaitPasses(ctx)
 }
 
 // overruled returns an error if the read switch of a key is below where the run has had it.
@@ -301,7 +289,7 @@ func (j *job) hold(ctx context.Context, stage int, length time.Duration, w *watc
 		return nil
 	}
 	j.opts.Observer.Printf("%s: %s; rolling back", j.subject, trouble)
-	if err := j.verifyAndRead(ctx, 0); err != nil {
+	if err := j.setRead(ctx, 0); err != nil {
 		return fmt.Errorf("%s at %d %%, and the rollback failed: %w", trouble, stage, err)
 	}
 	return fmt.Errorf("%w at %d %%: %s. The old side serves everything and dual write is still on; run this again, or end the split with %s",

@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -58,7 +59,12 @@ func (m *Migrator) primaries(ctx context.Context) (primaries, error) {
 		p.info, p.err = m.outage.ask(ctx, p.Shard, func(ctx context.Context) (topology.Info, error) {
 			ctx, cancel := context.WithTimeout(ctx, 2*upstream.Patience)
 			defer cancel()
-			return topology.ReadInfo(ctx, m.d.Node(shards[i].Primary), "server", "memory")
+			node := m.d.Node(shards[i].Primary)
+			info, err := topology.ReadInfo(ctx, node, "server", "memory")
+			if err == nil && info["maxmemory_policy"] == "" {
+				info["maxmemory_policy"] = cmp.Or(node.ConfigGet(ctx, "maxmemory-policy").Val()["maxmemory-policy"], m.opts.Policy)
+			}
+			return info, err
 		})
 		if p.err != nil && !errors.Is(p.err, bucket.ErrUnreachable) {
 			p.err = fmt.Errorf("read INFO of %s: %w", p.Primary, p.err)
@@ -114,66 +120,22 @@ func (all primaries) missing(ids []string) (n int) {
 	return n
 }
 
-// doubt returns why a key's followers cannot be trusted without a verify, if they cannot. Before
-// the key is ready nothing rests on them, and once cleanup has begun the choice is made.
-func (all primaries) doubt(a *bucket.Anchor, guards bucket.Guards) string {
-	switch lanes, elements := guards.Clashes(); {
-	case !a.Ready || a.Keep != "":
-	case lanes > 0:
-		return clash(lanes, elements)
-	case len(a.Verified) == 0:
-		return "its last verify was not clean"
-	case !all.running(a.Verified):
-		return "a server that holds it has restarted, failed over or stopped answering since its last verify"
-	}
-	return ""
-}
-
-// doubtOfLane is doubt for one lane. While some of the key's servers do not answer, and none is known
-// to have been replaced, the last verify still vouches for a lane whose own servers took part in it.
-func (all primaries) doubtOfLane(a *bucket.Anchor, guards bucket.Guards, number int) string {
-	why := all.doubt(a, guards)
-	if clashes, _ := guards.Clashes(); why == "" || clashes > 0 {
-		return why
-	}
-	silent := map[string]bool{}
-	for _, side := range a.Sides() {
-		for _, lane := range a.LanesOn(side) {
-			p := all.of(lane.Slot())
-			if lane.Number == number && (p.err != nil || !slices.Contains(a.Verified, p.id())) {
-				return why
-			} else if errors.Is(p.err, bucket.ErrUnreachable) {
-				silent[p.Primary] = true
-			}
-		}
-	}
-	if all.missing(a.Verified) > len(silent) {
-		return why
-	}
-	return ""
-}
-
-func clash(lanes int, elements int64) string {
-	return fmt.Sprintf("a failover left %d of its lanes with two owners; the later owner was kept, and up to %d elements were written only on the other side", lanes, elements)
-}
-
-func (m *Migrator) needsVerify(key Subject, why string, s Subject) string {
-	return fmt.Sprintf("%s needs a verify: %s; run %s", key, why, m.Command("verify", s, ""))
-}
-
-// errDoubt is wrapped by the error of a flip that waits for a verify.
-var errDoubt = errors.New("may be out of date")
-
-func (m *Migrator) distrust(key Subject, why string) error {
-	return &Refusal{Message: fmt.Sprintf("the side of %s that would take over %v: %s; compare the sides with %s, or add --force",
-		key, errDoubt, why, m.Command("verify", key, "")), cause: errDoubt}
-}
-
-// evicting returns an error if a primary's policy could drop a bucket, which would then look empty.
+// evicting returns an error if a primary's policy could drop a bucket, or is not known.
 func (all primaries) evicting() error {
 	for _, p := range all {
-		if policy := p.info["maxmemory_policy"]; strings.HasPrefix(policy, "allkeys-") {
-			return refusef("maxmemory-policy is %s on %s, so Redis could evict a bucket and lose its elements unnoticed; choose noeviction or a volatile-* policy", policy, p.Primary)
+		if p.err == nil && p.info["maxmemory_policy"] == "" {
+			return refusef("neither INFO nor CONFIG GET shows the maxmemory-policy of %s, and under allkeys-* Redis would evict single parts of the key; "+
+				"look it up in your service's settings, and if it is noeviction or volatile-*, say so with --maxmemory-policy", p.Primary)
+		}
+	}
+	return all.knownToEvict()
+}
+
+// knownToEvict returns an error if a primary shows a policy that could drop a bucket.
+func (all primaries) knownToEvict() error {
+	for _, p := range all {
+		if policy := p.info["maxmemory_policy"]; policy != "" && policy != "noeviction" && !strings.HasPrefix(policy, "volatile-") {
+			return refusef("maxmemory-policy is %s on %s, so Redis could evict a bucket and its elements with it; choose noeviction or a volatile-* policy", policy, p.Primary)
 		}
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 )
 
@@ -34,7 +35,7 @@ func (m *Migrator) Begin(ctx context.Context, key string, shape plan.Shape) (*bu
 	if err != nil {
 		return nil, fmt.Errorf("start on %s: %w", keyname.Escape(key), err)
 	}
-	return a, m.enlist(ctx, key)
+	return a, errors.Join(m.enlist(ctx, key), m.store.Watch(ctx, a, 0))
 }
 
 // Check returns the error that Begin would, and changes nothing.
@@ -67,7 +68,24 @@ func (m *Migrator) prepare(ctx context.Context, key string, shape plan.Shape) (f
 	if err = all.checkRoom(layout, shape); err == nil && shape.Buckets > 0 {
 		err = m.checkClients(ctx, key, shape, found.Anchor != nil)
 	}
+	if err == nil {
+		err = m.checkProtocol(ctx, key)
+	}
 	return found, layout, err
+}
+
+// checkProtocol refuses while a client of the key would not notice a failover in the middle of the move.
+func (m *Migrator) checkProtocol(ctx context.Context, key string) error {
+	if m.opts.Force {
+		return nil
+	}
+	reports, err := m.reportsFor(ctx, key)
+	for _, report := range reports {
+		if report.Protocol < clients.Protocol && report.ScopeFor(key).Mode != "" {
+			return refusef("%s runs an older keytamer, which could lose writes to %s in a failover; upgrade every hook and proxy first", report.Name(), keyname.Escape(key))
+		}
+	}
+	return err
 }
 
 func (all primaries) checkRoom(layout bucket.Layout, shape plan.Shape) error {

@@ -117,7 +117,7 @@ func (m *Migrator) Status(ctx context.Context, s Subject) (*Status, error) {
 		return nil, err
 	}
 	status.Keys = slices.DeleteFunc(status.Keys, func(k KeyStatus) bool { return k.Phase == "" })
-	if err := all.evicting(); err != nil && len(status.Keys) > 0 {
+	if err := all.knownToEvict(); err != nil && len(status.Keys) > 0 {
 		status.Alarms = slices.Insert(status.Alarms, 0, err.Error())
 	}
 	if err := m.outage.err(); err != nil {
@@ -178,6 +178,11 @@ func (m *Migrator) keyStatus(ctx context.Context, all primaries, key string) (Ke
 	if k.Elements, err = m.store.Raw(a, a.ReadSide()).Len(ctx); err != nil && !errors.Is(err, bucket.ErrChanged) && !errors.Is(err, bucket.ErrUnreachable) {
 		k.alarm = fmt.Sprintf("a part of %s cannot be read: %v", s, err)
 	}
+	for _, side := range a.Sides() {
+		if slices.ContainsFunc(guards[side], func(g bucket.Guard) bool { return g.Lost }) {
+			k.alarm = m.lostBucket(a, side).Error()
+		}
+	}
 	// At rest, a lane that is given away means that a failover has lost the anchor of a resize.
 	forsaken := !a.Moving() && slices.ContainsFunc(guards[bucket.Old], func(g bucket.Guard) bool { return !g.Own && !g.Unreachable })
 	if guards.Missing(a) > 0 || forsaken {
@@ -194,9 +199,10 @@ func (m *Migrator) keyStatus(ctx context.Context, all primaries, key string) (Ke
 			k.LanesOnNew++
 		}
 	}
-	doubt := all.doubt(a, guards)
-	if k.Verified = a.Ready && doubt == ""; doubt != "" && k.alarm == "" {
-		k.alarm = m.needsVerify(s, doubt, s)
+	d := all.doubt(a, guards)
+	k.Verified = a.Ready && d.why == ""
+	if lanes, _ := guards.Clashes(); d.why != "" && k.alarm == "" && (a.Keep == "" || lanes > 0) {
+		k.alarm = m.needsVerify(s, d, s)
 	}
 	return k, nil
 }

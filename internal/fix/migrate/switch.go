@@ -93,14 +93,22 @@ func (j *job) checkTrusted(ctx context.Context, change func(bucket.Anchor) *buck
 		if err := all.evicting(); err != nil && next.OnNew > a.OnNew && !a.New.Whole() {
 			return err
 		}
+		if lanes, elements := guards.Clashes(); lanes > 0 && next.Keep != "" {
+			return j.distrust(k.subject(), clash(lanes, elements))
+		}
+		if kept, cleaning := next.Kept(); cleaning {
+			if err := j.checkKept(ctx, a, kept); err != nil {
+				return err
+			}
+		}
 		for lane := range a.Lanes {
 			side, owned := guards.Owner(lane)
-			// A rollback takes the lanes that it can reach. Each flip is checked again, except in a cleanup.
+			// A rollback takes the lanes that it can reach. Each flip is checked again.
 			if owned && side == next.Target(lane) || !guards.Reached(lane) && next.Keep == "" && next.OnNew <= a.OnNew {
 				continue
 			}
-			if why := all.doubtOfLane(a, guards, lane); why != "" {
-				return j.distrust(k.subject(), why)
+			if d := all.doubtOfLane(a, guards, lane); d.why != "" && !d.mendable {
+				return j.distrust(k.subject(), d.why)
 			}
 		}
 		return nil

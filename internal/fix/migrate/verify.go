@@ -74,6 +74,7 @@ func (m *Migrator) Verify(ctx context.Context, s Subject, repair bool) (verdicts
 		}
 	}
 	err = m.withJob(ctx, s, true, func(j *job) error {
+		j.onlyCompares = !repair
 		more, err := j.verify(ctx, repair, func(*key) bool { return true })
 		verdicts = append(verdicts, more...)
 		return err
@@ -86,7 +87,11 @@ func (m *Migrator) Verify(ctx context.Context, s Subject, repair bool) (verdicts
 
 func (m *Migrator) verifyAtRest(ctx context.Context, a *bucket.Anchor, repair bool) (Verdict, error) {
 	verdict := Verdict{Key: keyname.Escape(a.Key)}
-	lanes, err := m.store.Recount(ctx, a, bucket.Old, repair)
+	fix := bucket.FixNone
+	if repair {
+		fix = bucket.FixAny
+	}
+	lanes, err := m.store.Recount(ctx, a, bucket.Old, fix)
 	if len(lanes) > 0 {
 		verdict.Tampered, verdict.Repaired = []string{"only"}, repair
 	}
@@ -103,13 +108,18 @@ func (j *job) verify(ctx context.Context, repair bool, which func(*key) bool) (v
 	for _, k := range j.keys {
 		k.wanted, k.repairing, k.verdict = k.active() && k.anchor.Ready && which(k), repair, nil
 	}
-	err = j.until(ctx, "verifying", func() (bool, error) {
-		return j.count(func(k *key) bool { return k.wanted && j.needsPass(k) }) == 0, nil
-	})
+	err = j.awaitPasses(ctx)
 	for _, k := range j.keys {
 		if k.wanted = false; k.verdict != nil {
 			verdicts = append(verdicts, *k.verdict)
 		}
 	}
 	return verdicts, err
+}
+
+// awaitPasses works until the verifies that have been asked for are done.
+func (j *job) awaitPasses(ctx context.Context) error {
+	return j.until(ctx, "verifying", func() (bool, error) {
+		return j.count(func(k *key) bool { return k.wanted && j.needsPass(k) }) == 0, nil
+	})
 }

@@ -71,7 +71,7 @@ func TestDamageToTheServingSideIsNeitherKeptNorCopied(t *testing.T) {
 		t.Fatalf("a forced Finish=%v", err)
 	}
 	_, err := s.Verify(t.Context(), subject, true)
-	splittest.WantError(t, err, "a repair would copy the damage", "0 --force --execute")
+	splittest.WantError(t, err, "a copy would spread the damage", "0 --force --execute")
 	s.Must(s.forced().SetRead(t.Context(), subject, 0))
 	want(t, "repaired", s.verify(true).Repaired, true)
 	s.Complete(key)
@@ -91,27 +91,27 @@ func TestVerifyRaisesNoFalseAlarmUnderWrites(t *testing.T) {
 	}
 }
 
-func TestARestartedServerNeedsAVerifyBeforeAnyFlip(t *testing.T) {
+func TestARestartedServerIsVerifiedBeforeAnyFlip(t *testing.T) {
 	t.Parallel()
 	s := newSite(t).ready(50)
 	s.restart()
 	const why = "has restarted, failed over"
-	splittest.WantError(t, s.SetRead(t.Context(), subject, 100), why, "split verify")
-	splittest.WantError(t, s.SetRead(t.Context(), subject, 0), why)
-	splittest.WantError(t, s.Abort(t.Context(), subject), why)
 	if status := s.Status(subject); status.Keys[0].Verified || len(status.Alarms) != 1 || !strings.Contains(status.Alarms[0], why) {
 		t.Errorf("the status is %+v", status)
 	}
+	log := new(splittest.Log)
+	s.Must(s.With(migrate.Options{Observer: log}).SetRead(t.Context(), subject, 0))
+	log.Await(t, why)
+	want(t, "verified", s.Status(subject).Keys[0].Verified, true)
 
-	// Nor does a standing migrator follow a switch that was moved before, whatever it was told of the clients.
+	// So it is by a standing migrator, for a switch that was moved before, whatever it was told of the clients.
+	s.restart()
 	_, err := s.Store().Edit(t.Context(), s.Anchor(key), func(a *bucket.Anchor) { a.OnNew, a.Plan = 100, a.Plan+1 })
 	s.Must(err)
-	_, log := tend(t, s.Operator, subject, start, migrate.Options{Force: true})
-	log.Await(t, "ALARM: profile:tags needs a verify")
-	log.Await(t, "waiting: profile:tags needs a verify")
-	want(t, "the lanes on the new side", s.Status(subject).Keys[0].LanesOnNew, 2)
-	want(t, "clean", s.verify(false).Clean(), true)
+	_, log = tend(t, s.Operator, subject, start, migrate.Options{Force: true})
+	log.Await(t, "verifying again")
 	redistest.Eventually(t, "the lanes follow", func() bool { return s.Status(subject).Keys[0].LanesOnNew == 4 })
+	want(t, "verified", s.Status(subject).Keys[0].Verified, true)
 }
 
 func TestAChangedEvictionPolicyStopsASplitButNotAMerge(t *testing.T) {

@@ -111,7 +111,7 @@ func (s Store) judge(ctx context.Context, owner Lane, suspects []string, found [
 		switch {
 		case err != nil:
 			return nil, err
-		case before.Status == Gone || check.Status == Gone || look.Status == Gone:
+		case before.Status != OK || look.Status != OK || check.Status != OK && check.Status != NotOwner:
 			return nil, ErrChanged
 		case check.Status == NotOwner:
 			owner = owner.Other()
@@ -139,27 +139,4 @@ func (s Store) judge(ctx context.Context, owner Lane, suspects []string, found [
 		}
 	}
 	return found, nil
-}
-
-// Recount compares the guards' counters of a side with its buckets, and with fix sets them
-// right. It returns the lanes in which they differed: those were changed behind keytamer's back.
-func (s Store) Recount(ctx context.Context, a *Anchor, side Side, fix bool) (lanes []int, err error) {
-	if a.Layout(side).Whole() {
-		return nil, nil
-	}
-	for _, lane := range a.LanesOn(side) {
-		for i := 0; i < lane.Len() && lane.counted(); i += Batch {
-			r, err := s.runOne(ctx, View{Anchor: a, Side: side}.call(lane, i, Batch, "recount", lane.counter(i), flag(fix)))
-			if err != nil {
-				return nil, err
-			}
-			if r.Status != OK {
-				return nil, ErrChanged
-			}
-			if r.values[0].Int != 0 {
-				lanes = append(lanes, lane.Number)
-			}
-		}
-	}
-	return slices.Compact(lanes), nil
 }

@@ -24,6 +24,8 @@ type Transfer struct {
 	// NoFieldTTLs makes the copy fail with a FieldTTLError at a field that has a TTL.
 	// It needs a server that has HTTL.
 	NoFieldTTLs bool
+	// Salvage does without the names that are in lost buckets. Otherwise they are a LostError.
+	Salvage bool
 	// SeenOnOther tells Compare that the other side has just shown these names, and
 	// that only those which Owner's side lacks are of interest.
 	SeenOnOther bool
@@ -87,14 +89,17 @@ func roundOf(batches []batch) (n int) {
 // Order sorts elements so that those of one lane, and those of one bucket, are adjacent in every layout.
 func (a *Anchor) Order(element string) uint32 { return bits.Reverse32(a.Place(element)) }
 
-// Copy brings the followers up to date with the owners, in the named elements. Any process may
-// call it at any time. The error is ErrChanged if a guard is missing.
+// Copy brings the followers up to date with the owners, in the named elements of one key. Any process
+// may call it at any time. The error is ErrChanged if a guard is missing or in doubt.
 func (s Store) Copy(ctx context.Context, transfers []Transfer) error {
 	batches := batchesOf(transfers)
 	var backoff upstream.Backoff
 	for len(batches) > 0 {
-		n := roundOf(batches)
-		again, progressed, err := s.copyRound(ctx, batches[:n])
+		n, round := roundOf(batches), s.copyBetweenSlots
+		if batches[0].Owner.Anchor.Together() {
+			round = s.copyInOneSlot
+		}
+		again, progressed, err := round(ctx, batches[:n])
 		if err != nil {
 			return err
 		}
@@ -108,15 +113,45 @@ func (s Store) Copy(ctx context.Context, transfers []Transfer) error {
 	return nil
 }
 
-// copyRound pulls, applies and acknowledges each batch once, and returns what is left to do.
-func (s Store) copyRound(ctx context.Context, batches []batch) (again []batch, progressed bool, err error) {
+func (b batch) mode() string {
+	if b.NoFieldTTLs {
+		return "first"
+	}
+	return "copy"
+}
+
+// rest returns the batch of the names after the first n, if there are any.
+func (b batch) rest(n int) []batch {
+	if n == len(b.names) {
+		return nil
+	}
+	return []batch{{Transfer: b.Transfer, names: b.names[n:]}}
+}
+
+// copyInOneSlot copies each batch in one script, and returns what is left to do.
+func (s Store) copyInOneSlot(ctx context.Context, batches []batch) (again []batch, progressed bool, err error) {
 	calls := make([]*upstream.Call, len(batches))
 	for i, b := range batches {
-		mode := "copy"
-		if b.NoFieldTTLs {
-			mode = "first"
+		calls[i] = copyCall(b)
+	}
+	results, err := s.run(ctx, calls...)
+	for i := 0; i < len(results) && err == nil; i++ {
+		var left []batch
+		if r := results[i]; r.Status == OK {
+			left = batches[i].rest(int(r.values[0].Int))
+		} else {
+			left, err = s.afterRefusal(ctx, batches[i], r)
 		}
-		calls[i] = pullCall(b.Owner, mode, b.floor, b.names)
+		again = append(again, left...)
+	}
+	return again, true, err
+}
+
+// copyBetweenSlots pulls, applies and acknowledges each batch once, and returns what is left to do.
+func (s Store) copyBetweenSlots(ctx context.Context, batches []batch) (again []batch, progressed bool, err error) {
+	calls := make([]*upstream.Call, len(batches))
+	for i, b := range batches {
+		calls[i] = pullCall(b.Owner, b.mode(), b.floor, b.names)
 	}
 	pulls, err := s.run(ctx, calls...)
 	if err != nil {
@@ -126,22 +161,22 @@ func (s Store) copyRound(ctx context.Context, batches []batch) (again []batch, p
 	var numbers []int64
 	calls = calls[:0]
 	for i, b := range batches {
-		switch r := pulls[i]; r.Status {
-		case OK:
-			values := r.values[1].Elems
-			if len(values) < len(b.names) {
-				again = append(again, batch{Transfer: b.Transfer, names: b.names[len(values):]})
-				b.names, b.whole = b.names[:len(values)], false
+		r := pulls[i]
+		if r.Status != OK {
+			left, err := s.afterRefusal(ctx, b, r)
+			if err != nil {
+				return nil, false, err
 			}
-			pulled, numbers = append(pulled, b), append(numbers, r.values[0].Int)
-			calls = append(calls, applyCall(b, r.values[0].Int, values))
-		case NotOwner:
-			progressed = true // the lane has flipped, which takes an empty journal
-		case Refused:
-			return nil, false, FieldTTLError{r.values[0].Str}
-		default:
-			return nil, false, ErrChanged
+			again, progressed = append(again, left...), true
+			continue
 		}
+		values := r.values[1].Elems
+		if len(values) < len(b.names) {
+			again = append(again, b.rest(len(values))...)
+			b.names, b.whole = b.names[:len(values)], false
+		}
+		pulled, numbers = append(pulled, b), append(numbers, r.values[0].Int)
+		calls = append(calls, applyCall(b, r.values[0].Int, r.values[3].Str, values))
 	}
 	applies, err := s.run(ctx, calls...)
 	if err != nil {
@@ -149,27 +184,74 @@ func (s Store) copyRound(ctx context.Context, batches []batch) (again []batch, p
 	}
 	calls = calls[:0]
 	for i, b := range pulled {
-		switch r := applies[i]; r.Status {
-		case OK:
-			if progressed = true; b.Ack {
-				calls = append(calls, b.Owner.call(append([]string{"ack", itoa(numbers[i])}, b.names...)...))
+		switch r := applies[i]; {
+		case r.Status == OK:
+			progressed = true
+			if b.Ack {
+				calls = append(calls, b.Owner.call(append([]string{"ack", itoa(numbers[i]), r.values[0].Str}, b.names...)...))
 			}
-		case NotOwner:
-			progressed = true // the lane has flipped, which takes an empty journal
-		case Refused:
-			// Someone who looked at the journal after us has copied all of it.
-			if b.WholeJournal && r.values[1].Int > b.Seen {
-				progressed = true
-				continue
+		case r.Status != Refused:
+			left, err := s.afterRefusal(ctx, b, r)
+			if err != nil {
+				return nil, false, err
 			}
+			again, progressed = append(again, left...), true
+		case b.WholeJournal && r.values[1].Int > b.Seen:
+			progressed = true // someone who looked at the journal after us has copied all of it
+		default:
 			b.floor = r.values[0].Int
 			again = append(again, b)
-		default:
-			return nil, false, ErrChanged
 		}
 	}
-	_, err = s.run(ctx, calls...)
+	acks, err := s.run(ctx, calls...)
+	if slices.ContainsFunc(acks, func(r result) bool { return r.Status == Doubt }) {
+		err = ErrChanged // the follower that has answered may be a deposed primary
+	}
 	return again, progressed, err
+}
+
+// afterRefusal returns what is left to do of a batch that a script has turned away.
+func (s Store) afterRefusal(ctx context.Context, b batch, r result) ([]batch, error) {
+	switch r.Status {
+	case NotOwner:
+		return nil, nil // the lane has flipped, which takes an empty journal
+	case Refused:
+		return nil, FieldTTLError{r.values[0].Str}
+	case Unsure:
+		return s.afterMissingBucket(ctx, b, b.names[r.values[0].Int], r.values[1].Int == 1)
+	}
+	return nil, ErrChanged
+}
+
+// afterMissingBucket is for a batch with a name whose bucket is missing, on the owner's side or the follower's.
+// A copy from a lost bucket would remove the elements from the side that still has them.
+func (s Store) afterMissingBucket(ctx context.Context, b batch, name string, onFollower bool) ([]batch, error) {
+	lane, fix := b.Owner, FixNone
+	if onFollower {
+		lane, fix = b.Owner.Other(), FixFollowers
+	}
+	indexOf := func(name string) int { return lane.Index(lane.Anchor.Place(name)) }
+	differed, lost, err := s.recount(ctx, lane, indexOf(name), fix)
+	switch {
+	case err != nil || !differed:
+		return []batch{b}, err
+	case !lost:
+		return nil, ErrChanged // the follower is Behind now, which the caller has to see
+	case !b.Salvage:
+		return nil, LostError{lane}
+	}
+	var gone, left []string
+	for _, other := range b.names {
+		if indexOf(other) == indexOf(name) {
+			gone = append(gone, other)
+		} else {
+			left = append(left, other)
+		}
+	}
+	if !onFollower && b.Ack {
+		_, err = s.runOne(ctx, lane.call(append([]string{"discard"}, gone...)...))
+	}
+	return batch{Transfer: b.Transfer, names: left}.rest(0), err
 }
 
 // runs calls f for each run of names that share one of the lane's buckets.
@@ -184,26 +266,48 @@ func (l Lane) runs(names []string, f func(index, from, to int)) {
 	}
 }
 
-func pullCall(lane Lane, mode string, floor int64, names []string) *upstream.Call {
-	keys := []string{lane.Guard(), lane.Journal()}
-	args := append(make([]string, 0, 8+len(names)), mode, lane.Anchor.Type, itoa(floor))
-	lane.runs(names, func(index, from, to int) {
-		keys = append(keys, lane.Bucket(index))
-		args = append(append(args, itoa(to-from)), names[from:to]...)
+// runHead describes so many names in the lane's i-th bucket, as transfer.lua reads it.
+func (l Lane) runHead(i, names int) string {
+	if l.ttl() > 0 { // a group with a TTL may vanish
+		return itoa(names) + ",,"
+	}
+	return itoa(names) + "," + itoa(i%Batch) + "," + l.counter(i)
+}
+
+// appendRuns adds the lane's buckets that hold the names to keys, and each run's head to args, with its names if those are wanted.
+func (l Lane) appendRuns(keys, args, names []string, withNames bool) (moreKeys, moreArgs []string) {
+	l.runs(names, func(index, from, to int) {
+		keys, args = append(keys, l.Bucket(index)), append(args, l.runHead(index, to-from))
+		if withNames {
+			args = append(args, names[from:to]...)
+		}
 	})
+	return keys, args
+}
+
+func pullCall(lane Lane, mode string, floor int64, names []string) *upstream.Call {
+	args := append(make([]string, 0, 8+len(names)), lane.Anchor.Type, mode, itoa(floor))
+	keys, args := lane.appendRuns([]string{lane.Guard(), lane.Journal(), lane.keeper()}, args, names, true)
 	return pullScript.Call(keys, args...)
 }
 
-func applyCall(b batch, number int64, values []resp.Value) *upstream.Call {
+func copyCall(b batch) *upstream.Call {
+	owner, follower := b.Owner, b.Owner.Other()
+	sources, runs := owner.appendRuns(nil, nil, b.names, true)
+	targets, heads := follower.appendRuns(nil, nil, b.names, false)
+	keys := slices.Concat([]string{owner.Guard(), owner.Journal(), owner.keeper(), follower.Guard(), follower.keeper()}, sources, targets)
+	return copyScript.Call(keys, slices.Concat([]string{owner.Anchor.Type, b.mode(), flag(b.Ack), itoa(len(sources))}, heads, runs)...)
+}
+
+func applyCall(b batch, number int64, from string, values []resp.Value) *upstream.Call {
 	follower, keyType := b.Owner.Other(), b.Owner.Anchor.Type
-	keys := []string{follower.Guard()}
-	args := append(make([]string, 0, 16+2*len(values)), keyType, itoa(number), "0", flag(b.Ack))
+	args := append(make([]string, 0, 16+2*len(values)), keyType, itoa(number), "0", flag(b.Ack), from)
 	if b.whole {
 		args[2] = itoa(b.Seen)
 	}
-	follower.runs(b.names, func(index, from, to int) {
-		keys = append(keys, follower.Bucket(index))
-		args = append(args, follower.counter(index), "", "")
+	keys, args := follower.appendRuns([]string{follower.Guard(), follower.keeper()}, args, b.names, false)
+	follower.runs(b.names, func(_, from, to int) {
+		args = append(args, "", "")
 		head := len(args)
 		var removed []string
 		for i := from; i < to; i++ {

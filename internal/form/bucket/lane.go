@@ -29,7 +29,20 @@ type Guard struct {
 	Lag     int64    // the size of the journal
 	Journal []string // its oldest names, as many as were asked for
 
-	plan, ttlRev int64
+	// Server is the one on which the guard of a Fenced key was last confirmed.
+	Server string
+	// Suspect is set if a failover may have left the follower of this lane out of date, and Behind if this
+	// side is known to be, after a failover or the loss of a bucket. A clean verify clears them.
+	Suspect, Behind string
+	// Blind says that a client which could not check the server has used this side.
+	Blind bool
+	// Lost says that a command has found a bucket missing.
+	Lost bool
+
+	plan, ttlRev, expireAt int64
+	deleted                bool   // the key has been deleted, and this is only a mark of that
+	peer                   string // the server of the other side
+	answeredBy, replaced   string // the server that holds it, and the primary before that; empty unless the key is Fenced
 }
 
 // Guards holds a key's guards by side and lane. Those of a side that it lacks are nil.
@@ -55,6 +68,11 @@ func (g Guards) Lag() (lag int64) {
 		lag += g[side][lane].Lag
 	}
 	return lag
+}
+
+// Any reports whether a guard of either side is so.
+func (g Guards) Any(is func(Guard) bool) bool {
+	return slices.ContainsFunc(g[Old], is) || slices.ContainsFunc(g[New], is)
 }
 
 // Clashes returns how many lanes have had two owners since the last clean verify,
@@ -84,18 +102,23 @@ func bySlot(lanes []Lane) [][]Lane {
 	return slices.Collect(slices.Chunk(lanes, 1))
 }
 
-func laneCalls(lanes []Lane, args ...string) (calls []*upstream.Call) {
+// peekCalls returns the calls that describe lanes of one side, with so many names from each journal.
+func peekCalls(lanes []Lane, names int, push ...string) (calls []*upstream.Call) {
 	for _, group := range bySlot(lanes) {
-		calls = append(calls, laneScript.Call(guardsAndJournals(group), args...))
+		calls = append(calls, peekScript.Call(guardsAndJournals(group), append([]string{itoa(names), flag(group[0].Anchor.Fenced())}, push...)...))
 	}
 	return calls
+}
+
+func (l Lane) pairCall(args ...string) *upstream.Call {
+	return pairScript.Call(append(guardsAndJournals([]Lane{l, l.Other()}), l.Anchor.Key), args...)
 }
 
 func (l Lane) call(args ...string) *upstream.Call {
 	return laneScript.Call([]string{l.Guard(), l.Journal()}, args...)
 }
 
-// peek runs calls of lane.lua's peek and returns the guards in order, also with ErrUnreachable.
+// peek runs calls of peek.lua and returns the guards in order, also with ErrUnreachable.
 func (s Store) peek(ctx context.Context, calls []*upstream.Call) ([]Guard, error) {
 	upstream.Run(ctx, s.Conn, calls...)
 	var guards []Guard
@@ -108,138 +131,19 @@ func (s Store) peek(ctx context.Context, calls []*upstream.Call) ([]Guard, error
 		} else if err != nil {
 			return nil, err
 		}
-		for _, v := range r.values {
-			if v.Kind == resp.Null {
-				guards = append(guards, Guard{})
+		for i := 2; i < len(r.values); i++ {
+			if r.values[i].Kind != resp.Array {
+				guards = append(guards, Guard{deleted: r.values[i].Int == 1})
 				continue
 			}
-			f := v.Elems
+			f := r.values[i].Elems
 			guards = append(guards, Guard{Exists: true, Own: f[0].Int == 1, Seq: f[1].Int, Since: f[2].Int,
-				plan: f[3].Int, ttlRev: f[4].Int, Clash: f[5].Int, Lag: f[6].Int, Journal: texts(f[7].Elems)})
+				plan: f[3].Int, ttlRev: f[4].Int, Clash: f[5].Int, expireAt: f[6].Int,
+				Server: f[7].Str, peer: f[8].Str, Suspect: f[9].Str, Behind: f[10].Str, Blind: f[11].Str != "", Lost: f[12].Str != "",
+				Lag: f[13].Int, Journal: texts(f[14].Elems), answeredBy: r.values[0].Str, replaced: r.values[1].Str})
 		}
 	}
 	return guards, unreachable
-}
-
-// Push copies the anchor's plan, write switch and deadline to every guard that lacks them, and
-// returns the guards, with up to names from each journal. It also mends what a failover that lost
-// writes may have left: two owners of a lane, or an anchor older than its guards. If it has
-// edited the anchor, the error is ErrChanged.
-func (s Store) Push(ctx context.Context, a *Anchor, names int) (Guards, error) {
-	var calls []*upstream.Call
-	for _, side := range a.Sides() {
-		calls = append(calls, laneCalls(a.LanesOn(side),
-			"peek", itoa(names), itoa(a.Plan), flag(a.Moving()), itoa(a.TTLRev), itoa(a.ExpireAt))...)
-	}
-	all, err := s.peek(ctx, calls)
-	pushed := err == nil
-	if pushed || errors.Is(err, ErrUnreachable) {
-		err = s.timeGroups(ctx, a)
-	}
-	if err != nil && !errors.Is(err, ErrUnreachable) {
-		return Guards{}, err
-	}
-	guards := Guards{all[:a.Lanes]}
-	if a.Moving() {
-		guards[New] = all[a.Lanes:]
-		if err := s.settle(ctx, a, guards); err != nil {
-			return Guards{}, err
-		}
-	}
-	if a.Owed && pushed {
-		if _, _, err := s.change(ctx, a, "pushed", itoa(a.TTLRev)); err != nil {
-			return Guards{}, err
-		}
-	}
-	return guards, s.outrun(ctx, a, all)
-}
-
-// settle leaves each lane with one owner. The side that took the lane with the higher number
-// got it from the other, whose tenure was therefore over, whatever its server remembers. If the
-// lane merely flipped between the two looks, that tenure is gone, and the script does nothing.
-func (s Store) settle(ctx context.Context, a *Anchor, guards Guards) error {
-	for lane := range a.Lanes {
-		if !guards[Old][lane].Own || !guards[New][lane].Own {
-			continue
-		}
-		winner, _ := guards.Owner(lane)
-		loser := &guards[winner.Other()][lane]
-		r, err := s.runOne(ctx, Lane{a, winner.Other(), lane}.call("depose", itoa(loser.Since)))
-		if err != nil {
-			return err
-		}
-		if loser.Own = false; r.Status == OK {
-			loser.Clash = 1 + loser.Lag
-		}
-	}
-	return nil
-}
-
-// outrun raises the anchor's counters above the guards', which would ignore it otherwise.
-// Guards are ahead of a copy that is merely stale, too; then the stored anchor stays as it is.
-func (s Store) outrun(ctx context.Context, a *Anchor, guards []Guard) error {
-	var plan, ttlRev int64
-	for _, guard := range guards {
-		plan, ttlRev = max(plan, guard.plan), max(ttlRev, guard.ttlRev)
-	}
-	if ttlRev > a.TTLRev {
-		if _, _, err := s.change(ctx, a, "outrun", itoa(ttlRev)); err != nil {
-			return err
-		}
-	}
-	if plan > a.Plan {
-		_, err := s.Edit(ctx, a, func(b *Anchor) { b.Plan, b.Verified = plan+1, nil })
-		return errors.Join(ErrChanged, err)
-	}
-	return nil
-}
-
-// Absolve forgets the clashes of a key, after a clean verify.
-func (s Store) Absolve(ctx context.Context, a *Anchor, guards Guards) error {
-	var calls []*upstream.Call
-	for _, side := range a.Sides() {
-		for _, lane := range a.LanesOn(side) {
-			if guards[side][lane.Number].Clash > 0 {
-				calls = append(calls, lane.call("absolve"))
-			}
-		}
-	}
-	_, err := s.run(ctx, calls...)
-	return err
-}
-
-// Take makes a side the lane's owner, if n is a Seq that the other side had while it did
-// not own, and is above this side's. Anyone may call it at any time.
-func (s Store) Take(ctx context.Context, lane Lane, n int64) error {
-	_, err := s.runOne(ctx, lane.call("take", itoa(n)))
-	return err
-}
-
-// Flip hands a lane from its owner to the other side, under the anchor's plan, which must have
-// been pushed. Writers wait meanwhile, 50 ms at most. It returns false if the lane stays.
-func (s Store) Flip(ctx context.Context, owner Lane) (bool, error) {
-	for round := 0; ; round++ { // the freeze is as short as the journal
-		guards, err := s.peek(ctx, []*upstream.Call{owner.call("peek", itoa(MaxLag))})
-		if err != nil || !guards[0].Own || round == 3 {
-			return false, err
-		}
-		if guards[0].Lag <= Batch/4 || round == 2 && guards[0].Lag <= Batch {
-			break
-		}
-		if err := s.Copy(ctx, []Transfer{guards[0].Drain(owner)}); err != nil {
-			return false, err
-		}
-	}
-	r, err := s.runOne(ctx, owner.call("freeze", itoa(2*Batch)))
-	if err != nil || r.Status != OK {
-		return false, err
-	}
-	copyErr := s.Copy(ctx, []Transfer{{Owner: owner, Names: texts(r.values[0].Elems), Ack: true}})
-	r, err = s.runOne(ctx, owner.call("give", itoa(owner.Anchor.Plan)))
-	if err != nil || r.Status != OK {
-		return false, errors.Join(copyErr, err)
-	}
-	return true, s.Take(ctx, owner.Other(), r.values[0].Int)
 }
 
 // Missing returns how many guards are missing that the anchor counts on.

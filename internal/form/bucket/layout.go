@@ -10,7 +10,9 @@
 //  3. Once the backfill is done, a follower differs from the owner only in
 //     elements that the owner's journal lists.
 //  4. A guard is created before its layout is published, and never again.
-//  5. Only the anchor decides that the key is dead, and it goes last.
+//  5. Only the anchor decides that the key is dead. It expires first, and in a DEL it goes last.
+//  6. A side whose server has changed does nothing until it has met the other; see rejoin.go.
+//  7. A missing bucket is empty only if its guard says so.
 package bucket
 
 import (
@@ -137,13 +139,21 @@ func (l Lane) Bucket(i int) string {
 // Index returns which of the lane's buckets holds an element with the given Place.
 func (l Lane) Index(hash uint32) int { return int(hash/uint32(l.Anchor.Lanes)) & (l.Len() - 1) }
 
-// counter names the guard's field that counts the elements of the i-th bucket and its
-// neighbours. One covers Batch buckets, so that one script can check it.
+// counter returns the number of the guard's counter for the i-th bucket and its neighbours, if
+// they have one. A counter covers Batch buckets, so that one script can check it.
 func (l Lane) counter(i int) string {
 	if !l.counted() {
 		return ""
 	}
-	return "n" + strconv.Itoa(i/Batch)
+	return strconv.Itoa(i / Batch)
+}
+
+// keeper returns the guard that knows which of the lane's buckets are empty. For the whole bucket that is the first lane's.
+func (l Lane) keeper() string {
+	if l.layout().Whole() {
+		return l.part(keyname.Guard, 0)
+	}
+	return l.Guard()
 }
 
 // buckets returns the names of up to n of the lane's buckets, from the i-th.

@@ -3,8 +3,6 @@ package bucket
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/keyname"
@@ -35,7 +33,11 @@ func (s Store) onAnchor(ctx context.Context, key string, call *upstream.Call) (S
 
 // change runs a verb of anchor.lua. Its error is ErrChanged if a is out of date.
 func (s Store) change(ctx context.Context, a *Anchor, verb string, args ...string) (done bool, now *Anchor, err error) {
-	call := anchorScript.Call([]string{a.Key}, append([]string{verb, a.ID}, args...)...)
+	return s.changeWith(ctx, a, []string{a.Key}, verb, args...)
+}
+
+func (s Store) changeWith(ctx context.Context, a *Anchor, keys []string, verb string, args ...string) (done bool, now *Anchor, err error) {
+	call := anchorScript.Call(keys, append([]string{verb, a.ID}, args...)...)
 	call.Write = true
 	status, found, err := s.onAnchor(ctx, a.Key, call)
 	if err == nil && (status == Gone || status == Stale) {
@@ -67,6 +69,19 @@ func (s Store) Peek(ctx context.Context, key string) (*Anchor, error) {
 	return ParseAnchor(key, call.Reply.Str)
 }
 
+// Vanished reports of each anchor whether its name surely holds it no longer. It is cheaper than a Read, and changes nothing.
+func (s Store) Vanished(ctx context.Context, anchors []*Anchor) []bool {
+	calls, gone := make([]*upstream.Call, len(anchors)), make([]bool, len(anchors))
+	for i, a := range anchors {
+		calls[i] = upstream.Keyed("getrange", a.Key, "0", "95") // as anchorStands in prelude.lua
+	}
+	s.Conn.Do(ctx, calls...)
+	for i, call := range calls {
+		gone[i] = call.Reply.Is("WRONGTYPE") || call.Failure() == nil && !strings.Contains(call.Reply.Str, " 0 "+anchors[i].ID+" ")
+	}
+	return gone
+}
+
 // Start begins to move an ordinary key into the given layout. The key keeps its TTL. The error
 // is ErrChanged if it is not of that type by now.
 func (s Store) Start(ctx context.Context, key, keyType string, lanes int, layout Layout, groups ...Group) (*Anchor, error) {
@@ -86,7 +101,7 @@ func (s Store) Start(ctx context.Context, key, keyType string, lanes int, layout
 	call.Write = true
 	status, found, err := s.onAnchor(ctx, key, call)
 	if err == nil && status != OK {
-		return nil, errors.Join(ErrChanged, s.drop(ctx, a, New))
+		return nil, errors.Join(ErrChanged, s.drop(ctx, a, 0, New))
 	}
 	return found.Anchor, err
 }
@@ -110,15 +125,17 @@ func (s Store) Move(ctx context.Context, a *Anchor, layout Layout) (*Anchor, err
 	}
 	moved, err := s.Edit(ctx, a, func(b *Anchor) { *b = next })
 	if errors.Is(err, ErrChanged) {
-		err = errors.Join(err, s.drop(ctx, &next, New))
+		err = errors.Join(err, s.drop(ctx, &next, 0, New))
 	}
 	return moved, err
 }
 
 func (s Store) createGuards(ctx context.Context, a *Anchor) error {
-	calls := laneCalls(a.LanesOn(New), "create")
-	for _, call := range calls {
+	var calls []*upstream.Call
+	for _, lanes := range bySlot(a.LanesOn(New)) {
+		call := laneScript.Call(guardsAndJournals(lanes), "create")
 		call.Write = true
+		calls = append(calls, call)
 	}
 	_, err := s.run(ctx, calls...)
 	return err
@@ -127,21 +144,26 @@ func (s Store) createGuards(ctx context.Context, a *Anchor) error {
 // Edit changes the JSON of an anchor, unless someone else has since a was read.
 // A change of OnNew, Keep or the layouts must increment Plan.
 func (s Store) Edit(ctx context.Context, a *Anchor, edit func(*Anchor)) (*Anchor, error) {
+	return s.editWith(ctx, a, []string{a.Key}, edit)
+}
+
+func (s Store) editWith(ctx context.Context, a *Anchor, keys []string, edit func(*Anchor)) (*Anchor, error) {
 	next := *a
 	edit(&next)
 	body, err := next.encodeBody()
 	if err != nil {
 		return nil, err
 	}
-	_, now, err := s.change(ctx, a, "edit", a.body, body)
+	_, now, err := s.changeWith(ctx, a, keys, "edit", a.body, body)
 	return now, err
 }
 
 // Finish ends a cleanup: it drops the side that is not kept, and if the kept one is whole, makes
-// it an ordinary key again. The kept side must have been seen to own every lane after a push of a.
+// it an ordinary key again. The kept side must have been seen to own every lane after a push of a,
+// and if the key is Fenced, that must have reached the replicas.
 func (s Store) Finish(ctx context.Context, a *Anchor) error {
 	kept, _ := a.Kept()
-	if err := s.drop(ctx, a, kept.Other()); err != nil {
+	if err := s.drop(ctx, a, 0, kept.Other()); err != nil {
 		return err
 	}
 	if a.Layout(kept).Whole() {
@@ -150,14 +172,22 @@ func (s Store) Finish(ctx context.Context, a *Anchor) error {
 		if err == nil && status != OK {
 			err = ErrChanged
 		}
+		if err == nil {
+			s.unwatch(ctx, a.Entries()...)
+		}
 		return err
 	}
-	done, err := s.Edit(ctx, a, func(b *Anchor) {
+	keys := []string{a.Key}
+	if dropped := (Lane{a, kept.Other(), 0}); !dropped.layout().Spread { // the drop may have run on a deposed primary
+		keys = append(keys, dropped.Guard())
+	}
+	done, err := s.editWith(ctx, a, keys, func(b *Anchor) {
 		*b = Anchor{Type: a.Type, Lanes: a.Lanes, Groups: a.Groups, Old: *a.Layout(kept), Plan: a.Plan + 1}
 	})
 	if err != nil {
 		return err
 	}
+	s.unwatch(ctx, a.Entries()[kept.Other()])
 	return s.EndDualWrite(ctx, done)
 }
 
@@ -172,52 +202,6 @@ func (s Store) EndDualWrite(ctx context.Context, a *Anchor) error {
 	}
 	_, err := s.run(ctx, calls...)
 	return err
-}
-
-// Delete removes the key. It returns false if someone else had begun to.
-func (s Store) Delete(ctx context.Context, a *Anchor) (bool, error) {
-	_, now, err := s.change(ctx, a, "kill")
-	if errors.Is(err, ErrChanged) {
-		return false, nil
-	}
-	if err != nil {
-		return false, err
-	}
-	return true, s.destroy(ctx, now)
-}
-
-func (s Store) destroy(ctx context.Context, a *Anchor) error {
-	if err := s.drop(ctx, a, a.Sides()...); err != nil {
-		return err
-	}
-	_, _, err := s.onAnchor(ctx, a.Key, anchorScript.Call([]string{a.Key}, "bury", a.ID))
-	return err
-}
-
-// DropParts removes what is left of a key that a transaction has deleted.
-func (s Store) DropParts(ctx context.Context, a *Anchor) error { return s.drop(ctx, a, a.Sides()...) }
-
-// drop removes layouts: first every guard, so that nobody can see the buckets go.
-func (s Store) drop(ctx context.Context, a *Anchor, sides ...Side) error {
-	var guards, buckets [][]string
-	for _, side := range sides {
-		for _, lanes := range bySlot(a.LanesOn(side)) {
-			guards = append(guards, guardsAndJournals(lanes))
-		}
-		for _, lane := range a.holders(side) {
-			buckets = slices.AppendSeq(buckets, slices.Chunk(lane.buckets(0, lane.Len()), Batch))
-		}
-	}
-	for _, groups := range slices.Concat([][][]string{guards}, slices.Collect(slices.Chunk(buckets, callsAtOnce))) {
-		calls := make([]*upstream.Call, len(groups))
-		for i, keys := range groups {
-			calls[i] = upstream.Keyed("unlink", keys...)
-		}
-		if err := upstream.RunAll(ctx, s.Conn, calls...); err != nil {
-			return fmt.Errorf("drop the parts of %s: %w", keyname.Escape(a.Key), err)
-		}
-	}
-	return nil
 }
 
 // holders returns the lanes of a side that between them hold each bucket once.

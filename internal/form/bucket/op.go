@@ -63,19 +63,23 @@ func (o Owners) Lane(a *Anchor, number int) Lane { return Lane{a, Side(o >> numb
 type Op struct {
 	Call  *upstream.Call
 	lanes []Lane
+	steps []Step
 }
 
 // Outcome is the reply to an Op.
 type Outcome struct {
 	Status
-	// Lane is the one that refused, and Seq its number if it is NotOwner.
+	// Lane is the one that refused.
 	Lane Lane
-	Seq  int64
 	// Replies has one for each step. HINCRBY gives its number as a Bulk.
 	Replies []resp.Value
 	// Emptied says of NewOp that the key has a deadline and may be empty now, and of
 	// NewTx that it is deleted, and DropParts is due.
 	Emptied bool
+
+	seq    int64  // if it is NotOwner, the lane's number
+	server string // and the server on which it is confirmed
+	bucket int    // if it is Unsure, which of the lane's buckets
 }
 
 // NewOp returns the call for up to Batch steps whose lanes share a slot.
@@ -113,7 +117,7 @@ func NewTx(a *Anchor, owners Owners, steps []Step) Op {
 func (op *Op) build(script upstream.Script, steps []Step, deadline Deadline, lastKeys, firstArgs []string) {
 	a := op.lanes[0].Anchor
 	writes := slices.ContainsFunc(steps, func(step Step) bool { return step.Effect != Reads })
-	keys := make([]string, 0, 2*len(op.lanes)+len(steps)+len(lastKeys))
+	keys := make([]string, 0, 2*len(op.lanes)+len(steps)+len(lastKeys)+2)
 	for _, lane := range op.lanes {
 		keys = append(keys, lane.Guard())
 	}
@@ -121,31 +125,45 @@ func (op *Op) build(script upstream.Script, steps []Step, deadline Deadline, las
 	for i := 0; i < len(op.lanes) && (writes && !alike || script == txScript); i++ { // a transaction may need the journals even to read
 		keys = append(keys, op.lanes[i].Journal())
 	}
+	wholeKeeper := 0 // as an index in KEYS
+	if l := slices.IndexFunc(op.lanes, func(l Lane) bool { return l.layout().Whole() }); l >= 0 {
+		keys = append(keys, op.lanes[l].keeper())
+		wholeKeeper = len(keys)
+	}
 	beforeBuckets := len(keys)
 	args := append(make([]string, 1, 1+len(firstArgs)+4*len(steps)), firstArgs...)
-	head := [6]byte{byte(len(op.lanes)), 0, byte(deadline), byte(len(args) + 1), byte(beforeBuckets)}
+	head := [7]byte{byte(len(op.lanes)), 0, byte(deadline), byte(len(args) + 1), byte(beforeBuckets)}
 	if writes {
 		head[1] = 1
 	}
 	if alike {
-		head[5] = 1
+		head[6] = 1
 	}
 	for i := range steps {
 		step := &steps[i]
 		place := a.PlaceStep(step)
 		l := slices.IndexFunc(op.lanes, func(l Lane) bool { return l.Number == a.LaneOf(place) })
-		lane, counter := op.lanes[l], ""
+		lane, keeper := op.lanes[l], l+1
 		index := lane.Index(place)
 		if bucket := lane.Bucket(index); bucket != keys[len(keys)-1] {
 			keys = append(keys, bucket)
 		}
-		if step.Effect != Reads {
-			counter = lane.counter(index)
+		if step.Effect == KeyWide || lane.ttl() > 0 { // a group with a TTL may vanish
+			keeper = 0
+		} else if lane.layout().Whole() {
+			keeper = wholeKeeper
 		}
-		header := [...]byte{byte(l + 1), byte(len(keys) - beforeBuckets), byte(step.Effect), byte(len(step.Args)), byte(step.Element + 1)}
-		args = append(append(args, string(header[:])+counter, step.Verb), step.Args...)
+		header := [...]byte{byte(l + 1), byte(len(keys) - beforeBuckets), byte(step.Effect), byte(len(step.Args)), byte(step.Element + 1),
+			byte(keeper), byte(index % Batch)}
+		args = append(append(args, string(header[:])+lane.counter(index), step.Verb), step.Args...)
 	}
-	args[0] = string(head[:])
+	head[5] = byte(len(keys) - beforeBuckets)
+	if script == txScript || op.lanes[0].layout().Spread {
+		args[0] = string(head[:])
+	} else {
+		args[0], keys = string(head[:])+a.ID, append(keys, a.Key)
+	}
+	op.steps = steps
 	op.Call = script.Call(append(keys, lastKeys...), args...)
 	op.Call.Write = writes
 }
@@ -160,8 +178,11 @@ func (op Op) Outcome() (Outcome, error) {
 		return Outcome{Emptied: r.values[0].Int == 1, Replies: r.values[1:]}, nil
 	}
 	out := Outcome{Status: r.Status, Lane: op.lanes[r.values[0].Int-1]}
-	if r.Status == NotOwner {
-		out.Seq = r.values[1].Int
+	switch r.Status {
+	case NotOwner:
+		out.seq, out.server = r.values[1].Int, r.values[2].Str
+	case Unsure:
+		out.bucket = out.Lane.Index(out.Lane.Anchor.PlaceStep(&op.steps[r.values[1].Int-1]))
 	}
 	return out, nil
 }

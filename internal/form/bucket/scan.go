@@ -6,7 +6,6 @@ import (
 	"strconv"
 
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
-	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 // The size of a page, as in read.lua.
@@ -49,7 +48,7 @@ func (s *Scanner) Done() bool { return len(s.open) == 0 }
 
 // Next returns some more, or nothing. It makes one round trip.
 func (s *Scanner) Next(ctx context.Context) ([]string, error) {
-	calls := make([]*upstream.Call, min(len(s.open), callsAtOnce))
+	calls := make([]reading, min(len(s.open), callsAtOnce))
 	for i := range calls {
 		p := s.open[i]
 		calls[i] = s.view.call(p.lane, p.bucket, s.width, "scan", p.cursor, itoa(s.count), flag(s.values), "1")

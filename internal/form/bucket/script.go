@@ -28,14 +28,20 @@ func source(names ...string) string {
 }
 
 var (
-	plainSource  = source("plain")
-	anchorScript = upstream.NewScript(source("prelude", "common", "header", "anchor"))
-	opScript     = upstream.NewScript(source("prelude") + "local wide\n" + source("op"))
-	txScript     = upstream.NewScript(source("prelude", "common", "header", "wide", "op"))
-	laneScript   = upstream.NewScript(source("prelude", "common", "lane"))
-	pullScript   = upstream.NewScript(source("prelude", "common", "pull"))
-	applyScript  = upstream.NewScript(source("prelude", "common", "apply"))
-	readScript   = upstream.NewScript(source("prelude", "common", "read"))
+	plainSource   = source("plain")
+	anchorScript  = upstream.NewScript(source("prelude", "common", "header", "anchor"))
+	opScript      = upstream.NewScript(source("prelude") + "local wide\n" + source("op"))
+	txScript      = upstream.NewScript(source("prelude", "common", "header", "wide", "op"))
+	peekScript    = upstream.NewScript(source("prelude", "common", "peek"))
+	laneScript    = upstream.NewScript(source("prelude", "common", "lane"))
+	pairScript    = upstream.NewScript(source("prelude", "common", "header", "pair"))
+	rejoinScript  = upstream.NewScript(source("prelude", "common", "rejoin"))
+	pullScript    = upstream.NewScript(source("prelude", "common", "transfer", "pull"))
+	applyScript   = upstream.NewScript(source("prelude", "common", "transfer", "apply"))
+	copyScript    = upstream.NewScript(source("prelude", "common", "transfer", "copy"))
+	recountScript = upstream.NewScript(source("prelude", "common", "recount"))
+	dropScript    = upstream.NewScript(source("prelude", "header", "drop"))
+	readScript    = upstream.NewScript(source("prelude", "common", "read"))
 )
 
 // Status is the code with which a script answers. With any but OK it has changed nothing.
@@ -50,6 +56,8 @@ const (
 	Frozen          // the lane is about to flip
 	Refused         // a condition of the script does not hold
 	Lagging         // the follower is too far behind
+	Doubt           // a side's server has changed, and it has to rejoin; or the side that would take over needs a verify
+	Unsure          // a bucket is missing that is not known to be empty
 )
 
 // CodeLagging is the code of ErrLagging.
@@ -61,6 +69,8 @@ var (
 	ErrChanged = errors.New("the split has changed")
 	// ErrLagging says that a whole-key read would have too much to copy first.
 	ErrLagging = CodeLagging + resp.ReplyError(" the key's two layouts are too far apart for a whole-key command, so no migrator is keeping up; run keytamer split start or split run for it")
+	// ErrBehind says that the side which serves whole-key reads lacks writes that no journal lists.
+	ErrBehind = CodeLagging + resp.ReplyError(" a failover or a lost bucket has left one of the key's two layouts out of date, so a whole-key command has to wait for its repair; run keytamer split start or split run for it")
 )
 
 // Store runs the scripts through one connection. It keeps no state.

@@ -89,13 +89,16 @@ func (c *Cursor) do(ctx context.Context, script upstream.Script, steps []Step) (
 func (c *Cursor) afterWave(ctx context.Context, refusals []Outcome, emptied bool) error {
 	stale := emptied
 	for _, out := range refusals {
+		if out.Status == Frozen {
+			continue
+		}
 		if out.Status == NotOwner && c.Anchor.Moving() {
 			c.owners ^= 1 << out.Lane.Number
-			if err := c.Take(ctx, out.Lane.Other(), out.Seq); err != nil {
-				return err
-			}
-		} else if out.Status != Frozen {
+		}
+		if err := c.Mend(ctx, out); errors.Is(err, ErrChanged) {
 			stale = true
+		} else if err != nil {
+			return err
 		}
 	}
 	if !stale {

@@ -16,7 +16,8 @@ const (
 )
 
 // View reads one side of a key as a whole. It is no snapshot. Its methods
-// fail with ErrChanged once the side is dropped, or the key may have expired.
+// fail with ErrChanged once the side is dropped, or the key may have expired,
+// and with a LostError if a bucket that they need is missing. Those of a Raw view check only the first.
 type View struct {
 	Store
 	Anchor *Anchor
@@ -33,26 +34,28 @@ func (s Store) Open(ctx context.Context, a *Anchor, side Side) (View, error) {
 	if !a.Moving() {
 		return View{s, a, side, "eo"}, nil
 	}
-	guards, err := s.peek(ctx, laneCalls(a.LanesOn(side), "peek", "0"))
+	guards, err := s.peek(ctx, peekCalls(a.LanesOn(side), 0))
 	if err != nil {
 		return View{}, err
 	}
 	var owners []Lane
 	for number, guard := range guards {
-		if !guard.Exists {
+		switch {
+		case !guard.Exists || guard.InDoubt():
 			return View{}, ErrChanged
-		}
-		if !guard.Own {
+		case guard.Behind != "" && !guard.Own:
+			return View{}, ErrBehind
+		case !guard.Own:
 			owners = append(owners, Lane{a, side.Other(), number})
 		}
 	}
-	if guards, err = s.peek(ctx, laneCalls(owners, "peek", itoa(MaxLag))); err != nil {
+	if guards, err = s.peek(ctx, peekCalls(owners, MaxLag)); err != nil {
 		return View{}, err
 	}
 	var transfers []Transfer
 	for i, guard := range guards {
 		switch {
-		case !guard.Exists:
+		case !guard.Exists || guard.InDoubt():
 			return View{}, ErrChanged
 		case guard.Own && guard.Lag > MaxLag:
 			return View{}, ErrLagging
@@ -68,20 +71,51 @@ func (g Guard) Drain(owner Lane) Transfer {
 	return Transfer{Owner: owner, Names: g.Journal, Ack: true, WholeJournal: g.Lag == int64(len(g.Journal)), Seen: g.Seq}
 }
 
-// call reads up to n of a lane's buckets, from the i-th.
-func (v View) call(lane Lane, i, n int, verb string, args ...string) *upstream.Call {
-	return readScript.Call(append([]string{lane.Guard()}, lane.buckets(i, n)...), append([]string{verb, v.Anchor.Type, v.checks}, args...)...)
+// reading is a call of read.lua, on up to Batch buckets of a lane.
+type reading struct {
+	*upstream.Call
+	lane        Lane
+	first, last int
 }
 
-func (v View) read(ctx context.Context, calls ...*upstream.Call) ([]result, error) {
+// call reads up to n of a lane's buckets, from the i-th.
+func (v View) call(lane Lane, i, n int, verb string, args ...string) reading {
+	keys := append([]string{lane.Guard()}, lane.buckets(i, n)...)
+	r := reading{lane: lane, first: i, last: i + len(keys) - 2}
+	var index, id string
+	if v.checks != "" && lane.layout().Whole() {
+		index = "w"
+	} else if v.checks != "" && lane.counted() {
+		index = itoa(i)
+	}
+	if v.checks != "" && !lane.layout().Spread {
+		keys, id = append(keys, v.Anchor.Key), v.Anchor.ID
+	}
+	r.Call = readScript.Call(keys, append([]string{verb, v.Anchor.Type, v.checks + "," + index + "," + id}, args...)...)
+	return r
+}
+
+func (v View) read(ctx context.Context, readings ...reading) ([]result, error) {
+	calls := make([]*upstream.Call, len(readings))
+	for i := range readings {
+		calls[i] = readings[i].Call
+	}
 	results, err := v.run(ctx, calls...)
-	if err == nil && slices.ContainsFunc(results, func(r result) bool { return r.Status != OK }) {
-		return nil, ErrChanged
+	for i := 0; i < len(results) && err == nil; i++ {
+		r, asked := &results[i], readings[i]
+		if r.Status != OK {
+			return nil, ErrChanged
+		}
+		// A lost bucket does not come back, so what was read is right if the counters agree afterwards.
+		for at := asked.first / Batch * Batch; r.values[0].Int == 1 && at <= asked.last && err == nil; at += Batch {
+			err = v.checkBucket(ctx, asked.lane, at)
+		}
+		r.values = r.values[1:]
 	}
 	return results, err
 }
 
-func (v View) sum(ctx context.Context, calls []*upstream.Call, atOnce int) (total int64, err error) {
+func (v View) sum(ctx context.Context, calls []reading, atOnce int) (total int64, err error) {
 	for round := range slices.Chunk(calls, atOnce) {
 		results, err := v.read(ctx, round...)
 		if err != nil {
@@ -94,7 +128,7 @@ func (v View) sum(ctx context.Context, calls []*upstream.Call, atOnce int) (tota
 	return total, nil
 }
 
-func (v View) countCalls() (calls []*upstream.Call) {
+func (v View) countCalls() (calls []reading) {
 	for _, lane := range v.Anchor.holders(v.Side) {
 		buckets := 0
 		if !lane.counted() {
@@ -113,8 +147,8 @@ func (s Store) Exists(ctx context.Context, a *Anchor) (bool, error) {
 	for _, number := range []int{0, a.Lanes - 1} {
 		// A bucketed lane that owns and is not empty settles it, however far the other side lags.
 		if lane := a.Planned().Lane(a, number); !lane.layout().Whole() {
-			r, err := s.runOne(ctx, View{s, a, lane.Side, "eo"}.call(lane, 0, 0, "count"))
-			if err != nil || r.Status == OK && r.values[0].Int > 0 {
+			r, err := s.runOne(ctx, View{s, a, lane.Side, "eo"}.call(lane, 0, 0, "count").Call)
+			if err != nil || r.Status == OK && r.values[1].Int > 0 {
 				return err == nil, err
 			}
 		}
@@ -129,7 +163,7 @@ func (s Store) Exists(ctx context.Context, a *Anchor) (bool, error) {
 
 // overBuckets adds up a verb's result over every bucket, perCall of them in a script.
 func (v View) overBuckets(ctx context.Context, perCall int, verb string, args ...string) (int64, error) {
-	var calls []*upstream.Call
+	var calls []reading
 	for _, lane := range v.Anchor.holders(v.Side) {
 		for i := 0; i < lane.Len(); i += perCall {
 			calls = append(calls, v.call(lane, i, perCall, verb, args...))
@@ -158,7 +192,7 @@ func (v View) Heads(ctx context.Context, reverse bool, from, to string, limit in
 	lanes := v.Anchor.holders(v.Side)
 	next := make([]int, len(lanes))
 	for width := 4; len(lanes) > 0; width = min(2*width, Batch) {
-		calls := make([]*upstream.Call, min(len(lanes), callsAtOnce))
+		calls := make([]reading, min(len(lanes), callsAtOnce))
 		for i := range calls {
 			calls[i] = v.call(lanes[i], next[i], width, "heads", verb, from, to, itoa(limit))
 		}

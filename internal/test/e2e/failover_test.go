@@ -2,8 +2,6 @@ package e2e
 
 import (
 	"context"
-	"errors"
-	"strings"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -71,10 +69,6 @@ func (f *forgetful) servers() splittest.Servers {
 	}}
 }
 
-func (f *forgetful) app() redis.UniversalClient {
-	return splittest.Hook(f.t, f.servers(), splittest.Enforce("profile:*", "hash", config.Spread))
-}
-
 // write sets a field on one side, as a client does that believes it to be the owner.
 func (f *forgetful) write(side bucket.Side, field string) bucket.Status {
 	f.t.Helper()
@@ -101,41 +95,27 @@ func (f *forgetful) tend() *splittest.Log {
 	return log
 }
 
-// repair checks that the clash is flagged and holds up every flip, until a repair has found so many differences.
-func (f *forgetful) repair(differences int64) {
+// wantRepair checks that an abort first repairs the old side, and so keeps the write that only the new side has.
+func (f *forgetful) wantRepair() {
 	f.t.Helper()
 	ctx := f.t.Context()
-	if f.write(bucket.Old, "e3") != bucket.NotOwner || !f.owns(bucket.New) {
-		f.t.Fatalf("the later owner of %s has not been kept", f.subject)
-	}
-	splittest.WantError(f.t, errors.New(strings.Join(f.Status(f.subject).Alarms, "")), "with two owners")
-	splittest.WantError(f.t, f.Abort(ctx, f.subject), "with two owners")
-	_, err := f.Run(ctx, f.subject, migrate.Run{})
-	splittest.WantError(f.t, err, "needs you")
-	verdicts, err := f.Verify(ctx, f.subject, true)
-	if err != nil || verdicts[0].Differences() != differences || !verdicts[0].Repaired {
-		f.t.Fatalf("the repair of %s gave %+v, %v, want %d differences", f.subject, verdicts, err, differences)
-	}
-	if alarms := f.Status(f.subject).Alarms; len(alarms) > 0 {
-		f.t.Errorf("after the repair: %q", alarms)
-	}
 	f.Must(f.Abort(ctx, f.subject))
 	if all := f.Direct.HGetAll(ctx, f.subject.Name).Val(); len(all) != 100 || all["e1"] != "new" {
 		f.t.Errorf("%s has %d fields, and e1=%q, although the node that acknowledged it has never failed", f.subject, len(all), all["e1"])
 	}
 }
 
-func TestAFailoverThatLosesWritesIsNoticedAndSettled(t *testing.T) {
+func TestAPromotedReplicaThatForgotAHandOverDoesNotServe(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.StartCluster(t, 2, 1, "--cluster-replica-no-failover", "yes")
 	base := &forgetful{Operator: splittest.NewOperator(t, splittest.Cluster(cluster)), t: t, cluster: cluster}
-	byClient, byMigrator, lostEdit := base.add("profile:a"), base.add("profile:b"), base.add("profile:c")
-	all := []*forgetful{byClient, byMigrator, lostEdit}
-	for _, f := range all[:2] { // the replica gets their read switches, and misses only the give
+	byHook, byProxy, byMigrator, lostEdit := base.add("profile:a"), base.add("profile:b"), base.add("profile:c"), base.add("profile:d")
+	all := []*forgetful{byHook, byProxy, byMigrator, lostEdit}
+	for _, f := range all[:3] { // the replica gets their read switches, and misses only the give
 		_, err := f.Store().Edit(t.Context(), f.Anchor(f.subject.Name), func(a *bucket.Anchor) { a.OnNew, a.Plan = 100, a.Plan+1 })
 		f.Must(err)
 	}
-	byClient.cutReplica()
+	byHook.cutReplica()
 	for _, f := range all {
 		f.Read(f.subject.Name, 100)
 		f.write(bucket.New, "e1")
@@ -143,31 +123,33 @@ func TestAFailoverThatLosesWritesIsNoticedAndSettled(t *testing.T) {
 	}
 	base.failOver()
 	for _, f := range all {
-		if f.Operator = base.Operator; !f.owns(bucket.Old) || !f.owns(bucket.New) {
-			t.Fatalf("%s does not have two owners", f.subject)
+		f.Operator = base.Operator
+		if !f.owns(bucket.Old) || !f.owns(bucket.New) {
+			t.Fatalf("the replica has not forgotten the hand-over of %s", f.subject)
+		}
+		if got := f.write(bucket.Old, "e2"); got != bucket.Doubt {
+			t.Fatalf("a write to the forgetful side of %s gets %v", f.subject, got)
 		}
 	}
 
-	// With no migrator, any client that uses the key settles it.
-	byClient.write(bucket.Old, "e2")
-	app := byClient.app()
-	redistest.Eventually(t, "a client has deposed the old side", func() bool {
-		if got := app.HGet(t.Context(), byClient.subject.Name, "e1").Val(); got != "new" {
-			t.Fatalf("e1=%q", got)
+	// These anchors send clients to the old side again, which lacks e1. No migrator runs.
+	for door, f := range map[string]*forgetful{"hook": byHook, "proxy": byProxy} {
+		_, err := f.Store().Edit(t.Context(), f.Anchor(f.subject.Name), func(a *bucket.Anchor) { a.OnNew, a.Plan = 0, a.Plan+1 })
+		f.Must(err)
+		app := doors[door](t, f.servers(), splittest.Enforce("profile:*", "hash", config.Spread))
+		if got, err := app.HGet(t.Context(), f.subject.Name, "e1").Result(); got != "new" {
+			t.Errorf("through the %s, e1=%q, %v", door, got, err)
 		}
-		return !byClient.owns(bucket.Old)
-	})
-	byClient.repair(2)
+		splittest.WantError(t, app.HGetAll(t.Context(), f.subject.Name).Err(), "KTLAGGING", "out of date")
+		f.wantRepair()
+	}
 
-	byMigrator.write(bucket.Old, "e2")
-	log := byMigrator.tend()
-	log.Await(t, "ALARM: "+byMigrator.subject.Name+" needs a verify: a failover left 1 of its lanes with two owners; the later owner was kept, and up to 1 elements")
-	byMigrator.repair(2)
+	byMigrator.tend().Await(t, "verifying again")
+	redistest.Eventually(t, "the migrator has repaired the old side", func() bool { return byMigrator.Status(byMigrator.subject).Keys[0].Verified })
+	byMigrator.wantRepair()
 
-	// This anchor asks for the old side again, which lacks e1.
 	if a := lostEdit.Anchor(lostEdit.subject.Name); a.OnNew != 0 {
 		t.Fatalf("the read switch is at %d", a.OnNew)
 	}
-	lostEdit.tend().Await(t, "waiting: "+lostEdit.subject.Name+" needs a verify")
-	lostEdit.repair(1)
+	lostEdit.wantRepair()
 }

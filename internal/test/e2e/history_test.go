@@ -132,7 +132,7 @@ func TestHistoryIsWrongWithoutASafeguard(t *testing.T) {
 	for name, mutant := range map[string]*splittest.Mutant{
 		"ack keeps what was written since the pull": {Old: "tonumber(scores[i]) < tonumber(ARGV[2])", New: "true"},
 		"give ends the old side's ownership":        {Old: "'own', 0, 'seq', seq + 1", New: "'seq', seq + 1"},
-		"a copy removes what the owner lacks":       {Old: "if removes > 0 then", New: "if false then"},
+		"a copy removes what the owner lacks":       {Old: "if #removes > 0 then", New: "if false then"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			op, key := splittest.NewOperator(t, servers), "profile:"+name

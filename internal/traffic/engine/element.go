@@ -82,6 +82,27 @@ type sentOp struct {
 // for a lane, which runs all its steps or none, so that a retry cannot reorder them.
 // It returns the requests that have not run because their key is no longer split.
 func (s *session) serveElements(requests []*request) []*request {
+	var few [4]*route
+	routes, writes := few[:0], false
+	for _, r := range requests {
+		if len(routes) == 0 || routes[len(routes)-1] != r.route {
+			routes = append(routes, r.route)
+		}
+		writes = writes || r.spec.write
+	}
+	// A write waits for the look at its anchor. A read goes on meanwhile, and is made again if the key was gone.
+	stand := s.lookAtAnchors(routes...)
+	if writes && !stand(s.ctx) {
+		return requests
+	}
+	again := s.sendElements(requests)
+	if !writes && !stand(s.ctx) {
+		return requests
+	}
+	return again
+}
+
+func (s *session) sendElements(requests []*request) []*request {
 	s.counters.served.Add(int64(len(requests)))
 	if len(requests) > 1 {
 		return s.runWaves(worksOf(requests))

@@ -62,6 +62,7 @@ type Engine struct {
 // New returns an Engine, which reports itself to the server until it is closed.
 func New(cfg config.Config, opts Options) (*Engine, error) {
 	e := &Engine{opts: opts, id: strings.ToLower(rand.Text()[:16]), stopped: make(chan struct{})}
+	e.routes.mortal = make(chan *bucket.Anchor, 1024)
 	if opts.User != "" {
 		e.scope = strconv.Itoa(opts.DB) + ":" + opts.User
 	}
@@ -145,6 +146,7 @@ func (e *Engine) background(ctx context.Context) {
 	defer helpers.Wait()
 	helpers.Go(func() { e.guard.Measure(ctx, func(key string) (guard.Size, error) { return e.measure(ctx, key) }) })
 	helpers.Go(func() { e.guard.WarnOfTTLs(ctx, e.lacksTTL) })
+	helpers.Go(func() { e.reap(ctx) })
 	tick := time.NewTicker(clients.Interval)
 	defer tick.Stop()
 	for sequence := int64(1); ; sequence++ {

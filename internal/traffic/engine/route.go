@@ -17,8 +17,7 @@ import (
 )
 
 const (
-	// routeLifetime is how long an anchor is used before it is read again. The guards keep a
-	// stale route from doing harm; this bounds how long an anchor removed by a stranger goes unnoticed.
+	// routeLifetime is how long an anchor is used before it is read again. The guards keep a stale route from doing harm.
 	routeLifetime = time.Second
 	// maxRoutes bounds the anchors that are remembered.
 	maxRoutes = 1 << 16
@@ -33,6 +32,7 @@ type route struct {
 	owners atomic.Uint64 // a bucket.Owners
 	*traffic
 	sharing []sharing // one for each lane, or one in all if the key is together
+	watch   anchorWatch
 }
 
 func (rt *route) believed() bucket.Owners { return bucket.Owners(rt.owners.Load()) }
@@ -48,6 +48,8 @@ func (rt *route) believe(owner bucket.Lane) {
 type routes struct {
 	sync.RWMutex
 	byKey map[string]*route
+	// mortal gets the anchors whose deadline has come nearer. If it is full, their keys wait for their turn to be looked at.
+	mortal chan *bucket.Anchor
 }
 
 func (rs *routes) get(key string) *route {
@@ -72,7 +74,15 @@ func (rs *routes) set(key string, a *bucket.Anchor) *route {
 	}
 	rt := &route{anchor: a, readAt: time.Now()}
 	rt.owners.Store(uint64(a.Planned()))
-	if old := rs.byKey[key]; old != nil {
+	rt.watch.trustedUntil = rt.readAt.Add(anchorTrust)
+	old := rs.byKey[key]
+	if a.ExpireAt != 0 && (old == nil || old.anchor.ExpireAt == 0 || a.ExpireAt < old.anchor.ExpireAt) {
+		select {
+		case rs.mortal <- a:
+		default:
+		}
+	}
+	if old != nil {
 		rt.traffic = old.traffic
 		if old.anchor.ID == a.ID && old.anchor.Together() == a.Together() {
 			rt.sharing = old.sharing
@@ -96,6 +106,15 @@ func (rs *routes) set(key string, a *bucket.Anchor) *route {
 	}
 	rs.byKey[a.Key] = rt
 	return rt
+}
+
+// forget drops a route, unless a newer one has replaced it.
+func (rs *routes) forget(rt *route) {
+	rs.Lock()
+	defer rs.Unlock()
+	if rs.byKey[rt.anchor.Key] == rt {
+		delete(rs.byKey, rt.anchor.Key)
+	}
 }
 
 // route returns the route of a key that is known to be split, or nil.
@@ -202,20 +221,24 @@ func (s *session) redirect(rt *route, out bucket.Outcome, tries *retries) (*rout
 		tries.count = max(tries.count, 2)
 		return rt, s.pause(rt, tries)
 	case out.Status == bucket.NotOwner && rt.anchor.Moving():
-		// The flip may be half done, and its migrator dead.
 		rt.believe(out.Lane.Other())
-		if err := s.upkeep(func(store bucket.Store) error { return store.Take(s.ctx, out.Lane.Other(), out.Seq) }); err != nil {
-			return nil, err
-		}
-		return rt, s.pause(rt, tries)
 	}
-	return s.reroute(rt, tries)
+	err := s.upkeep(func(store bucket.Store) error { return store.Mend(s.ctx, out) })
+	if errors.Is(err, bucket.ErrChanged) {
+		return s.reroute(rt, tries)
+	} else if err != nil {
+		return nil, err
+	}
+	return rt, s.pause(rt, tries)
 }
 
 // withRoute calls f until it does not fail with bucket.ErrChanged. It returns false if the key is no longer split.
 func (s *session) withRoute(rt *route, f func(*route) error) (split bool, err error) {
 	var tries retries
 	s.counters.served.Add(1)
+	if !s.lookAtAnchors(rt)(s.ctx) {
+		return false, nil
+	}
 	for began, last := time.Now(), rt; ; last = rt {
 		switch err = f(rt); {
 		case errors.Is(err, bucket.ErrChanged):

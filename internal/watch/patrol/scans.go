@@ -13,6 +13,8 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/find/live"
 	"github.com/keytamer-dev/keytamer/internal/find/report"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
+	"github.com/keytamer-dev/keytamer/internal/form/stored"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 )
 
@@ -54,6 +56,15 @@ func (t *target) record(ctx context.Context, scan ledger.Scan, run func(find.Sin
 		return "", errors.New(scan.Shortfall + "; look for a backup that has failed or is late")
 	}
 	return fmt.Sprintf("%s keys, %s of them big", config.Count(r.KeysTotal), config.Count(r.BigKeys)), nil
+}
+
+// reap frees the parts of split keys that have expired, as the doors do while any runs.
+func (t *target) reap(ctx context.Context) (string, error) {
+	d, err := t.connect(ctx)
+	if err != nil {
+		return "", err
+	}
+	return "", stored.Reap(ctx, &goredis.Conn{Client: d.Client})
 }
 
 // collect is split gc.

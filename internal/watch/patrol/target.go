@@ -75,6 +75,9 @@ func (s *Service) addTarget(name string, zone *time.Location) (err error) {
 		&job{target: name, name: "splits", every: 2 * poll, open: t.openSplits},
 		&job{target: name, name: "slowlog", every: 6 * poll, open: stateless(t.readSlowLog)},
 		&job{target: name, name: "recheck", every: 60 * poll, open: stateless(t.recheck)})
+	if t.settings.GC != "off" {
+		s.jobs = append(s.jobs, &job{target: name, name: "expiry", every: poll, open: stateless(t.reap)})
+	}
 	return nil
 }
 

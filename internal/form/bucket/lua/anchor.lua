@@ -15,13 +15,15 @@ if verb == 'start' then
   redis.call('RENAME', key, KEYS[2])
   redis.call('PERSIST', KEYS[2])
   for i = 3, #KEYS do newGuard(KEYS[i], 1, at) end
+  noteEmpty(KEYS[3], '', 0, false)
   text = saveAnchor({key = key, ttlRev = 1, expireAt = at, owed = 0, dying = false, id = ARGV[2], body = ARGV[3]})
   return reply(OK)
 end
 
-if a and not a.dying and a.expireAt > 0 and now() > a.expireAt then
-  a.dying = true
-  text = saveAnchor(a)
+if a and a.unsaved then
+  -- A user who may only read still gets the anchor, unless it has to be buried.
+  local saved, result = pcall(saveAnchor, a)
+  if saved then text = result elseif a.dying then error(result, 0) end
 end
 if verb == 'read' then return reply(OK) end
 if not a or a.id ~= ARGV[2] then return reply(GONE) end
@@ -33,11 +35,14 @@ if verb == 'bury' then
 end
 if a.dying then return reply(GONE) end
 
-if verb == 'edit' then -- id body newBody
-  if a.body ~= ARGV[3] then return reply(STALE) end
+if verb == 'edit' then -- id body newBody: KEYS[2], if it is given, is a part that must be gone
+  if a.body ~= ARGV[3] or KEYS[2] and redis.call('EXISTS', KEYS[2]) == 1 then return reply(STALE) end
   a.body = ARGV[4]
 elseif verb == 'restore' then -- id body: KEYS are the key, the whole layout's bucket, and its guards and journals
   if a.body ~= ARGV[3] then return reply(STALE) end
+  for i = 3, #KEYS, 2 do
+    if redis.call('HGET', KEYS[i], 'own') == '0' then return reply(STALE) end
+  end
   if redis.call('EXISTS', KEYS[2]) == 0 then
     redis.call('DEL', key)
   else
@@ -57,7 +62,7 @@ elseif verb == 'emptied' then -- id ttlRev
 elseif verb == 'pushed' then -- id ttlRev
   if a.owed == 0 or a.owed > tonumber(ARGV[3]) then return reply(REFUSED) end
   a.owed = 0
-elseif verb == 'outrun' then -- id ttlRev: a guard has this revision, so a failover has lost it here
+elseif verb == 'raise' then -- id ttlRev: a guard has this revision, so a failover has lost it here
   if a.ttlRev >= tonumber(ARGV[3]) then return reply(REFUSED) end
   a.ttlRev = ARGV[3] + 1
   a.owed = a.ttlRev

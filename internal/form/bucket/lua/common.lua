@@ -19,6 +19,12 @@ local function laneCount(guard)
   return sum
 end
 
+-- hears reports whether a guard may act on a message that the other side has sent from the server with this id.
+local function hears(guard, from)
+  local server, peer = unpack(redis.call('HMGET', guard, 'server', 'peer'))
+  return (peer or '') == from and not inDoubt(guard, server)
+end
+
 local function newGuard(guard, own, expireAt)
   redis.call('HSET', guard, 'own', own, 'seq', 0, 'since', 0, 'frozenUntil', 0,
     'plan', 0, 'dual', 1, 'ttlRev', 0, 'expireAt', expireAt)

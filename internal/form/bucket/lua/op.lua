@@ -1,71 +1,110 @@
 -- Runs steps, each a command on one element, if this side owns every lane that they need.
--- KEYS: each lane's guard; each lane's journal, if a step may need it; then the buckets.
--- ARGV[1]: six bytes: the lanes; whether a step writes; the deadline that the caller counts on;
---   the index in ARGV of the first step; how many KEYS come before the buckets; whether one guard
---   speaks for all. That is so for a key at rest in one slot: a push changes all its guards in one
---   step, and no lane can be given up before a push has turned dual write on.
--- A step: a header, then the command and its arguments but for the key. The header is five
---   bytes (lane, bucket, effect, arguments, which of them is the element) and a counter's name.
+-- KEYS: each lane's guard; each lane's journal, if a step may need it; the guard that keeps the
+--   whole layout's empty bit, if a step needs that; the buckets; the anchor, if it is in this slot.
+-- ARGV[1]: seven bytes: the lanes; whether a step writes; the deadline that the caller counts on;
+--   the index in ARGV of the first step; how many KEYS come before the buckets; how many buckets
+--   there are; whether one guard speaks for all. That is so for a key at rest in one slot: a push
+--   changes all its guards in one step, and no lane can be given up before a push has turned dual
+--   write on. The anchor's id follows, if the anchor is to be checked.
+-- A step: a header, then the command and its arguments but for the key. The header is seven bytes
+--   (lane, bucket, effect, arguments, which of them is the element, which of KEYS keeps the bucket's
+--   empty bit or 0, the place of that bit) and the number of the bucket's counter, if it has one.
 -- Reply: {OK, whether the key may have lost its last element while it has a deadline, replies...}
 local READS, ADDS, REMOVES, MAY_ADD = 0, 1, 2, 3
 local NO_DEADLINE, SOME_DEADLINE = 1, 2
-local KEYS, ARGV, call, pcall, byte = KEYS, ARGV, redis.call, redis.pcall, string.byte
-local lanes, writes, deadline, at, buckets, alike = byte(ARGV[1], 1, 6)
+local KEYS, ARGV, call, pcall, byte, sub = KEYS, ARGV, redis.call, redis.pcall, string.byte, string.sub
+local lanes, writes, deadline, at, buckets, bucketCount, alike = byte(ARGV[1], 1, 7)
+
+local anchor = #ARGV[1] > 7 and KEYS[#KEYS]
+if anchor and not anchorStands(anchor, sub(ARGV[1], 8)) then return {STALE, 1} end
 
 local guards, time = {}, nil
 for l = 1, alike == 1 and 1 or lanes do
-  local g = writes + alike > 0 and call('HMGET', KEYS[l], 'own', 'expireAt', 'frozenUntil', 'dual', 'seq', 'ttl')
-    or call('HMGET', KEYS[l], 'own', 'expireAt')
+  local g = writes + alike > 0 and call('HMGET', KEYS[l], 'own', 'expireAt', 'server', 'frozenUntil', 'dual', 'seq', 'ttl')
+    or call('HMGET', KEYS[l], 'own', 'expireAt', 'server')
   if not g[1] then return {GONE, l} end
-  if alike == 1 and (g[4] ~= '0' or call('EXISTS', unpack(KEYS, 1, lanes)) < lanes) then return {STALE, l} end
+  if alike == 1 and (g[5] ~= '0' or call('EXISTS', unpack(KEYS, 1, lanes)) < lanes) then return {STALE, l} end
+  if g[3] and inDoubt(KEYS[l], g[3]) then return {DOUBT, l} end
   if g[2] ~= '0' then
     time = time or now()
     if deadline == NO_DEADLINE or time > tonumber(g[2]) then return {STALE, l} end
   elseif deadline == SOME_DEADLINE then
     return {STALE, l}
   end
-  if g[1] ~= '1' then return {NOTOWNER, l, tonumber(call('HGET', KEYS[l], 'seq'))} end
-  if writes == 1 and g[3] ~= '0' then
+  if g[1] ~= '1' then return {NOTOWNER, l, tonumber(call('HGET', KEYS[l], 'seq')), g[3] or ''} end
+  if writes == 1 and g[4] ~= '0' then
     time = time or now()
-    if g[3] - time > 0 and g[3] - time <= FREEZE_MS then return {FROZEN, l} end
+    if g[4] - time > 0 and g[4] - time <= FREEZE_MS then return {FROZEN, l} end
   end
   guards[l] = g
+end
+
+-- A write must not bring a lost bucket back with one element in it, so all are checked first.
+-- Without writes it is enough to check a bucket in which nothing was found.
+local absent = {}
+if writes == 1 and call('EXISTS', unpack(KEYS, buckets + 1, buckets + bucketCount)) < bucketCount then
+  local from, step = at, 1
+  while ARGV[from] do
+    local l, b, _, argc, _, keeper, place = byte(ARGV[from], 1, 7)
+    if keeper > 0 and call('EXISTS', KEYS[buckets + b]) == 0 then
+      if not hasBit(emptyBits(KEYS[keeper], sub(ARGV[from], 8)), place) then return {UNSURE, l, step} end
+      absent[KEYS[buckets + b]] = true
+    end
+    from, step = from + 2 + argc, step + 1
+  end
 end
 
 local replies, n = {OK, 0}, 2
 while ARGV[at] do
   local head, verb = ARGV[at], ARGV[at + 1]
-  local l, b, effect, argc, element = byte(head, 1, 5)
+  local l, b, effect, argc, element, keeper, place = byte(head, 1, 7)
   local first, last = at + 2, at + 1 + argc
   local bucket, guard, reply = KEYS[buckets + b], guards[l] or guards[1], nil
   if effect > MAY_ADD then
     reply = wide.run(verb, first, last)
   elseif wide and wide.deleted then
     bucket, effect = wide.key, READS -- from here on it is an ordinary key
-  elseif effect ~= READS and guard[4] == '1' then
+  elseif effect ~= READS and guard[5] == '1' then
     -- The journal comes first, because a script that fails is not undone.
-    reply = pcall('ZADD', KEYS[lanes + l], guard[5], ARGV[at + 1 + element])
+    reply = pcall('ZADD', KEYS[lanes + l], guard[6], ARGV[at + 1 + element])
     if type(reply) ~= 'table' then reply = nil end
   end
 
   if not reply then
-    local card = effect == MAY_ADD and #head > 5 and (byte(verb) == 72 and 'HLEN' or 'ZCARD')
+    local card = effect == MAY_ADD and #head > 7 and (byte(verb) == 72 and 'HLEN' or 'ZCARD')
     local before = card and call(card, bucket)
     reply = pcall(verb, bucket, unpack(ARGV, first, last))
+    if writes == 0 and (not reply or reply == 0) and keeper > 0 and call('EXISTS', bucket) == 0
+      and not hasBit(emptyBits(KEYS[keeper], sub(head, 8)), place) then
+      return {UNSURE, l, n - 1}
+    end
     if effect ~= READS and type(reply) ~= 'table' then
       local change = card and call(card, bucket) - before or effect == ADDS and reply or effect == REMOVES and -reply or 0
+      if keeper > 0 and (change < 0 or absent[bucket]) then
+        local empty = call('EXISTS', bucket) == 0 or nil
+        if empty ~= absent[bucket] then noteEmpty(KEYS[keeper], sub(head, 8), place, empty) end
+        absent[bucket] = empty
+      end
       if change ~= 0 then
-        local left = #head > 5 and call('HINCRBY', KEYS[l], string.sub(head, 6), change)
+        local left = #head > 7 and call('HINCRBY', KEYS[l], 'n' .. sub(head, 8), change)
         -- The whole layout has no counters, and its bucket also holds lanes that it only follows.
         if change < 0 and (left == 0 or not left) then
-          if wide then wide.removed() elseif guard[2] ~= '0' then replies[2] = 1 end
+          if wide then
+            wide.removed()
+          elseif guard[2] ~= '0' or anchor and call('PTTL', anchor) >= 0 then
+            replies[2] = 1
+          end
         end
       end
     end
-    if effect ~= READS and guard[6] and guard[4] == '0' then call('PEXPIRE', bucket, guard[6]) end -- see group.lua
+    if effect ~= READS and guard[7] and guard[5] == '0' then call('PEXPIRE', bucket, guard[7]) end -- see group.lua
     if verb == 'HINCRBY' and type(reply) == 'number' then
       reply = call('HGET', bucket, ARGV[first]) -- Lua rounds integers above 2^53
     end
+  end
+  -- A replica has refused the first write, so nothing has run. Clients reconnect if the reply starts with this word.
+  if type(reply) == 'table' and reply.err and string.find(reply.err, 'READONLY', 1, true) then
+    return redis.error_reply("READONLY You can't write against a read only replica.")
   end
   n, at = n + 1, last + 1
   replies[n] = reply

@@ -1,31 +1,45 @@
--- Reads buckets of one lane. KEYS: guard, buckets. ARGV: verb, type, checks, and the verb's own.
--- Checks holds "o" if this side must own the lane, and "e" if the key must not have expired.
+-- Reads buckets of one lane. KEYS: guard; buckets; the anchor, if it is to be checked.
+-- ARGV: verb; type; "checks,index,id"; and the verb's own.
+--   checks  holds "o" if this side must own the lane, and "e" if the key must be alive and the side fit to read
+--   index   is the first bucket's in its lane, or "w" for the whole bucket, if missing buckets are to be noticed
+--   id      is the anchor's, if it is to be checked
+-- Reply: {OK, whether a bucket is missing that is not known to be empty, the verb's own...}
 local MAX_ELEMENTS, MAX_BYTES = 256, 262144
 local verb, verbs, guard = ARGV[1], VERBS[ARGV[2]], KEYS[1]
-local own, expireAt = unpack(redis.call('HMGET', guard, 'own', 'expireAt'))
+local checks, index, id = string.match(ARGV[3], '^(%a*),(%w*),(%w*)$')
+local own, expireAt, server, behind = unpack(redis.call('HMGET', guard, 'own', 'expireAt', 'server', 'behind'))
 if not own then return {GONE} end
-if expireAt ~= '0' and string.find(ARGV[3], 'e') and now() > tonumber(expireAt) then return {STALE} end
-if own ~= '1' and string.find(ARGV[3], 'o') then return {NOTOWNER} end
+if id ~= '' and not anchorStands(KEYS[#KEYS], id) then return {STALE} end
+if string.find(checks, 'e') then
+  if expireAt ~= '0' and now() > tonumber(expireAt) or behind and own ~= '1' then return {STALE} end
+  if inDoubt(guard, server) then return {DOUBT} end
+end
+if own ~= '1' and string.find(checks, 'o') then return {NOTOWNER} end
+
+local last, unsure = id == '' and #KEYS or #KEYS - 1, 0
+if index ~= '' and last > 1 and redis.call('EXISTS', unpack(KEYS, 2, last)) < last - 1 then
+  local groups = {}
+  for b = 2, last do
+    local i = index == 'w' and 0 or index + b - 2
+    local group = index == 'w' and '' or math.floor(i / 128)
+    groups[group] = groups[group] or emptyBits(guard, group)
+    if not hasBit(groups[group], i % 128) and redis.call('EXISTS', KEYS[b]) == 0 then unsure = 1 end
+  end
+end
 
 local function sum(count)
   local total = 0
-  for b = 2, #KEYS do total = total + count(KEYS[b]) end
+  for b = 2, last do total = total + count(KEYS[b]) end
   return total
 end
 local function card(bucket) return redis.call(verbs.card, bucket) end
 
 if verb == 'count' then -- with no bucket, by the guard's counters
-  return {OK, #KEYS == 1 and laneCount(guard) or sum(card)}
-end
-
-if verb == 'recount' then -- counter fix: by how much the counter is above the truth
-  local excess = (redis.call('HGET', guard, ARGV[4]) or 0) - sum(card)
-  if excess ~= 0 and ARGV[5] == '1' then redis.call('HINCRBY', guard, ARGV[4], -excess) end
-  return {OK, excess}
+  return {OK, unsure, last == 1 and laneCount(guard) or sum(card)}
 end
 
 if verb == 'zcount' then -- min max
-  return {OK, sum(function(bucket) return redis.call('ZCOUNT', bucket, ARGV[4], ARGV[5]) end)}
+  return {OK, unsure, sum(function(bucket) return redis.call('ZCOUNT', bucket, ARGV[4], ARGV[5]) end)}
 end
 
 if verb == 'below' then -- score member reverse: how many members come before that one
@@ -38,7 +52,7 @@ if verb == 'below' then -- score member reverse: how many members come before th
     return #x < #y
   end
   local reverse = ARGV[6] == '1'
-  return {OK, sum(function(bucket)
+  return {OK, unsure, sum(function(bucket)
     local low = reverse and redis.call('ZCOUNT', bucket, '(' .. score, '+inf') or redis.call('ZCOUNT', bucket, '-inf', '(' .. score)
     local high = low + redis.call('ZCOUNT', bucket, score, score)
     while low < high do
@@ -52,18 +66,18 @@ end
 
 local items, n = {}, 0
 
-if verb == 'heads' then -- command from to limit. Reply: {OK, buckets done, members and scores}
-  for b = 2, #KEYS do
+if verb == 'heads' then -- command from to limit. Reply: buckets done, members and scores
+  for b = 2, last do
     for _, item in ipairs(redis.call(ARGV[4], KEYS[b], ARGV[5], ARGV[6], 'WITHSCORES', 'LIMIT', 0, ARGV[7])) do
       n = n + 1
       items[n] = item
     end
-    if n >= 2 * MAX_ELEMENTS then return {OK, b - 1, items} end
+    if n >= 2 * MAX_ELEMENTS then return {OK, unsure, b - 1, items} end
   end
-  return {OK, #KEYS - 1, items}
+  return {OK, unsure, last - 1, items}
 end
 
--- scan cursor count values identify. Reply: {OK, buckets done, cursor in the next, pages, bytes, server}
+-- scan cursor count values identify. Reply: buckets done, cursor in the next, pages, bytes, server
 local cursor, count, done, seen, bytes = ARGV[4], math.min(ARGV[5], MAX_ELEMENTS), 0, 0, 0
 local width = ARGV[2] == 'set' and 1 or 2
 repeat
@@ -78,11 +92,11 @@ repeat
   end
   items[#items + 1] = page
   if cursor == '0' then done = done + 1 end
-until cursor ~= '0' or done == #KEYS - 1 or seen >= count or bytes >= MAX_BYTES
+until cursor ~= '0' or done == last - 1 or seen >= count or bytes >= MAX_BYTES
 -- A cursor means nothing to another server process, so the caller needs to know which this is.
 local server = ''
 if ARGV[7] == '1' and (cursor ~= '0' or ARGV[4] ~= '0') then
   local info = redis.pcall('INFO', 'server')
   server = type(info) == 'string' and string.match(info, 'run_id:(%x+)') or ''
 end
-return {OK, done, cursor, items, bytes, server}
+return {OK, unsure, done, cursor, items, bytes, server}

@@ -7,9 +7,7 @@ local wide = {key = KEYS[#KEYS]}
 do
   local MAX_LAG = 1000
   local a = loadAnchor(wide.key)
-  if not a or a.dying or a.id ~= ARGV[2] or a.body ~= ARGV[3] or a.expireAt > 0 and now() > a.expireAt then
-    return {STALE, 1}
-  end
+  if not a or a.dying or a.id ~= ARGV[2] or a.body ~= ARGV[3] then return {STALE, 1} end
   local verbs, whole, onWhole = VERBS[ARGV[4]], KEYS[#KEYS - 1], ARGV[6]
   local allGuards, buckets = {unpack(KEYS, #KEYS - 1 - ARGV[5], #KEYS - 2)}, {}
   for l = 1, #onWhole do

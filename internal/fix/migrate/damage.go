@@ -1,0 +1,90 @@
+package migrate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+)
+
+// broken is for a key that lacks a guard. That is damage, unless the anchor has changed meanwhile.
+func (j *job) broken(ctx context.Context, a *bucket.Anchor, guards bucket.Guards) error {
+	found, err := j.store.Read(ctx, a.Key)
+	if err != nil || !a.SamePlan(found.Anchor) {
+		return errors.Join(err, bucket.ErrChanged)
+	}
+	return j.damage(a, guards)
+}
+
+// intact reports whether a side has all its guards.
+func intact(guards []bucket.Guard) bool {
+	return !slices.ContainsFunc(guards, func(g bucket.Guard) bool { return !g.Exists })
+}
+
+// damage names what a key has lost, and the side that can still be kept.
+func (m *Migrator) damage(a *bucket.Anchor, guards bucket.Guards) error {
+	s, way := Subject{Name: a.Key}, "delete the key and restore it from a backup"
+	switch kept, cleaning := a.Kept(); {
+	case !a.Moving():
+	case intact(guards[bucket.Old]) && kept == bucket.Old:
+		way = "go back to the old side, which may lack the latest writes: " + m.Command("abort", s, "--force --execute")
+	case intact(guards[bucket.New]) && a.Ready && (!cleaning || kept == bucket.New):
+		way = "keep the new side, which may lack the latest writes: " + m.Command("finish", s, "--force --execute")
+	}
+	return refusef("%s has lost a part, as after a flush or the loss of a node; %s", s, way)
+}
+
+// lostBucket says that a side has lost a bucket, and how to get its elements back.
+func (m *Migrator) lostBucket(a *bucket.Anchor, side bucket.Side) error {
+	s := Subject{Name: a.Key}
+	accept := m.Command("verify", s, "--execute")
+	way := "restore the key from a backup, or do without the bucket's elements: " + accept
+	switch {
+	case !a.Moving() || !a.Ready && side == bucket.New:
+	case !a.Ready:
+		way = fmt.Sprintf("restore the key from a backup, or do without the bucket's elements: %s, then %s", m.Command("abort", s, "--force --execute"), accept)
+	case a.Keep != "":
+		way = "restore the key from a backup, or do without the bucket's elements: " + m.Command(cleanupCommand(a), s, "--force --execute")
+	default:
+		way = fmt.Sprintf("the %s side has its elements, but for the latest writes; move traffic to it first with %s, then repair with %s",
+			side.Other(), m.Command("read", s, fmt.Sprint(100*int(side.Other()), " --force --execute")), m.Command("verify", s, "--execute"))
+	}
+	return refusef("something other than keytamer has changed or removed a bucket of %s, and a copy would spread the damage; %s", s, way)
+}
+
+func cleanupCommand(a *bucket.Anchor) string {
+	if kept, _ := a.Kept(); kept == bucket.Old {
+		return "abort"
+	}
+	return "finish"
+}
+
+// explain turns a bucket.LostError into a refusal that names the way out, and returns any other error as it is.
+func (m *Migrator) explain(err error) error {
+	if lost, ok := errors.AsType[bucket.LostError](err); ok {
+		return m.lostBucket(lost.Lane.Anchor, lost.Lane.Side)
+	}
+	return err
+}
+
+// checkOwnersSound refuses a repair that would copy damage onto the side that is still good. Forced, it accepts the damage.
+func (j *job) checkOwnersSound(ctx context.Context, k *key) error {
+	for _, side := range k.anchor.Sides() {
+		fix := bucket.FixNone
+		if j.forced() {
+			fix = bucket.FixAny
+		}
+		lanes, err := j.store.Recount(ctx, k.anchor, side, fix)
+		if err != nil {
+			return err
+		}
+		for number, guard := range k.guards[side] {
+			if guard.Own && (guard.Behind != "" || slices.Contains(lanes, number)) && !j.forced() {
+				return j.lostBucket(k.anchor, side)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,178 @@
+package bucket
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/keytamer-dev/keytamer/internal/form/expiry"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+)
+
+const (
+	// markedLanes is how many lanes of a spread key say that it was deleted. Lanes go round the
+	// primaries, so one of two outlasts a failover that brings the anchor back.
+	markedLanes = 2
+	markLife    = 24 * time.Hour
+)
+
+// Delete removes the key. It returns false if someone else had begun to.
+func (s Store) Delete(ctx context.Context, a *Anchor) (bool, error) {
+	_, now, err := s.change(ctx, a, "kill")
+	if errors.Is(err, ErrChanged) {
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	return true, s.destroy(ctx, now)
+}
+
+func (s Store) destroy(ctx context.Context, a *Anchor) error {
+	if err := s.DropParts(ctx, a); err != nil {
+		return err
+	}
+	_, _, err := s.onAnchor(ctx, a.Key, anchorScript.Call([]string{a.Key}, "bury", a.ID))
+	return err
+}
+
+// DropParts removes what is left of a key whose anchor is dying or gone.
+func (s Store) DropParts(ctx context.Context, a *Anchor) error {
+	var marks []*upstream.Call
+	for _, side := range a.Sides() {
+		for number := 0; a.Layout(side).Spread && number < min(markedLanes, a.Lanes); number++ {
+			marks = append(marks, Lane{a, side, number}.call("deleted", itoa(markLife.Milliseconds())))
+		}
+	}
+	if _, err := s.run(ctx, marks...); err != nil {
+		return fmt.Errorf("drop the parts of %s: %w", keyname.Escape(a.Key), err)
+	}
+	return s.drop(ctx, a, markedLanes, a.Sides()...)
+}
+
+// drop removes layouts: first every guard, so that nobody can see the buckets go. It spares the guards of a spread
+// layout's first few lanes. The error is ErrChanged if the server on which it acts still needs the parts.
+func (s Store) drop(ctx context.Context, a *Anchor, spare int, sides ...Side) error {
+	var guards, buckets []*upstream.Call
+	for _, side := range sides {
+		layout := a.Layout(side)
+		for _, lanes := range bySlot(a.LanesOn(side)) {
+			keys := guardsAndJournals(lanes)
+			switch {
+			case !layout.Spread:
+				guards = append(guards, dropScript.Call(append([]string{a.Key}, keys...), layout.ID, a.body, "1"))
+			case lanes[0].Number < spare:
+				guards = append(guards, upstream.Keyed("unlink", lanes[0].Journal()))
+			default:
+				guards = append(guards, upstream.Keyed("unlink", keys...))
+			}
+		}
+		for _, lane := range a.holders(side) {
+			for keys := range slices.Chunk(lane.buckets(0, lane.Len()), Batch) {
+				if layout.Spread {
+					buckets = append(buckets, upstream.Keyed("unlink", keys...))
+				} else {
+					buckets = append(buckets, dropScript.Call(append([]string{a.Key, lane.Guard()}, keys...), layout.ID, a.body, "0"))
+				}
+			}
+		}
+	}
+	for _, calls := range slices.AppendSeq([][]*upstream.Call{guards}, slices.Chunk(buckets, callsAtOnce)) {
+		if err := upstream.RunAll(ctx, s.Conn, calls...); err != nil {
+			return fmt.Errorf("drop the parts of %s: %w", keyname.Escape(a.Key), err)
+		}
+		for _, call := range calls {
+			if reply := call.Reply.Elems; len(reply) > 0 && Status(reply[0].Int) != OK {
+				return ErrChanged
+			}
+		}
+	}
+	return nil
+}
+
+// EntryForm is the form of the entries that Entries makes.
+const EntryForm = "buckets"
+
+// entryParts is the Parts of an entry, which names one layout.
+type entryParts struct {
+	Lanes int `json:"lanes"`
+	Layout
+}
+
+// Entries returns what the list of expiring keys needs to know of a key: an entry for each side.
+func (a *Anchor) Entries() (entries []expiry.Entry) {
+	for _, side := range a.Sides() {
+		parts, _ := json.Marshal(entryParts{a.Lanes, *a.Layout(side)}) // it has only numbers and strings
+		entries = append(entries, expiry.Entry{Form: EntryForm, Parts: string(parts), Key: a.Key})
+	}
+	return entries
+}
+
+// Watch enters a key in the list of expiring keys, to be looked at after so long at the latest.
+func (s Store) Watch(ctx context.Context, a *Anchor, within time.Duration) error {
+	var calls []*upstream.Call
+	for _, entry := range a.Entries() {
+		calls = append(calls, expiry.Add(entry, within))
+	}
+	return upstream.RunAll(ctx, s.Conn, calls...)
+}
+
+// unwatch takes layouts that are gone off that list. If it fails, gc does.
+func (s Store) unwatch(ctx context.Context, entries ...expiry.Entry) {
+	for _, entry := range entries {
+		upstream.Run(ctx, s.Conn, expiry.Remove(entry))
+	}
+}
+
+// AdoptTTL tells a key's guards of a TTL that its anchor has got from a client without the rule.
+func (s Store) AdoptTTL(ctx context.Context, key string) error {
+	found, err := s.Read(ctx, key)
+	if err != nil || found.Anchor == nil || !found.Anchor.Owed {
+		return err
+	}
+	return s.pushOwed(ctx, found.Anchor)
+}
+
+// entryAnchor returns an anchor that has the entry's layout alone, or nil if the entry is damaged.
+func entryAnchor(entry expiry.Entry) *Anchor {
+	var parts entryParts
+	err := json.Unmarshal([]byte(entry.Parts), &parts)
+	a := &Anchor{Key: entry.Key, Type: "hash", Lanes: parts.Lanes, Old: parts.Layout}
+	if err != nil || a.validate() != nil {
+		return nil
+	}
+	return a
+}
+
+// InUse reports whether the anchor at an entry's key names its layout, or may: nobody can tell of an unreadable one.
+func (s Store) InUse(ctx context.Context, entry expiry.Entry) (bool, error) {
+	a, err := s.Peek(ctx, entry.Key)
+	if _, unreadable := errors.AsType[UnreadableError](err); unreadable {
+		return true, nil
+	}
+	listed := entryAnchor(entry)
+	return a != nil && listed != nil && slices.ContainsFunc(a.Sides(), func(side Side) bool { return a.Layout(side).ID == listed.Old.ID }), err
+}
+
+// Free takes an entry off the list if no anchor names its layout, and drops the layout if it had a deadline.
+// One without a deadline is left to gc, which waits: its anchor may have been renamed, or be restored from a backup.
+func (s Store) Free(ctx context.Context, entry expiry.Entry) (dropped bool, err error) {
+	if used, err := s.InUse(ctx, entry); used || err != nil {
+		return false, err
+	}
+	if dead := entryAnchor(entry); dead != nil {
+		guards, err := s.peek(ctx, peekCalls(dead.LanesOn(Old), 0))
+		dropped = slices.ContainsFunc(guards, func(g Guard) bool { return g.expireAt > 0 })
+		if err == nil && dropped {
+			err = s.DropParts(ctx, dead)
+		}
+		if err != nil {
+			return false, err
+		}
+	}
+	return dropped, upstream.RunAll(ctx, s.Conn, expiry.Remove(entry))
+}

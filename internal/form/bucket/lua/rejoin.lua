@@ -1,0 +1,53 @@
+-- Brings a side of a spread lane back into use after its server has changed; see rejoin.go. KEYS[1] is its guard,
+-- and KEYS[2] its journal.
+local verb, guard, id = ARGV[1], KEYS[1], history()
+local own, seq, since, copied, server, peer, deposed, suspect, blind =
+  unpack(redis.call('HMGET', guard, 'own', 'seq', 'since', 'copied', 'server', 'peer', 'deposed', 'suspect', 'blind'))
+if not own then return {GONE} end
+if not id then return {REFUSED} end
+own, seq, since = own == '1', tonumber(seq), tonumber(since) or 0
+allowWhenFull(guard)
+
+-- meet server replaced peer seq: the other side is now on that server, with that seq. From here on this side hears
+-- no other. The caller names the peer that it has seen here, so that a late call cannot undo a newer one.
+if verb == 'meet' then
+  if peer ~= ARGV[2] then
+    if ARGV[2] == deposed or (peer or '') ~= ARGV[4] then return {REFUSED} end
+    redis.call('HSET', guard, 'peer', ARGV[2], 'deposed', ARGV[3])
+    if peer and seq ~= tonumber(ARGV[5]) then
+      suspect = ARGV[2]
+      redis.call('HSET', guard, 'suspect', suspect)
+    end
+  end
+  return {OK, id, own and 1 or 0, seq, since, tonumber(copied) or 0, suspect and 1 or 0, server == id and 1 or 0}
+end
+
+if id ~= ARGV[2] then return {REFUSED} end
+
+if verb == 'doubt' then -- server: the other side has met another server since this one
+  redis.call('HSET', guard, 'server', 'none')
+  return {OK}
+end
+
+-- confirm server since first [the other side's reply to meet]: first is 1 on the side that had the lane first.
+-- Without that reply, the other side has been dropped.
+if server == id or since ~= tonumber(ARGV[3]) or ARGV[5] == deposed then return {REFUSED} end
+if ARGV[5] then
+  local other = {own = ARGV[6] == '1', seq = tonumber(ARGV[7]), since = tonumber(ARGV[8]), copied = tonumber(ARGV[9]),
+    suspect = ARGV[10] == '1', confirmed = ARGV[11] == '1'}
+  -- A side that took the lane later got everything from this one, whatever this server remembers.
+  local yields = other.own and other.confirmed or other.since > since or other.since == since and ARGV[4] ~= '1'
+  if other.suspect or server and other.seq ~= seq then redis.call('HSET', guard, 'suspect', id) end
+  if yields and other.copied > seq then redis.call('HSET', guard, 'behind', id) end
+  -- Callers who did not check the server may have written here after the other side took over.
+  if yields and own and (blind or not server) then redis.call('HSET', guard, 'clash', 1 + redis.call('ZCARD', KEYS[2])) end
+  if yields then
+    -- If the other side has given, a number above its own hands the lane back, and stops a take that is on its way here.
+    redis.call('HSET', guard, 'own', 0, 'frozenUntil', 0, 'seq', math.max(seq, other.seq) + (other.own and 0 or 1))
+  elseif own then
+    redis.call('HSET', guard, 'seq', math.max(seq, other.seq))
+  end
+  if peer ~= ARGV[5] then redis.call('HSET', guard, 'peer', ARGV[5]) end
+end
+redis.call('HSET', guard, 'server', id)
+return {OK}

@@ -1,0 +1,81 @@
+package bucket
+
+import (
+	"context"
+	"slices"
+
+	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+)
+
+// CodeBroken is the code of a LostError.
+const CodeBroken = resp.ReplyError("KTBROKEN")
+
+// LostError says that a bucket which a command needs has been removed by something other than keytamer.
+type LostError struct{ Lane Lane }
+
+func (e LostError) Error() string { return e.Unwrap().Error() }
+
+func (e LostError) Unwrap() error {
+	return CodeBroken + resp.ReplyError(" a bucket of the split key "+keyname.Brief(e.Lane.Anchor.Key)+
+		" is missing, as after an eviction or a DEL of it; keytamer split status names the way out")
+}
+
+// Fix says whose counters a recount sets to what the buckets hold, which accepts a loss. The values are as in recount.lua.
+type Fix int
+
+// The choices.
+const (
+	FixNone      Fix = iota
+	FixFollowers     // they are then Behind until a clean verify
+	FixAny
+)
+
+// recount holds a bucket and those that share its counter against their guard.
+func (s Store) recount(ctx context.Context, lane Lane, index int, fix Fix) (differed, stillDiffer bool, err error) {
+	keys := append([]string{lane.keeper()}, lane.buckets(index/Batch*Batch, Batch)...)
+	if lane.layout().Whole() {
+		for _, other := range lane.Anchor.LanesOn(lane.Side)[1:] {
+			keys = append(keys, other.Guard())
+		}
+	}
+	r, err := s.runOne(ctx, recountScript.Call(keys, lane.Anchor.Type, lane.counter(index), itoa(int(fix))))
+	if err == nil && r.Status != OK {
+		err = ErrChanged
+	}
+	if err != nil {
+		return false, false, err
+	}
+	return r.values[0].Int == 1, r.values[1].Int == 1, nil
+}
+
+// checkBucket is for a bucket that is missing and not known to be empty. It returns a LostError unless it is empty.
+func (s Store) checkBucket(ctx context.Context, lane Lane, index int) error {
+	_, lost, err := s.recount(ctx, lane, index, FixNone)
+	if lost {
+		return LostError{lane}
+	}
+	return err
+}
+
+// Recount holds the buckets of a side against their guards. It returns the lanes in
+// which they differed: those were changed behind keytamer's back.
+func (s Store) Recount(ctx context.Context, a *Anchor, side Side, fix Fix) (lanes []int, err error) {
+	for _, lane := range a.holders(side) {
+		for i := 0; i < lane.Len() && lane.ttl() == 0; i += Batch {
+			differed, _, err := s.recount(ctx, lane, i, fix)
+			if err != nil {
+				return nil, err
+			}
+			if differed {
+				lanes = append(lanes, lane.Number)
+			}
+		}
+	}
+	if a.Layout(side).Whole() && len(lanes) > 0 { // all lanes share that bucket
+		for number := 1; number < a.Lanes; number++ {
+			lanes = append(lanes, number)
+		}
+	}
+	return slices.Compact(lanes), nil
+}

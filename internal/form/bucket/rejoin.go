@@ -1,0 +1,113 @@
+package bucket
+
+import (
+	"context"
+
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+)
+
+// The sides of a spread lane are on different servers, and either may fail over by itself. The promoted replica
+// may have forgotten any step, and the deposed primary may go on answering. So each guard of a moving key records the
+// server on which it was confirmed, and the server of the other side, its peer:
+//
+//  1. A guard that finds itself on another server is in doubt. It serves nothing and accepts nothing.
+//  2. Every message between the sides names the server that it comes from, and a side hears only its peer.
+//  3. To rejoin, the side in doubt first meets the other side, which takes the new server as its peer. Whatever
+//     the deposed primary has given or sent has either arrived by then, or will never count.
+//  4. It is then confirmed with what the other side has said: it yields if that one took the lane later.
+//
+// If their numbers differ, one side may have forgotten a copy. The lane is then suspect, and is not given until a clean verify.
+
+// Fenced reports whether the key's guards check which server they are on.
+// In one slot they need not, because a copy or a hand-over is one script there.
+func (a *Anchor) Fenced() bool { return a.Moving() && !a.Together() }
+
+// InDoubt reports whether a guard of a Fenced key has yet to be confirmed on the server that holds it now.
+func (g Guard) InDoubt() bool { return g.Exists && g.answeredBy != "" && g.Server != g.answeredBy }
+
+// Estranged reports whether a side of a lane is confirmed on a server that the other side does not hear.
+// Either that server is a deposed primary, or two failovers have crossed, and Doubt is due.
+func (g Guards) Estranged(side Side, lane int) bool {
+	one, other := g[side][lane], g[side.Other()][lane]
+	return one.Server != "" && other.Server != "" && !one.InDoubt() && !other.InDoubt() && other.peer != one.Server
+}
+
+// Doubt makes a side rejoin. The caller must know that the server on which it is confirmed has not been deposed.
+func (s Store) Doubt(ctx context.Context, lane Lane, server string) error {
+	_, err := s.runOne(ctx, lane.rejoinCall("doubt", server))
+	return err
+}
+
+func (l Lane) rejoinCall(args ...string) *upstream.Call {
+	return rejoinScript.Call([]string{l.Guard(), l.Journal()}, args...)
+}
+
+// sides is a lane's guards on both sides.
+type sides struct {
+	number int
+	guards [2]Guard
+}
+
+// rejoinLane rejoins one lane, which needs only the nodes of that lane. The error is ErrChanged if it cannot under this anchor.
+func (s Store) rejoinLane(ctx context.Context, lane Lane) error {
+	a := lane.Anchor
+	if !a.Fenced() {
+		return ErrChanged
+	}
+	guards, err := s.peek(ctx, append(peekCalls([]Lane{{a, Old, lane.Number}}, 0), peekCalls([]Lane{{a, New, lane.Number}}, 0)...))
+	if err != nil {
+		return err
+	}
+	tried, err := s.rejoin(ctx, a, []sides{{lane.Number, [2]Guard(guards)}})
+	if err == nil && !tried && guards[lane.Side].InDoubt() {
+		return ErrChanged
+	}
+	return err
+}
+
+// rejoin confirms the guards that are in doubt, where the other side lets it, and reports whether it has tried any.
+// Anyone may call it at any time. A step that comes too late is refused, and the guard stays in doubt.
+func (s Store) rejoin(ctx context.Context, a *Anchor, lanes []sides) (tried bool, err error) {
+	var meets, confirms []*upstream.Call
+	var pending []*upstream.Call // the confirm for each of meets, which lacks the reply to that
+	kept, cleaning := a.Kept()
+	for _, pair := range lanes {
+		for _, side := range a.Sides() {
+			lane, guard, other := Lane{a, side, pair.number}, pair.guards[side], pair.guards[side.Other()]
+			if !guard.InDoubt() || other.Unreachable || guard.plan > a.Plan && !other.Exists {
+				continue
+			}
+			confirm := lane.rejoinCall("confirm", guard.answeredBy, itoa(guard.Since), flag(side == Old))
+			if other.Exists {
+				meets = append(meets, lane.Other().rejoinCall("meet", guard.answeredBy, guard.replaced, other.peer, itoa(guard.Seq)))
+				pending = append(pending, confirm)
+			} else if cleaning && side == kept {
+				confirms = append(confirms, confirm)
+			}
+		}
+	}
+	met, err := s.run(ctx, meets...)
+	if err != nil {
+		return false, err
+	}
+	for i, r := range met {
+		if r.Status == OK {
+			pending[i].Args = append(pending[i].Args, words(r.values)...)
+			confirms = append(confirms, pending[i])
+		}
+	}
+	_, err = s.run(ctx, confirms...)
+	return len(meets)+len(confirms) > 0, err
+}
+
+// words returns numbers and strings of a reply as arguments.
+func words(values []resp.Value) []string {
+	all := texts(values)
+	for i, v := range values {
+		if v.Kind == resp.Int {
+			all[i] = itoa(v.Int)
+		}
+	}
+	return all
+}
