@@ -68,7 +68,18 @@ func command(ctx context.Context, call *upstream.Call) redis.Cmder {
 // Do implements upstream.Conn.
 func (c *Conn) Do(ctx context.Context, calls ...*upstream.Call) {
 	ctx = context.WithValue(ctx, ownKey{}, true)
-	if len(calls) == 1 && c.Pipeline == nil {
+	pipelined := len(calls) > 1 || c.Pipeline != nil
+	for repeats := 0; len(calls) > 0; repeats++ {
+		c.send(ctx, calls, pipelined)
+		if !c.leaveReplica(ctx, calls, pipelined) || repeats == maxRepeats {
+			return
+		}
+		calls = toRepeat(calls)
+	}
+}
+
+func (c *Conn) send(ctx context.Context, calls []*upstream.Call, pipelined bool) {
+	if !pipelined {
 		cmd, process := command(ctx, calls[0]), c.Process
 		if process == nil || c.OriginsOnly && calls[0].Origin == nil {
 			if process = c.Client.Process; !Made(cmd) { // it meets the hook again, whose cache must not answer it
@@ -93,6 +104,7 @@ func (c *Conn) Multi(ctx context.Context, calls ...*upstream.Call) error {
 		}
 	}
 	err := c.pipeline(ctx, calls, next, c.Client.TxPipeline)
+	c.leaveReplica(ctx, calls, true) // a transaction is not repeated, since its WATCH would be gone
 	_, replied := errors.AsType[redis.Error](err)
 	switch {
 	case errors.Is(err, redis.TxFailedErr):
@@ -145,6 +157,9 @@ func (c *Conn) settle(ctx context.Context, call *upstream.Call, cmd redis.Cmder)
 		}
 	case call.Origin == nil:
 		call.Reply = value(cmd.(*respelt).Cmder.(*redis.Cmd).Val())
+	}
+	if saysReadOnly(&call.Reply) {
+		call.Reply = readOnlyReply
 	}
 }
 
