@@ -21,16 +21,16 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/traffic/tracking"
 )
 
-// hook is a redis.Hook. go-redis builds a chain of its methods' results for the
-// client, and another for each Conn and each Watch.
+// hook is a redis.Hook. go-redis builds chains of its methods' results for the client, for each Conn,
+// Watch and copy with other time-outs, and for each batch of an autopipeline.
 type hook struct {
 	engine  *engine.Engine
 	counter *count.Counter
 	client  redis.UniversalClient
 	db      int
 	resp3   bool
-	onNode  bool        // it sits on a cluster's node client, which Watch uses directly
-	watched atomic.Bool // the application has sent WATCH at some time
+	onNode  bool // it sits on a cluster's node client, which Watch uses directly
+	watches watches
 }
 
 // Attach starts an engine and puts it in front of a client. The caller closes the engine.
@@ -45,34 +45,53 @@ func Attach(rdb redis.UniversalClient, cfg config.Config) (*engine.Engine, error
 	default:
 		return nil, fmt.Errorf("a %T is not supported; attach a Client, a ClusterClient or a failover client", rdb)
 	}
-	var err error
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	// Without a rule the hook only counts, which it can do after a command is sent.
+	err := cfg.Validate()
+	if err == nil && len(cfg.Rules) > 0 {
+		err = forbidFullDuplex(ctx, rdb)
+	}
+	if err != nil {
+		return nil, err
+	}
 	opts := engine.Options{Conn: &goredis.Conn{Client: rdb}, Cluster: cluster != nil, Door: "hook", DB: h.db, Track: tracking.OfClient(rdb).Track}
 	if h.engine, err = engine.New(cfg, opts); err != nil {
 		return nil, err
 	}
 	h.counter = h.engine.Counter()
-	rdb.AddHook(h)
+	h.addTo(rdb)
 	if cluster != nil {
-		// A node may get the hook twice, which does no harm: the second sees only the engine's calls.
-		onNode := &hook{engine: h.engine, client: rdb, resp3: h.resp3, onNode: true}
-		cluster.OnNewNode(func(node *redis.Client) { node.AddHook(onNode) })
-		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-		defer cancel()
+		// A node may get two hooks, which does no harm: the second sees only the engine's calls.
+		onNode := func(node *redis.Client) {
+			(&hook{engine: h.engine, client: rdb, resp3: h.resp3, onNode: true}).addTo(node)
+		}
+		cluster.OnNewNode(onNode)
 		// If the cluster is down, its nodes are yet to be found, and OnNewNode gets them.
 		_ = cluster.ForEachShard(ctx, func(_ context.Context, node *redis.Client) error {
-			node.AddHook(onNode)
+			onNode(node)
 			return nil
 		})
 	}
 	return h.engine, nil
 }
 
-func (h *hook) DialHook(next redis.DialHook) redis.DialHook { return next }
+func (h *hook) addTo(rdb redis.UniversalClient) {
+	h.watches.turn = make(chan struct{}, 1)
+	rdb.AddHook(buildEnd{&h.watches})
+	rdb.AddHook(h)
+}
+
+func (h *hook) DialHook(next redis.DialHook) redis.DialHook {
+	h.watches.beginBuild()
+	return next
+}
 
 // connState is what commands sent by hand have done to a connection.
 type connState struct {
 	inMulti atomic.Bool
 	away    atomic.Bool // it has selected another database
+	watch   *watch
 }
 
 var errSelect = engine.ErrRefused + " SELECT of another database, on a client whose keys may be split or cached; use one client for each database"
@@ -85,10 +104,14 @@ func keysOf(dst []int, name string, args []any) []int {
 // inspect reports whether a command has to go through the engine. For any other it does not allocate.
 func (h *hook) inspect(name string, args []any, keys []int, state *connState) (matches bool, err error) {
 	switch name {
-	case "watch":
-		h.watched.Store(true)
-	case "multi", "exec", "discard":
-		state.inMulti.Store(name == "multi")
+	case "unwatch":
+		h.watches.end(state.watch)
+	case "multi":
+		state.inMulti.Store(true)
+	case "exec", "discard":
+		if state.inMulti.Swap(false) {
+			h.watches.end(state.watch)
+		}
 	case "select":
 		away := len(args) > 1 && word(args[1]) != strconv.Itoa(h.db)
 		if away && (h.engine.Enforces() || h.engine.Caches()) {
@@ -122,12 +145,16 @@ func (h *hook) cached(cmd redis.Cmder, name string, args []any, state *connState
 }
 
 func (h *hook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	conn, state := &goredis.Conn{Client: h.client, Process: next}, new(connState)
+	conn, state := &goredis.Conn{Client: h.client, Process: next}, &connState{watch: h.watches.ofChain()}
 	conn.OriginsOnly = h.onNode // keytamer's own keys may be on any node
-	pooled := !h.onNode && inAddHook()
+	own := new(ownership)
 	return func(ctx context.Context, cmd redis.Cmder) error {
 		if goredis.Made(cmd) {
 			return next(ctx, cmd)
+		}
+		if asked, ok := cmd.(*whoseChain); ok && asked.asker == h {
+			own.yes.Store(true)
+			return nil
 		}
 		var few [8]int
 		name, args := cmd.Name(), cmd.Args()
@@ -138,102 +165,26 @@ func (h *hook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 		}
 		keys := keysOf(few[:0], name, args)
 		matches, err := h.inspect(name, args, keys, state)
-		switch {
-		case err != nil:
-			return err
-		case !matches || goredis.Own(ctx):
-			err = next(ctx, cmd)
-			h.count(cmd, name, args, keys, count.Unshielded)
-			return err
-		}
-		command, err := translate(cmd, state.inMulti.Load())
 		if err != nil {
 			return err
 		}
-		command.MayShare = pooled
-		h.engine.Do(ctx, conn, command)
-		err = h.deliver(cmd, command)
-		h.count(cmd, name, args, keys, command.Shield)
-		return err
-	}
-}
-
-func (h *hook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return func(ctx context.Context, all []redis.Cmder) error {
-		if goredis.Own(ctx) {
-			return next(ctx, all)
-		}
-		cmds, isTx := insideTx(all)
-		var state connState
-		var wiped bool
-		var few [8]int
-		var commands []*engine.Command // one for each of cmds, once any matches
-		for i, cmd := range cmds {
-			name, args := cmd.Name(), cmd.Args()
-			matches, err := h.inspect(name, args, keysOf(few[:0], name, args), &state)
-			if wiped = wiped || engine.Wipes(name) || blocks(name); matches {
-				if commands == nil {
-					commands = make([]*engine.Command, len(cmds))
-				}
-				if commands[i], err = translate(cmd, state.inMulti.Load()); err == nil && wiped {
-					commands[i].Verbatim = true // the cache knows of the commands before it only after the pipeline
-				}
-			}
-			if err != nil {
-				for _, cmd := range cmds {
-					cmd.SetErr(err)
-				}
+		shield := count.Unshielded
+		if matches && !goredis.Own(ctx) {
+			var command *engine.Command
+			if command, err = translate(cmd, state.inMulti.Load()); err != nil {
 				return err
 			}
+			h.serve(ctx, conn, own, command)
+			err, shield = h.deliver(cmd, command), command.Shield
+		} else {
+			err = next(ctx, cmd)
 		}
-		defer h.countAll(cmds, commands)
-		if commands == nil {
-			return next(ctx, all)
+		if name == "watch" && err == nil {
+			h.watches.begin(state.watch)
 		}
-		for i, cmd := range cmds {
-			if commands[i] == nil {
-				commands[i] = &engine.Command{Origin: cmd}
-			}
-		}
-		var first error
-		switch {
-		case isTx:
-			first = h.engine.Multi(ctx, &goredis.Conn{Client: h.client, TxPipeline: next}, h.underWatch(), commands...)
-		case h.onNode:
-			h.engine.Do(ctx, &goredis.Conn{Client: h.client}, commands...)
-		default:
-			h.engine.Do(ctx, &goredis.Conn{Client: h.client, Pipeline: next}, commands...)
-		}
-		for i, cmd := range cmds {
-			err := h.deliver(cmd, commands[i])
-			if cmd.SetErr(err); first == nil {
-				first = err
-			}
-		}
-		return ownError(first)
+		h.count(cmd, name, args, keys, shield)
+		return err
 	}
-}
-
-// blocks reports whether a command may wait for another client, whose writes later commands must then see.
-func blocks(name string) bool {
-	switch name {
-	case "blpop", "brpop", "blmove", "blmpop", "brpoplpush", "bzpopmin", "bzpopmax", "bzmpop", "xread", "xreadgroup":
-		return true
-	}
-	return false
-}
-
-// insideTx returns the commands of a TxPipeline without the MULTI and EXEC that go-redis has put round them.
-func insideTx(cmds []redis.Cmder) ([]redis.Cmder, bool) {
-	if len(cmds) < 2 {
-		return cmds, false
-	}
-	_, opens := cmds[0].(*redis.StatusCmd)
-	_, closes := cmds[len(cmds)-1].(*redis.SliceCmd)
-	if opens && closes && cmds[0].Name() == "multi" && cmds[len(cmds)-1].Name() == "exec" {
-		return cmds[1 : len(cmds)-1], true
-	}
-	return cmds, false
 }
 
 // translate makes the engine's form of a command.
