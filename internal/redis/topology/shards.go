@@ -50,31 +50,27 @@ func (d *Deployment) Shards(ctx context.Context) ([]Shard, error) {
 	known := slices.Clone(d.known)
 	d.mu.Unlock()
 	if len(known) == 0 {
-		known = append([]string{d.Seed}, d.Address.Hosts...)
+		known = slices.Compact(append([]string{d.Seed}, d.Address.Hosts...))
 	}
-	var shards []Shard
-	var err error
-	for range known {
-		if shards, err = d.ShardsSeenBy(ctx, known[0]); err == nil || Refused(err) {
-			break
+	shards, from, err := firstAnswer(ctx, known, func(node string) ([]Shard, error) {
+		shards, err := d.ShardsSeenBy(ctx, node)
+		if err == nil && len(shards) == 0 {
+			err = errors.New("the cluster has no slots assigned; create it first")
 		}
-		if known = append(known[1:], known[0]); ctx.Err() != nil {
-			break
-		}
+		return shards, err
+	})
+	if err != nil {
+		d.AskLast(known[0])
+		return nil, err
 	}
-	if err == nil && len(shards) == 0 {
-		return nil, errors.New("the cluster has no slots assigned; create it first")
-	}
-	if err == nil {
-		known = known[:1]
-		for _, shard := range shards {
-			known = append(append(known, shard.Primary), shard.Replicas...)
-		}
+	known = nil
+	for _, shard := range shards {
+		known = append(append(known, shard.Primary), shard.Replicas...)
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.known = known
-	return shards, err
+	d.known = append([]string{from}, slices.DeleteFunc(known, func(node string) bool { return node == from })...)
+	return shards, nil
 }
 
 // ShardsSeenBy returns the shards of a cluster as one of its nodes sees them.
@@ -112,10 +108,8 @@ func (d *Deployment) primary(ctx context.Context) (string, error) {
 	if d.Address.Master == "" {
 		return d.Seed, nil
 	}
-	var hostPort []string
-	err := d.askSentinels(func(sentinel *redis.SentinelClient) (err error) {
-		hostPort, err = sentinel.GetMasterAddrByName(ctx, d.Address.Master).Result()
-		return err
+	hostPort, err := askSentinels(ctx, d, func(sentinel *redis.SentinelClient) ([]string, error) {
+		return sentinel.GetMasterAddrByName(ctx, d.Address.Master).Result()
 	})
 	if err != nil {
 		return "", err
@@ -124,18 +118,18 @@ func (d *Deployment) primary(ctx context.Context) (string, error) {
 }
 
 // askSentinels calls ask with one Sentinel after the other, until it succeeds.
-func (d *Deployment) askSentinels(ask func(*redis.SentinelClient) error) (err error) {
-	for _, host := range d.Address.Hosts {
+func askSentinels[T any](ctx context.Context, d *Deployment, ask func(*redis.SentinelClient) (T, error)) (T, error) {
+	answer, _, err := firstAnswer(ctx, d.Address.Hosts, func(host string) (T, error) {
 		opts := d.NodeOptions(host)
 		opts.DB, opts.Username, opts.Password = 0, d.Address.SentinelUser, d.Address.SentinelPassword
 		sentinel := redis.NewSentinelClient(opts)
-		err = ask(sentinel)
-		_ = sentinel.Close()
-		if err == nil {
-			return nil
-		}
+		defer sentinel.Close()
+		return ask(sentinel)
+	})
+	if err != nil {
+		err = fmt.Errorf("ask the Sentinels for %q: %w", d.Address.Master, err)
 	}
-	return fmt.Errorf("ask the Sentinels for %q: %w", d.Address.Master, err)
+	return answer, err
 }
 
 // Replicas returns the addresses of a shard's replicas, as the cluster, the Sentinels
@@ -146,9 +140,8 @@ func (d *Deployment) Replicas(ctx context.Context, shard Shard) (addrs []string,
 		return shard.Replicas, nil
 	case d.Address.Master != "":
 		var replicas []map[string]string
-		err = d.askSentinels(func(sentinel *redis.SentinelClient) (err error) {
-			replicas, err = sentinel.Replicas(ctx, d.Address.Master).Result()
-			return err
+		replicas, err = askSentinels(ctx, d, func(sentinel *redis.SentinelClient) ([]map[string]string, error) {
+			return sentinel.Replicas(ctx, d.Address.Master).Result()
 		})
 		for _, replica := range replicas {
 			if !strings.Contains(replica["flags"], "down") {
