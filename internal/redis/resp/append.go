@@ -35,7 +35,10 @@ func appendLine(dst []byte, kind byte, text string) []byte {
 }
 
 // Append appends v as Redis would send it, in RESP3 or else RESP2.
-func (v Value) Append(dst []byte, resp3 bool) []byte {
+func (v Value) Append(dst []byte, resp3 bool) []byte { return v.encode(dst, resp3, nil) }
+
+// encode is Append that, unless sink is nil, passes dst on and empties it whenever it is full.
+func (v Value) encode(dst []byte, resp3 bool, sink func([]byte)) []byte {
 	switch count := int64(len(v.Elems)); {
 	case v.Kind == Simple:
 		return appendLine(dst, '+', v.Str)
@@ -45,6 +48,8 @@ func (v Value) Append(dst []byte, resp3 bool) []byte {
 		return AppendHeader(dst, ':', v.Int)
 	case v.Kind == Double && resp3:
 		return appendLine(dst, ',', v.Str)
+	case v.Kind == Bulk && sink != nil:
+		return streamBulk(dst, v.Str, sink)
 	case v.Kind == Bulk || v.Kind == Double:
 		return AppendBulk(dst, v.Str)
 	case (v.Kind == Null || v.Kind == NullArray) && resp3:
@@ -66,7 +71,11 @@ func (v Value) Append(dst []byte, resp3 bool) []byte {
 		if v.Kind == Pairs && resp3 && i%2 == 0 {
 			dst = AppendHeader(dst, '*', 2)
 		}
-		dst = element.Append(dst, resp3)
+		if sink != nil && len(dst) >= streamPiece {
+			sink(dst)
+			dst = dst[:0]
+		}
+		dst = element.encode(dst, resp3, sink)
 	}
 	return dst
 }

@@ -42,6 +42,7 @@ func (s *session) combine(r *request) (resp.Value, error) {
 				return err
 			}
 		}
+		budget.dropPages()
 		for _, name := range members {
 			if _, twice := seen[name]; !twice && err == nil {
 				seen[name], err = struct{}{}, budget.spend(name)

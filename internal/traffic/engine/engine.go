@@ -36,8 +36,6 @@ type Options struct {
 	Track cache.Tracker
 	// Leader, if set, is the engine whose counter, cache and copies this one shares. A proxy has an engine for each user and database.
 	Leader *Engine
-	// MaxReplyBytes bounds a reply that is put together from buckets. Zero means no bound.
-	MaxReplyBytes int64
 }
 
 // Engine serves one database as one user. It is safe for concurrent use.

@@ -10,7 +10,7 @@ import (
 func (s *session) serve(queue []*request) {
 	var backoff upstream.Backoff
 	for tries := 0; len(queue) > 0; {
-		n, again := s.serveSome(queue)
+		n, again := s.serveCounted(queue)
 		if len(again) > 0 && again[0] == queue[0] {
 			// A key would have to be split and deleted again between any two of our calls.
 			if tries++; tries > 3 {

@@ -50,14 +50,19 @@ func (s *session) locate(r *request) {
 	r.keys, r.fan = r.keys[:0], nil
 	r.call = backend.Call{Args: r.args, Slot: backend.AnySlot, Reply: r.call.Reply[:0], ReadOnly: true}
 	if r.info == nil {
-		r.call.ReadOnly = false // a module may have brought it
+		r.call.ReadOnly, r.call.Stalls = false, true // a module may have brought it
 		return
 	}
-	r.call.ReadOnly, r.call.Blocks = r.info.ReadOnly, r.info.Blocks(r.args)
+	r.call.ReadOnly, r.call.Blocks, r.call.Stalls = r.info.ReadOnly, r.info.Blocks(r.args), stalls(r.info)
 	if r.keys = r.info.Keys(r.keys, r.args); len(r.keys) > 0 && s.proxy.backend.Cluster() {
 		r.call.Slot = keyname.Slot(r.args[r.keys[0]])
 		r.fan = splitBySlot(r)
 	}
+}
+
+// stalls reports whether a command can keep its own connection waiting while the server serves others.
+func stalls(info *command.Info) bool {
+	return info.Name == "flushall" || info.Name == "flushdb" || info.Name == "shutdown" || info.Name == "debug"
 }
 
 // collect adds a command to the batch.
@@ -102,19 +107,24 @@ func (s *session) runBatch() {
 		}
 		reusable = s.pass(&b.wave, b.requests, b.calls)
 		clear(b.calls)
+		s.client.Rest()
 	}
 	if !reusable || s.client.Lost() != nil {
 		s.batch = nil // a link may still hold its calls
 		return
 	}
 	for _, r := range b.requests {
-		reply := r.call.Reply
-		if cap(reply) > keptReply {
-			reply = nil
-		}
-		*r = request{keys: r.keys, call: backend.Call{Reply: reply}}
+		r.dropLongReply()
+		*r = request{keys: r.keys, call: backend.Call{Reply: r.call.Reply}}
 	}
 	b.requests = b.requests[:0]
+}
+
+// dropLongReply frees a reply that has gone out. A short one's buffer serves the next command.
+func (r *request) dropLongReply() {
+	if cap(r.call.Reply) > keptReply {
+		r.call.Reply = nil
+	}
 }
 
 func (r *request) appendCalls(calls []*backend.Call) []*backend.Call {

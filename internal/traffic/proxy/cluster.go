@@ -135,7 +135,7 @@ func spansNodes(name string) bool {
 // toPrimaries runs a command on every primary, and on request on every replica.
 func (s *session) toPrimaries(r *request, way backend.Way, replicas bool) (calls []*backend.Call) {
 	for _, shard := range s.proxy.backend.Shards() {
-		call := &backend.Call{Args: r.args, Slot: shard.Slots[0].First, ReadOnly: r.info.ReadOnly}
+		call := &backend.Call{Args: r.args, Slot: shard.Slots[0].First, ReadOnly: r.info.ReadOnly, Stalls: stalls(r.info)}
 		calls = append(calls, call)
 		for _, node := range shard.Replicas {
 			if replicas {
@@ -144,6 +144,7 @@ func (s *session) toPrimaries(r *request, way backend.Way, replicas bool) (calls
 		}
 	}
 	s.client.Do(s.ctx, way, calls...)
+	s.client.Keep(calls...)
 	return calls
 }
 

@@ -14,6 +14,9 @@ import (
 // stallTick is how often a write that does not get on looks up.
 const stallTick = 50 * time.Millisecond
 
+// stride is how much a client must read to show that it gets on. A trickle could hold memory for hours.
+const stride = 1 << 20
+
 var errGaveUp = errors.New("the client does not read")
 
 // clientConn is an application's socket, below TLS. A session reads and writes by turns, so
@@ -21,7 +24,10 @@ var errGaveUp = errors.New("the client does not read")
 // it reads a reply, and one that is blocked may leave. Only interrupt is safe for concurrent use.
 type clientConn struct {
 	net.Conn
-	giveUp func() bool // whether a stalled write should fail
+	// giveUp says whether a stalled write should fail. It gets how long the client has kept the proxy waiting for its latest stride.
+	giveUp  func(stalled time.Duration) bool
+	stalled time.Duration
+	taken   int // bytes of that stride
 
 	ahead    []byte
 	aheadErr error
@@ -62,11 +68,18 @@ func interrupted(err error) bool { return errors.Is(err, os.ErrDeadlineExceeded)
 func (c *clientConn) Write(p []byte) (written int, err error) {
 	for ticks := 0; ; ticks++ {
 		n, err := c.Conn.Write(p[written:])
-		if written += n; err == nil || !interrupted(err) {
+		written, c.taken = written+n, c.taken+n
+		if c.taken >= stride {
+			c.taken, c.stalled = 0, 0
+		}
+		if err == nil || !interrupted(err) {
 			return written, err
 		}
-		if ticks > 0 && n == 0 && c.giveUp() {
-			return written, errGaveUp
+		if ticks > 0 {
+			c.stalled += stallTick
+			if c.giveUp(c.stalled) && (n == 0 || c.stalled > lastWords) {
+				return written, errGaveUp
+			}
 		}
 		if ticks == 1 && !c.watching {
 			defer c.watch(func(bool) {})()

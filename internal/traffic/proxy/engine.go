@@ -1,11 +1,13 @@
 package proxy
 
 import (
+	"context"
 	"errors"
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+	"github.com/keytamer-dev/keytamer/internal/traffic/count"
 	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/backend"
 )
@@ -35,40 +37,86 @@ func commandsOf(requests []*request) []*engine.Command {
 	return commands
 }
 
-// throughEngine runs those of the requests that the client has the right to, and returns the outcome of each.
-// With stream, the start of a lone request's long reply may go out before it returns.
-func (s *session) throughEngine(requests []*request, stream bool) []*engine.Command {
+// throughEngine runs those of the requests that the client has the right to, and gives each outcome to answer, in order.
+// With stream, the start of a lone request's long reply may go out sooner.
+func (s *session) throughEngine(requests []*request, stream bool, answer func(*engine.Command)) {
 	commands := commandsOf(requests)
 	sc, err := s.proxy.scopes.enter(s.client.Profile())
 	if err != nil {
 		for _, c := range commands {
 			c.Err = err
+			answer(c)
 		}
-		return commands
+		return
 	}
 	defer s.proxy.scopes.leave(sc)
 	for _, c := range commands { // the server must see the reads of a client that may be tracking them itself
 		c.Verbatim = s.client.Pinned()
 	}
-	permitted := commands
+	due := commands
 	if refusals := s.authorize(&sc.rights, requests); refusals != nil {
-		permitted = nil
+		due = nil
 		for i, c := range commands {
 			if c.Err = refusals[i]; c.Err == nil {
-				permitted = append(permitted, c)
+				due = append(due, c)
 			}
 		}
 	}
-	sc.Do(s.ctx, &engineConn{proxy: s.proxy, client: s.client, session: s, stream: stream && len(requests) == 1}, permitted...)
-	return commands
+	conn := &engineConn{proxy: s.proxy, client: s.client, session: s, stream: stream && len(requests) == 1}
+	for len(commands) > 0 {
+		sc.Do(s.within(sc, due), conn, due...)
+		commands = s.handOver(commands, answer)
+		due = nil
+		for _, c := range commands {
+			if postponed(c) {
+				due = append(due, c)
+			}
+		}
+		if s.broken {
+			return
+		}
+	}
+}
+
+// within returns the context under which the engine's replies count against the client's limits.
+func (s *session) within(sc *scope, commands []*engine.Command) context.Context {
+	return sc.Within(s.ctx, s.client, int64(s.proxy.opts.MaxClientBuffer), commands)
+}
+
+func postponed(c *engine.Command) bool { return errors.Is(c.Err, engine.ErrPostponed) }
+
+// handOver gives answer the commands up to the first that is postponed, and returns the rest.
+// A reply counts against the limits until it has gone out.
+func (s *session) handOver(commands []*engine.Command, answer func(*engine.Command)) (rest []*engine.Command) {
+	defer s.client.Rest()
+	var held, cached int64
+	for _, c := range commands {
+		size := c.Reply.Size()
+		held += size
+		if c.Shield == count.Cached {
+			cached += size
+		}
+	}
+	// Many clients may share one reply from the cache, so that must not crowd out others' before it has its turn.
+	s.client.Note(held - cached)
+	_ = s.client.Reserve(s.ctx, held) // the reply is there either way
+	for i, c := range commands {
+		if postponed(c) {
+			return commands[i:]
+		}
+		answer(c)
+		held -= c.Reply.Size()
+		c.Reply = resp.Value{}
+		s.client.Note(held)
+		c.Origin.(*request).dropLongReply()
+	}
+	return nil
 }
 
 func (s *session) runInEngine(requests []*request) {
 	s.proxy.stats.matched.Add(int64(len(requests)))
 	s.uncounted = 0
-	for _, c := range s.throughEngine(requests, true) {
-		s.answer(c)
-	}
+	s.throughEngine(requests, true, s.answer)
 }
 
 func (s *session) answer(c *engine.Command) {
@@ -105,7 +153,7 @@ func (s *session) execInEngine(requests []*request) {
 		sc.rights.granted.add(exec, asked)
 	}
 	commands := commandsOf(requests)
-	switch err = sc.Multi(s.ctx, &engineConn{proxy: s.proxy, client: s.client, session: s}, s.watch.node != "", commands...); {
+	switch err = sc.Multi(s.within(sc, commands), &engineConn{proxy: s.proxy, client: s.client, session: s}, s.watch.node != "", commands...); {
 	case errors.Is(err, upstream.ErrWatched):
 		s.reply(resp.Value{Kind: resp.NullArray})
 	case err != nil:
@@ -113,9 +161,7 @@ func (s *session) execInEngine(requests []*request) {
 	default:
 		s.write(resp.AppendHeader(nil, '*', int64(len(commands))))
 		s.uncounted = 0
-		for _, c := range commands {
-			s.answer(c)
-		}
+		s.handOver(commands, s.answer)
 	}
 }
 
@@ -130,13 +176,14 @@ func (s *session) logicalTypes(keys []string) map[string]string {
 		}
 	}
 	types := map[string]string{}
-	for i, c := range s.throughEngine(requests, false) {
+	s.throughEngine(requests, false, func(c *engine.Command) {
+		reply := c.Reply
 		if c.Passed {
-			c.Reply = requests[i].call.Value()
+			reply = c.Origin.(*request).call.Value()
 		}
-		if c.Err == nil && c.Reply.Kind != resp.Error {
-			types[c.Args[1]] = c.Reply.Str
+		if c.Err == nil && reply.Kind != resp.Error {
+			types[c.Args[1]] = reply.Str
 		}
-	}
+	})
 	return types
 }

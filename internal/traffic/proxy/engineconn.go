@@ -51,6 +51,7 @@ func (ec *engineConn) Do(ctx context.Context, calls ...*upstream.Call) {
 	if r, ok := calls[0].Origin.(*request); ok && ec.stream && len(calls) == 1 && r.fan == nil {
 		ec.prepare(calls[0])
 		ec.passOne(r)
+		ec.client.Keep(&r.call)
 		report(calls[0], &r.call)
 		return
 	}
@@ -64,12 +65,17 @@ func (ec *engineConn) Do(ctx context.Context, calls ...*upstream.Call) {
 		}
 	}
 	ec.client.Do(ctx, way, wire...)
+	var own []*backend.Call // the application's, whose replies stay as they are until they go out
 	for i, c := range calls {
-		if r, ok := c.Origin.(*request); ok && r.fan != nil {
-			r.fan.merge(&r.call, ec.client.Profile().RESP3)
+		if r, ok := c.Origin.(*request); ok {
+			if r.fan != nil {
+				r.fan.merge(&r.call, ec.client.Profile().RESP3)
+			}
+			own = append(own, &r.call)
 		}
 		report(c, outcomes[i])
 	}
+	ec.client.Keep(own...)
 }
 
 func (ec *engineConn) passOne(r *request) {

@@ -181,7 +181,7 @@ func (s *session) ask(known *rights, slot int, commands ...[][]byte) []error {
 		return s.dryRun(known, slot, calls)
 	}
 	asked := time.Now()
-	err := s.client.Rehearse(s.ctx, slot, calls...)
+	err := s.client.Sound(s.ctx, slot, calls...)
 	if err != nil && backend.ErrorReply(err).Is("NOPERM") && strings.Contains(err.Error(), "'multi'") {
 		known.lacking.add(multi, asked)
 		return s.dryRun(known, slot, calls)

@@ -100,8 +100,7 @@ func (ss *scopes) find(profile backend.Profile) (*scope, error) {
 	}
 	e, err := engine.New(ss.config, engine.Options{
 		Conn: &engineConn{proxy: p, client: background}, Cluster: p.backend.Cluster(), Door: "proxy", DB: key.db, User: key.user, Leader: leader,
-		Track:         tracking.OfDeployment(p.deployment, p.backend.Primaries).Track,
-		MaxReplyBytes: int64(p.opts.MaxClientBuffer) / 4, // such a reply is held in several forms
+		Track: p.track,
 	})
 	if err != nil {
 		background.Close()
@@ -109,6 +108,13 @@ func (ss *scopes) find(profile backend.Profile) (*scope, error) {
 	}
 	ss.open[key] = &scope{Engine: e, background: background}
 	return ss.open[key], nil
+}
+
+// track is the cache's Tracker. Its connections are not the backend's, so it starts again when those have moved.
+func (p *Proxy) track(ctx context.Context, prefixes []string, changed func([]string), state func(error)) {
+	p.backend.WhileInPlace(ctx, func(ctx context.Context) {
+		tracking.OfDeployment(p.deployment, p.backend.Primaries).Track(ctx, prefixes, changed, state)
+	})
 }
 
 // enter returns the engine for a client, which must leave it after the commands at hand.

@@ -69,7 +69,8 @@ func (p *Proxy) newSession(ctx context.Context, conn net.Conn) *session {
 	return s
 }
 
-func (s *session) overdue() bool {
+func (s *session) overdue(stalled time.Duration) bool {
+	s.client.Stalled(stalled)
 	return s.leaving.Load() || s.client.Lost() != nil || s.ctx.Err() != nil
 }
 
@@ -122,6 +123,7 @@ func (s *session) turn() (err error) {
 		s.muted = s.replyOff
 	}
 	s.settle()
+	s.client.Rest()
 	s.client.FlushPushes()
 	s.flush()
 	s.proxy.stats.commands.Add(s.seen)
@@ -215,6 +217,7 @@ func (s *session) handle(args [][]byte) {
 	}
 	s.runBatch()
 	special.run(s, &request{args: args, info: info})
+	s.client.Rest()
 }
 
 // write is the way out for replies.
@@ -255,7 +258,7 @@ func (s *session) send(data []byte) {
 	}
 }
 
-func (s *session) reply(v resp.Value) { s.write(v.Append(nil, s.client.Profile().RESP3)) }
+func (s *session) reply(v resp.Value) { v.Stream(s.client.Profile().RESP3, s.sink) }
 
 func (s *session) refuse(message string) { s.reply(resp.NewError(message)) }
 

@@ -212,6 +212,7 @@ func (s *session) transact(slot int, alters bool, calls []*backend.Call, sink ba
 		return &backend.Call{Err: backend.ErrMoved}
 	}
 	exec := s.client.Transact(s.ctx, slot, s.watch.node, alters, calls, sink)
+	s.client.Keep(exec)
 	s.watch.spent = s.watch.node != "" && !exec.Failed()
 	if s.watch.node != "" && exec.Failed() {
 		s.watch.node = "nowhere" // a second attempt would not be conditional

@@ -8,7 +8,8 @@
 //  1. A link serves one Profile, so clients that share it have the same rights and state.
 //  2. A client has one wave under way, and the wave's calls to one node travel on one link.
 //  3. A call is sent again only if it is known not to have run, or does not write.
-//  4. A link waits for a slow client only while no other client's call is on it.
+//  4. A link waits for a slow client only while no other client's call is on it, or for a moment before it drops that client.
+//  5. Waves that only read never share a link with waves that write, so a reply that breaks its link costs no write.
 package backend
 
 import (
@@ -33,7 +34,7 @@ const (
 
 // Options are a Backend's settings. All are required.
 type Options struct {
-	Links        int           // shared links for each profile and node
+	Links        int           // shared links for each profile and node: so many for reads, and as many for the rest
 	RetryFor     time.Duration // how long a call that did not run is tried again
 	ReplyTimeout time.Duration // how long a server may be silent while it owes a reply
 	ClientBytes  int64         // what may be buffered for one client
@@ -68,8 +69,12 @@ type Backend struct {
 	ctx        context.Context
 	running    sync.WaitGroup
 
-	lanes, buffered          atomic.Int64
-	redirects, retries, lost atomic.Int64
+	endpoint *endpoint // nil with Sentinels or in cluster mode
+	memory   memory
+	caution  caution
+	uneasy   atomic.Bool // whether the last sweep found a server that owes a reply and is silent
+
+	lanes, redirects, retries, lost atomic.Int64
 
 	mu    sync.Mutex
 	pools map[Profile]*pool
@@ -82,12 +87,16 @@ func Open(ctx context.Context, deployment *topology.Deployment, opts Options) (*
 		opts: opts, deployment: deployment, stale: make(chan struct{}, 1),
 		pools: map[Profile]*pool{}, links: map[*link]struct{}{},
 	}
+	b.memory.limit, b.memory.patience, b.memory.stall = opts.TotalBytes, max(opts.ReplyTimeout, 2*idleTurn), longestStall
+	b.caution.broken = make(chan string, 1)
 	if err := b.refresh(ctx); err != nil {
 		return nil, err
 	}
 	b.ctx, b.stop = context.WithCancel(context.WithoutCancel(ctx))
 	b.running.Go(b.sweep)
 	b.follow()
+	b.readLimits()
+	b.running.Go(b.followLimits)
 	return b, nil
 }
 
@@ -107,7 +116,7 @@ func (b *Backend) Stats() Stats {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return Stats{
-		Links: int64(len(b.links)), BufferedBytes: b.buffered.Load(),
+		Links: int64(len(b.links)), BufferedBytes: b.memory.used.Load(),
 		Redirects: b.redirects.Load(), Retries: b.retries.Load(), Lost: b.lost.Load(),
 	}
 }
@@ -135,10 +144,11 @@ func (b *Backend) sweep() {
 			}
 		}
 		b.mu.Unlock()
-		primaries := b.Primaries()
+		primaries, uneasy := b.Primaries(), false
 		for _, l := range b.allLinks() {
-			l.inspect(slices.Contains(primaries, l.node))
+			uneasy = l.inspect(slices.Contains(primaries, l.node)) || uneasy
 		}
+		b.uneasy.Store(uneasy)
 	}
 }
 

@@ -19,6 +19,8 @@ type Call struct {
 	ReadOnly bool
 	// Blocks says that the server may take any time to answer.
 	Blocks bool
+	// Stalls says that the server may serve other connections before it answers, although the command is not one that blocks.
+	Stalls bool
 	// Subscription is the command's name in lower case, if it is MONITOR, SUBSCRIBE or one of their kin.
 	Subscription string
 
@@ -29,7 +31,11 @@ type Call struct {
 
 	wave   *Wave
 	node   string
-	due    bool // it has yet to be given to a link
+	link   *link // the last that had it
+	size   int   // about its bytes on the wire
+	queued bool  // inside MULTI, where its reply only says whether the server takes it
+	broken bool  // a link has broken under it
+	due    bool  // it has yet to be given to a link
 	asking bool
 	final  bool // it will not be sent again
 
@@ -78,6 +84,8 @@ type Failure struct {
 	Node  string
 	Sent  bool // whether the call may have run
 	Cause error
+
+	alone bool // the link owed nothing to any other wave
 }
 
 func (f *Failure) Error() string {

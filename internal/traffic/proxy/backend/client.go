@@ -23,7 +23,9 @@ type Client struct {
 	door     Door
 	lane     int
 	pool     *pool
-	buffered atomic.Int64
+	buffered atomic.Int64 // bytes under its meters
+	kept     atomic.Int64 // bytes of replies that have outlived their wave
+	composed atomic.Int64 // bytes of replies that the engine puts together
 	clock    atomic.Int64
 	resp3    atomic.Bool
 	owns     atomic.Bool // whether it is pinned or has links of its own
@@ -51,6 +53,7 @@ func (b *Backend) NewClient(profile Profile, door Door) *Client {
 // Close frees the client's links.
 func (c *Client) Close() {
 	c.Unpin()
+	c.Rest()
 	c.backend.release(c.pool)
 }
 

@@ -81,6 +81,10 @@ func (l *link) greet(setup [][][]byte) error {
 		steps = append(steps, Args("select", strconv.Itoa(profile.DB)))
 	}
 	required := len(steps)
+	endpoint := l.pool.backend.endpoint
+	if endpoint != nil { // name servers may give out the old address for a while after a failover
+		steps = append(steps, Args("hello"))
+	}
 	steps = append(steps, setup...)
 	var out []byte
 	for _, step := range steps {
@@ -95,6 +99,9 @@ func (l *link) greet(setup [][][]byte) error {
 		reply, err := resp.Read(in)
 		if err != nil {
 			return fmt.Errorf("greet the server: %w", err)
+		}
+		if i == required && endpoint != nil && roleIn((&Call{Reply: reply}).Value()) == replica {
+			l.onReplica.Store(true)
 		}
 		if i >= required || reply[0] != '-' {
 			continue

@@ -16,6 +16,8 @@ const (
 	minReadBuffer = 4 << 10
 	maxReadBuffer = 64 << 10
 	keptOutput    = 256 << 10
+	// lastReplies is how long a deposed primary may be silent before the calls that wait for it are given up.
+	lastReplies = 500 * time.Millisecond
 )
 
 var (
@@ -32,23 +34,28 @@ type link struct {
 	kick chan struct{} // wakes the writer
 	room chan struct{} // wakes a reader that waits for its owner to take pushes
 
-	armed  bool                   // inside MULTI; its borrower's to use
-	owner  atomic.Pointer[Client] // who gets its pushes and must not outlive it, or nil
-	active atomic.Bool            // whether bytes have come since the last sweep
-	pushes pushState
+	armed      bool                   // inside MULTI; its borrower's to use
+	owner      atomic.Pointer[Client] // who gets its pushes and must not outlive it, or nil
+	signs      atomic.Int64           // counts the signs of life
+	shared     atomic.Bool
+	onReplica  atomic.Bool  // behind one address, whether its server is known to be one
+	unanswered atomic.Int64 // bytes of the calls that await replies
+	pushes     pushState
 
-	mu       sync.Mutex
-	conn     net.Conn
-	out      []byte  // not yet taken by the writer
-	queue    []*Call // awaiting replies from queue[head] on; nil for a reply that nobody wants
-	head     int
-	unsent   int  // how many of the last of them are in out
-	held     bool // the reader waits for a slow client, so other clients must go elsewhere
-	retired  bool // it takes no calls, and ends after the last reply
-	spare    bool
-	quiet    int // sweeps without a sign of life
-	stranded int // sweeps since its node was a primary
-	err      error
+	mu        sync.Mutex
+	conn      net.Conn
+	out       []byte  // not yet taken by the writer
+	queue     []*Call // awaiting replies from queue[head] on; nil for a reply that nobody wants
+	head      int
+	unsent    int  // how many of the last of them are in out
+	held      bool // the reader waits for a slow client, so other clients must go elsewhere
+	retired   bool // it takes no calls, and ends after the last reply
+	dismissed bool
+	spare     bool
+	swept     int64 // signs at the last sweep
+	quiet     int   // sweeps without a sign of life
+	stranded  int   // sweeps since its node was a primary
+	err       error
 }
 
 // send queues the calls that are due for the link's node: all of them or, if it returns false, none.
@@ -61,6 +68,7 @@ func (l *link) send(calls []*Call) bool {
 	if l.head == len(l.queue) {
 		l.quiet = 0
 	}
+	size := 0
 	for _, c := range calls {
 		if !c.due || c.node != l.node {
 			continue
@@ -69,10 +77,11 @@ func (l *link) send(calls []*Call) bool {
 			l.out, l.queue = append(l.out, askingWire...), append(l.queue, nil)
 			l.unsent++
 		}
-		c.due = false
+		c.due, c.link, size = false, l, size+c.size
 		l.out, l.queue = resp.AppendCommand(l.out, c.Args...), append(l.queue, c)
 		l.unsent++
 	}
+	l.unanswered.Add(int64(size))
 	l.mu.Unlock()
 	signal(l.kick)
 	if l.owner.Load() != nil {
@@ -99,7 +108,7 @@ func (l *link) write() {
 				return
 			}
 			if len(part) < len(buf) {
-				l.active.Store(true) // a long upload is not silence
+				l.signs.Add(1) // a long upload is not silence
 			}
 		}
 		if cap(buf) > keptOutput {
@@ -121,7 +130,7 @@ func (l *link) read() error {
 		if size == 0 && err != nil {
 			return err
 		}
-		l.active.Store(true)
+		l.signs.Add(1)
 		for data := buf[:size]; len(data) > 0; {
 			if !begun {
 				var expected bool
@@ -167,7 +176,7 @@ func (l *link) deliver(c *Call, piece []byte, done bool) {
 		if l.head++; l.head == len(l.queue) || l.head > 1024 && l.head > len(l.queue)/2 {
 			l.queue, l.head = slices.Delete(l.queue, 0, l.head), 0
 		}
-		if l.retired && len(l.queue) == 0 {
+		if l.retired && !slices.ContainsFunc(l.queue[l.head:], func(c *Call) bool { return c != nil }) {
 			l.end(errClosed)
 		}
 		l.mu.Unlock()
@@ -175,22 +184,13 @@ func (l *link) deliver(c *Call, piece []byte, done bool) {
 	if c == nil {
 		return
 	}
-	w := c.wave // c is its owner's again once it is done
-	if backlog := w.take(c, piece, done, l.owner.Load()); backlog && l.hold(w) {
-		w.awaitRoom()
-		l.mu.Lock()
-		l.held = false
-		l.mu.Unlock()
+	if done {
+		l.unanswered.Add(-int64(c.size))
 	}
-}
-
-// hold closes the link to other clients, if it owes replies to w and nobody else.
-func (l *link) hold(w *Wave) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	owed := l.queue[l.head:]
-	l.held = len(owed) > 0 && !slices.ContainsFunc(owed, func(c *Call) bool { return c != nil && c.wave != w })
-	return l.held
+	w := c.wave // c is its owner's again once it is done
+	if p := w.take(c, piece, done, l.owner.Load()); (p.behind || p.urgent) && l.owes(w) {
+		l.relieve(w, p)
+	}
 }
 
 // fail ends the link. Its reader then fails the calls.
@@ -208,6 +208,8 @@ func (l *link) end(err error) {
 	l.err = err
 	if l.conn != nil {
 		_ = l.conn.SetDeadline(time.Unix(1, 0)) // the reader closes it, which can block with TLS
+	} else {
+		go l.abandonCalls() // a server that hangs can keep the dial waiting
 	}
 	signal(l.kick)
 	signal(l.room)
@@ -230,14 +232,69 @@ func (l *link) abandonCalls() {
 	if !errors.Is(err, errClosed) {
 		l.pool.backend.doubt()
 	}
+	if l.shared.Load() && broke(err) {
+		l.pool.backend.noteBreak(l.node, calls[:len(calls)-unsent])
+	}
 	if owner := l.owner.Load(); owner != nil {
 		owner.lose(err)
 	}
-	for i, c := range calls {
+	waves := map[*Wave]bool{}
+	for _, c := range calls {
 		if c != nil {
-			c.wave.abort(c, &Failure{Node: l.node, Sent: i < len(calls)-unsent, Cause: err})
+			waves[c.wave] = true
 		}
 	}
+	for i, c := range calls {
+		if c != nil {
+			c.wave.abort(c, &Failure{Node: l.node, Sent: i < len(calls)-unsent, Cause: err, alone: len(waves) == 1})
+		}
+	}
+}
+
+// dismiss retires a link whose server is no longer the primary. One that still answers says what became
+// of each call. One that hangs never will, so the link ends when it falls silent.
+func (l *link) dismiss() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.dismissed {
+		return
+	}
+	l.dismissed, l.retired = true, true
+	if l.head == len(l.queue) {
+		l.end(errDeposed)
+	} else {
+		l.endWhenSilent()
+	}
+}
+
+func (l *link) endWhenSilent() {
+	signs := l.signs.Load()
+	time.AfterFunc(lastReplies, func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if l.err == nil && (l.held || l.signs.Load() != signs) {
+			l.endWhenSilent()
+		} else {
+			l.end(errDeposed)
+		}
+	})
+}
+
+// isCrowded reports whether the link takes calls, and has too many bytes of them unanswered.
+func (l *link) isCrowded() bool {
+	if l.unanswered.Load() <= crowded {
+		return false
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.err == nil && !l.held && !l.retired
+}
+
+// spent reports whether the link has been dismissed or has ended.
+func (l *link) spent() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.dismissed || l.err != nil
 }
 
 // retire ends the link once its calls are answered.
@@ -269,13 +326,13 @@ func (l *link) setSpare(spare bool) bool {
 	return l.err == nil && !l.retired
 }
 
-// inspect is one sweep's look at the link.
-func (l *link) inspect(primary bool) {
+// inspect is one sweep's look at the link. It reports whether the server owes a reply and is silent.
+func (l *link) inspect(primary bool) (overdue bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.quiet++
-	if l.active.Swap(false) || l.held {
-		l.quiet = 0
+	if signs := l.signs.Load(); signs != l.swept || l.held {
+		l.quiet, l.swept = 0, signs
 	}
 	if l.stranded++; primary {
 		l.stranded = 0
@@ -289,4 +346,5 @@ func (l *link) inspect(primary bool) {
 	case l.spare && l.quiet > idleSweeps:
 		l.end(errClosed)
 	}
+	return waiting && l.quiet > 1
 }

@@ -20,6 +20,7 @@ const AnySlot = -1
 
 const (
 	refreshEvery   = time.Second
+	refreshUneasy  = 100 * time.Millisecond // while a server may be hanging
 	refreshGap     = 50 * time.Millisecond
 	refreshTimeout = 3 * time.Second
 )
@@ -64,6 +65,11 @@ func (b *Backend) refresh(ctx context.Context) error {
 	}
 	if old := b.layout.Swap(next); old != nil && !slices.Equal(old.primaries, next.primaries) {
 		b.opts.Log.Info("the primaries changed", "primaries", strings.Join(next.primaries, ","))
+		for _, l := range b.allLinks() {
+			if slices.Contains(old.primaries, l.node) && !slices.Contains(next.primaries, l.node) {
+				l.dismiss()
+			}
+		}
 	}
 	return nil
 }
@@ -78,23 +84,32 @@ func signal(c chan struct{}) {
 	}
 }
 
-// follow keeps the layout current, where it can change.
+// follow keeps the links on the primaries.
 func (b *Backend) follow() {
 	address := b.deployment.Address
+	look := func() {
+		ctx, cancel := context.WithTimeout(b.ctx, refreshTimeout)
+		defer cancel()
+		_ = b.refresh(ctx) // the old layout stays, and calls report what is wrong
+	}
 	if address.Master == "" && !b.Cluster() {
-		return
+		b.endpoint = newEndpoint(b)
+		look = b.endpoint.look
+		look() // the witness must be no younger than any link
 	}
 	b.running.Go(func() {
 		for upstream.Sleep(b.ctx, refreshGap) == nil {
+			pause := refreshEvery
+			if b.uneasy.Load() {
+				pause = refreshUneasy
+			}
 			select {
 			case <-b.ctx.Done():
 				return
 			case <-b.stale:
-			case <-time.After(refreshEvery):
+			case <-time.After(pause):
 			}
-			ctx, cancel := context.WithTimeout(b.ctx, refreshTimeout)
-			_ = b.refresh(ctx) // the old layout stays, and calls report what is wrong
-			cancel()
+			look()
 		}
 	})
 	if address.Master != "" {

@@ -21,7 +21,7 @@ type pool struct {
 }
 
 type nodeLinks struct {
-	shared []*link // by lane; the last is for Control
+	shared []*link // by lane: those for waves that write, those for waves that only read, and one for Control
 	spare  []*link // for one client at a time
 	armed  []*link // the same, and inside MULTI
 }
@@ -30,7 +30,7 @@ type nodeLinks struct {
 func (p *pool) at(node string) *nodeLinks {
 	links := p.nodes[node]
 	if links == nil {
-		links = &nodeLinks{shared: make([]*link, p.backend.opts.Links+1)}
+		links = &nodeLinks{shared: make([]*link, 2*p.backend.opts.Links+1)}
 		p.nodes[node] = links
 	}
 	return links
@@ -46,6 +46,7 @@ func (p *pool) shared(node string, lane int, refused *link) *link {
 			refused.retire()
 		}
 		*slot = p.dial(node, nil)
+		(*slot).shared.Store(true)
 	}
 	return *slot
 }

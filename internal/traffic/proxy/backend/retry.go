@@ -20,62 +20,123 @@ type remedy struct {
 	asking bool
 }
 
-// remedyFor looks at a call that is done.
+// troubled reports whether a call that is done may need a remedy.
+func (c *Call) troubled() bool { return c.Failed() || c.mentionsReadOnly() }
+
+// remedyFor looks at a call that is done. Behind one address, it waits for the end of a failover.
 func (w *Wave) remedyFor(c *Call) remedy {
 	b := w.client.backend
-	if c.Err != nil {
-		failure, ok := errors.AsType[*Failure](c.Err)
-		if !ok || c.streamed || w.hungUp.Load() || w.client.Lost() != nil {
-			return remedy{}
-		}
-		if refusal, ok := errors.AsType[resp.ReplyError](failure); ok {
-			return remedy{again: strings.HasPrefix(string(refusal), "LOADING ")}
-		}
-		return remedy{again: !failure.Sent || c.ReadOnly && !c.Blocks}
-	}
-	if !c.Failed() {
+	switch {
+	case c.Err != nil:
+		return remedy{again: w.mayRepeat(c)}
+	case !c.troubled():
 		return remedy{}
-	}
-	if b.Cluster() && c.Node == "" && (c.Is("MOVED") || c.Is("ASK")) {
+	case b.Cluster() && c.Node == "" && (c.Is("MOVED") || c.Is("ASK")):
 		words := strings.Fields(string(c.Reply))
 		if len(words) != 3 || words[1] != strconv.Itoa(c.Slot) {
 			return remedy{}
 		}
 		node, ok := b.member(w.ctx, words[2], c.node)
 		return remedy{again: ok && node != c.node, node: node, asking: c.Is("ASK")}
-	}
-	// Only the server's own wording counts, since a script that has written can return any code.
-	refusals := clusterRefusals
-	if !b.Cluster() {
-		if refusals = failoverRefusals; b.deployment.Address.Master == "" {
-			return remedy{}
+	case b.Cluster() && c.startsWithAny(clusterRefusals):
+		if c.Is("CLUSTERDOWN") {
+			b.deployment.AskLast(c.node)
 		}
+		return remedy{again: true}
 	}
-	return remedy{again: slices.ContainsFunc(refusals, func(start string) bool { return strings.HasPrefix(string(c.Reply), start) })}
+	return remedy{again: w.outlastsFailover(c)}
 }
 
-// The starts of errors by which a server says that it ran nothing, and that this will pass.
-var (
-	failoverRefusals = []string{
-		"-READONLY You can't write against a read only replica", "-MASTERDOWN Link with MASTER is down",
-		"-LOADING Redis is loading", "-LOADING Valkey is loading", "-UNBLOCKED force unblock from blocking operation",
+// outlastsFailover reports whether a failover has turned the call away, and another attempt may fare better.
+func (w *Wave) outlastsFailover(c *Call) bool {
+	b, byReplica := w.client.backend, c.refusedByReplica()
+	switch {
+	case !byReplica && !c.startsWithAny(loadingRefusals):
+		if c.mentionsReadOnly() {
+			b.doubt() // a script may have turned the refusal into a string
+		}
+		return false
+	case b.endpoint == nil:
+		return true
+	case byReplica && !c.scripted():
+		c.link.onReplica.Store(true)
 	}
-	clusterRefusals = append([]string{
-		"-TRYAGAIN Multiple keys request", "-CLUSTERDOWN The cluster is down", "-CLUSTERDOWN Hash slot not served",
-	}, failoverRefusals...)
-)
+	return b.endpoint.awaitMove(w.ctx, c.link, w.deadline())
+}
+
+// mayRepeat is remedyFor for a call without a reply.
+func (w *Wave) mayRepeat(c *Call) bool {
+	failure, ok := errors.AsType[*Failure](c.Err)
+	if !ok || c.streamed || w.hungUp.Load() || w.client.Lost() != nil {
+		return false
+	}
+	if refusal, ok := errors.AsType[resp.ReplyError](failure); ok {
+		return strings.HasPrefix(string(refusal), "LOADING ")
+	}
+	if errors.Is(failure, errEvicted) {
+		w.keepApart()
+	}
+	return !failure.Sent || c.repeatable() && !w.breaksLinks(c, failure)
+}
+
+func (c *Call) repeatable() bool { return c.ReadOnly && !c.Blocks }
+
+// deadline returns when the wave's retries end. Their time runs from its first call.
+func (w *Wave) deadline() time.Time {
+	if w.giveUpAt.IsZero() {
+		w.giveUpAt = time.Now().Add(w.client.backend.opts.RetryFor)
+	}
+	return w.giveUpAt
+}
 
 // mayRetry waits before another attempt, and reports whether there is time for one.
 func (w *Wave) mayRetry(redirected bool) bool {
-	b := w.client.backend
-	if w.retries++; w.retries == 1 {
-		w.giveUpAt = time.Now().Add(b.opts.RetryFor)
-	}
+	b, deadline := w.client.backend, w.deadline()
+	w.retries++
 	b.doubt()
 	if w.retries == 1 || redirected && w.retries <= 3 {
 		return w.ctx.Err() == nil && b.ctx.Err() == nil
 	}
-	return time.Now().Before(w.giveUpAt) && upstream.Sleep(w.ctx, min(time.Millisecond<<min(w.retries, 10), maxRetryPause)) == nil && b.ctx.Err() == nil
+	return time.Now().Before(deadline) && upstream.Sleep(w.ctx, min(time.Millisecond<<min(w.retries, 10), maxRetryPause)) == nil && b.ctx.Err() == nil
+}
+
+// remedies returns one for each call of a wave that is done. No repeat may overtake a later call to the same slot
+// that has run, so later reads are repeated too, and a later write rules it out. A redirect is safe all the
+// same: a later call to the same key has had one too.
+func (w *Wave) remedies() []remedy {
+	type later struct {
+		wrote, fixed bool  // one of the calls that have run writes; one cannot be repeated
+		reads        []int // the others
+	}
+	remedies, bySlot := make([]remedy, len(w.calls)), map[int]later{}
+	for i, c := range slices.Backward(w.calls) {
+		if c.Blocks && time.Since(w.giveUpAt) > w.client.backend.opts.RetryFor {
+			w.retries, w.giveUpAt = 0, time.Time{} // it was blocked since the last retry, not failing
+		}
+		if !c.final {
+			remedies[i] = w.remedyFor(c)
+		}
+		r, ran := &remedies[i], bySlot[c.Slot]
+		switch {
+		case !r.again || r.node != "":
+		case ran.wrote || ran.fixed && !c.ReadOnly:
+			r.again = false
+		case !c.ReadOnly:
+			for _, read := range ran.reads {
+				remedies[read].again = true
+			}
+			ran.reads = nil
+		}
+		switch {
+		case r.again:
+		case c.repeatable() && !c.final && c.Err == nil && r.node == "":
+			ran.reads = append(ran.reads, i)
+		default:
+			ran.wrote, ran.fixed = ran.wrote || !c.ReadOnly, true
+		}
+		bySlot[c.Slot] = ran
+	}
+	return remedies
 }
 
 // retry waits for the whole wave, and sends again what can be. Every other call becomes final.
@@ -84,28 +145,9 @@ func (w *Wave) retry() {
 	for _, c := range w.calls {
 		w.wait(c, nil)
 	}
-	// Walking backwards shows whether a later call to the same slot has run, which a repeat would overtake.
-	// A redirect is safe all the same: a later call to the same key has had one too.
-	remedies, wroteLater := make([]remedy, len(w.calls)), map[int]bool{}
-	again, redirected := false, true
-	for i, c := range slices.Backward(w.calls) {
-		if c.Blocks && time.Since(w.giveUpAt) > b.opts.RetryFor {
-			w.retries = 0 // it was blocked since the last retry, not failing
-		}
-		if !c.final {
-			remedies[i] = w.remedyFor(c)
-		}
-		r := &remedies[i]
-		if wrote, ran := wroteLater[c.Slot]; r.node == "" && ran && (wrote || !c.ReadOnly) {
-			r.again = false
-		}
-		if r.again {
-			again, redirected = true, redirected && r.node != ""
-		} else {
-			wroteLater[c.Slot] = wroteLater[c.Slot] || !c.ReadOnly
-		}
-	}
-	again = again && w.mayRetry(redirected)
+	remedies := w.remedies()
+	redirected := !slices.ContainsFunc(remedies, func(r remedy) bool { return r.again && r.node == "" })
+	again := slices.ContainsFunc(remedies, func(r remedy) bool { return r.again }) && w.mayRetry(redirected)
 	layout := b.layout.Load()
 	w.mu.Lock()
 	for i, c := range w.calls {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"slices"
+
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 )
 
 // Commands are written behind a MULTI only after the server has accepted it. If an ACL refused
@@ -18,6 +20,15 @@ var multiArgs, execArgs, discardArgs = Args("multi"), Args("exec"), Args("discar
 // Rehearse asks the server what it would answer to calls inside a transaction, and runs none:
 // each gets QUEUED or a refusal. It fails if the client cannot open a transaction, even without calls.
 func (c *Client) Rehearse(ctx context.Context, slot int, calls ...*Call) error {
+	return c.rehearse(ctx, slot, true, calls)
+}
+
+// Sound is Rehearse for a caller that any server's answer will do for, so it does not wait for the end of a failover.
+func (c *Client) Sound(ctx context.Context, slot int, calls ...*Call) error {
+	return c.rehearse(ctx, slot, false, calls)
+}
+
+func (c *Client) rehearse(ctx context.Context, slot int, onPrimary bool, calls []*Call) error {
 	end := &Call{Args: discardArgs, Slot: slot, ReadOnly: true}
 	w := new(Wave)
 	defer w.Finish()
@@ -29,6 +40,9 @@ func (c *Client) Rehearse(ctx context.Context, slot int, calls ...*Call) error {
 		}
 		failed := w.transact(l, false, calls, end, nil)
 		if failed == nil {
+			if onPrimary && slices.ContainsFunc(calls, w.outlastsFailover) && w.mayRetry(false) {
+				continue
+			}
 			return nil
 		}
 		if failed.Err == nil {
@@ -119,7 +133,8 @@ func (w *Wave) transact(l *link, asking bool, calls []*Call, end *Call, sink Sin
 // exchange sends calls on l once, and waits for them. The reply to streamed may go to sink.
 func (w *Wave) exchange(l *link, asking bool, calls []*Call, streamed *Call, sink Sink) {
 	for _, c := range calls {
-		*c = Call{Args: c.Args, Slot: c.Slot, ReadOnly: c.ReadOnly, wave: w, node: l.node, due: true, asking: asking}
+		*c = Call{Args: c.Args, Slot: c.Slot, ReadOnly: c.ReadOnly, wave: w, node: l.node, link: l, broken: c.broken, due: true, asking: asking}
+		c.queued = c != streamed || command.Is(c.Args[0], "discard")
 	}
 	w.sendOn(l, calls)
 	for _, c := range calls {

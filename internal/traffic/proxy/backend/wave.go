@@ -7,15 +7,8 @@ import (
 	"time"
 )
 
-const (
-	// streamPiece is how much of a reply gathers before it is passed on unfinished.
-	streamPiece = 32 << 10
-	// highWater is the backlog at which a link waits for its client, if it may.
-	highWater = 4 << 20
-	// bulky is the size of a command that travels alone. It would hold others up, and
-	// a server's proto-max-bulk-len, which is never lower, would end their link.
-	bulky = 1 << 20
-)
+// streamPiece is how much of a reply gathers before it is passed on unfinished.
+const streamPiece = 32 << 10
 
 // Way is the kind of link that a wave takes, unless its client has one of its own.
 type Way uint8
@@ -40,9 +33,11 @@ type Wave struct {
 	client   *Client
 	way      Way
 	calls    []*Call
+	reads    bool // whether all of them only read
 	borrowed []*link
 	giveUpAt time.Time // zero until the first retry
 	retries  int
+	verdicts map[*link]bool // for each link that has broken under a read, whether the wave seems to be the cause
 	spare    []byte
 	hungUp   atomic.Bool
 
@@ -51,6 +46,7 @@ type Wave struct {
 	wanted   *Call // what the owner waits for
 	draining bool  // whether the owner gets on without waiting for a link
 	sinking  bool  // whether that has a Sink
+	readers  int   // links that wait for the owner
 	buffered int
 	meter    Meter
 	err      error // why replies are no longer kept
@@ -71,17 +67,20 @@ func (c *Client) Do(ctx context.Context, way Way, calls ...*Call) {
 func (w *Wave) Start(ctx context.Context, client *Client, way Way, calls []*Call) {
 	w.reset(ctx, client, way, calls)
 	layout := client.backend.layout.Load()
+	size, stalls := 0, false
+	w.reads = true
 	for _, c := range calls {
 		if c.node = c.Node; c.node == "" {
 			c.node = layout.node(c.Slot)
 		}
-		size := 0
+		c.size = 0
 		for _, arg := range c.Args {
-			size += len(arg) + 16
+			c.size += len(arg) + 16
 		}
-		if size >= bulky && way == Shared {
-			w.way = Alone
-		}
+		size, stalls, w.reads = size+c.size, stalls || c.Stalls, w.reads && c.ReadOnly
+	}
+	if way <= Control && (size >= bulky || stalls) || way == Shared && client.backend.risky(calls, w.reads) {
+		w.way = Alone
 	}
 	w.send()
 }
@@ -90,9 +89,9 @@ func (w *Wave) reset(ctx context.Context, client *Client, way Way, calls []*Call
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.ctx, w.client, w.way, w.calls, w.giveUpAt, w.retries = ctx, client, way, calls, time.Time{}, 0
-	w.changed.L, w.meter, w.err, w.draining = &w.mu, client.Meter(), nil, true
+	w.changed.L, w.meter, w.err, w.draining, w.verdicts = &w.mu, client.Meter(), nil, true, nil
 	for _, c := range calls {
-		c.wave, c.Reply, c.Err = w, c.Reply[:0], nil
+		c.wave, c.Reply, c.Err, c.broken = w, c.Reply[:0], nil, false
 		c.due, c.asking, c.final, c.done, c.streamed, c.order = true, false, false, false, false, 0
 	}
 }
@@ -109,28 +108,48 @@ func (w *Wave) send() {
 			w.sendOn(l, rest)
 			continue
 		}
-		if w.way == Alone {
-			l := client.pool.borrow(c.node, false)
-			w.mu.Lock()
-			w.borrowed = append(w.borrowed, l)
-			w.mu.Unlock()
-			if w.hungUp.Load() {
-				l.fail(errClosed)
-			}
-			w.sendOn(l, rest)
-			continue
-		}
-		lane := client.lane
-		if w.way == Control {
-			lane = client.backend.opts.Links
-		}
-		for l := client.pool.shared(c.node, lane, nil); !l.send(rest); {
-			if l = client.pool.shared(c.node, lane, l); l.ended() {
-				w.sendOn(l, rest)
-				break
-			}
+		if w.way == Alone || !w.sendShared(c.node, rest) {
+			w.sendAlone(c.node, rest)
 		}
 	}
+}
+
+// sendShared sends nothing, and reports false, if the link is crowded.
+func (w *Wave) sendShared(node string, calls []*Call) bool {
+	pool, lanes, lane := w.client.pool, w.client.backend.opts.Links, w.client.lane
+	if w.way == Control {
+		lane = 2 * lanes
+	} else if w.reads {
+		lane += lanes
+	}
+	l := pool.shared(node, lane, nil)
+	if l.isCrowded() {
+		return false
+	}
+	for !l.send(calls) {
+		if l = pool.shared(node, lane, l); l.ended() {
+			w.sendOn(l, calls)
+			break
+		}
+	}
+	return true
+}
+
+// sendAlone borrows a link, unless an earlier attempt has left one.
+func (w *Wave) sendAlone(node string, calls []*Call) {
+	for _, l := range w.borrowed {
+		if l.node == node && l.send(calls) {
+			return
+		}
+	}
+	l := w.client.pool.borrow(node, false)
+	w.mu.Lock()
+	w.borrowed = append(w.borrowed, l)
+	w.mu.Unlock()
+	if w.hungUp.Load() {
+		l.fail(errClosed)
+	}
+	w.sendOn(l, calls)
 }
 
 // sendOn is for a link that has no alternative.
@@ -153,7 +172,7 @@ func (w *Wave) sendOn(l *link, calls []*Call) {
 // Await waits for a call's final outcome. A long reply goes to sink as it comes, unless
 // that is nil, but for its end. If it then breaks off, the client is lost.
 func (w *Wave) Await(c *Call, sink Sink) {
-	for w.wait(c, sink); c.Failed() && !c.final; w.wait(c, sink) {
+	for w.wait(c, sink); !c.final && c.troubled(); w.wait(c, sink) {
 		w.retry()
 	}
 	c.final = true
@@ -196,9 +215,7 @@ func (w *Wave) wait(c *Call, sink Sink) {
 			client.flushPushes(before)
 			w.mu.Lock()
 		default:
-			if w.ownerBehind() {
-				w.changed.Broadcast()
-			}
+			w.wakeReaders()
 			w.wanted, w.sinking, w.draining = c, sink != nil, false
 			w.changed.Wait()
 			w.wanted = nil
@@ -226,49 +243,28 @@ func (w *Wave) pour(c *Call, piece []byte, sink Sink) {
 	}
 	sink(piece)
 	w.mu.Lock()
-	if w.buffered > highWater && w.buffered-len(piece) <= highWater {
-		w.changed.Broadcast()
-	}
 	w.buffered -= len(piece)
 	w.meter.Set(w.buffered)
+	w.wakeReaders()
 }
 
-// take adds a piece to c's reply, and reports whether the application is far behind.
-func (w *Wave) take(c *Call, piece []byte, done bool, owner *Client) (backlog bool) {
+// take adds a piece to c's reply.
+func (w *Wave) take(c *Call, piece []byte, done bool, owner *Client) pressure {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.err != nil {
-		return false
+		return pressure{}
 	}
 	if owner != nil && c.order == 0 {
 		c.order = owner.clock.Add(1)
 	}
-	if w.buffered += len(piece); !w.meter.Set(w.buffered) {
-		w.err = ErrOverflow
-		w.changed.Broadcast()
-		w.client.lose(ErrOverflow)
-		return false
-	}
+	w.buffered += len(piece)
 	c.Reply, c.done = append(c.Reply, piece...), done
 	if c == w.wanted && (done || w.sinking && c.streamable()) {
 		w.draining = w.sinking
 		w.changed.Broadcast()
 	}
-	return w.ownerBehind()
-}
-
-// ownerBehind needs w.mu. It reports whether there is a backlog that the owner is working off, not one that it must wait out.
-func (w *Wave) ownerBehind() bool {
-	return w.buffered > highWater && w.err == nil && w.draining
-}
-
-// awaitRoom waits until the owner has caught up, or needs a link to go on.
-func (w *Wave) awaitRoom() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for w.ownerBehind() {
-		w.changed.Wait()
-	}
+	return w.gauge()
 }
 
 func (w *Wave) abort(c *Call, err error) {
@@ -311,9 +307,7 @@ func (w *Wave) HangUp() {
 func (w *Wave) Finish() (reusable bool) {
 	w.mu.Lock()
 	borrowed, reusable := w.borrowed, w.err == nil && !w.hungUp.Load()
-	if w.ownerBehind() {
-		w.changed.Broadcast()
-	}
+	w.wakeReaders()
 	w.borrowed, w.buffered, w.spare, w.draining = nil, 0, nil, false
 	w.meter.Set(0)
 	w.mu.Unlock()

@@ -1,0 +1,249 @@
+package backend
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// A client that holds a reply and takes none of it is dropped after longestStall, if others wait. Each
+	// such client halves that for the next, so that a crowd of them does not add up to a long wait.
+	longestStall, shortestStall = 2 * time.Second, 250 * time.Millisecond
+	// idleTurn is how long a turn may go unused. Its holder may be waiting for a server, or for a load of the cache
+	// that a client behind it in the queue has begun.
+	idleTurn = 3 * time.Second
+	// hoard is how much of a reply a client must hold to be in others' way.
+	hoard = 1 << 20
+)
+
+// ErrNoRoom says that a reply has waited for memory in vain.
+var ErrNoRoom = errors.New("other clients' replies fill the proxy's memory; try again, or raise --max-buffer")
+
+// memory shares out the limit of all clients.
+//
+//  1. Replies that can wait take at most half of it, which leaves the rest to commands and to replies that cannot.
+//  2. Past that half, one client at a time has the turn. It may grow up to its own limit, and does not count against
+//     others. So some reply always gets finished, even if it is larger than the limit of all.
+//  3. The turn goes to the oldest and the newest waiter by turns. Nobody starves, and a new client does not
+//     stand behind all of a crowd that never reads.
+type memory struct {
+	limit    int64
+	patience time.Duration // how long waiters bear with a turn that is unused and cannot pass on
+	used     atomic.Int64
+	holder   atomic.Pointer[Client] // changes under mu
+	waiting  atomic.Int64           // len(queue)
+
+	mu       sync.Mutex
+	queue    []*waiter
+	newest   bool
+	stall    time.Duration
+	lastSize int64     // the holder's at the last look
+	lastUse  time.Time // when that changed
+}
+
+type waiter struct {
+	client *Client
+	bytes  int64
+	served chan struct{}
+}
+
+func (m *memory) short() bool { return m.used.Load() > m.limit/2 }
+
+// allows reports whether what is in use is within the limit, as far as it concerns a client.
+func (m *memory) allows(c *Client) bool {
+	used, holder := m.used.Load(), m.holder.Load()
+	return used <= m.limit || holder == c || holder != nil && used-holder.size() <= m.limit
+}
+
+// take adds bytes to what is in use, if they fit or the client has the turn.
+func (m *memory) take(c *Client, bytes int64) bool {
+	if m.used.Add(bytes) <= m.limit/2 || m.holder.Load() == c {
+		return true
+	}
+	m.used.Add(-bytes)
+	return false
+}
+
+func (m *memory) add(bytes int64) {
+	if m.used.Add(bytes) <= m.limit/2 && bytes < 0 && m.waiting.Load() > 0 {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.serve()
+	}
+}
+
+// await is take that waits until it succeeds, or until wanted says that there is no more need.
+func (m *memory) await(ctx context.Context, c *Client, bytes int64, wanted func() bool) error {
+	if m.take(c, bytes) {
+		return nil
+	}
+	w := &waiter{client: c, bytes: bytes, served: make(chan struct{})}
+	m.mu.Lock()
+	m.queue = append(m.queue, w)
+	m.waiting.Add(1)
+	m.serve()
+	m.mu.Unlock()
+	tick := time.NewTicker(shortestStall)
+	defer tick.Stop()
+	for began := time.Now(); ; {
+		select {
+		case <-w.served:
+			return nil
+		case <-ctx.Done():
+		case <-tick.C:
+		}
+		idle := m.passIdleTurn()
+		if ctx.Err() == nil && wanted() && min(idle, time.Since(began)) < m.patience {
+			continue
+		}
+		if m.withdraw(w) {
+			return ErrNoRoom
+		}
+		return nil
+	}
+}
+
+// withdraw reports whether the waiter was still in the queue.
+func (m *memory) withdraw(w *waiter) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	i := slices.Index(m.queue, w)
+	if i >= 0 {
+		m.queue = slices.Delete(m.queue, i, i+1)
+		m.waiting.Add(-1)
+	}
+	return i >= 0
+}
+
+// serve lets every waiter go on that can. It needs m.mu.
+func (m *memory) serve() {
+	if m.holder.Load() == nil && len(m.queue) > 0 {
+		next := m.queue[0]
+		if m.newest {
+			next = m.queue[len(m.queue)-1]
+		}
+		m.newest = !m.newest
+		m.grant(next.client)
+	}
+	m.queue = slices.DeleteFunc(m.queue, func(w *waiter) bool {
+		served := m.take(w.client, w.bytes)
+		if served {
+			close(w.served)
+		}
+		return served
+	})
+	m.waiting.Store(int64(len(m.queue)))
+}
+
+// grant needs m.mu.
+func (m *memory) grant(c *Client) {
+	m.holder.Store(c)
+	m.lastSize, m.lastUse = c.size(), time.Now()
+}
+
+// tryTurn gives a client the turn if that is free, and reports whether it has it.
+func (m *memory) tryTurn(c *Client) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.holder.Load() == nil {
+		m.grant(c)
+	}
+	return m.holder.Load() == c
+}
+
+// passIdleTurn returns for how long the turn has gone unused. It passes such a turn on,
+// unless an earlier holder is still past the limit.
+func (m *memory) passIdleTurn() time.Duration {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if holder := m.holder.Load(); holder != nil {
+		size := holder.size()
+		if size != m.lastSize {
+			m.lastSize, m.lastUse = size, time.Now()
+		}
+		if idle := time.Since(m.lastUse); idle < idleTurn || m.used.Load()-size > m.limit/4*3 {
+			return idle
+		}
+	}
+	m.holder.Store(nil)
+	m.serve()
+	return 0
+}
+
+func (m *memory) endTurn(c *Client) {
+	if m.holder.Load() != c {
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.holder.CompareAndSwap(c, nil)
+	if len(m.queue) == 0 {
+		m.stall = longestStall
+	}
+	m.serve()
+}
+
+func (c *Client) size() int64 { return c.buffered.Load() + c.kept.Load() + c.composed.Load() }
+
+// Reserve says that the replies which are put together for the client are about to take so many bytes
+// in all. It waits until there is room for them. Like Note, Keep and Rest, it is for the client's own goroutine.
+func (c *Client) Reserve(ctx context.Context, bytes int64) error {
+	more := inSteps(bytes) - c.composed.Load()
+	if more <= 0 {
+		c.Note(bytes)
+		return nil
+	}
+	err := c.backend.memory.await(ctx, c, more, func() bool { return c.Lost() == nil })
+	if err == nil {
+		c.composed.Add(more)
+	}
+	return err
+}
+
+// Note is Reserve for bytes that are taken already, so it does not wait.
+func (c *Client) Note(bytes int64) {
+	if more := inSteps(bytes) - c.composed.Load(); more != 0 {
+		c.composed.Add(more)
+		c.backend.memory.add(more)
+	}
+}
+
+// Keep counts the servers' replies that outlive their wave, until Rest.
+func (c *Client) Keep(calls ...*Call) {
+	var bytes int64
+	for _, call := range calls {
+		bytes += int64(len(call.Reply))
+	}
+	if bytes = inSteps(bytes); bytes > 0 {
+		c.kept.Add(bytes)
+		c.backend.memory.add(bytes)
+	}
+}
+
+// Rest says that the client's replies have gone out, and ends its turn.
+func (c *Client) Rest() {
+	c.Note(0)
+	if c.kept.Load() != 0 {
+		c.backend.memory.add(-c.kept.Swap(0))
+	}
+	c.backend.memory.endTurn(c)
+}
+
+// Stalled says that the application has taken next to nothing for so long. If others wait for
+// the memory that its replies hold, the client is lost.
+func (c *Client) Stalled(span time.Duration) {
+	m := &c.backend.memory
+	if m.waiting.Load() == 0 || c.Lost() != nil || m.holder.Load() != c && c.kept.Load()+c.composed.Load() < hoard {
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if span >= m.stall {
+		m.stall = max(m.stall/2, shortestStall)
+		c.lose(ErrOverflow)
+	}
+}
