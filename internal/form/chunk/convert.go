@@ -23,11 +23,7 @@ func (s Store) TakeOver(ctx context.Context, key string, rule config.Chunk) (boo
 		switch m := found.Manifest; {
 		case err != nil:
 		case m != nil && m.Kind == Whole:
-			var value string
-			if value, err = s.Read(ctx, m); err == nil {
-				_, _, err = s.Set(ctx, Write{Key: key, Value: value, Rule: rule, Expiry: bucket.Expiry{Kind: KeepTTL}, Over: &found, Lease: pacedLease})
-			}
-			changed = true
+			changed, err = true, s.rewrite(ctx, m, rule, pacedLease)
 		case found.Type == "string":
 			var large bool
 			if large, err = s.adopt(ctx, key, rule); err == nil && !large {
@@ -40,6 +36,24 @@ func (s Store) TakeOver(ctx context.Context, key string, rule config.Chunk) (boo
 			return changed, err
 		}
 	}
+}
+
+// rewrite replaces a generation by a new one with the same value, if it is still the current one.
+func (s Store) rewrite(ctx context.Context, m *Manifest, rule config.Chunk, lease time.Duration) error {
+	value, err := s.Read(ctx, m)
+	if err == nil {
+		_, _, err = s.Set(ctx, Write{Key: m.Key, Value: value, Rule: rule, Expiry: bucket.Expiry{Kind: KeepTTL}, Over: &Found{Manifest: m}, Lease: lease})
+	}
+	return err
+}
+
+// Reclaim gives a value whose manifest has Moved parts of its own, before the key that it came from collects them.
+func (s Store) Reclaim(ctx context.Context, m *Manifest, rule config.Chunk) error {
+	err := s.rewrite(ctx, m, rule, 0)
+	if err == nil {
+		s.lookAgain(ctx, m.origin(), soon)
+	}
+	return err
 }
 
 func (s Store) adopt(ctx context.Context, key string, rule config.Chunk) (large bool, err error) {
@@ -56,7 +70,7 @@ func (s Store) adopt(ctx context.Context, key string, rule config.Chunk) (large 
 }
 
 func whole(key string, length, size int) *Manifest {
-	return &Manifest{Key: key, ID: newID(), Kind: Whole, Length: length, Stored: length, Size: size, Slot: keyname.Slot(key), Lanes: 1}
+	return &Manifest{Key: key, ID: newID(), Kind: Whole, Length: length, Stored: length, Size: size, Slot: keyname.Slot(key), Lanes: 1, Origin: []byte(key)}
 }
 
 // Restore makes a chunked value a plain string again, which it puts together under a private name.
@@ -91,7 +105,7 @@ func (s Store) Restore(ctx context.Context, key string) (done bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	switch code, values, err := s.script(ctx, key, []string{part}, "restore", m.ID, found.Manifest.ID); {
+	switch code, values, err := s.script(ctx, key, m.batches()[0], "restore", m.ID, found.Manifest.ID, itoa(m.Count())); {
 	case err != nil:
 		return false, err
 	case code == codeLate:

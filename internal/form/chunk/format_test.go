@@ -12,7 +12,7 @@ import (
 // What is stored in Redis must stay readable. A change here needs a new Version.
 func TestFormatIsPinned(t *testing.T) {
 	m, stored := describe(&Write{Key: "foo", Value: "123456789", Rule: config.Chunk{}.WithDefaults()})
-	if want := `{"kind":"chunks","length":9,"stored":9,"crc":3808858755,"size":65536,"slot":12182,"lanes":1}`; m.body() != want || stored != "123456789" {
+	if want := `{"kind":"chunks","length":9,"stored":9,"crc":3808858755,"size":65536,"slot":12182,"lanes":1,"origin":"Zm9v"}`; m.body() != want || stored != "123456789" {
 		t.Errorf("body=%s, want %s", m.body(), want)
 	}
 	m, err := Parse("foo", `1 abc 2 99 {"kind":"chunks","length":9000,"stored":2049,"codec":"lz4","crc":7,"size":1024,"slot":12182,"lanes":2}`)
@@ -22,6 +22,15 @@ func TestFormatIsPinned(t *testing.T) {
 	got := append(slices.Concat(m.batches()...), Ledger("foo"), m.object())
 	want := []string{"kt:{foo}:abc:g0:foo", "kt:{foo}:abc:c0:foo", "kt:{foo}:abc:c2:foo", "kt:{1gy}:abc:g1:foo", "kt:{1gy}:abc:c1:foo", "kt:{foo}:all:l0:foo", "strings/abc"}
 	if !slices.Equal(got, want) || m.epoch != 2 || m.cover != 99 {
+		t.Errorf("names=%q, want %q, in %+v", got, want, m)
+	}
+	m, err = Parse("bar", `1 abc 0 0 {"kind":"chunks","length":1025,"stored":1025,"crc":7,"size":1024,"slot":3,"lanes":2,"spare":true,"origin":"Zm9v","replicas":"9f:2"}`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	got = append(m.copies()[1].batches()[0], agendaCall("foo").Args[3])
+	want = []string{"kt:{foo}:abcs:g0:foo", "kt:{foo}:abcs:c0:foo", "kt:{foo}:abcs:c1:foo", "kt:index:strings:6"}
+	if !slices.Equal(got, want) || !m.Moved() {
 		t.Errorf("names=%q, want %q, in %+v", got, want, m)
 	}
 	// Each of these is twenty times "a", written by hand from the codec's specification.

@@ -8,9 +8,19 @@
 //  2. Parts are dropped only after that entry has said otherwise, which is final.
 //  3. The parts of the current generation expire after its manifest.
 //  4. Anything may replace or delete a manifest. The ledger still tells what to collect.
+//
+// A failover takes one node back in time, and the manifest with the parts in its own slot goes back as one. For the others:
+//
+//  5. A spread generation has a spare copy in the key's slot, until the replicas of all its nodes have its chunks.
+//  6. Parts outside the key's slot are dropped, and any part gets a nearer deadline, only once the
+//     manifest's replicas have seen why. A primary that was deposed never hears that they have.
+//  7. Parts in the key's slot are dropped by a script that looks at the ledger itself.
+//
+// Nothing waits for a replica. While one is far behind, new generations stay in the key's slot, which bounds what 5 and 6 keep.
 package chunk
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -36,6 +46,9 @@ const (
 	batch = 128
 	// ledgerID stands for the layout in the name of a ledger.
 	ledgerID = "all"
+	idLength = 16
+	// spareSuffix follows a generation's id in the names of its spare copy.
+	spareSuffix = "s"
 )
 
 // Kind says where the bytes of a generation are.
@@ -68,12 +81,16 @@ type Manifest struct {
 	// Chunk i is in lane i mod Lanes. The lanes lie evenly over all slots, the first in Slot.
 	Slot  int `json:"slot"`
 	Lanes int `json:"lanes"`
+	// Spare says that it was written with a copy in the key's slot, which may be gone by now.
+	Spare bool `json:"spare,omitempty"`
+	// Origin is the key that it was written for, after which its parts are named. Earlier versions did not record it.
+	Origin []byte `json:"origin,omitempty"`
 
 	epoch int64 // counts how often the chunks' deadline has come nearer
 	cover int64 // until when the chunks are known to live; 0 is for ever
 }
 
-func newID() string { return strings.ToLower(rand.Text()[:16]) }
+func newID() string { return strings.ToLower(rand.Text()[:idLength]) }
 
 // Parse reads the text of the manifest at key.
 func Parse(key, text string) (*Manifest, error) {
@@ -119,7 +136,38 @@ func (m *Manifest) Count() int { return (m.Stored + m.Size - 1) / m.Size }
 
 func (m *Manifest) part(role keyname.Role, i int) string {
 	slot := (m.Slot + i%m.Lanes*(keyname.Slots/m.Lanes)) % keyname.Slots
-	return keyname.Part{Tag: keyname.Tag(slot), Layout: m.ID, Role: role, Number: i, Key: m.Key}.String()
+	return keyname.Part{Tag: keyname.Tag(slot), Layout: m.ID, Role: role, Number: i, Key: m.origin()}.String()
+}
+
+func (m *Manifest) origin() string { return cmp.Or(string(m.Origin), m.Key) }
+
+// Moved reports whether the manifest was renamed or copied to its key. It can be read, but its parts are another key's; see Store.Reclaim.
+func (m *Manifest) Moved() bool { return m.origin() != m.Key }
+
+// together reports whether all parts are in the key's slot.
+func (m *Manifest) together() bool {
+	return m.Kind != Object && m.Lanes == 1 && m.Slot == keyname.Slot(m.origin())
+}
+
+// keepTogether places a generation that has not been written yet in its key's slot.
+func (m *Manifest) keepTogether() {
+	m.Kind, m.Slot, m.Lanes, m.Spare = Chunks, keyname.Slot(m.origin()), 1, false
+}
+
+// spare describes the spare copy.
+func (m *Manifest) spare() *Manifest {
+	spare := *m
+	spare.keepTogether()
+	spare.ID += spareSuffix
+	return &spare
+}
+
+// copies returns the generation itself, and its spare copy if it was given one.
+func (m *Manifest) copies() []*Manifest {
+	if m.Spare {
+		return []*Manifest{m, m.spare()}
+	}
+	return []*Manifest{m}
 }
 
 func (m *Manifest) object() string { return "strings/" + m.ID }
@@ -140,6 +188,15 @@ func (m *Manifest) batches() (groups [][]string) {
 			}
 			groups[len(groups)-1] = append(groups[len(groups)-1], m.part(keyname.Chunk, i))
 		}
+	}
+	return groups
+}
+
+// dataBatches is batches without the guards.
+func (m *Manifest) dataBatches() [][]string {
+	groups := m.batches()
+	for i := range groups {
+		groups[i] = groups[i][1:]
 	}
 	return groups
 }

@@ -1,12 +1,14 @@
 package chunk
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
 	"io/fs"
+	"slices"
 	"strings"
 	"unsafe"
 
@@ -93,6 +95,9 @@ func (s Store) fetchChunks(ctx context.Context, m *Manifest, from, to int) ([]by
 		if err := s.move(ctx, calls); err != nil {
 			return nil, err
 		}
+		if err := s.turnToSpare(ctx, m, first, calls); err != nil {
+			return nil, err
+		}
 		for j, call := range calls {
 			at, piece := (first+j)*m.Size, call.Reply.Str
 			if piece == "" {
@@ -105,6 +110,21 @@ func (s Store) fetchChunks(ctx context.Context, m *Manifest, from, to int) ([]by
 		}
 	}
 	return asBytes(stored.String()), nil
+}
+
+// turnToSpare replaces the reads of chunks from first on that have found nothing by reads of the spare copy.
+func (s Store) turnToSpare(ctx context.Context, m *Manifest, first int, calls []*upstream.Call) error {
+	var again []*upstream.Call
+	for j, call := range calls {
+		if m.Spare && call.Reply.Str == "" {
+			calls[j] = upstream.Keyed("get", m.spare().part(keyname.Chunk, first+j))
+			again = append(again, calls[j])
+		}
+	}
+	if len(again) == 0 {
+		return nil
+	}
+	return s.move(ctx, again)
 }
 
 // move makes one round trip with chunks.
@@ -136,8 +156,6 @@ func (s Store) fetchObject(ctx context.Context, m *Manifest, from, to int) ([]by
 	return stored, nil
 }
 
-var existsScript = upstream.NewScript(`return redis.call('EXISTS', unpack(KEYS))`) // a script goes to a primary
-
 // missed says why a part of a generation did not come. If it is lost, it deletes the key, as the eviction would have.
 func (s Store) missed(ctx context.Context, m *Manifest) error {
 	found, err := s.Look(ctx, m.Key)
@@ -150,17 +168,26 @@ func (s Store) missed(ctx context.Context, m *Manifest) error {
 		return resp.ReplyError(fmt.Sprintf("KTBROKEN the value of %s is not in %s as %s; all clients must name the same chunk.offload.store",
 			keyname.Escape(m.Key), s.Objects, m.object()))
 	}
-	for _, names := range m.batches() {
-		call := existsScript.Call(names[1:])
-		if err := upstream.RunAll(ctx, s.Conn, call); err != nil {
-			return err
+	// The spare goes only after the chunks are complete, so it is asked first.
+	var lacking []string
+	var holder node
+	for _, each := range slices.Backward(m.copies()) {
+		groups := each.dataBatches()
+		nodes, err := s.probe(ctx, groups)
+		i := slices.IndexFunc(nodes, node.lacks)
+		if err != nil || i < 0 {
+			return cmp.Or(err, ErrChanged) // a replica is behind
 		}
-		if int(call.Reply.Int) < len(names)-1 {
-			if errors.Is(s.Replace(ctx, m, "UNLINK", m.Key), ErrChanged) { // a user who may only read still gets a miss
-				return ErrChanged
-			}
+		lacking, holder = groups[i], nodes[i]
+	}
+	if !m.together() {
+		if holder.mayBeDeposed() { // its word is good for a miss, but the new primary may have the chunk
 			return ErrLost
 		}
+		lacking = nil
 	}
-	return ErrChanged // a replica is behind
+	if errors.Is(s.replace(ctx, m, lacking, "UNLINK", m.Key), ErrChanged) { // a user who may only read still gets a miss
+		return ErrChanged
+	}
+	return ErrLost
 }

@@ -21,7 +21,7 @@ import (
 const KeepTTL bucket.ExpiryKind = "keep"
 
 // errLate is the outcome of a write that has not taken effect.
-const errLate = resp.ReplyError("TRYAGAIN keytamer: writing the chunks took so long that they were given up, and the command has not run")
+const errLate = resp.ReplyError("TRYAGAIN keytamer: the chunks took too long to write, or a failover or an eviction took some meanwhile, and the command has not run")
 
 // Lease is how long a writer has, besides a second for each megabyte. Then others may drop its chunks.
 const Lease = time.Minute
@@ -43,7 +43,8 @@ type Write struct {
 
 // describe returns the manifest for a value, and the bytes to store.
 func describe(w *Write) (*Manifest, string) {
-	m := &Manifest{Key: w.Key, ID: newID(), Kind: Chunks, Length: len(w.Value), Size: int(w.Rule.Size), Slot: keyname.Slot(w.Key), Lanes: 1}
+	m := &Manifest{Key: w.Key, ID: newID(), Length: len(w.Value), Size: int(w.Rule.Size), Origin: []byte(w.Key)}
+	m.keepTogether()
 	stored := w.Value
 	if packed := compress(w.Rule.Compress, asBytes(stored)); packed != nil {
 		stored, m.Codec = asString(packed), w.Rule.Compress
@@ -64,6 +65,7 @@ func (s Store) Set(ctx context.Context, w Write) (done bool, old resp.Value, err
 		return false, old, resp.ReplyError("ERR string exceeds maximum allowed size (512MB)")
 	}
 	m, stored := describe(&w)
+	s.heedReplicas(ctx, m)
 	condition := w.Condition
 	if w.Over != nil {
 		condition = "" // the commit is to tell what was there
@@ -77,15 +79,21 @@ func (s Store) Set(ctx context.Context, w Write) (done bool, old resp.Value, err
 			s.abandon(ctx, m)
 		}
 	}()
-	if err := s.put(ctx, m, stored, cover); err != nil {
+	for _, each := range m.copies() {
+		if err := s.put(ctx, each, stored, cover); err != nil {
+			return false, old, err
+		}
+	}
+	parts, history, err := s.witnesses(ctx, m)
+	if err != nil {
 		return false, old, err
 	}
 	for {
-		args := []string{"commit", m.ID, itoa(cover), w.Condition, string(w.Expiry.Kind), itoa(w.Expiry.Ms)}
+		args := []string{"commit", m.ID, itoa(cover), history, w.Condition, string(w.Expiry.Kind), itoa(w.Expiry.Ms)}
 		if w.Over != nil {
 			args = append(args, cmp.Or(w.Over.Manifest, new(Manifest)).ID)
 		}
-		switch code, values, err := s.script(ctx, m.Key, nil, args...); {
+		switch code, values, err := s.script(ctx, m.Key, parts, args...); {
 		case err != nil:
 			return false, old, err
 		case code == codeOK || code == codeRefused:
@@ -98,7 +106,7 @@ func (s Store) Set(ctx context.Context, w Write) (done bool, old resp.Value, err
 		default:
 			cover = values[0].Int
 		}
-		if err := s.retime(ctx, m, cover); errors.Is(err, ErrLost) {
+		if err := s.prolong(ctx, m, cover); errors.Is(err, ErrLost) {
 			return false, old, errLate
 		} else if err != nil {
 			return false, old, err
@@ -106,10 +114,34 @@ func (s Store) Set(ctx context.Context, w Write) (done bool, old resp.Value, err
 	}
 }
 
+// witnesses returns what lets a commit tell that no failover has taken a chunk of the key's slot since it was
+// written: the chunks that it can look for itself, and the history in which the others have been seen.
+func (s Store) witnesses(ctx context.Context, m *Manifest) (parts []string, history string, err error) {
+	if m.Spare {
+		m = m.spare()
+	}
+	if !m.together() {
+		return nil, "", nil
+	}
+	groups := m.dataBatches()
+	nodes, err := s.probe(ctx, groups[1:])
+	for _, n := range nodes {
+		if history = nodes[0].history; n.missing > 0 || n.history != history {
+			return nil, "", errLate
+		}
+	}
+	return groups[0], history, err
+}
+
 // begin enters a generation in the ledger, and returns until when its parts are to live.
+// It moves the generation into the key's slot if the ledger has no room for another outside it.
 func (s Store) begin(ctx context.Context, m *Manifest, lease time.Duration, condition string, e bucket.Expiry) (cover int64, begun bool, err error) {
 	lease = cmp.Or(lease, Lease+time.Duration(m.Stored>>20)*time.Second)
 	code, values, err := s.script(ctx, m.Key, nil, "begin", m.ID, m.body(), itoa(lease.Milliseconds()), condition, string(e.Kind), itoa(e.Ms))
+	if code == codeCrowded {
+		m.keepTogether()
+		return s.begin(ctx, m, lease, condition, e)
+	}
 	return values[0].Int, err == nil && code == codeOK, err
 }
 
@@ -120,13 +152,16 @@ func (s Store) abandon(ctx context.Context, m *Manifest) {
 		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), 250*time.Millisecond)
 		defer cancel()
 	}
-	if _, values, err := s.script(ctx, m.Key, nil, "tidy", m.ID, m.body()); err == nil {
+	if _, values, err := s.script(ctx, m.Key, nil, "abandon", m.ID, m.body()); err == nil {
 		s.chores(ctx, m.Key, values[0])
 	}
 }
 
-// fillScript writes a piece into a Whole. One that has been dropped or evicted must not come back with holes.
-var fillScript = upstream.NewScript(`return redis.call('EXISTS', KEYS[1]) == 1 and redis.call('SETRANGE', KEYS[1], ARGV[1], ARGV[2])`)
+// fillScript writes a piece into a Whole, and ticks it off in the guard: a failover may forget some pieces and not
+// the later ones. A Whole that has been dropped or evicted must not come back with holes either.
+var fillScript = upstream.NewScript(`if redis.call('EXISTS', KEYS[2]) == 0 then return 0 end
+redis.call('SETRANGE', KEYS[2], ARGV[2], ARGV[3])
+return redis.call('SETRANGE', KEYS[1], ARGV[1], '+')`)
 
 func (s Store) put(ctx context.Context, m *Manifest, stored string, cover int64) error {
 	switch {
@@ -142,13 +177,11 @@ func (s Store) put(ctx context.Context, m *Manifest, stored string, cover int64)
 		calls := make([]*upstream.Call, min(m.window(), m.Count()-first))
 		for j := range calls {
 			i := first + j
-			switch piece := stored[i*m.Size : min((i+1)*m.Size, len(stored))]; {
-			case m.Kind == Whole:
-				calls[j] = fillScript.Call([]string{m.part(keyname.Whole, 0)}, itoa(i*m.Size), piece)
-			case cover == 0:
-				calls[j] = upstream.Keyed("set", m.part(keyname.Chunk, i), piece)
-			default:
-				calls[j] = upstream.Keyed("set", m.part(keyname.Chunk, i), piece, "pxat", itoa(cover))
+			piece := stored[i*m.Size : min((i+1)*m.Size, len(stored))]
+			if m.Kind == Whole {
+				calls[j] = fillScript.Call(m.batches()[0], itoa(i), itoa(i*m.Size), piece)
+			} else {
+				calls[j] = setChunk(m.part(keyname.Chunk, i), piece, cover)
 			}
 		}
 		if err := s.move(ctx, calls); err != nil {
@@ -156,4 +189,11 @@ func (s Store) put(ctx context.Context, m *Manifest, stored string, cover int64)
 		}
 	}
 	return nil
+}
+
+func setChunk(name, piece string, cover int64) *upstream.Call {
+	if cover == 0 {
+		return upstream.Keyed("set", name, piece)
+	}
+	return upstream.Keyed("set", name, piece, "pxat", itoa(cover))
 }

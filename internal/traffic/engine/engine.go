@@ -145,6 +145,7 @@ func (e *Engine) background(ctx context.Context) {
 	helpers.Go(func() { e.guard.Measure(ctx, func(key string) (guard.Size, error) { return e.measure(ctx, key) }) })
 	helpers.Go(func() { e.guard.WarnOfTTLs(ctx, e.lacksTTL) })
 	helpers.Go(func() { e.reap(ctx) })
+	helpers.Go(func() { e.tendStrings(ctx) })
 	tick := time.NewTicker(clients.Interval)
 	defer tick.Stop()
 	for sequence := int64(1); ; sequence++ {

@@ -143,6 +143,7 @@ func (s *session) lookAt(key string) (keyType string, err error) {
 
 // findParts sets what is known of the keys of a request.
 func (s *session) findParts(r *request) {
+	s.lookBeforeMoving(r)
 	r.route, r.list, r.parted = nil, nil, false
 	for _, i := range r.Keys {
 		if r.form == inBuckets || r.objection != "" {

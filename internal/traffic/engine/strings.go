@@ -52,16 +52,17 @@ func init() { // the table refers to functions that refer to the table
 }
 
 const (
-	setIf       = "the server cannot compare a value that is in chunks; use WATCH, GET and a transaction with SET"
-	txChunked   = "a transaction cannot wait for chunks; send this command apart, or give SET its own EX"
-	storedPlain = "a large value stays one plain string when it is written by MSET, MSETNX or a transaction; send a SET of its own"
+	setIf         = "the server cannot compare a value that is in chunks; use WATCH, GET and a transaction with SET"
+	txChunked     = "a transaction cannot wait for chunks; send this command apart, or give SET its own EX"
+	movesManifest = "it would act on the manifest and not on the value; GET the value and SET it"
+	storedPlain   = "a large value stays one plain string when it is written by MSET, MSETNX or a transaction; send a SET of its own"
 )
 
 var stringObjections = tableOf(map[string]string{
 	"chunks never change; GET the value and SET the new one, or keep this key under a rule without chunk": `append setrange setbit bitfield bitop pfadd pfmerge`,
 	"the server would need the whole value in one key; GET it and work on it in the application":          `getbit bitcount bitpos bitfield_ro pfcount lcs digest`,
-	"it would act on the manifest and not on the value; GET the value and SET it":                         `rename renamenx copy move migrate dump restore object memory`,
-	"a script sees only the manifest; send its commands from the application":                             `eval evalsha eval_ro evalsha_ro fcall fcall_ro`,
+	movesManifest: `rename renamenx copy move migrate dump restore object memory`,
+	"a script sees only the manifest; send its commands from the application": `eval evalsha eval_ro evalsha_ro fcall fcall_ro`,
 	setIf: `delex delifeq`,
 })
 
@@ -181,6 +182,9 @@ func (s *session) serveString(r *request) bool {
 		if found.Manifest, err = s.chunks(r.key).Peek(s.ctx, r.key); found.Manifest == nil {
 			s.forms.set(r.key, nil, false)
 		}
+	}
+	if err == nil && found.Manifest != nil && found.Manifest.Moved() {
+		err = s.reclaim(r, found.Manifest)
 	}
 	switch {
 	case err != nil:

@@ -1,7 +1,6 @@
 package forms
 
 import (
-	"errors"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -41,16 +40,9 @@ func TestChunksAndSegmentsInAFailoverThatLosesWrites(t *testing.T) {
 	s.turn(list, 10, false)
 	s.move(list, 10)
 
-	primary, replica := cluster.Primaries[0].Client(), cluster.Replicas[0].Client()
-	redistest.Eventually(t, "the replica has every write", func() bool {
-		pipe := primary.Pipeline()
-		pipe.Set(ctx, "{"+list+"}mark", "", 0)
-		replicas := pipe.Do(ctx, "wait", 1, 1000)
-		_, _ = pipe.Exec(ctx)
-		return replicas.Val() == int64(1)
-	})
-	redistest.Must(t, replica.ConfigSet(ctx, "masterauth", "wrong"))
-	redistest.Must(t, replica.ClientKillByFilter(ctx, "type", "master"))
+	replica := cluster.Replicas[0].Client()
+	awaitReplica(t, cluster.Primaries[0], list)
+	cutOff(t, cluster.Replicas[0])
 	for _, key := range values {
 		redistest.Must(t, app.Set(ctx, key, noise(2, 16<<10), 0))
 	}
@@ -72,11 +64,8 @@ func TestChunksAndSegmentsInAFailoverThatLosesWrites(t *testing.T) {
 	redistest.Eventually(t, "the client has found the new primary", func() bool { return app.Exists(ctx, list).Err() == nil })
 	for _, rdb := range []redis.UniversalClient{app, fresh} {
 		s.want("a value in one slot", rdb.Get(ctx, together).Val(), noise(1, 16<<10))
-		s.want("a value whose chunks are lost", rdb.Get(ctx, chunksLost).Err(), error(redis.Nil))
-		// The other shard keeps the replaced chunks for ten seconds only.
-		if got, err := rdb.Get(ctx, manifestLost).Result(); got != noise(1, 16<<10) && !errors.Is(err, redis.Nil) {
-			t.Errorf("a value whose new manifest is lost has %d bytes, %v; want the old value or a miss", len(got), err)
-		}
+		s.want("a value whose manifest has survived", rdb.Get(ctx, chunksLost).Val(), noise(2, 16<<10))
+		s.want("a value whose new manifest is lost", rdb.Get(ctx, manifestLost).Val(), noise(1, 16<<10))
 		s.want("the list", rdb.LRange(ctx, list, 0, -1).Val(), items)
 	}
 	for _, key := range values {

@@ -30,12 +30,14 @@ type site struct {
 }
 
 func newSite(t *testing.T, version redistest.Version, cluster bool, cfg config.Config) *site {
-	s := &site{T: t}
 	if cluster {
-		s.servers = splittest.Cluster(version.StartCluster(t, 3, 0))
-	} else {
-		s.servers = splittest.Standalone(version.Start(t))
+		return siteOn(t, splittest.Cluster(version.StartCluster(t, 3, 0)), cfg)
 	}
+	return siteOn(t, splittest.Standalone(version.Start(t)), cfg)
+}
+
+func siteOn(t *testing.T, servers splittest.Servers, cfg config.Config) *site {
+	s := &site{T: t, servers: servers}
 	s.Operator = splittest.NewOperator(t, s.servers)
 	s.conn = &goredis.Conn{Client: s.Direct}
 	s.doors = []redis.UniversalClient{splittest.Hook(t, s.servers, cfg), proxytest.Start(t, s.servers.URL, cfg, proxy.Options{}).Client(3)}

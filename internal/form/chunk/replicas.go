@@ -1,0 +1,73 @@
+package chunk
+
+import (
+	"context"
+	_ "embed" // the script
+	"fmt"
+	"slices"
+
+	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+)
+
+var (
+	//go:embed lua/probe.lua
+	probeSource string
+
+	probeScript = upstream.NewScript(replicasSource + probeSource)
+)
+
+// maxUnacked is how many bytes a replica may lag before values stop spreading. What is kept for the
+// sake of a failover was written within that lag, however many keys there are.
+const maxUnacked = 128 << 20
+
+// node is what a primary says of some keys and of its replicas. replicas.lua explains the fields.
+type node struct {
+	missing       int64
+	history       string
+	offset, acked int64
+	alone, heard  bool
+}
+
+func (n node) lacks() bool        { return n.missing > 0 }
+func (n node) replicated() bool   { return !n.alone }
+func (n node) farBehind() bool    { return !n.alone && (n.acked < 0 || n.offset-n.acked > maxUnacked) }
+func (n node) mayBeDeposed() bool { return !n.alone && !n.heard && n.history != "" }
+
+// probe asks the primary of each group of keys, which are in one slot.
+func (s Store) probe(ctx context.Context, groups [][]string) ([]node, error) {
+	calls := make([]*upstream.Call, len(groups))
+	for i, names := range groups {
+		calls[i] = probeScript.Call(names)
+	}
+	if err := s.inRounds(ctx, calls, maxLanes+1); err != nil {
+		return nil, err
+	}
+	nodes := make([]node, len(calls))
+	for i, call := range calls {
+		v := call.Reply.Elems
+		if len(v) != 6 {
+			return nil, fmt.Errorf("a script gave the unexpected reply %.40q; is the connection inside MULTI?", call.Reply.Str)
+		}
+		nodes[i] = node{missing: v[0].Int, history: v[1].Str, offset: v[2].Int, acked: v[3].Int, alone: v[4].Int == 1, heard: v[5].Int == 1}
+	}
+	return nodes, nil
+}
+
+// heedReplicas gives a generation that is to be spread a spare copy if any of its nodes could fail over,
+// and keeps it in the key's slot if one of them cannot say, or would make the spare stay for long.
+func (s Store) heedReplicas(ctx context.Context, m *Manifest) {
+	if m.Kind != Chunks || m.together() {
+		return
+	}
+	groups := [][]string{{Ledger(m.Key)}}
+	for lane := range m.Lanes {
+		groups = append(groups, []string{m.part(keyname.Chunk, lane)})
+	}
+	nodes, err := s.probe(ctx, groups)
+	if err != nil || slices.ContainsFunc(nodes, node.farBehind) {
+		m.keepTogether()
+		return
+	}
+	m.Spare = slices.ContainsFunc(nodes[1:], node.replicated)
+}
