@@ -19,10 +19,12 @@ RACE ?= . ./internal/traffic/... ./internal/test/e2e/shield
 race: redis
 	CGO_ENABLED=1 go test -race -timeout 30m $(RACE)
 
-# Random faults under load, with checked histories.
-SOAK ?= 10m
+# Kills and stops migrators, proxies and servers under load, until both totals are reached.
+# SOAK takes the other flags of internal/test/soak, such as -soak.seed 7.
+SOAK_OPERATIONS ?= 5000000
+SOAK_FAULTS ?= 500
 soak: redis
-	go test ./internal/test/e2e -run TestSoak -count 1 -v -timeout 0 -soak $(SOAK)
+	go test ./internal/test/soak -run TestSoak -count 1 -v -timeout 0 -soak.operations $(SOAK_OPERATIONS) -soak.faults $(SOAK_FAULTS) $(SOAK)
 
 lint:
 	scripts/tool shellcheck -x .ci/run scripts/* packaging/deb/post* packaging/deb/pre*

@@ -4,4 +4,5 @@ package localredis
 
 import "syscall"
 
-func dieWithParent() *syscall.SysProcAttr { return nil }
+// DieWithParent returns nil, as only Linux can kill a child when its parent ends.
+func DieWithParent() *syscall.SysProcAttr { return nil }

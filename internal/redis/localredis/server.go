@@ -108,7 +108,7 @@ func (s *Server) Restart(ctx context.Context) error {
 	}
 	var output strings.Builder
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), s.program, args...)
-	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr, cmd.WaitDelay = &output, &output, dieWithParent(), time.Second
+	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr, cmd.WaitDelay = &output, &output, DieWithParent(), time.Second
 	if err := cmd.Start(); err != nil {
 		return fmt.Errorf("start the server: %w", err)
 	}

@@ -3,10 +3,8 @@ package e2e
 import (
 	"bytes"
 	"context"
-	"flag"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -21,11 +19,6 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
-)
-
-var (
-	soakFor  = flag.Duration("soak", 0, "run TestSoak for this long")
-	soakSeed = flag.Uint64("soak.seed", rand.Uint64(), "the seed of TestSoak's faults and commands")
 )
 
 // fault is something that goes wrong in a cluster, but costs no acknowledged write.
@@ -213,34 +206,6 @@ func TestNothingIsLostInASentinelSwitch(t *testing.T) {
 		})
 	})
 	t.Logf("%d operations, %d failed", result.operations, len(result.failed))
-}
-
-func TestSoak(t *testing.T) {
-	if *soakFor == 0 {
-		t.Skip("make soak runs this")
-	}
-	cluster := redistest.StartCluster(t, 3, 1)
-	o, names := newOrdeal(t, splittest.Cluster(cluster), cluster, *soakSeed), slices.Sorted(maps.Keys(faults))
-	var operations int64
-	var failed, wrong int
-	injected := map[string]int{}
-	defer func() {
-		t.Logf("seed %d: %d rounds, %d operations, of which %d got an error; %d fields with a lost, repeated or stale write", *soakSeed, o.rounds, operations, failed, wrong)
-		for _, name := range names {
-			t.Logf("%5d × %s", injected[name], name)
-		}
-	}()
-	for began := time.Now(); time.Since(began) < *soakFor; {
-		result := o.round(func() {
-			for _, i := range o.rng.Perm(len(names))[:2] {
-				if faults[names[i]].inject(o) {
-					injected[names[i]]++
-				}
-			}
-		})
-		operations, failed, wrong = operations+result.operations, failed+len(result.failed), wrong+len(result.wrong)
-		redistest.Must(t, o.op.Direct.Unlink(t.Context(), o.subject.Name))
-	}
 }
 
 // By default go-redis sends a command again after a time-out.
