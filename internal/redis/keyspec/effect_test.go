@@ -26,7 +26,7 @@ func TestEffectsAgreeWithTheServersFlags(t *testing.T) {
 			case strings.Contains(name, "|"): // a subcommand
 			case slices.Contains(all, keyspec.Stores) && !slices.Contains(info.Flags, "write"):
 				t.Errorf("%s: %s counts as a write, but has the flags %v", version, name, info.Flags)
-			case info.ReadOnly && slices.Contains(all, keyspec.Unknown) && name != "stralgo":
+			case info.ReadOnly && slices.Contains(all, keyspec.Unknown) && info.FirstKeyPos > 0:
 				t.Errorf("%s: %s only reads, and is not listed", version, name)
 			case slices.Contains(info.Flags, "denyoom") && slices.Contains(all, keyspec.Unknown) && name != "copy" && name != "xgroup":
 				t.Errorf("%s: %s stores, and is not listed", version, name)
