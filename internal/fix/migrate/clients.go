@@ -50,7 +50,11 @@ func (m *Migrator) checkClients(ctx context.Context, key string, shape plan.Shap
 	}
 	name, enforced := keyname.Escape(key), split
 	for _, report := range reports {
+		wider, exempt := report.Exempts(key)
 		switch scope := report.ScopeFor(key); {
+		case exempt && !split:
+			return refusef("%s keeps %s out of the rule %s by the earlier rule %s, and so may send commands that a split key cannot serve; give that rule the same type and settings first",
+				report.Name(), name, wider.InRule(), scope.InRule())
 		case scope.Mode == "": // another application, for all we know; the sample will tell
 		case scope.Placement == config.Together && shape.Placement == config.Spread:
 			return refusef("%s expects the buckets of %s together, and may send transactions; use --placement together", report.Name(), name)

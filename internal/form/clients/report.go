@@ -77,6 +77,13 @@ func (r *Report) ScopeFor(key string) Scope {
 	return Scope{}
 }
 
+// Exempts returns the client's rule with split or chunk that a narrower one keeps a key from, if there is one.
+func (r *Report) Exempts(key string) (wider Scope, ok bool) {
+	splitting := Report{Scope: slices.DeleteFunc(slices.Clone(r.Scope), func(s Scope) bool { return s.Mode == "" })}
+	wider = splitting.ScopeFor(key)
+	return wider, wider.Mode != "" && wider != r.ScopeFor(key)
+}
+
 // Refusal counts one kind of command that cannot be right on a split key, since the client started.
 type Refusal struct {
 	Rule    string `json:"rule"`

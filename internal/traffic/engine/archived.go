@@ -47,7 +47,7 @@ var (
 // archiveOf returns the rule of the first of a command's keys that is read through, and that key.
 func (p *passage) archiveOf(c *Command) (*config.Rule, string) {
 	for _, at := range c.Keys {
-		if rule := config.RuleFor(p.rules, c.Args[at]); rule != nil && rule.Archive != nil {
+		if rule := config.RuleFor(p.rules, c.Args[at]); rule != nil && rule.Archive != nil && p.partedType(c.Args[at]) == "" {
 			return rule, c.Args[at]
 		}
 	}

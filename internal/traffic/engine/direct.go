@@ -1,12 +1,12 @@
 package engine
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
-	"github.com/keytamer-dev/keytamer/internal/form/chunk"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -15,19 +15,17 @@ import (
 var notRun = resp.NewError("TRYAGAIN the key was split or merged in the middle of the pipeline or transaction, and this command has not run")
 
 // directCall returns the call for a request whose keys are not known to be split. It cannot harm
-// an anchor: a command for one type meets WRONGTYPE there, and any other goes through a script.
+// an anchor: a command for one type meets WRONGTYPE there, and any other has its care.
 func (s *session) directCall(r *request) *upstream.Call {
 	call := &upstream.Call{Args: r.Args, Origin: r.Origin}
 	if len(r.Keys) > 0 {
 		call.Key = r.Keys[0]
 	}
 	switch {
+	case r.care == byScript:
+		return s.carefulCall(r)
 	case r.rule == nil || r.objection != "":
 		return call
-	case r.spec.keyType == "" && r.needsChunks() && len(r.Args) <= maxPlainKeys+1:
-		return chunk.Plain(r.Args, r.spec.write)
-	case r.spec.keyType == "" && r.spec.fits(r.Args) && len(r.Args) <= maxPlainKeys+1:
-		return bucket.Plain(r.Args[1:1+len(r.Keys)], r.Args, r.spec.write)
 	}
 	call.Args, call.Write = slices.Clone(r.Args), r.spec.write
 	call.Args[0] = upstream.Mark(r.name)
@@ -40,28 +38,64 @@ func (s *session) directCall(r *request) *upstream.Call {
 }
 
 // settle takes the outcome of a request's directCall, and reports whether it may have met an anchor.
-func (r *request) settle(call *upstream.Call) (suspect bool) {
+func (s *session) settle(r *request, call *upstream.Call) (suspect bool) {
 	r.Reply, r.Err = call.Reply, call.Err
 	r.Passed = call.Origin != nil && call.Failure() == nil
 	switch {
-	case r.rule == nil || r.Err != nil:
+	case !r.handled || r.Err != nil:
 		return false
-	case r.objection == "" && r.spec.keyType == "" && bucket.MetSplit(call):
-		r.Reply = notRun
-		return true
+	case s.metParts(r), s.lostItsCare(r):
+		return !r.Opaque
 	case r.name == "type" && r.Reply.Kind == resp.Bulk:
 		r.Reply.Kind = resp.Simple
 	}
-	return r.Reply.Is("WRONGTYPE") && !r.Opaque && (r.form != inChunks || r.needsChunks())
+	return r.Reply.Is("WRONGTYPE") && !r.Opaque && (r.form != inChunks || r.objection != "" || r.needsChunks())
+}
+
+// lostItsCare reports whether the user was refused a script that the request can do without.
+func (s *session) lostItsCare(r *request) bool {
+	return r.care == byScript && !r.needsOwnScript() && s.refusedEval(r.Reply)
 }
 
 // worthRepeating looks at the keys of a request that may have met an anchor, and reports
 // whether another attempt would fare differently. It asks about each key once.
 func (s *session) worthRepeating(r *request, types map[string]string) bool {
-	repeat := r.objection == ""
+	stopped := r.Reply.Str == notRun.Str || s.lostItsCare(r)
+	if r.rule != nil && r.objection == "" && (r.needsOwnScript() || !stopped) {
+		return s.mayFareBetter(r, types)
+	}
+	var keys []string
+	for _, i := range r.Keys {
+		if key := r.Args[i]; s.Matches(key) && s.partedType(key) != "" {
+			return true
+		} else if s.Matches(key) {
+			keys = append(keys, key)
+		}
+	}
+	if !stopped && !slices.ContainsFunc(keys, func(key string) bool { return types[key] == "" }) {
+		return false
+	}
+	parted, err := s.discover(keys)
+	for _, key := range keys {
+		if !slices.Contains(parted, key) {
+			types[key] = cmp.Or(types[key], someOrdinaryType)
+		}
+	}
+	if err != nil {
+		r.finish(resp.Value{}, err)
+	}
+	return err == nil && (stopped || len(parted) > 0)
+}
+
+// someOrdinaryType stands for the type of a key of which it is only known that it is not in parts.
+const someOrdinaryType = "?"
+
+// mayFareBetter is worthRepeating for a request that its key's form serves.
+func (s *session) mayFareBetter(r *request, types map[string]string) bool {
+	repeat := true
 	for _, i := range r.Keys {
 		key := r.Args[i]
-		if _, known := types[key]; !known {
+		if keyType, known := types[key]; !known || keyType == someOrdinaryType {
 			keyType, err := s.lookAt(key)
 			if err != nil {
 				r.finish(resp.Value{}, err)
@@ -103,7 +137,7 @@ func (s *session) passOn(requests []*request) (again []*request) {
 	var types map[string]string
 	var overtaken map[string]bool // keys on which a later command has run
 	for i, r := range slices.Backward(requests) {
-		if r.settle(calls[i]) {
+		if s.settle(r, calls[i]) {
 			if types == nil {
 				types, overtaken = map[string]string{}, map[string]bool{}
 				for _, later := range requests[i+1:] {
@@ -111,6 +145,7 @@ func (s *session) passOn(requests []*request) (again []*request) {
 				}
 			}
 			if !slices.ContainsFunc(r.Keys, func(i int) bool { return overtaken[r.Args[i]] }) && s.worthRepeating(r, types) {
+				s.reclassify(r)
 				again = append(again, r)
 				continue
 			}
@@ -125,7 +160,7 @@ func (s *session) passOn(requests []*request) (again []*request) {
 
 // markKeys adds the keys of a request to ran, unless it surely has not.
 func (r *request) markKeys(ran map[string]bool) {
-	if r.rule != nil && r.Reply.Kind != resp.Error {
+	if r.handled && r.Reply.Kind != resp.Error {
 		for _, i := range r.Keys {
 			ran[r.Args[i]] = true
 		}

@@ -34,6 +34,8 @@ type Options struct {
 	User string
 	// Track follows changes for the local cache. A rule with a cache requires it.
 	Track cache.Tracker
+	// ShowsAnchor reports whether the reply to a GET or MGET that has Passed has the text of an anchor.
+	ShowsAnchor func(origin any) bool
 	// Leader, if set, is the engine whose counter, cache and copies this one shares. A proxy has an engine for each user and database.
 	Leader *Engine
 }
@@ -52,6 +54,9 @@ type Engine struct {
 	limits   atomic.Pointer[config.Hot]
 	scope    string // with whom it shares replies
 	*shared
+
+	glances   glances
+	lacksEval atomic.Bool // the user may not send scripts
 
 	stop    context.CancelFunc
 	stopped chan struct{}

@@ -23,8 +23,10 @@ const (
 
 const mixedForms = "its keys are under rules of different types; send one command for each type"
 
-func formOf(rule *config.Rule) form {
-	switch rule.Type {
+func formOf(rule *config.Rule) form { return formOfType(rule.Type) }
+
+func formOfType(keyType string) form {
+	switch keyType {
 	case "string":
 		return inChunks
 	case "list":
@@ -123,26 +125,57 @@ func (f *forms) objectsFor(c *config.Chunk) (objstore.Store, error) {
 	return store, err
 }
 
-// lookAt reads what stands at a key, in the form that its rule gives it. The type is empty if it is stored in parts.
+// lookAt reads what stands at a key, in whichever form. The type is empty if it is stored in parts.
 func (s *session) lookAt(key string) (keyType string, err error) {
-	switch rule := s.ruleFor(key); {
-	case rule == nil || formOf(rule) == inBuckets:
+	expected := inBuckets
+	if rule := s.ruleFor(key); rule != nil {
+		expected = formOf(rule)
+	}
+	keyType, err = s.lookAs(key, expected)
+	if keyType != "string" && keyType != "hash" && keyType != "list" { // which is how another form looks
+		return keyType, err
+	}
+	switch parted, err := s.discover([]string{key}); {
+	case err != nil || s.partedType(key) != "":
+		return "", err
+	case len(parted) > 0: // it has just gone
+		return s.lookAs(key, expected)
+	}
+	return keyType, nil
+}
+
+// lookAs is lookAt for one form. It forgets that the key was in another.
+func (s *session) lookAs(key string, f form) (keyType string, err error) {
+	switch f {
+	case inBuckets:
 		_, keyType, err = s.look(key)
-	case formOf(rule) == inChunks:
+	case inChunks:
 		var found chunk.Found
 		found, err = s.lookAtString(key)
 		keyType = found.Type
-	default:
+	case inSegments:
 		var a *segment.Anchor
 		if a, keyType, err = s.lists().Look(s.ctx, strings.Clone(key)); err == nil {
 			s.forms.set(key, a, a != nil)
 		}
 	}
+	if err == nil && f == inBuckets {
+		s.forms.set(key, nil, false)
+	} else if err == nil {
+		s.routes.set(key, nil)
+	}
 	return keyType, err
 }
 
-// findParts sets what is known of the keys of a request.
+// findParts sets what is known of the keys of a request. It drops a rule that was made up for a key which is ordinary by now.
 func (s *session) findParts(r *request) {
+	s.matchParts(r)
+	if r.madeUp && !r.parted {
+		s.reclassify(r)
+	}
+}
+
+func (s *session) matchParts(r *request) {
 	s.lookBeforeMoving(r)
 	r.route, r.list, r.parted = nil, nil, false
 	for _, i := range r.Keys {

@@ -78,6 +78,9 @@ func (s *session) transact(requests []*request, watching bool) error {
 		if err != nil || ran || len(suspects) == 0 || !s.worthRepeating(suspects[0], map[string]string{}) {
 			return err
 		}
+		if s.formHasChanged(requests) {
+			return s.transact(requests, watching)
+		}
 	}
 }
 
@@ -129,7 +132,7 @@ func (s *session) passTx(requests []*request) (suspects []*request, err error) {
 	}
 	err = s.store.Conn.Multi(s.ctx, calls...)
 	for i, r := range requests {
-		if r.settle(calls[i]) {
+		if s.settle(r, calls[i]) {
 			suspects = append(suspects, r)
 		}
 	}

@@ -1,10 +1,6 @@
 package engine
 
-import (
-	"strings"
-
-	"github.com/keytamer-dev/keytamer/internal/config"
-)
+import "strings"
 
 // Two reasons why a transaction is refused.
 const (
@@ -26,6 +22,6 @@ func Objection(args []string) string {
 
 // ObjectionFor is Objection for a chunked string or a segmented list, by the command's name alone.
 func ObjectionFor(keyType, name string) string {
-	_, why := formOf(&config.Rule{Type: keyType}).spec(strings.ToLower(name))
+	_, why := formOfType(keyType).spec(strings.ToLower(name))
 	return why
 }

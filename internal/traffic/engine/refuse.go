@@ -55,8 +55,11 @@ func objectToByLex(args []string) string {
 func (e *Engine) refuse(r *request, why string) resp.Value {
 	e.counters.refused.Add(1)
 	e.refusals.add(r, why, 1, 0)
-	return resp.NewError(fmt.Sprintf("%s %s on %s, which the rule %s allows to be split: %s",
-		ErrRefused, shown(strings.ToUpper(r.name)), shown(r.key), keyname.InRule(r.rule.Match), why))
+	state := fmt.Sprintf("the rule %s allows to be split", keyname.InRule(r.rule.Match))
+	if r.madeUp {
+		state = "is a " + r.rule.Type + " that is stored in parts"
+	}
+	return resp.NewError(fmt.Sprintf("%s %s on %s, which %s: %s", ErrRefused, shown(strings.ToUpper(r.name)), shown(r.key), state, why))
 }
 
 // observe counts a command that Enforce would refuse.

@@ -157,7 +157,8 @@ func (e *Engine) takeTraffic() (all []clients.Traffic, used []*route) {
 	defer e.routes.RUnlock()
 	for key, rt := range e.routes.byKey {
 		t := clients.Traffic{Old: rt.take(bucket.Old), New: rt.take(bucket.New)}
-		rule := e.ruleFor(key)
+		c := e.coverOf(key)
+		rule := cmp.Or(c.split, c.first)
 		idle := t == (clients.Traffic{}) || rule == nil
 		if rt.doubt.Load() || !idle && (rt.anchor.Moving() || rt.auditedFor.Load() != rt.anchor.Plan) {
 			used = append(used, rt)

@@ -23,6 +23,9 @@ type request struct {
 	key  string       // the first key that matches
 	form form         // of rule
 
+	handled   bool   // a key goes through the engine, if only for a stage
+	madeUp    bool   // a key's rule is made up; see ruleUnder
+	care      care   // what keeps it from a key in parts that is not known
 	enforced  bool   // a key's rule is Enforce
 	objection string // why it cannot be right on a split key, and the way out
 	inPieces  bool   // it has too many keys, or keys in too many slots, for one script
@@ -46,18 +49,43 @@ func (e *Engine) classifyAll(cmds []*Command) []*request {
 func (e *Engine) classify(cmd *Command) *request {
 	r := &request{Command: cmd}
 	cmd.Reply, cmd.Passed, cmd.Err = resp.Value{}, false, nil
-	mixed := false
+	e.chooseRule(r)
+	if r.handled {
+		r.care = e.careFor(r)
+	}
+	return r
+}
+
+// reclassify is for a request that has not run, after more is known of its keys.
+func (e *Engine) reclassify(r *request) { *r = *e.classify(r.Command) }
+
+// formHasChanged classifies requests that have not run again, and reports whether that gives any another form, or none.
+func (e *Engine) formHasChanged(requests []*request) (changed bool) {
+	for _, r := range requests {
+		was := *r
+		e.reclassify(r)
+		changed = changed || r.form != was.form || (r.rule == nil) != (was.rule == nil)
+	}
+	return changed
+}
+
+func (e *Engine) chooseRule(r *request) {
+	cmd, mixed := r.Command, false
 	for _, i := range cmd.Keys {
-		rule := e.ruleFor(cmd.Args[i])
+		c := e.coverOf(cmd.Args[i])
+		rule, madeUp := e.ruleUnder(c, cmd.Args[i])
+		r.handled, r.madeUp = r.handled || c.handled(), r.madeUp || madeUp
 		mixed = mixed || rule != nil && r.rule != nil && formOf(rule) != formOf(r.rule)
 		if rule != nil && (r.rule == nil || !r.enforced && rule.Split.Mode == config.Enforce) {
 			r.rule, r.key, r.enforced = rule, cmd.Args[i], rule.Split.Mode == config.Enforce
 		}
 	}
-	if r.rule == nil {
-		return r
+	if r.handled {
+		r.name = strings.ToLower(cmd.Args[0])
 	}
-	r.name = strings.ToLower(cmd.Args[0])
+	if r.rule == nil {
+		return
+	}
 	if !mixed {
 		r.form = formOf(r.rule)
 	}
@@ -75,7 +103,6 @@ func (e *Engine) classify(cmd *Command) *request {
 			r.inPieces = r.inPieces || e.opts.Cluster && keyname.Slot(cmd.Args[i]) != keyname.Slot(r.key)
 		}
 	}
-	return r
 }
 
 // finish sets the outcome. An error reply stays a reply.

@@ -41,54 +41,36 @@ func (e *Engine) Reload(cfg config.Config) error {
 	}
 	e.rules.Store(&rules)
 	if e.limits.Store(new(cfg.Hot.Or(config.DefaultHot))); e.opts.Leader == nil {
-		e.cache.Reload(rules)
+		e.cache.Reload(withPartsTracked(rules))
 	}
 	return nil
 }
 
-// Admits returns an error if other rules would leave a key that is stored in parts without the
-// rule that serves it, so that every command on it would fail. A door asks before Reload.
+// Admits returns an error if other rules would leave a key that is stored in parts without any rule
+// for that form, so that commands could fail on it or harm it. A door asks before Reload.
 func (e *Engine) Admits(ctx context.Context, cfg config.Config) error {
 	cfg = cfg.WithPatterns()
 	s := session{e, ctx, bucket.Store{Conn: e.opts.Conn}}
 	for _, key := range append(e.routes.keys(), e.forms.keys()...) {
-		was, now := e.ruleFor(key), config.RuleFor(cfg.Rules, key)
-		if was == nil || now != nil && (now.Split != nil || now.Chunk != nil) && formOf(now) == formOf(was) {
+		stored := formOfType(e.partedType(key))
+		serves := func(rule config.Rule) bool {
+			return (rule.Split != nil || rule.Chunk != nil) && formOf(&rule) == stored && keyname.Match(rule.Match, key)
+		}
+		rules := *e.rules.Load()
+		was := slices.IndexFunc(rules, serves)
+		if was < 0 || slices.ContainsFunc(cfg.Rules, serves) {
 			continue
 		}
-		switch keyType, err := s.lookAt(key); {
-		case err != nil:
+		keyType, err := s.lookAt(key)
+		if err != nil {
 			return fmt.Errorf("see whether %s is still split: %w", shown(key), err)
-		case keyType != "":
-		case now == nil:
-			return fmt.Errorf("%s is split, and no rule would match it; keep the rule %s, or run keytamer split merge first", shown(key), keyname.InRule(was.Match))
-		default:
-			return fmt.Errorf("%s is split, and only its first matching rule counts, which would be %s; give that the type and the split or chunk settings of %s",
-				shown(key), keyname.InRule(now.Match), keyname.InRule(was.Match))
+		}
+		if keyType == "" {
+			return fmt.Errorf("%s is split, and no rule of its type with split or chunk would match it; keep the rule %s, or run keytamer split merge first",
+				shown(key), keyname.InRule(rules[was].Match))
 		}
 	}
 	return nil
-}
-
-// Matches reports whether commands on key have to go through the engine. It does not allocate.
-func (e *Engine) Matches(key string) bool { return handled(config.RuleFor(*e.rules.Load(), key)) }
-
-// MatchesBytes is Matches for a key that is not a string yet.
-func (e *Engine) MatchesBytes(key []byte) bool {
-	return handled(config.RuleFor(*e.rules.Load(), key))
-}
-
-func handled(rule *config.Rule) bool { return served(rule) != nil || staged(rule) }
-
-func (e *Engine) ruleFor(key string) *config.Rule {
-	return served(config.RuleFor(*e.rules.Load(), key))
-}
-
-func served(rule *config.Rule) *config.Rule {
-	if rule == nil || rule.Split == nil {
-		return nil
-	}
-	return rule
 }
 
 // Enforces reports whether any rule allows its keys to be split.

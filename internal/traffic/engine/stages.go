@@ -63,6 +63,8 @@ func (e *Engine) enter(ctx context.Context, conn upstream.Conn, cmds []*Command)
 // Commands on one element take effect in order, and a command on a whole key sees all before it.
 // A command on a key that is not split waits for earlier ones on keys that are known to be.
 func (e *Engine) Do(ctx context.Context, conn upstream.Conn, cmds ...*Command) {
+	s := session{e, ctx, bucket.Store{Conn: conn}}
+	cmds = s.lookAhead(cmds, false)
 	p := e.enter(ctx, conn, cmds)
 	if p == nil {
 		e.routePipeline(ctx, conn, cmds)
@@ -77,6 +79,7 @@ func (e *Engine) Do(ctx context.Context, conn upstream.Conn, cmds ...*Command) {
 	if rest := p.unanswered(); len(rest) > 0 {
 		p.throughArchives(rest, func(run []*Command) { e.routePipeline(ctx, p.conn(), run) })
 	}
+	s.learnFrom(cmds)
 	p.afterWrites()
 	_ = p.invalidate() // the commands have it
 }
@@ -85,6 +88,10 @@ func (e *Engine) Do(ctx context.Context, conn upstream.Conn, cmds ...*Command) {
 // that conn has keys under WATCH. It returns an error if the transaction did not run as a whole,
 // or may not have: a resp.ReplyError, upstream.ErrWatched, or the connection's own.
 func (e *Engine) Multi(ctx context.Context, conn upstream.Conn, watching bool, cmds ...*Command) error {
+	s := session{e, ctx, bucket.Store{Conn: conn}}
+	if len(s.lookAhead(cmds, true)) < len(cmds) {
+		return cmds[0].failure()
+	}
 	p := e.enter(ctx, conn, cmds)
 	if p == nil {
 		return e.routeTransaction(ctx, conn, watching, cmds)
@@ -97,6 +104,7 @@ func (e *Engine) Multi(ctx context.Context, conn upstream.Conn, watching bool, c
 		return err
 	}
 	err := e.routeTransaction(ctx, p.conn(), watching, cmds)
+	s.learnFrom(cmds)
 	p.afterWrites()
 	return cmp.Or(err, p.invalidate())
 }

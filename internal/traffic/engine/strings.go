@@ -364,6 +364,9 @@ func (s *session) getMany(r *request) (resp.Value, error) {
 	var open []int
 	var commands [][]string
 	for i, key := range keys {
+		if isAnchor(values[i]) && s.Matches(key) { // it is no string
+			values[i] = resp.Value{}
+		}
 		if values[i].Kind == resp.Null && (!atOnce || s.ruleFor(key) != nil) {
 			open, commands = append(open, i), append(commands, []string{"get", key})
 		}

@@ -55,7 +55,7 @@ func Attach(rdb redis.UniversalClient, cfg config.Config) (*engine.Engine, error
 	if err != nil {
 		return nil, err
 	}
-	opts := engine.Options{Conn: &goredis.Conn{Client: rdb}, Cluster: cluster != nil, Door: "hook", DB: h.db, Track: tracking.OfClient(rdb).Track}
+	opts := engine.Options{Conn: &goredis.Conn{Client: rdb}, Cluster: cluster != nil, Door: "hook", ShowsAnchor: showsAnchor, DB: h.db, Track: tracking.OfClient(rdb).Track}
 	if h.engine, err = engine.New(cfg, opts); err != nil {
 		return nil, err
 	}

@@ -100,7 +100,7 @@ func (ss *scopes) find(profile backend.Profile) (*scope, error) {
 	}
 	e, err := engine.New(ss.config, engine.Options{
 		Conn: &engineConn{proxy: p, client: background}, Cluster: p.backend.Cluster(), Door: "proxy", DB: key.db, User: key.user, Leader: leader,
-		Track: p.track,
+		Track: p.track, ShowsAnchor: showsAnchor,
 	})
 	if err != nil {
 		background.Close()
