@@ -100,3 +100,27 @@ func FuzzParseAnchor(f *testing.F) {
 		}
 	})
 }
+
+// These additions to format 1 are pinned as the rest is: a deadline that is the anchor's own TTL, the empty bits, and an entry of the list of expiring keys.
+func TestAdditionsToFormat1Open(t *testing.T) {
+	servers, ctx := splittest.Standalone(redistest.Start(t)), t.Context()
+	op := splittest.NewOperator(t, servers)
+	const entry = `1 buckets {"lanes":1,"id":"bbbbbbbbbb","buckets":4,"tags":["4yc"]} p`
+	for _, command := range [][]any{
+		// A stranger has removed the TTL that the leading 0 speaks of.
+		{"set", "p", "\x00keytamer-split:1 3 04102444800000 0 0 k2m4n6p7qa " + `{"type":"hash","lanes":1,"old":{"id":"bbbbbbbbbb","buckets":4,"tags":["4yc"]},"plan":4}`},
+		{"hset", "kt:{4yc}:bbbbbbbbbb:g0:p", "own", 1, "seq", 5, "since", 5, "frozenUntil", 0, "plan", 4, "dual", 0, "ttlRev", 3, "expireAt", 4102444800000,
+			"n0", 3, "e0", "\x04" + strings.Repeat("\x00", 15)},
+		{"hset", "kt:{4yc}:bbbbbbbbbb:b0:p", "d", "4"}, {"hset", "kt:{4yc}:bbbbbbbbbb:b1:p", "b", "2"}, // the third bucket is empty, and the fourth lost
+	} {
+		redistest.Must(t, op.Direct.Do(ctx, command...))
+	}
+	if op.Store().Watch(ctx, op.Anchor("p"), 0) != nil || op.Direct.ZScore(ctx, "kt:expiry", entry).Err() != nil {
+		t.Errorf("the list of expiring keys has %q", op.Direct.ZRange(ctx, "kt:expiry", 0, -1).Val())
+	}
+	rdb := splittest.Hook(t, servers, splittest.Enforce("p", "hash", config.Together))
+	if got, err := rdb.HMGet(ctx, "p", "d", "e").Result(); !cmp.Equal(got, []any{"4", nil}) || rdb.TTL(ctx, "p").Val() != -1 {
+		t.Errorf("HMGET gives %v, %v, and TTL %s", got, err, rdb.TTL(ctx, "p").Val())
+	}
+	splittest.WantError(t, rdb.HGet(ctx, "p", "a").Err(), "KTBROKEN")
+}

@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -33,9 +34,9 @@ func (f *forgetful) add(prefix string) *forgetful {
 	return &next
 }
 
-// cutReplica lets the first shard's replica get all writes so far, and no more.
-func (f *forgetful) cutReplica() {
-	ctx, primary, replica := f.t.Context(), f.cluster.Primaries[0].Client(), f.cluster.Replicas[0].Client()
+// awaitReplica returns once the first shard's replica has all writes so far.
+func (f *forgetful) awaitReplica() {
+	ctx, primary := f.t.Context(), f.cluster.Primaries[0].Client()
 	redistest.Eventually(f.t, "the replica has every write", func() bool {
 		pipe := primary.Pipeline()
 		pipe.Set(ctx, "{"+f.subject.Name+"}mark", "", 0)
@@ -43,13 +44,23 @@ func (f *forgetful) cutReplica() {
 		_, _ = pipe.Exec(ctx)
 		return replicas.Val() == int64(1)
 	})
+}
+
+// cutReplica lets it get those, and no more.
+func (f *forgetful) cutReplica() {
+	ctx, replica := f.t.Context(), f.cluster.Replicas[0].Client()
+	f.awaitReplica()
 	redistest.Must(f.t, replica.ConfigSet(ctx, "masterauth", "wrong"))
 	redistest.Must(f.t, replica.ClientKillByFilter(ctx, "type", "master"))
 }
 
 func (f *forgetful) failOver() {
-	ctx, replica := f.t.Context(), f.cluster.Replicas[0]
 	f.cluster.Primaries[0].Kill()
+	f.promote()
+}
+
+func (f *forgetful) promote() {
+	ctx, replica := f.t.Context(), f.cluster.Replicas[0]
 	redistest.Must(f.t, replica.Client().Do(ctx, "cluster", "failover", "takeover"))
 	for _, node := range []*redistest.Server{replica, f.cluster.Primaries[1], f.cluster.Replicas[1]} {
 		redistest.Eventually(f.t, "the nodes know of the new primary", func() bool {
@@ -60,10 +71,13 @@ func (f *forgetful) failOver() {
 	f.Operator = splittest.NewOperator(f.t, f.servers())
 }
 
-func (f *forgetful) servers() splittest.Servers {
+func (f *forgetful) servers() splittest.Servers { return f.serversWithin(time.Minute) }
+
+// serversWithin returns the cluster as the second shard sees it, with clients that wait so long for a reply.
+func (f *forgetful) serversWithin(timeout time.Duration) splittest.Servers {
 	survivor := f.cluster.Primaries[1]
 	return splittest.Servers{URL: survivor.URL(), Client: func() redis.UniversalClient {
-		rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{survivor.Addr}, ReadTimeout: -1})
+		rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{survivor.Addr}, ReadTimeout: timeout})
 		f.t.Cleanup(func() { _ = rdb.Close() })
 		return rdb
 	}}
@@ -107,8 +121,7 @@ func (f *forgetful) wantRepair() {
 
 func TestAPromotedReplicaThatForgotAHandOverDoesNotServe(t *testing.T) {
 	t.Parallel()
-	cluster := redistest.StartCluster(t, 2, 1, "--cluster-replica-no-failover", "yes")
-	base := &forgetful{Operator: splittest.NewOperator(t, splittest.Cluster(cluster)), t: t, cluster: cluster}
+	base := newForgetful(t)
 	byHook, byProxy, byMigrator, lostEdit := base.add("profile:a"), base.add("profile:b"), base.add("profile:c"), base.add("profile:d")
 	all := []*forgetful{byHook, byProxy, byMigrator, lostEdit}
 	for _, f := range all[:3] { // the replica gets their read switches, and misses only the give

@@ -46,7 +46,7 @@ type Mutant struct {
 func (m *Mutant) Do(ctx context.Context, calls ...*upstream.Call) {
 	for _, call := range calls {
 		if text := call.Script(); strings.Contains(text, m.Old) {
-			call.Args[0], call.Args[1] = "eval", strings.Replace(text, m.Old, m.New, 1)
+			call.Args[0], call.Args[1] = "eval", strings.ReplaceAll(text, m.Old, m.New)
 			m.Hits.Add(1)
 		}
 	}

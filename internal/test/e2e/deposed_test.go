@@ -1,0 +1,208 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
+	"github.com/keytamer-dev/keytamer/internal/test/splittest"
+	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
+)
+
+// A real cluster lets a deposed primary answer for only a moment, and its replica forget only by luck. Here two shards are
+// made of four ordinary servers, so that a test can pick the step of a failover, what the heir forgets, and who never hears of it.
+
+// shardPair is a primary and its heir.
+type shardPair [2]*redis.Client
+
+// router sends a key's own slot to the first shard, and every other to the second.
+type router struct {
+	home   int
+	shards [2]atomic.Pointer[redis.Client]
+	before func()       // is called ahead of each call
+	wrote  atomic.Int32 // the shard of the last write
+}
+
+func newRouter(key string, shards [2]shardPair) *router {
+	r := &router{home: keyname.Slot(key)}
+	r.shards[0].Store(shards[0][0])
+	r.shards[1].Store(shards[1][0])
+	return r
+}
+
+func (r *router) Do(ctx context.Context, calls ...*upstream.Call) {
+	for _, call := range calls {
+		if r.before != nil {
+			r.before()
+		}
+		shard := 1
+		if keyname.Slot(call.Args[call.Key]) == r.home {
+			shard = 0
+		}
+		if call.Write && slices.Contains(call.Args, "HSET") {
+			r.wrote.Store(int32(shard))
+		}
+		(&goredis.Conn{Client: r.shards[shard].Load()}).Do(ctx, call)
+	}
+}
+
+func (r *router) Multi(context.Context, ...*upstream.Call) error { panic("no transaction is sent") }
+
+// takeover is a failover of one shard, ahead of the mover's call number at. The heir has nothing from the last few calls.
+type takeover struct {
+	spread          bool
+	shard, at, lags int
+}
+
+// run moves a lane to the new side and back while a client writes, and returns the writes that are lost but should not be.
+// The mover goes on with the deposed primary. Done says that it had finished before the takeover was due.
+func (c takeover) run(t *testing.T, op *splittest.Operator, shards [2]shardPair, key string, wrap func(upstream.Conn) upstream.Conn) (lost []string, done bool, err error) {
+	ctx, current, stale := t.Context(), newRouter(key, shards), newRouter(key, shards)
+	store, subject := bucket.Store{Conn: wrap(current)}, migrate.Subject{Name: key}
+	migrator := op.With(migrate.Options{Conn: store.Conn})
+	shards[0][0].HSet(ctx, key, "first", 1)
+	layout := bucket.NewLayout(key, 2, nil)
+	if c.spread {
+		layout = bucket.NewLayout(key, 2, []int{(current.home + 1) % keyname.Slots})
+	}
+	if _, err := store.Start(ctx, key, "hash", 1, layout); err != nil {
+		return nil, false, err
+	}
+	if err := splittest.UntilReady(ctx, migrator, subject, migrate.Start{}); err != nil {
+		return nil, false, err
+	}
+	app, err := engine.New(splittest.Enforce(key, "hash", config.Spread), engine.Options{Conn: store.Conn, Cluster: true})
+	if err != nil {
+		return nil, false, err
+	}
+	defer app.Close()
+
+	kept, step, backup := []string{"first"}, 0, map[string]string{}
+	write := func(field string) {
+		cmd := &engine.Command{Args: []string{"hset", key, field, "1"}, Keys: []int{1}}
+		app.Do(ctx, store.Conn, cmd)
+		// As of a plain key, only what the failed server has acknowledged and not replicated may be lost.
+		unreplicated := int(current.wrote.Load()) == c.shard && step > c.at-c.lags && step <= c.at
+		if cmd.Err == nil && cmd.Reply.Err() == nil && !unreplicated {
+			kept = append(kept, field)
+		} else if !unreplicated {
+			lost = append(lost, fmt.Sprint(field, " was refused: ", cmd.Err, cmd.Reply.Str))
+		}
+	}
+	primary, heir := shards[c.shard][0], shards[c.shard][1]
+	stale.before = func() {
+		if step == max(0, c.at-c.lags) {
+			for _, name := range primary.Keys(ctx, "*"+key).Val() {
+				backup[name] = primary.Dump(ctx, name).Val()
+			}
+		}
+		if step == c.at {
+			for name, value := range backup {
+				heir.Restore(ctx, name, 0, value)
+			}
+			current.shards[c.shard].Store(heir)
+		}
+		step++
+		if step%3 == c.at%3 || step == c.at+1 { // a write in each gap would let no journal become empty
+			write(fmt.Sprint("at ", step))
+		}
+	}
+	mover := bucket.Store{Conn: wrap(stale)}
+	for _, from := range []bucket.Side{bucket.Old, bucket.New} {
+		a, _ := mover.Peek(ctx, key)
+		a, err := mover.Edit(ctx, a, func(b *bucket.Anchor) { b.OnNew, b.Plan = 100*int(from.Other()), b.Plan+1 })
+		for flipped, tries := false, 0; err == nil && !flipped && tries < 3; tries++ {
+			if _, err = mover.Push(ctx, a, 0); err == nil {
+				flipped, err = mover.Flip(ctx, bucket.Lane{Anchor: a, Side: from}, false)
+			}
+		}
+	}
+	if step <= c.at {
+		return nil, true, nil
+	}
+	step = c.at + 1
+	write("afterwards")
+	// Each side in turn has to serve everything.
+	if err := migrator.SetRead(ctx, subject, 100); err != nil {
+		return nil, false, err
+	}
+	write("on the new side")
+	if err := migrator.Abort(ctx, subject); err != nil {
+		return nil, false, err
+	}
+	all := current.shards[0].Load().HGetAll(ctx, key).Val()
+	return append(lost, slices.DeleteFunc(kept, func(field string) bool { return all[field] != "" })...), false, nil
+}
+
+// everyTakeover runs a takeover at each step, and returns what went wrong. With firstOnly it stops at the first step where something has.
+func everyTakeover(t *testing.T, name string, firstOnly bool, wrap func(upstream.Conn) upstream.Conn) (wrong []string) {
+	first := redistest.Start(t)
+	op := splittest.NewOperator(t, splittest.Standalone(first))
+	shards := [2]shardPair{{first.Client(), redistest.Start(t).Client()}, {redistest.Start(t).Client(), redistest.Start(t).Client()}}
+	var mu sync.Mutex
+	for at, over := 0, false; !over && !(firstOnly && len(wrong) > 0); at++ {
+		var group errgroup.Group
+		over = true
+		for i, c := range []takeover{
+			{true, 0, at, 0}, {true, 0, at, 2}, {true, 0, at, at}, {true, 1, at, 0}, {true, 1, at, 2}, {true, 1, at, at},
+			{false, 0, at, 0}, {false, 0, at, 3},
+		} {
+			group.Go(func() error {
+				lost, done, err := c.run(t, op, shards, fmt.Sprintf("%s:%d:%d.", name, at, i), wrap)
+				mu.Lock()
+				defer mu.Unlock()
+				over = over && done
+				if len(lost) > 0 || err != nil {
+					wrong = append(wrong, fmt.Sprintf("%+v: lost %q, error %v", c, lost, err))
+				}
+				return nil
+			})
+		}
+		_ = group.Wait()
+		if over && at < 20 {
+			t.Fatalf("the mover has made only %d calls", at)
+		}
+	}
+	return wrong
+}
+
+func TestAFailoverAtAnyStepCostsNoMoreThanOnAPlainKey(t *testing.T) {
+	t.Parallel()
+	if wrong := everyTakeover(t, "sound", false, func(conn upstream.Conn) upstream.Conn { return conn }); len(wrong) > 0 {
+		t.Error(strings.Join(wrong, "\n"))
+	}
+}
+
+func TestAFailoverLosesWritesWithoutASafeguard(t *testing.T) {
+	t.Parallel()
+	for name, change := range map[string][2]string{
+		"a side hears only its peer":     {"(peer or '') == from and", ""},
+		"a side in doubt does not serve": {"return id and id ~= server", "return false"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			wrong := everyTakeover(t, "mutant", true, func(conn upstream.Conn) upstream.Conn {
+				return &splittest.Mutant{Conn: conn, Old: change[0], New: change[1]}
+			})
+			if !slices.ContainsFunc(wrong, func(what string) bool {
+				return strings.Contains(what, `lost ["`) || strings.Contains(what, "two owners")
+			}) {
+				t.Errorf("no write is lost without it: %q", wrong)
+			}
+		})
+	}
+}
