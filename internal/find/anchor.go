@@ -17,8 +17,12 @@ func (k *Key) ReadAnchor(value []byte, nowMs int64) {
 	if k.Anchor = bytes.HasPrefix(value, []byte(keyname.AnchorMagic)); !k.Anchor {
 		return
 	}
+	list, _ := segment.Parse("", string(value))
+	if list != nil && list.HasTTL {
+		return
+	}
 	k.ExpireAtMs, k.Expired = Unknown, false // if it is damaged, or of a later format
-	if list, _ := segment.Parse("", string(value)); list != nil {
+	if list != nil {
 		k.ExpireAtMs = list.ExpireAt
 	} else if split, _ := bucket.ParseAnchor("", string(value)); split != nil {
 		k.ExpireAtMs, k.Expired = split.ExpireAt, split.Dying

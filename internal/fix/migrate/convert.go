@@ -172,6 +172,11 @@ func (c *converter) convert(ctx context.Context, key string) error {
 	if err != nil {
 		return err
 	}
+	if d.List != nil && !c.Rehearse { // an earlier version may have cut it, or a run that was killed
+		if err := (segment.Store{Conn: c.conn}).Watch(ctx, d.List); err != nil {
+			return fmt.Errorf("list %s among the keys that may expire: %w", keyname.Escape(key), err)
+		}
+	}
 	if needed, err := c.needed(ctx, key, d); err != nil || !needed {
 		return err
 	}

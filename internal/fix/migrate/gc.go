@@ -263,7 +263,7 @@ func (s *sweeper) formUses(ctx context.Context, part keyname.Part) (bool, error)
 	}
 	s.examined[a.Key] = true
 	if s.garbage.SplitKeys++; s.execute {
-		err = s.enlist(ctx, a.Key)
+		err = errors.Join(s.enlist(ctx, a.Key), lists.Watch(ctx, a))
 	}
 	return true, err
 }

@@ -7,6 +7,9 @@
 //
 // A split moves the cut to the head, a few elements at a time, and a merge moves it to the tail.
 // The list is complete wherever the cut stands, so either may stop or turn round at any time.
+//
+// The anchor has the list's TTL, and the parts have none, since Redis would evict them one by one. A record
+// beside them says which they are, so that they can be freed once the anchor has expired.
 package segment
 
 import (
@@ -32,14 +35,22 @@ func Size(meanBytes float64) int { return int(max(1, min(MaxSize, segmentBytes/m
 
 // Anchor is the string that stands at the list's own name, as it was at one time:
 //
-//	ListMagic "1" SP id SP size SP head SP cut SP tail SP expireAt SP merging
+//	ListMagic "1" SP id SP size SP head SP cut SP tail SP ["0"] expireAt SP merging
 type Anchor struct {
 	Key, ID         string
 	Size            int64 // positions in a segment
 	Head, Cut, Tail int64
 	ExpireAt        int64 // Unix milliseconds; 0 is never
 	Merging         bool
+	// HasTTL says that the key's Redis TTL counts, where a client without the rule has made it differ from ExpireAt.
+	// The scripts return an anchor in which the two agree.
+	HasTTL bool
 }
+
+// unreadableError says that an anchor is damaged, or of a later format.
+type unreadableError string
+
+func (e unreadableError) Error() string { return string(e) }
 
 // Parse reads the value of key. It returns nil if that is not a list's anchor.
 func Parse(key, text string) (*Anchor, error) {
@@ -49,7 +60,7 @@ func Parse(key, text string) (*Anchor, error) {
 	}
 	fields := strings.Split(rest, " ")
 	if fields[0] != strconv.Itoa(Version) {
-		return nil, fmt.Errorf("%s is segmented in format %.8q, and this keytamer reads format %d; upgrade it", keyname.Escape(key), fields[0], Version)
+		return nil, unreadableError(fmt.Sprintf("%s is segmented in format %.8q, and this keytamer reads format %d; upgrade it", keyname.Escape(key), fields[0], Version))
 	}
 	a := &Anchor{Key: key}
 	sound := len(fields) == 8 && (fields[7] == "0" || fields[7] == "1")
@@ -61,9 +72,10 @@ func Parse(key, text string) (*Anchor, error) {
 		}
 	}
 	if !sound || a.Size < 1 || a.Size > MaxSize || a.Head > a.Cut || a.Cut > a.Tail {
-		return nil, fmt.Errorf("the anchor of %s is damaged: %.80q", keyname.Escape(key), rest)
+		return nil, unreadableError(fmt.Sprintf("the anchor of %s is damaged: %.80q", keyname.Escape(key), rest))
 	}
 	a.ID, a.Merging = fields[1], fields[7] == "1"
+	a.HasTTL = len(fields[6]) > 1 && fields[6][0] == '0'
 	return a, nil
 }
 
@@ -97,10 +109,13 @@ func (a *Anchor) part(role keyname.Role, number int64) string {
 	return keyname.Part{Tag: keyname.Tag(keyname.Slot(a.Key)), Layout: a.ID, Role: role, Number: int(number & (ring - 1)), Key: a.Key}.String()
 }
 
+// record returns the name of the string that says which segments the list has.
+func (a *Anchor) record() string { return a.part(keyname.Journal, 0) }
+
 // keys returns what a script declares, with these segments. The third is a fence, which never exists: while the slot
 // is being moved, Redis then turns the script away, rather than stop it halfway at a part that it has emptied.
 func (a *Anchor) keys(segments ...int64) []string {
-	keys := append(make([]string, 0, 3+len(segments)), a.Key, a.part(keyname.Whole, 0), a.part(keyname.Guard, 0))
+	keys := append(make([]string, 0, 4+len(segments)), a.Key, a.part(keyname.Whole, 0), a.part(keyname.Guard, 0), a.record())
 	for _, segment := range segments {
 		keys = append(keys, a.part(keyname.Segment, segment))
 	}

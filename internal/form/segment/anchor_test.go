@@ -14,9 +14,13 @@ func TestFormatIsPinned(t *testing.T) {
 		t.Fatalf("Parse=%+v, %v, want %+v", a, err, want)
 	}
 	got := a.keys(a.segmentOf(a.Cut), a.segmentOf(-10), a.segmentOf(a.Tail-1))
-	want := []string{"foo", "kt:{foo}:abc:w0:foo", "kt:{foo}:abc:g0:foo", "kt:{foo}:abc:s2147483646:foo", "kt:{foo}:abc:s2147483647:foo", "kt:{foo}:abc:s0:foo"}
+	want := []string{"foo", "kt:{foo}:abc:w0:foo", "kt:{foo}:abc:g0:foo", "kt:{foo}:abc:j0:foo",
+		"kt:{foo}:abc:s2147483646:foo", "kt:{foo}:abc:s2147483647:foo", "kt:{foo}:abc:s0:foo"}
 	if !slices.Equal(got, want) || a.Segments() != 3 {
 		t.Errorf("keys=%q in %d segments, want %q", got, a.Segments(), want)
+	}
+	if b, err := Parse("foo", "\x00keytamer-split:list1 abc 10 -25 -11 10 099 1"); err != nil || !b.HasTTL || b.ExpireAt != 99 {
+		t.Errorf("Parse=%+v, %v, want one whose TTL counts", b, err)
 	}
 	for number, want := range map[int]bool{ring - 3: false, ring - 2: true, 0: true, 1: false} {
 		if got := a.Has(keyname.Part{Role: keyname.Segment, Number: number}); got != want {
@@ -26,7 +30,7 @@ func TestFormatIsPinned(t *testing.T) {
 }
 
 func FuzzParse(f *testing.F) {
-	for _, text := range []string{"1 abc 10 0 0 5 0 0", "1 abc 0 0 0 5 0 0", "1 abc 10 3 0 5 0 0", "2 abc", "1"} {
+	for _, text := range []string{"1 abc 10 0 0 5 0 0", "1 abc 10 0 0 5 00 0", "1 abc 0 0 0 5 0 0", "1 abc 10 3 0 5 0 0", "2 abc", "1"} {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

@@ -43,7 +43,7 @@ type Store struct{ Conn upstream.Conn }
 type result struct {
 	code   int64
 	anchor *Anchor       // as it is afterwards
-	values [2]resp.Value // what follows it
+	values [3]resp.Value // what follows it
 }
 
 func itoa[N int | int64](n N) string { return strconv.FormatInt(int64(n), 10) }
@@ -52,11 +52,11 @@ func resultOf(key string, call *upstream.Call) (r result, err error) {
 	if err := call.Failure(); err != nil {
 		return r, err
 	}
-	var elems [4]resp.Value
+	var elems [5]resp.Value
 	if copy(elems[:], call.Reply.Elems) == 0 {
 		return r, fmt.Errorf("a script gave the unexpected reply %.40q; is the connection inside MULTI?", call.Reply.Str)
 	}
-	r.code, r.values = elems[0].Int, [2]resp.Value(elems[2:])
+	r.code, r.values = elems[0].Int, [3]resp.Value(elems[2:])
 	if r.anchor, err = Parse(key, elems[1].Str); err == nil && r.code == codeBroken {
 		err = resp.ReplyError(fmt.Sprintf("KTBROKEN a segment of the list %s is missing or was changed without keytamer; "+
 			"the other segments still answer, and DEL removes the list", keyname.Escape(key)))
@@ -86,7 +86,11 @@ func (s Store) Start(ctx context.Context, key string, size int) (*Anchor, error)
 		return nil, fmt.Errorf("a segment has 1 to %d elements, not %d", MaxSize, size)
 	}
 	a := &Anchor{Key: key, ID: strings.ToLower(rand.Text()[:10])}
-	return anchorOf(s.life(ctx, a.keys(), "start", a.ID, itoa(size)))
+	a, err := anchorOf(s.life(ctx, a.keys(), "start", a.ID, itoa(size)))
+	if err == nil {
+		err = s.enter(ctx, a)
+	}
+	return a, err
 }
 
 func anchorOf(r result, err error) (*Anchor, error) {
@@ -106,19 +110,27 @@ func (s Store) Turn(ctx context.Context, a *Anchor, merging bool) (*Anchor, erro
 func (s Store) Move(ctx context.Context, a *Anchor, n int) (now *Anchor, moved, bytes int64, err error) {
 	at := a.segmentOf(a.Cut)
 	r, err := s.life(ctx, a.keys(at-1, at, at+1), "move", a.ID, itoa(n))
-	now, err = anchorOf(r, err)
+	if now, err = anchorOf(r, err); err == nil && now == nil {
+		s.leave(ctx, a)
+	}
 	return now, r.values[0].Int, r.values[1].Int, err
+}
+
+// freeAtOnce is how many segments one call unlinks. UNLINK frees a segment in line.
+const freeAtOnce = 32
+
+// firstFew returns as many of the segments from first to last as one call may unlink.
+func firstFew(first, last int64) (segments []int64) {
+	for ; first <= last && len(segments) < freeAtOnce; first++ {
+		segments = append(segments, first)
+	}
+	return segments
 }
 
 // Sweep unlinks those of the segments from first to last that have no element. Any process may call it at any time.
 func (s Store) Sweep(ctx context.Context, a *Anchor, first, last int64) error {
-	const atOnce = 32 // UNLINK frees a segment in line
-	for ; first <= last; first += atOnce {
-		segments := make([]int64, min(atOnce, last-first+1))
-		for i := range segments {
-			segments[i] = first + int64(i)
-		}
-		if _, err := s.life(ctx, a.keys(segments...), "sweep", a.ID); err != nil {
+	for ; first <= last; first += freeAtOnce {
+		if _, err := s.life(ctx, a.keys(firstFew(first, last)...), "sweep", a.ID); err != nil {
 			return err
 		}
 	}
@@ -127,5 +139,5 @@ func (s Store) Sweep(ctx context.Context, a *Anchor, first, last int64) error {
 
 // Has reports whether a part of this list had elements.
 func (a *Anchor) Has(part keyname.Part) bool {
-	return part.Role == keyname.Whole || (int64(part.Number)-a.segmentOf(a.Cut))&(ring-1) < a.Segments()
+	return part.Role != keyname.Segment || (int64(part.Number)-a.segmentOf(a.Cut))&(ring-1) < a.Segments()
 }

@@ -130,7 +130,11 @@ func (s Store) Run(ctx context.Context, batches ...*Batch) {
 				continue
 			}
 			ran := b.Anchor
-			if b.Anchor = r.anchor; r.code == codeStale {
+			b.Anchor = r.anchor
+			if r.code != codeOK && (r.anchor == nil || r.anchor.ID != ran.ID) {
+				_, _ = s.free(ctx, ran) // in case it has expired; what stays has its turn on the list of expiring keys
+			}
+			if r.code == codeStale {
 				b.needed, b.tries, again = nil, b.tries+1, append(again, b)
 				for _, segment := range r.values[0].Elems {
 					b.needed = append(b.needed, segment.Int)
@@ -140,6 +144,11 @@ func (s Store) Run(ctx context.Context, batches ...*Batch) {
 			b.Replies = r.values[0].Elems
 			for _, run := range r.values[1].Elems {
 				_ = s.Sweep(ctx, ran, run.Elems[0].Int, run.Elems[1].Int) // the steps have run, and gc finds what stays
+			}
+			if r.code == codeOK && r.anchor == nil {
+				s.leave(ctx, ran)
+			} else if r.values[2].Int == 1 {
+				_ = s.enter(ctx, ran) // gc enters it too
 			}
 		}
 		batches = again

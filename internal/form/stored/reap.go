@@ -7,6 +7,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/expiry"
+	"github.com/keytamer-dev/keytamer/internal/form/segment"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
@@ -19,6 +20,23 @@ const (
 	// soon is how near a deadline must be for its key to be looked at again just then.
 	soon = time.Minute
 )
+
+// freer is what a form does with its entries in the list of expiring keys.
+type freer interface {
+	InUse(context.Context, expiry.Entry) (bool, error)
+	Free(context.Context, expiry.Entry) (dropped bool, err error)
+}
+
+// freerOf returns nil for a form of a later version.
+func freerOf(conn upstream.Conn, entry expiry.Entry) freer {
+	switch entry.Form {
+	case bucket.EntryForm:
+		return bucket.Store{Conn: conn}
+	case segment.EntryForm:
+		return segment.Store{Conn: conn}
+	}
+	return nil
+}
 
 // Reap frees the parts of keys that have expired or were evicted. Any number of processes may call it.
 // One key's failure does not hold up the others, and it has another turn later.
@@ -43,10 +61,11 @@ func Reap(ctx context.Context, conn upstream.Conn) error {
 func ReapAll(ctx context.Context, conn upstream.Conn) (keys int, err error) {
 	var gone []expiry.Entry
 	err = expiry.Each(ctx, conn, func(entry expiry.Entry) error {
-		if entry.Form != bucket.EntryForm {
+		form := freerOf(conn, entry)
+		if form == nil {
 			return nil
 		}
-		used, err := bucket.Store{Conn: conn}.InUse(ctx, entry)
+		used, err := form.InUse(ctx, entry)
 		if err == nil && !used {
 			gone = append(gone, entry)
 		}
@@ -68,10 +87,11 @@ func Free(ctx context.Context, conn upstream.Conn, gone []expiry.Entry) (keys in
 	}
 	freed := map[string]bool{}
 	for _, entry := range gone {
-		if entry.Form != bucket.EntryForm {
+		form := freerOf(conn, entry)
+		if form == nil {
 			continue
 		}
-		dropped, err := bucket.Store{Conn: conn}.Free(ctx, entry)
+		dropped, err := form.Free(ctx, entry)
 		if err != nil {
 			failure = err
 		} else if dropped {
@@ -83,6 +103,7 @@ func Free(ctx context.Context, conn upstream.Conn, gone []expiry.Entry) (keys in
 
 // lookAt returns the entries whose anchors seem to be gone. TYPE and PTTL do not count as a use of the key.
 func lookAt(ctx context.Context, conn upstream.Conn, entries []expiry.Entry) (gone []expiry.Entry, failure error) {
+	entries, gone, failure = glanceAtLists(ctx, conn, entries)
 	calls := make([]*upstream.Call, 0, 2*len(entries))
 	for _, entry := range entries {
 		calls = append(calls, upstream.Keyed("type", entry.Key), upstream.Keyed("pttl", entry.Key))
@@ -101,6 +122,36 @@ func lookAt(ctx context.Context, conn upstream.Conn, entries []expiry.Entry) (go
 		}
 	}
 	return gone, failure
+}
+
+// glanceAtLists sorts out the lists that have lost their anchor, also to another string or to a later list of the
+// same name. It has the others record a deadline that has changed.
+func glanceAtLists(ctx context.Context, conn upstream.Conn, entries []expiry.Entry) (rest, gone []expiry.Entry, failure error) {
+	var lists []expiry.Entry
+	var glances []*upstream.Call
+	for _, entry := range entries {
+		if entry.Form == segment.EntryForm {
+			lists, glances = append(lists, entry), append(glances, segment.Glance(entry))
+		} else {
+			rest = append(rest, entry)
+		}
+	}
+	upstream.Run(ctx, conn, glances...)
+	for i, entry := range lists {
+		used, err := glances[i].Reply.Int == 1, glances[i].Failure()
+		if err == nil && !used {
+			used, err = segment.Store{Conn: conn}.InUse(ctx, entry)
+		}
+		switch {
+		case err != nil:
+			failure = err
+		case used:
+			rest = append(rest, entry)
+		default:
+			gone = append(gone, entry)
+		}
+	}
+	return rest, gone, failure
 }
 
 // nearsItsEnd lets the parts know of a TTL that a client without the rule may have set. Only parts that know of one are freed.

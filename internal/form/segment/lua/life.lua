@@ -1,4 +1,4 @@
--- Cuts a list up and puts it together, as ARGV[1] says. ARGV[2] is the anchor's id, and KEYS[2] the whole part.
+-- Cuts a list up and puts it together, as ARGV[1] says. ARGV[2] is the anchor's id.
 local verb = ARGV[1]
 if verb == 'read' then return {OK, text, keyType} end
 
@@ -8,6 +8,23 @@ if verb == 'sweep' then -- unlinks those of the declared segments that have no e
     if not ours or (number - segmentOf(a.cut)) % RING > segmentOf(a.tail - 1) - segmentOf(a.cut) then redis.call('UNLINK', name) end
   end
   return {OK, text}
+end
+
+-- free: unlinks the whole part and the declared segments of a list that had a deadline and has lost its anchor.
+-- Reply: OK if it has not; STALE and the first and last segment that are left; or GONE, and 1 if it has freed the last.
+if verb == 'free' then
+  if a and a.id == ARGV[2] then return {OK, text} end
+  local first, last, at = string.match(redis.call('GET', KEYS[4]) or '', '^(-?%d+) (-?%d+) ([1-9]%d*)$')
+  if not first then return {GONE} end
+  first, last = tonumber(first), tonumber(last)
+  redis.call('UNLINK', KEYS[2])
+  while first <= last and declared[first % RING] do
+    redis.call('UNLINK', declared[first % RING])
+    first = first + 1
+  end
+  if first > last then return {GONE, false, redis.call('DEL', KEYS[4])} end
+  redis.call('SET', KEYS[4], recordText(first, last, at))
+  return {STALE, false, first, last}
 end
 
 if verb == 'start' then -- id size
@@ -21,6 +38,12 @@ if verb == 'start' then -- id size
 end
 
 if not a or a.id ~= ARGV[2] then return {GONE, text} end
+if verb == 'adopt' then -- id: makes the anchor's text, its TTL and its record agree
+  recorded = false
+  save()
+  return {OK, text}
+end
+
 if verb == 'turn' then -- id merging
   a.merging = ARGV[3] == '1'
   save()
@@ -34,7 +57,7 @@ if n > 0 then
   local name, has = declared[segment % RING], held(segment, a.cut, a.tail)
   if not name then return {STALE, text} end
   if redis.call('LLEN', KEYS[2]) ~= a.cut - a.head or has > 0 and redis.call('LLEN', name) ~= has then return {BROKEN, text} end
-  redis.call('SET', key, text) -- above maxmemory it fails here
+  failWhenFull()
   local elements
   if a.merging then
     n = math.min(n, has)
@@ -55,7 +78,7 @@ if n > 0 then
 end
 if a.merging and a.cut == a.tail then
   if redis.call('LLEN', KEYS[2]) ~= a.cut - a.head then return {BROKEN, text} end
-  redis.call('DEL', key)
+  redis.call('DEL', key, KEYS[4])
   text = false
   if a.head < a.tail then
     redis.call('RENAME', KEYS[2], key)

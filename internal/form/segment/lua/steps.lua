@@ -1,6 +1,6 @@
 -- Runs steps in order. It first plans them on the anchor alone, and writes only if it has every key that they need.
 -- ARGV: id; 1 if all steps must run; a TTL for a list that is left without one, or 0; then for each step its verb, how many arguments, and those.
--- Reply: {OK, anchor or false, replies, runs of segments that were dropped}, or {STALE, anchor, segments that it needs}.
+-- Reply: {OK, anchor or false, replies, runs of segments that were dropped, what save returns}, or {STALE, anchor, segments that it needs}.
 -- Unless all must run, it stops after a long read or a script's worth of work.
 local WHOLE, MAX_POP = 'whole', 10000
 if not a then return {GONE} end
@@ -146,7 +146,7 @@ local function step(verb, first, last)
   return 1
 end
 
-if a.expireAt > 0 and now() > a.expireAt then delete() end
+if enforced == 0 and a.expireAt > 0 and now() > a.expireAt then delete() end -- an earlier version set no TTL
 local at = 4
 while ARGV[at] do
   local last = at + 1 + ARGV[at + 1]
@@ -173,7 +173,7 @@ end
 -- Above maxmemory only a script's first write can fail, so one that adds opens with a write that needs memory.
 for _, call in ipairs(calls) do
   if call.args[1] == 'LPUSH' or call.args[1] == 'RPUSH' or call.args[1] == 'LSET' then
-    if call ~= calls[1] then redis.call('SET', key, text) end
+    if call ~= calls[1] then failWhenFull() end
     break
   end
 end
@@ -182,9 +182,8 @@ for _, call in ipairs(calls) do
   for i = 1, call.into and #reply or 0 do call.into[#call.into + 1] = reply[i] end
 end
 if deleted and a.head == a.tail then
-  redis.call('DEL', key)
-  text = false
-else
-  save()
+  redis.call('DEL', key, KEYS[4])
+  return {OK, false, replies, dropped}
 end
-return {OK, text, replies, dropped}
+local unlisted = anchorText() ~= text and save() -- a read writes nothing, since its user may not be allowed to
+return {OK, text, replies, dropped, unlisted}

@@ -37,7 +37,7 @@ func TestGCCollectsOnlyWhatIsDead(t *testing.T) {
 	mortal.Left.Store(1)
 	_, _, err := segment.Store{Conn: mortal}.Do(ctx, s.describe("l:trimmed").List, segment.Step{Verb: "LTRIM", Indexes: []int64{0, 4}})
 	s.Must(err)
-	s.want("the segments that a killed LTRIM leaves", len(s.Keys("kt:*:l:trimmed")), 5)
+	s.want("the segments that a killed LTRIM leaves", len(s.Keys("kt:*:s?:l:trimmed")), 5)
 
 	garbage, err := s.GC(ctx, true, 0)
 	s.Must(err)
@@ -50,7 +50,7 @@ func TestGCCollectsOnlyWhatIsDead(t *testing.T) {
 	})
 	objects, err := os.ReadDir(filepath.Join(folder, "strings"))
 	s.Must(err)
-	s.want("objects and segments", []int{len(objects), len(s.Keys("kt:*:l:trimmed"))}, []int{1, 1})
+	s.want("objects and segments", []int{len(objects), len(s.Keys("kt:*:s?:l:trimmed"))}, []int{1, 1})
 	s.want("the lists", []int{len(rdb.LRange(ctx, "l:live", 0, -1).Val()), len(rdb.LRange(ctx, "l:trimmed", 0, -1).Val())}, []int{50, 5})
 	for _, key := range []string{"none:live", "none:unlisted", "far:live"} {
 		s.want(key, rdb.Get(ctx, key).Val(), noise(1, 9000))
