@@ -64,7 +64,8 @@ func (t *target) reap(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return "", stored.Reap(ctx, &goredis.Conn{Client: d.Client})
+	conn := &goredis.Conn{Client: d.Client}
+	return "", errors.Join(stored.Reap(ctx, conn), stored.TendStrings(ctx, conn, t.Config.Rules))
 }
 
 // collect is split gc.

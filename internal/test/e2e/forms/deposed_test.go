@@ -172,3 +172,45 @@ func TestAFailoverInTheMiddleOfAWriteLeavesNoHole(t *testing.T) {
 		wantStored(t, chunk.Store{Conn: r.heir}, "k", noise(1, length))
 	}
 }
+
+// A deposed primary may keep its other replica for a while, which goes on acknowledging.
+func TestOneReplicaDoesNotSpeakForAnotherThatHasLeft(t *testing.T) {
+	t.Parallel()
+	r, ctx := startRivals(t, redistest.Default), t.Context()
+	host, port, _ := strings.Cut(r.primary.Addr, ":")
+	redistest.Start(t, "--replicaof", host, port)
+	redistest.Eventually(t, "both replicas follow", func() bool {
+		return strings.Count(r.primary.Client().Info(ctx, "replication").Val(), "state=online") == 2
+	})
+	rule := config.Chunk{Size: config.KB, Offload: &config.Offload{Over: config.KB, Store: t.TempDir()}}.WithDefaults()
+	objects, _ := chunk.OpenObjects(&rule)
+	old, heir := chunk.Store{Conn: r.old, Objects: objects}, chunk.Store{Conn: r.heir, Objects: objects}
+	write := chunk.Write{Key: "k", Value: noise(1, 4000), Rule: rule, Expiry: bucket.Expiry{Kind: bucket.ExpireNever}}
+	_, _, err := old.Set(ctx, write)
+	redistest.Eventually(t, "the heir has the value", func() bool { return r.replica.Client().Exists(ctx, "k").Val() == 1 })
+	r.depose()
+	write.Value = noise(2, 4000)
+	if err == nil {
+		_, _, err = old.Set(ctx, write)
+	}
+	for i := 0; i < 4 && err == nil; i++ {
+		awaitReplica(t, r.primary, "any")
+		err = old.Collect(ctx, "k")
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	wantStored(t, heir, "k", noise(1, 4000))
+}
+
+func TestAValueIsNotSpreadWhereInfoIsRefused(t *testing.T) {
+	t.Parallel()
+	rdb, ctx := redistest.Start(t).Client(), t.Context()
+	redistest.Must(t, rdb.Do(ctx, "acl", "setuser", "default", "-info"))
+	store, rule := chunk.Store{Conn: &goredis.Conn{Client: rdb}}, config.Chunk{Size: config.KB, Placement: config.Spread}.WithDefaults()
+	_, _, err := store.Set(ctx, chunk.Write{Key: "k", Value: noise(1, 200<<10), Rule: rule, Expiry: bucket.Expiry{Kind: bucket.ExpireNever}})
+	if found, _ := store.Look(ctx, "k"); err != nil || found.Manifest.Lanes != 1 {
+		t.Fatalf("Set=%v, and the manifest is %+v; want one lane", err, found.Manifest)
+	}
+	wantStored(t, store, "k", noise(1, 200<<10))
+}
