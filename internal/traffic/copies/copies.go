@@ -8,6 +8,7 @@
 //     has a lower version than that write's bump, and its copy is among those that the bump returns.
 //  2. A fence drops a copy, and turns away lower versions for longer than any lease lasts.
 //  3. A copy expires with its oldest lease, by the clock of the key's node, so no fault keeps it longer.
+//  4. A reply is found only under the servers' generations from before it was read.
 package copies
 
 import (
@@ -92,6 +93,8 @@ type Copies struct {
 	primaries atomic.Pointer[[]primary]
 	counts    atomic.Pointer[map[string]int] // of the hot keys
 	fills     [256]atomic.Int64              // by a hash of the key: a period, then the fills in it
+	survey    atomic.Pointer[survey]
+	wipes     atomic.Int64
 
 	hits, misses, delays atomic.Int64
 }
@@ -118,6 +121,7 @@ type visit struct {
 	slot             int
 	field            string
 	pttl, get, lease *upstream.Call
+	fieldsTTL        *upstream.Call // nil unless fields of the reply may expire
 }
 
 func names(slot int, key string) []string {
@@ -136,15 +140,16 @@ func (c *Copies) Load(ctx context.Context, conn upstream.Conn, rules []config.Ru
 	var visits, filling []visit
 	var calls []*upstream.Call
 	var rest []*read.Read
+	servers := c.current()
 	for _, r := range reads {
 		rule := config.RuleFor(rules, r.Key())
 		n := c.Count(rule, r.Key())
-		if n == 0 {
+		if n == 0 || servers == nil {
 			rest = append(rest, r)
 			continue
 		}
 		v := visit{Read: r, ttl: time.Duration(rule.Copies.TTL), slot: place(*c.primaries.Load(), r.Key(), rand.IntN(n)),
-			field: string(resp.AppendCommand(resp.AppendBulk(resp.AppendBulk(nil, scope), r.Args[0]), r.Args[2:]...))}
+			field: string(resp.AppendCommand(resp.AppendBulk(resp.AppendBulk([]byte(servers.tag), scope), r.Args[0]), r.Args[2:]...))}
 		name := keyname.CopyName(keyname.CopyReplies, v.slot, r.Key())
 		if v.get = upstream.Keyed("hget", name, v.field); r.WantUntil {
 			v.pttl = upstream.Keyed("pttl", name) // first, so that it is never of a later copy
@@ -172,12 +177,23 @@ func (c *Copies) Load(ctx context.Context, conn upstream.Conn, rules []config.Ru
 			filling, calls = append(filling, v), append(calls, v.lease)
 		}
 	}
+	for i, v := range filling {
+		if call := fieldsTTL(v.Read); call != nil && servers.fieldsExpire {
+			filling[i].fieldsTTL, calls = call, append(calls, call)
+		}
+	}
 	upstream.Run(ctx, conn, calls...)
 	if len(rest) > 0 {
 		source(rest)
 	}
 	calls = nil
 	for _, v := range filling {
+		if call := v.fieldsTTL; call != nil && call.Reply.Kind == resp.Int && call.Reply.Int >= 0 {
+			left := time.Duration(min(call.Reply.Int, v.ttl.Milliseconds())) * time.Millisecond
+			if expiry := began.Add(left); expiry.Before(v.Until) {
+				v.Until = expiry
+			}
+		}
 		if terms := v.lease.Reply.Elems; len(terms) == 2 && time.Until(v.Until) > 0 {
 			text := v.Reply.Append(nil, false)
 			if len(text) > maxReplyBytes {

@@ -66,10 +66,11 @@ func (c *Copies) Count(rule *config.Rule, key string) int {
 
 // Tend reads where the slots are, and from the last window and other clients' works out which keys
 // need copies. Any placement is correct, so what fails stays as it was.
-func (c *Copies) Tend(ctx context.Context, conn upstream.Conn, rules []config.Rule, limits config.Hot, window clients.Window) {
+// It reports whether the replies that copies have given so far may be out of date.
+func (c *Copies) Tend(ctx context.Context, conn upstream.Conn, rules []config.Rule, limits config.Hot, window clients.Window) (outdated bool) {
 	if !slices.ContainsFunc(rules, func(r config.Rule) bool { return r.Copies != nil }) {
 		c.counts.Store(nil)
-		return
+		return false
 	}
 	var keys []string
 	calls := []*upstream.Call{{Args: []string{"cluster", "slots"}}}
@@ -108,4 +109,6 @@ func (c *Copies) Tend(ctx context.Context, conn upstream.Conn, rules []config.Ru
 	if primaries := slices.SortedFunc(maps.Values(byNode), func(a, b primary) int { return a[0][0] - b[0][0] }); len(primaries) > 0 {
 		c.primaries.Store(&primaries)
 	}
+	primaries := c.primaries.Load()
+	return primaries != nil && c.look(ctx, conn, *primaries)
 }

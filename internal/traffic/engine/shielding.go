@@ -42,8 +42,13 @@ func Wipes(name string) bool {
 	return name == "flushall" || name == "flushdb" || name == "swapdb" || name == "exec"
 }
 
-// Forget empties the local cache.
-func (e *Engine) Forget() { e.cache.Flush() }
+// Forget ends the replies that the shields have from before such a command.
+func (e *Engine) Forget(name string) {
+	if name != "exec" { // it is too common, and a flush inside it has been told of by its own name
+		e.copies.Forget()
+	}
+	e.cache.Flush()
+}
 
 // changes reports whether reads after a command must not get replies from before it. WATCH
 // counts: a transaction is safe only if what it has read is no older than that.
@@ -197,7 +202,8 @@ func (e *Engine) tendShields(ctx context.Context) {
 		return
 	}
 	window := *e.window.Load()
-	if e.cache.Tend(window); e.opts.Cluster {
-		e.copies.Tend(ctx, e.opts.Conn, *e.rules.Load(), *e.limits.Load(), window)
+	e.cache.Tend(window)
+	if e.opts.Cluster && e.copies.Tend(ctx, e.opts.Conn, *e.rules.Load(), *e.limits.Load(), window) {
+		e.cache.Flush() // it loads from the copies
 	}
 }

@@ -18,7 +18,7 @@ const (
 // count adds a command that has been answered to the counter, and tells the cache of one that may have changed any key. It does not allocate.
 func (h *hook) count(cmd redis.Cmder, name string, args []any, keys []int, shield count.Shield) {
 	if len(keys) == 0 && engine.Wipes(name) {
-		h.engine.Forget()
+		h.engine.Forget(name)
 	}
 	if len(keys) == 0 || h.onNode {
 		return

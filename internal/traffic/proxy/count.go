@@ -15,7 +15,7 @@ func (s *session) count(r *request, shield count.Shield) {
 	s.uncounted = 0
 	standing := s.proxy.scopes.standing.Load()
 	if standing != nil && r.info != nil && engine.Wipes(r.info.Name) {
-		standing.Forget()
+		standing.Forget(r.info.Name)
 	}
 	if standing == nil || len(r.keys) == 0 || r.info.Channels {
 		return

@@ -1,5 +1,5 @@
 // Package tracking learns from every primary which keys change, with CLIENT TRACKING in
-// broadcast mode on connections of its own. The application's connections stay as they are.
+// broadcast mode on connections of its own, and from INFO when any may have. The application's connections stay as they are.
 package tracking
 
 import (
@@ -123,12 +123,7 @@ func trackingArgs(prefixes []string) []any {
 // keep holds a link to one node until ctx ends.
 func keep(ctx context.Context, node *redis.Options, args []any, changed func([]string), state func(error)) {
 	for {
-		up := false
-		err := listen(ctx, node, args, changed, func() {
-			changed(nil)
-			state(nil)
-			up = true
-		})
+		up, err := follow(ctx, node, args, changed, state)
 		state(fmt.Errorf("track changes on %s: %w", node.Addr, err))
 		wait := retryAfter
 		if up {
@@ -142,26 +137,51 @@ func keep(ctx context.Context, node *redis.Options, args []any, changed func([]s
 	}
 }
 
-// listen returns when the link fails. It speaks RESP2 and redirects to itself, which every version allows.
-func listen(ctx context.Context, node *redis.Options, args []any, changed func([]string), up func()) error {
-	rdb := redis.NewClient(&redis.Options{
+// follow runs a link and its survey until either ends. It returns whether the link has been up, and why it has ended.
+func follow(ctx context.Context, node *redis.Options, args []any, changed func([]string), state func(error)) (up bool, err error) {
+	ctx, stop := context.WithCancelCause(ctx)
+	s := survey{node: node}
+	defer s.close()
+	s.look(ctx) // before the link, so that a later look shows if the address has moved in between
+	var surveyor sync.WaitGroup
+	stop(listen(ctx, node, args, changed, func() {
+		changed(nil)
+		if !up {
+			surveyor.Go(func() { stop(s.follow(ctx, changed, state)) })
+		}
+		up = true
+	}))
+	surveyor.Wait()
+	return up, context.Cause(ctx)
+}
+
+// ownOptions returns the options for a connection beside those of a client. It speaks RESP2.
+func ownOptions(node *redis.Options) *redis.Options {
+	return &redis.Options{
 		Network: node.Network, Addr: node.Addr, Dialer: node.Dialer, DialTimeout: node.DialTimeout, DialerRetries: 1, TLSConfig: node.TLSConfig,
 		Username: node.Username, Password: node.Password, CredentialsProvider: node.CredentialsProvider,
 		CredentialsProviderContext: node.CredentialsProviderContext, StreamingCredentialsProvider: node.StreamingCredentialsProvider,
 		Protocol: 2, MaxRetries: -1, DisableIdentity: true, MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
-		OnConnect: func(ctx context.Context, conn *redis.Conn) error {
-			if node.OnConnect != nil { // it may log in
-				if err := node.OnConnect(ctx, conn); err != nil {
-					return err
-				}
-			}
-			self, err := conn.ClientID(ctx).Result()
-			if err != nil {
+		OnConnect: node.OnConnect, // it may log in
+	}
+}
+
+// listen returns when the link fails. It redirects to itself, which every version allows.
+func listen(ctx context.Context, node *redis.Options, args []any, changed func([]string), up func()) error {
+	opts := ownOptions(node)
+	opts.OnConnect = func(ctx context.Context, conn *redis.Conn) error {
+		if node.OnConnect != nil {
+			if err := node.OnConnect(ctx, conn); err != nil {
 				return err
 			}
-			return conn.Do(ctx, append([]any{"client", "tracking", "on", "redirect", self}, args...)...).Err()
-		},
-	})
+		}
+		self, err := conn.ClientID(ctx).Result()
+		if err != nil {
+			return err
+		}
+		return conn.Do(ctx, append([]any{"client", "tracking", "on", "redirect", self}, args...)...).Err()
+	}
+	rdb := redis.NewClient(opts)
 	defer rdb.Close()
 	link := rdb.Subscribe(ctx)
 	defer link.Close()

@@ -1,0 +1,87 @@
+package tracking
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+	"github.com/keytamer-dev/keytamer/internal/traffic/generation"
+)
+
+const (
+	surveyEvery = 500 * time.Millisecond
+	// A connection stays with its server when the address moves to another, so a survey connects anew after
+	// so long. It does so sooner on a replica, which is most likely a primary that has just been replaced.
+	redialAfter, redialReplicaAfter = 10 * time.Second, 2 * time.Second
+)
+
+var errReplaced = errors.New("the address leads to another server, or its role has changed")
+
+// survey looks for the changes that CLIENT TRACKING does not report. It needs a connection of its
+// own, since a subscribed one takes no INFO. It is for one goroutine at a time.
+type survey struct {
+	node   *redis.Options
+	rdb    *redis.Client
+	dialed time.Time
+
+	last *generation.Generation // nil until a look has succeeded
+	err  error                  // of the last look
+}
+
+func (s *survey) close() {
+	if s.rdb != nil {
+		_ = s.rdb.Close()
+	}
+}
+
+func (s *survey) look(ctx context.Context) {
+	if age := time.Since(s.dialed); age > redialAfter || age > redialReplicaAfter && s.last != nil && s.last.Replica {
+		s.close()
+		s.rdb, s.dialed = redis.NewClient(ownOptions(s.node)), time.Now()
+	}
+	rdb := s.rdb
+	defer context.AfterFunc(ctx, func() { _ = rdb.Close() })()
+	pipe := rdb.Pipeline()
+	for _, section := range generation.Sections {
+		pipe.Info(ctx, section)
+	}
+	replies, err := pipe.Exec(ctx)
+	if s.err = err; err != nil {
+		s.err = fmt.Errorf("read INFO on %s, without which SWAPDB and failovers go unnoticed: %w", s.node.Addr, err)
+		return
+	}
+	var info strings.Builder
+	for _, reply := range replies {
+		info.WriteString(reply.(*redis.StringCmd).Val())
+	}
+	s.last = new(generation.Of(info.String()))
+}
+
+// follow goes on from a first look until ctx ends, or it returns errReplaced. It tells state why it cannot see, or nil.
+func (s *survey) follow(ctx context.Context, changed func([]string), state func(error)) error {
+	for {
+		state(s.err)
+		wait := surveyEvery
+		if topology.Refused(s.err) {
+			wait = retryRefusedAfter
+		}
+		if err := upstream.Sleep(ctx, wait); err != nil {
+			return err
+		}
+		was := s.last
+		s.look(ctx)
+		switch now := s.last; {
+		case s.err != nil:
+		case was != nil && (now.History != was.History || now.Replica != was.Replica):
+			return errReplaced
+		case was == nil || *now != *was:
+			changed(nil)
+		}
+	}
+}
