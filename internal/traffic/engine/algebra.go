@@ -69,7 +69,9 @@ func intersectionLimit(r *request) (limit int64, err error) {
 	if r.name != "sintercard" {
 		return 0, nil
 	}
-	if n, _ := parseInt(r.Args[1]); n != int64(len(r.Keys)) {
+	if n, _ := parseInt(r.Args[1]); n <= 0 {
+		return 0, resp.ReplyError("ERR numkeys should be greater than 0")
+	} else if n != int64(len(r.Keys)) {
 		return 0, resp.ReplyError("ERR Number of keys can't be greater than number of args")
 	}
 	for args := r.Args[2+len(r.Keys):]; len(args) > 0; args = args[2:] {

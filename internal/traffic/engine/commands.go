@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"math"
 	"strconv"
 	"strings"
 
@@ -114,23 +113,8 @@ var wrongType = resp.NewError("WRONGTYPE Operation against a key holding the wro
 const (
 	errSyntax     = resp.ReplyError("ERR syntax error")
 	errNotInteger = resp.ReplyError("ERR value is not an integer or out of range")
-	errNotFloat   = resp.ReplyError("ERR value is not a valid float")
 	errArity      = resp.ReplyError("ERR wrong number of arguments")
 )
-
-// parseInt reads a number as the server does: in its shortest form only.
-func parseInt(text string) (int64, error) {
-	n, err := strconv.ParseInt(text, 10, 64)
-	if err != nil || strconv.FormatInt(n, 10) != text {
-		return 0, errNotInteger
-	}
-	return n, nil
-}
-
-func isScore(text string) bool {
-	f, err := strconv.ParseFloat(text, 64)
-	return err == nil && !math.IsNaN(f)
-}
 
 // stepsOf makes a step of every width arguments. A sorted set's member is the last of them.
 func stepsOf(verb string, width int, effect bucket.Effect) func([]string) ([]bucket.Step, error) {
@@ -151,7 +135,7 @@ func stepsOf(verb string, width int, effect bucket.Effect) func([]string) ([]buc
 	}
 }
 
-// zaddSteps checks every argument first, since the server adds nothing if one is wrong.
+// zaddSteps checks the options first, since the server adds nothing if one is wrong. The scores are left to checkScores.
 func zaddSteps(args []string) ([]bucket.Step, error) {
 	var options []string
 	has := map[string]bool{}
@@ -181,9 +165,6 @@ func zaddSteps(args []string) ([]bucket.Step, error) {
 	steps := make([]bucket.Step, len(args)/2)
 	for i := range steps {
 		pair := args[2*i : 2*i+2]
-		if !isScore(pair[0]) {
-			return nil, errNotFloat
-		}
 		steps[i] = bucket.Step{Verb: "ZADD", Args: append(options[:len(options):len(options)], pair...),
 			Element: len(options) + 1, Effect: effect, Hash: bucket.Hash(pair[1])}
 	}

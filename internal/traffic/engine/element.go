@@ -105,11 +105,11 @@ func (s *session) serveElements(requests []*request) []*request {
 func (s *session) sendElements(requests []*request) []*request {
 	s.counters.served.Add(int64(len(requests)))
 	if len(requests) > 1 {
-		return s.runWaves(worksOf(requests))
+		return s.runWaves(s.worksOf(requests))
 	}
 	r := requests[0]
 	switch r.finish(resp.Value{}, nil); {
-	case !r.prepare(r.route.anchor.Type):
+	case !s.prepare(r, r.route):
 		return nil
 	case r.MayShare && len(r.steps) == 1 && (r.ttl == 0 || r.route.anchor.ExpireAt != 0):
 		return s.serveShared(r)
@@ -153,11 +153,11 @@ func (w *keyWork) add(r *request) {
 	}
 }
 
-func worksOf(requests []*request) (works []*keyWork) {
+func (s *session) worksOf(requests []*request) (works []*keyWork) {
 	byKey := map[string]*keyWork{}
 	for _, r := range requests {
 		r.finish(resp.Value{}, nil)
-		if !r.prepare(r.route.anchor.Type) {
+		if !s.prepare(r, r.route) {
 			continue
 		}
 		w := byKey[r.key]

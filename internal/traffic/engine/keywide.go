@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
@@ -126,7 +127,11 @@ func parseExpiry(r *request) (bucket.Expiry, error) {
 	if r.name[0] == 'p' {
 		unit = 1
 	}
-	if n > math.MaxInt64/unit || n < math.MinInt64/unit {
+	most := int64(math.MaxInt64)
+	if e.Kind == bucket.ExpireIn {
+		most -= time.Now().UnixMilli()
+	}
+	if n > most/unit || n < math.MinInt64/unit {
 		return e, resp.ReplyError("ERR invalid expire time in '" + r.name + "' command")
 	}
 	e.Ms, e.Conditions = n*unit, strings.Join(conditions, " ")

@@ -152,7 +152,7 @@ func (s *session) splitTx(rt *route, requests []*request) (split bool, err error
 		var steps []bucket.Step
 		for _, r := range requests {
 			r.finish(resp.Value{}, nil)
-			if r.prepare(a.Type); !r.spec.fits(r.Args) {
+			if s.prepare(r, rt); !r.spec.fits(r.Args) {
 				return true, errExecAbort
 			}
 			steps = append(steps, r.steps...)

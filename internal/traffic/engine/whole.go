@@ -73,9 +73,9 @@ func (s *session) everything(r *request, rt *route) (resp.Value, error) {
 
 // scan serves HSCAN, SSCAN and ZSCAN.
 func (s *session) scan(r *request, rt *route) (resp.Value, error) {
-	cursor, err := strconv.ParseUint(r.Args[2], 10, 64)
+	cursor, err := s.parseCursor(r)
 	if err != nil {
-		return resp.Value{}, resp.ReplyError("ERR invalid cursor")
+		return resp.Value{}, err
 	}
 	pattern, count, values := "*", int64(10), r.name != "sscan"
 	for args := r.Args[3:]; len(args) > 0; args = args[1:] {

@@ -19,18 +19,8 @@ const maxRange = 100_000
 var errRangeLimit = resp.ReplyError(fmt.Sprintf(
 	"%s a range on a split key can reach %s members deep; page by score with LIMIT, or use ZSCAN", ErrLimit, config.Count(maxRange)))
 
-// checkBounds checks scores as ZCOUNT takes them.
-func checkBounds(bounds ...string) error {
-	for _, bound := range bounds {
-		if !isScore(cmp.Or(strings.TrimPrefix(bound, "("), "0")) { // the server reads nothing as 0
-			return resp.ReplyError("ERR min or max is not a float")
-		}
-	}
-	return nil
-}
-
 func (s *session) countBetween(r *request, rt *route) (resp.Value, error) {
-	if err := checkBounds(r.Args[2:]...); err != nil {
+	if err := s.checkBounds(r.key, r.Args[2], r.Args[3]); err != nil {
 		return resp.Value{}, err
 	}
 	v, err := s.view(rt)
@@ -102,10 +92,7 @@ func parseRange(r *request) (q rangeQuery, err error) {
 			return q, errSyntax
 		}
 	}
-	if q.byScore {
-		return q, checkBounds(q.from, q.to)
-	}
-	if q.count != -1 {
+	if !q.byScore && q.count != -1 {
 		return q, resp.ReplyError("ERR syntax error, LIMIT is only supported in combination with either BYSCORE or BYLEX")
 	}
 	return q, nil
@@ -114,6 +101,9 @@ func parseRange(r *request) (q rangeQuery, err error) {
 // zrange serves ZRANGE, ZREVRANGE, ZRANGEBYSCORE and ZREVRANGEBYSCORE.
 func (s *session) zrange(r *request, rt *route) (resp.Value, error) {
 	q, err := parseRange(r)
+	if err == nil && q.byScore {
+		err = s.checkBounds(r.key, q.from, q.to)
+	}
 	if err != nil {
 		return resp.Value{}, err
 	}

@@ -2,12 +2,12 @@ package guard
 
 import (
 	"context"
-	"math"
 	"slices"
 	"strconv"
 
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/keyspec"
+	"github.com/keytamer-dev/keytamer/internal/redis/number"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -205,7 +205,7 @@ func (w *write) head(name string, args []string) (words int, ok bool) {
 	first, step := w.values(args)
 	words = first - step + 1
 	for at := words; name == "zadd" && at < len(args); at += step {
-		if score, err := strconv.ParseFloat(args[at], 64); err != nil || math.IsNaN(score) {
+		if !number.IsPlainScore(args[at]) {
 			return 0, false
 		}
 	}
