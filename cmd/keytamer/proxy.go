@@ -60,7 +60,7 @@ commands under way and stops.`,
 	flags.StringVar(&opts.cert, "tls-cert", "", "require TLS of applications, with this certificate `file`")
 	flags.StringVar(&opts.key, "tls-key", "", "private key `file` of --tls-cert")
 	flags.StringVar(&opts.clientCA, "tls-client-ca", "", "require client certificates that an issuer in this `file` has signed")
-	countFlag(cmd, &opts.Connections, "connections", "shared connections to each node, for each user and database").within(1, 1024, "")
+	countFlag(cmd, &opts.Connections, "connections", "shared connections to each node for reads, and as many for writes, for each user and database").within(1, 1024, "")
 	countFlag(cmd, &opts.threads, "threads", "cores to use (default: half of them, which leaves room for a neighbour)").within(0, 1024, "")
 	countFlag(cmd, &opts.MaxClients, "max-clients", "applications that may be connected").atLeast(1)
 	countFlag(cmd, &opts.MaxArguments, "max-arguments", "arguments in one command").atLeast(1)
@@ -69,6 +69,7 @@ commands under way and stops.`,
 	sizeFlag(cmd, &opts.MaxBuffer, "max-buffer", "commands and replies that may wait in the proxy for all clients together").atLeast(1)
 	durationFlag(cmd, &opts.RetryFor, "retry-for", "how long a command that did not run is tried again").atLeast(time.Millisecond)
 	durationFlag(cmd, &opts.ReplyTimeout, "reply-timeout", "how long a server may be silent while it owes a reply").atLeast(time.Millisecond)
+	durationFlag(cmd, &opts.StallTimeout, "stall-timeout", "how long a client may leave a long reply unread while others wait for its memory").atLeast(time.Millisecond)
 	durationFlag(cmd, &opts.DrainTimeout, "drain-timeout", "how long a shutdown waits for commands under way").atLeast(time.Millisecond)
 	_ = cmd.MarkFlagRequired("upstream") // the flag exists
 	cmd.AddCommand(newProxyGrantCommand(app))

@@ -37,6 +37,8 @@ type Options struct {
 	RetryFor time.Duration
 	// ReplyTimeout is how long a server may stay silent while it owes a reply to a command that does not block.
 	ReplyTimeout time.Duration
+	// StallTimeout is how long a client may leave a long reply unread while others wait for its memory.
+	StallTimeout time.Duration
 	// DrainTimeout is how long a shutdown waits for the commands and transactions under way.
 	DrainTimeout time.Duration
 	// TLS, unless it is nil, is required of applications.
@@ -49,7 +51,7 @@ type Options struct {
 var Defaults = Options{
 	Connections: 1, MaxClients: 10000, MaxArguments: 1 << 20, MaxArgumentBytes: 512 * config.MB,
 	MaxClientBuffer: config.GB, MaxBuffer: 2 * config.GB,
-	RetryFor: 5 * time.Second, ReplyTimeout: time.Minute, DrainTimeout: 10 * time.Second,
+	RetryFor: 5 * time.Second, ReplyTimeout: time.Minute, StallTimeout: 2 * time.Second, DrainTimeout: 10 * time.Second,
 	Log: slog.New(slog.DiscardHandler),
 }
 
@@ -60,7 +62,7 @@ func (o Options) withDefaults() Options {
 		MaxArguments: cmp.Or(o.MaxArguments, d.MaxArguments), MaxArgumentBytes: cmp.Or(o.MaxArgumentBytes, d.MaxArgumentBytes),
 		MaxClientBuffer: cmp.Or(o.MaxClientBuffer, d.MaxClientBuffer), MaxBuffer: cmp.Or(o.MaxBuffer, d.MaxBuffer),
 		RetryFor: cmp.Or(o.RetryFor, d.RetryFor), ReplyTimeout: cmp.Or(o.ReplyTimeout, d.ReplyTimeout),
-		DrainTimeout: cmp.Or(o.DrainTimeout, d.DrainTimeout), TLS: o.TLS, Log: cmp.Or(o.Log, d.Log),
+		StallTimeout: cmp.Or(o.StallTimeout, d.StallTimeout), DrainTimeout: cmp.Or(o.DrainTimeout, d.DrainTimeout), TLS: o.TLS, Log: cmp.Or(o.Log, d.Log),
 	}
 }
 
@@ -91,7 +93,7 @@ type Proxy struct {
 func New(ctx context.Context, deployment *topology.Deployment, cfg config.Config, opts Options) (*Proxy, error) {
 	opts = opts.withDefaults()
 	b, err := backend.Open(ctx, deployment, backend.Options{
-		Links: opts.Connections, RetryFor: opts.RetryFor, ReplyTimeout: opts.ReplyTimeout,
+		Links: opts.Connections, RetryFor: opts.RetryFor, ReplyTimeout: opts.ReplyTimeout, StallTimeout: opts.StallTimeout,
 		ClientBytes: int64(opts.MaxClientBuffer), TotalBytes: int64(opts.MaxBuffer), Log: opts.Log,
 	})
 	if err != nil {

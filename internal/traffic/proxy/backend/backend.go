@@ -37,6 +37,7 @@ type Options struct {
 	Links        int           // shared links for each profile and node: so many for reads, and as many for the rest
 	RetryFor     time.Duration // how long a call that did not run is tried again
 	ReplyTimeout time.Duration // how long a server may be silent while it owes a reply
+	StallTimeout time.Duration // how long a client may leave a reply unread while others wait for its memory
 	ClientBytes  int64         // what may be buffered for one client
 	TotalBytes   int64         // and for all
 	Log          *slog.Logger
@@ -87,7 +88,8 @@ func Open(ctx context.Context, deployment *topology.Deployment, opts Options) (*
 		opts: opts, deployment: deployment, stale: make(chan struct{}, 1),
 		pools: map[Profile]*pool{}, links: map[*link]struct{}{},
 	}
-	b.memory.limit, b.memory.patience, b.memory.stall = opts.TotalBytes, max(opts.ReplyTimeout, 2*idleTurn), longestStall
+	b.memory.limit, b.memory.patience, b.memory.stall = opts.TotalBytes, max(opts.ReplyTimeout, 2*idleTurn), opts.StallTimeout
+	b.memory.fullStall = opts.StallTimeout
 	b.caution.broken = make(chan string, 1)
 	if err := b.refresh(ctx); err != nil {
 		return nil, err

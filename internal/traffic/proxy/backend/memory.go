@@ -10,9 +10,10 @@ import (
 )
 
 const (
-	// A client that holds a reply and takes none of it is dropped after longestStall, if others wait. Each
-	// such client halves that for the next, so that a crowd of them does not add up to a long wait.
-	longestStall, shortestStall = 2 * time.Second, 250 * time.Millisecond
+	// Each client that is dropped for stalling halves the time that the next one gets, down to
+	// the full time divided by this. So a crowd of them does not add up to a long wait.
+	stallDivisor = 8
+	waiterTick   = 250 * time.Millisecond
 	// idleTurn is how long a turn may go unused. Its holder may be waiting for a server, or for a load of the cache
 	// that a client behind it in the queue has begun.
 	idleTurn = 3 * time.Second
@@ -31,18 +32,19 @@ var ErrNoRoom = errors.New("other clients' replies fill the proxy's memory; try 
 //  3. The turn goes to the oldest and the newest waiter by turns. Nobody starves, and a new client does not
 //     stand behind all of a crowd that never reads.
 type memory struct {
-	limit    int64
-	patience time.Duration // how long waiters bear with a turn that is unused and cannot pass on
-	used     atomic.Int64
-	holder   atomic.Pointer[Client] // changes under mu
-	waiting  atomic.Int64           // len(queue)
+	limit     int64
+	patience  time.Duration // how long waiters bear with a turn that is unused and cannot pass on
+	fullStall time.Duration
+	used      atomic.Int64
+	holder    atomic.Pointer[Client] // changes under mu
+	waiting   atomic.Int64           // len(queue)
 
 	mu       sync.Mutex
 	queue    []*waiter
 	newest   bool
-	stall    time.Duration
-	lastSize int64     // the holder's at the last look
-	lastUse  time.Time // when that changed
+	stall    time.Duration // what the next client gets
+	lastSize int64         // the holder's at the last look
+	lastUse  time.Time     // when that changed
 }
 
 type waiter struct {
@@ -87,7 +89,7 @@ func (m *memory) await(ctx context.Context, c *Client, bytes int64, wanted func(
 	m.waiting.Add(1)
 	m.serve()
 	m.mu.Unlock()
-	tick := time.NewTicker(shortestStall)
+	tick := time.NewTicker(waiterTick)
 	defer tick.Stop()
 	for began := time.Now(); ; {
 		select {
@@ -182,7 +184,7 @@ func (m *memory) endTurn(c *Client) {
 	defer m.mu.Unlock()
 	m.holder.CompareAndSwap(c, nil)
 	if len(m.queue) == 0 {
-		m.stall = longestStall
+		m.stall = m.fullStall
 	}
 	m.serve()
 }
@@ -243,7 +245,7 @@ func (c *Client) Stalled(span time.Duration) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if span >= m.stall {
-		m.stall = max(m.stall/2, shortestStall)
+		m.stall = max(m.stall/2, m.fullStall/stallDivisor)
 		c.lose(ErrOverflow)
 	}
 }

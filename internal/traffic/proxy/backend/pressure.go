@@ -14,8 +14,6 @@ const (
 	highWater = 4 << 20
 	// pageRoom is what a wave may buffer without a turn when memory is short. The engine's pages are smaller.
 	pageRoom = 2 << 20
-	// lastChance is how long other clients' writes wait behind a reader that is about to be dropped.
-	lastChance = time.Second
 )
 
 var errEvicted = errors.New("another client's reply holds up the connection")
@@ -69,8 +67,10 @@ func (l *link) relieve(w *Wave, p pressure) {
 		}
 	case !p.over:
 	case p.behind:
+		lastChance := p.client.backend.opts.StallTimeout / 2 // other clients' writes wait meanwhile
+		deadline := time.Now().Add(lastChance)
 		defer time.AfterFunc(lastChance, w.wake).Stop()
-		if !w.awaitOwner(time.Now().Add(lastChance / 10 * 9)) {
+		if !w.awaitOwner(deadline) {
 			w.overflow()
 		}
 	case !p.mayWait || !p.client.backend.memory.tryTurn(p.client):
@@ -120,7 +120,7 @@ func (w *Wave) awaitOwner(deadline time.Time) bool {
 	w.readers++
 	defer func() { w.readers-- }()
 	for w.ownerBehind() {
-		if !deadline.IsZero() && time.Now().After(deadline) {
+		if !deadline.IsZero() && !time.Now().Before(deadline) {
 			return false
 		}
 		w.changed.Wait()
