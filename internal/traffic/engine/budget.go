@@ -41,18 +41,18 @@ type account struct {
 
 type accountKey struct{}
 
-// Within returns the context for one call of Do or Multi with these commands, under which
-// their replies count against a door's room. Together they may take about limit bytes.
-func (e *Engine) Within(ctx context.Context, room Room, limit int64, cmds []*Command) context.Context {
+// Within returns the context for one call of Do or Multi, under which the replies count against a door's room.
+// Together they may take about limit bytes. Pipeline is the commands for Do, and nil for Multi.
+func (e *Engine) Within(ctx context.Context, room Room, limit int64, pipeline []*Command) context.Context {
 	// A command that needs an archive is served outside routing, and would overtake one that is postponed.
 	rules := *e.rules.Load()
-	archived := slices.ContainsFunc(rules, func(r config.Rule) bool { return r.Archive != nil }) && slices.ContainsFunc(cmds, func(c *Command) bool {
+	archived := slices.ContainsFunc(rules, func(r config.Rule) bool { return r.Archive != nil }) && slices.ContainsFunc(pipeline, func(c *Command) bool {
 		return slices.ContainsFunc(c.Keys, func(at int) bool {
 			rule := config.RuleFor(rules, c.Args[at])
 			return rule != nil && rule.Archive != nil
 		})
 	})
-	return context.WithValue(ctx, accountKey{}, &account{room: room, limit: limit, mayPostpone: !archived})
+	return context.WithValue(ctx, accountKey{}, &account{room: room, limit: limit, mayPostpone: len(pipeline) > 1 && !archived})
 }
 
 func (s *session) account() *account {

@@ -79,8 +79,8 @@ func (s *session) throughEngine(requests []*request, stream bool, answer func(*e
 }
 
 // within returns the context under which the engine's replies count against the client's limits.
-func (s *session) within(sc *scope, commands []*engine.Command) context.Context {
-	return sc.Within(s.ctx, s.client, int64(s.proxy.opts.MaxClientBuffer), commands)
+func (s *session) within(sc *scope, pipeline []*engine.Command) context.Context {
+	return sc.Within(s.ctx, s.client, int64(s.proxy.opts.MaxClientBuffer), pipeline)
 }
 
 func postponed(c *engine.Command) bool { return errors.Is(c.Err, engine.ErrPostponed) }
@@ -153,7 +153,7 @@ func (s *session) execInEngine(requests []*request) {
 		sc.rights.granted.add(exec, asked)
 	}
 	commands := commandsOf(requests)
-	switch err = sc.Multi(s.within(sc, commands), &engineConn{proxy: s.proxy, client: s.client, session: s}, s.watch.node != "", commands...); {
+	switch err = sc.Multi(s.within(sc, nil), &engineConn{proxy: s.proxy, client: s.client, session: s}, s.watch.node != "", commands...); {
 	case errors.Is(err, upstream.ErrWatched):
 		s.reply(resp.Value{Kind: resp.NullArray})
 	case err != nil:

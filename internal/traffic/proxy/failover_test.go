@@ -97,6 +97,8 @@ func TestRefusedWritesFollowTheAddress(t *testing.T) {
 				clients = append(clients, w)
 			}
 			blocked, subscriber, watcher, direct := dial(t, p.Addr), dial(t, p.Addr), dial(t, p.Addr), dial(t, m.old.Addr)
+			pinned := dial(t, p.Addr)
+			pinned.want("client id", ":")
 			subscriber.want("subscribe c", "*3")
 			watcher.want("rpush ready x", ":1", "watch k", "+OK")
 			blocked.send("blpop q 0")
@@ -116,6 +118,7 @@ func TestRefusedWritesFollowTheAddress(t *testing.T) {
 			blocked.expect("*2 $1 q $1 x")
 			subscriber.expect("closed")
 			watcher.expect("closed")
+			pinned.expect("closed")
 			heir := dial(t, m.heir.Addr)
 			heir.want("mget a b c d e f g", "*7 $1 1 $1 2 $1 1 $-1 $1 1 $1 1 $1 1", "flushall", "+OK")
 			heir.await("keys kt:client*", "kt:client") // the engine's report
