@@ -36,6 +36,7 @@ type Room interface {
 type account struct {
 	room        Room
 	held, limit int64
+	before      int64 // what was held when the request at hand began
 	mayPostpone bool
 }
 
@@ -92,12 +93,13 @@ func (s *session) serveCounted(queue []*request) (n int, again []*request) {
 			queue = upToLongRange(queue)
 		}
 	}
-	held := a.held
+	held, outer := a.held, a.before
+	a.before = held
 	n, again = s.serveSome(queue)
 	for _, r := range queue[:n] {
 		held += r.Reply.Size()
 	}
-	a.held = held
+	a.held, a.before = held, outer
 	a.room.Note(held)
 	return n, again
 }
@@ -152,14 +154,15 @@ func (b *replyBudget) dropPages() {
 }
 
 // roomForValue waits until so many bytes of a chunked value may be put together, or returns why they may not.
+// It replaces what the request has counted before, such as for another reading of the value.
 func (s *session) roomForValue(bytes int64) error {
 	a := s.account()
 	if a == nil {
 		return nil
 	}
-	if !a.fits(a.held + bytes) {
+	if !a.fits(a.before + bytes) {
 		return resp.ReplyError(fmt.Sprintf("%s the reply would take %s to put together, and may take %s; read less at a time, or raise the proxy's --max-client-buffer",
-			ErrLimit, config.Size(a.held+bytes), config.Size(a.limit)))
+			ErrLimit, config.Size(a.before+bytes), config.Size(a.limit)))
 	}
-	return a.reserve(s.ctx, a.held+bytes)
+	return a.reserve(s.ctx, a.before+bytes)
 }
