@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/expiry"
@@ -200,52 +199,6 @@ func (j *job) awaitCleanups(ctx context.Context) error {
 		}
 		return j.count(func(k *key) bool { return k.active() && k.anchor.Keep != "" }) == 0, nil
 	})
-}
-
-// checkKept refuses to keep a side that has lost a bucket, unless that is forced.
-func (j *job) checkKept(ctx context.Context, a *bucket.Anchor, kept bucket.Side) error {
-	if j.forced() {
-		return nil
-	}
-	lanes, err := j.store.Recount(ctx, a, kept, bucket.FixNone)
-	if err == nil && len(lanes) > 0 {
-		return j.lostBucket(a, kept)
-	}
-	return err
-}
-
-// dropSide ends the cleanup of a key whose kept side owns every lane, unless the other side may hold
-// something that it lacks. It reports whether it has.
-func (j *job) dropSide(ctx context.Context, k *key) (dropped bool, err error) {
-	a := k.anchor
-	kept, _ := a.Kept()
-	if lanes, elements := k.guards.Clashes(); lanes > 0 && !j.forced() {
-		k.refusal = refusef("nothing of %s was dropped: %s; save those that matter, then run %s and %s", k.subject(), clash(lanes, elements),
-			j.Command("verify", k.subject(), "--execute"), j.Command(cleanupCommand(a), k.subject(), "--execute"))
-		k.held = "waiting: " + k.refusal.Error()
-		return false, nil
-	}
-	if k.calmSince.IsZero() {
-		k.calmSince = time.Now()
-	}
-	// A replica that has been down still has the old side as it was then, as it has any other key. Of the new side it may have nothing.
-	q := healthyReplicas
-	if j.forced() {
-		q = connectedReplicas
-	} else if kept == bucket.New {
-		q = allReplicas
-	}
-	if k.held, err = j.awaitReplicas(ctx, a, k.guards, k.calmSince, q); k.held != "" || err != nil {
-		return false, err
-	}
-	if err := j.checkKept(ctx, a, kept); err != nil {
-		return false, err
-	}
-	// The replicas may have vouched for a new primary that has forgotten the choice of this side.
-	if now, err := j.store.Peek(ctx, a.Key); err != nil || !a.SamePlan(now) {
-		return false, cmp.Or(err, bucket.ErrChanged)
-	}
-	return true, j.store.Finish(ctx, a)
 }
 
 // end tidies up after the keys that are done. It fails if some are not.

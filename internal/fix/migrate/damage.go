@@ -18,6 +18,21 @@ func (j *job) broken(ctx context.Context, a *bucket.Anchor, guards bucket.Guards
 	return j.damage(a, guards)
 }
 
+// renew is for a key that lacks a guard. Before it is ready nothing rests on the new side, so that is simply made again.
+func (j *job) renew(ctx context.Context, k *key) error {
+	a := k.anchor
+	if a.Ready || a.Keep != "" || slices.ContainsFunc(k.guards[bucket.Old], func(g bucket.Guard) bool { return !g.Own || g.InDoubt() }) {
+		return j.broken(ctx, a, k.guards)
+	}
+	a, err := j.store.Renew(ctx, a)
+	if err != nil {
+		return err
+	}
+	j.opts.Observer.Printf("%s: a part of the new side is gone, as after a failover; copying again", k.subject())
+	k.see(a)
+	return errors.Join(bucket.ErrChanged, j.store.Watch(ctx, a, 0))
+}
+
 // intact reports whether a side has all its guards.
 func intact(guards []bucket.Guard) bool {
 	return !slices.ContainsFunc(guards, func(g bucket.Guard) bool { return !g.Exists })
@@ -28,6 +43,8 @@ func (m *Migrator) damage(a *bucket.Anchor, guards bucket.Guards) error {
 	s, way := Subject{Name: a.Key}, "delete the key and restore it from a backup"
 	switch kept, cleaning := a.Kept(); {
 	case !a.Moving():
+	case intact(guards[bucket.Old]) && !a.Ready && !cleaning:
+		way = "nothing rests on that part yet, so copy again: " + m.Command("start", s, "--execute")
 	case intact(guards[bucket.Old]) && kept == bucket.Old:
 		way = "go back to the old side, which may lack the latest writes: " + m.Command("abort", s, "--force --execute")
 	case intact(guards[bucket.New]) && a.Ready && (!cleaning || kept == bucket.New):

@@ -23,9 +23,9 @@ type key struct {
 	// held says why a lane is not with that side yet, and refusal why it will not get there without the operator.
 	held    string
 	refusal error
-	// calmSince is since when the replicas have had nothing more to get before a side is dropped, and estrangedSince
-	// since when a side has not been heard by the other. Each is zero while that is not so.
-	calmSince, estrangedSince time.Time
+	calm    calm
+	// estrangedSince is since when a side has not been heard by the other, or zero.
+	estrangedSince time.Time
 	// fault is why a pattern goes on without this key, as of the last look at it, and
 	// passFault why it does so until the key's plan changes.
 	fault, passFault error
@@ -85,7 +85,7 @@ func (j *job) tend(ctx context.Context, k *key, servers func() (primaries, error
 		return false, err
 	}
 	if k.guards.Missing(a) > 0 {
-		return false, j.broken(ctx, a, k.guards)
+		return false, j.renew(ctx, k)
 	}
 	if estranged, err := j.reconcile(ctx, k); estranged || err != nil {
 		return false, err
@@ -126,7 +126,7 @@ func (j *job) tend(ctx context.Context, k *key, servers func() (primaries, error
 	if placed && a.Keep != "" {
 		return j.dropSide(ctx, k)
 	}
-	k.settled, k.calmSince = placed, time.Time{}
+	k.settled, k.calm = placed, calm{}
 	if len(misplaced) == 0 {
 		return busy, nil
 	}
@@ -204,7 +204,7 @@ func (j *job) reconcile(ctx context.Context, k *key) (estranged bool, err error)
 		k.estrangedSince = time.Now()
 		return true, nil
 	}
-	k.held, err = j.awaitReplicas(ctx, a, k.guards, k.estrangedSince, healthyReplicas)
+	k.held, err = j.awaitReplicas(ctx, a, k.guards, "", k.estrangedSince, healthyReplicas)
 	for i := 0; i < len(unheard) && k.held == "" && err == nil; i++ {
 		err = j.store.Doubt(ctx, unheard[i], k.guards[unheard[i].Side][unheard[i].Number].Server)
 	}

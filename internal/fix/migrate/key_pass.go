@@ -15,6 +15,9 @@ func (j *job) needsPass(k *key) bool {
 
 // advancePass does one round of a key's pass, and begins or ends it if need be.
 func (j *job) advancePass(ctx context.Context, k *key) (elements int, err error) {
+	if k.pass != nil && k.pass.kind != backfill && !k.guards.SameServers(k.marks) {
+		k.pass = nil
+	}
 	if k.pass == nil {
 		kind := check
 		switch {
@@ -27,7 +30,10 @@ func (j *job) advancePass(ctx context.Context, k *key) (elements int, err error)
 			return 0, err
 		}
 		if k.guards.Missing(k.anchor) > 0 {
-			return 0, j.broken(ctx, k.anchor, k.guards)
+			return 0, j.renew(ctx, k)
+		}
+		if k.guards.AnyEstranged() { // one side may be a deposed primary
+			return 0, bucket.ErrChanged
 		}
 		if kind == repair {
 			if err := j.checkOwnersSound(ctx, k); err != nil {
@@ -35,7 +41,7 @@ func (j *job) advancePass(ctx context.Context, k *key) (elements int, err error)
 			}
 		}
 		k.marks = k.guards
-		if k.pass, err = j.newPass(ctx, k.anchor, kind); err != nil {
+		if k.pass, err = j.newPass(ctx, k.anchor, k.guards, kind); err != nil {
 			return 0, err
 		}
 	}
@@ -60,11 +66,11 @@ func (j *job) endPass(ctx context.Context, k *key) error {
 	}
 	if !p.anchor.Ready && p.verdict.Clean() {
 		q := healthyReplicas
-		if j.opts.Force {
+		if j.opts.Force && time.Since(p.endedAt) > giveUpAfter { // a service may list replicas that its primaries do not feed
 			q = connectedReplicas
 		}
 		var err error
-		if j.reason, err = j.awaitReplicas(ctx, p.anchor, k.guards, p.endedAt, q); j.reason != "" || err != nil {
+		if j.reason, err = j.awaitReplicas(ctx, p.anchor, k.guards, "", p.endedAt, q); j.reason != "" || err != nil {
 			return err
 		}
 	}

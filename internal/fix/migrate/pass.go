@@ -52,7 +52,7 @@ type pass struct {
 }
 
 // newPass begins a pass. The anchor must have been pushed, so that every write from now on is journaled.
-func (m *Migrator) newPass(ctx context.Context, a *bucket.Anchor, kind passKind) (*pass, error) {
+func (m *Migrator) newPass(ctx context.Context, a *bucket.Anchor, guards bucket.Guards, kind passKind) (*pass, error) {
 	p := &pass{kind: kind, store: m.store, anchor: a, verdict: Verdict{Key: keyname.Escape(a.Key)}}
 	var err error
 	if p.servers, err = m.serversOf(ctx, a); err != nil {
@@ -62,7 +62,7 @@ func (m *Migrator) newPass(ctx context.Context, a *bucket.Anchor, kind passKind)
 		return nil, err
 	}
 	if kind != backfill {
-		p.sums, p.summing = newSums(a.Type, p.total), true
+		p.store, p.sums, p.summing = m.store.On(guards), newSums(a.Type, p.total), true
 	} else if a.Type == "hash" && a.Old.Whole() {
 		if p.fieldTTLs, err = m.hasFieldTTLs(ctx, bucket.Lane{Anchor: a}.Bucket(0)); err != nil {
 			return nil, err

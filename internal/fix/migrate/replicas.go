@@ -54,8 +54,8 @@ type shardProgress struct {
 }
 
 // awaitReplicas returns why the replicas of a key's nodes may still lack something that was written before since, or
-// else nothing. The guards must have been seen after that time, and are held against the servers that vouch for them.
-func (j *job) awaitReplicas(ctx context.Context, a *bucket.Anchor, guards bucket.Guards, since time.Time, q quorum) (waiting string, err error) {
+// else nothing. The guards' servers, and home, that of the anchor, must be those whose replicas vouch for it.
+func (j *job) awaitReplicas(ctx context.Context, a *bucket.Anchor, guards bucket.Guards, home string, since time.Time, q quorum) (waiting string, err error) {
 	if !a.Fenced() || !j.d.Cluster {
 		return "", nil
 	}
@@ -63,7 +63,7 @@ func (j *job) awaitReplicas(ctx context.Context, a *bucket.Anchor, guards bucket
 	if err != nil {
 		return "", err
 	}
-	servers := map[string][]string{topology.Owner(shards, keyname.Slot(a.Key)): nil} // by primary: on which its guards are confirmed
+	servers := map[string][]string{topology.Owner(shards, keyname.Slot(a.Key)): {home}} // by primary: on which its parts were seen
 	for _, side := range a.Sides() {
 		for _, lane := range a.LanesOn(side) {
 			primary := topology.Owner(shards, lane.Slot())

@@ -54,8 +54,8 @@ func (s Store) Compare(ctx context.Context, transfers []Transfer) ([]Difference,
 		batches = batches[len(round):]
 		var calls []*upstream.Call
 		for _, b := range round {
-			if calls = append(calls, pullCall(b.Owner, "look", 0, b.names)); !b.SeenOnOther {
-				calls = append(calls, pullCall(b.Owner.Other(), "look", 0, b.names))
+			if calls = append(calls, s.lookCall(b.Owner, "look", b.names)); !b.SeenOnOther {
+				calls = append(calls, s.lookCall(b.Owner.Other(), "look", b.names))
 			}
 		}
 		looks, err := s.run(ctx, calls...)
@@ -99,15 +99,15 @@ func (s Store) Compare(ctx context.Context, transfers []Transfer) ([]Difference,
 func (s Store) judge(ctx context.Context, owner Lane, suspects []string, found []Difference) ([]Difference, error) {
 	var backoff upstream.Backoff
 	for len(suspects) > 0 {
-		before, err := s.runOne(ctx, pullCall(owner.Other(), "look", 0, nil))
+		before, err := s.runOne(ctx, s.lookCall(owner.Other(), "look", nil))
 		if err != nil {
 			return nil, err
 		}
-		check, err := s.runOne(ctx, pullCall(owner, "check", 0, suspects))
+		check, err := s.runOne(ctx, s.lookCall(owner, "check", suspects))
 		if err != nil {
 			return nil, err
 		}
-		look, err := s.runOne(ctx, pullCall(owner.Other(), "look", 0, suspects))
+		look, err := s.runOne(ctx, s.lookCall(owner.Other(), "look", suspects))
 		switch {
 		case err != nil:
 			return nil, err
@@ -139,4 +139,7 @@ func (s Store) judge(ctx context.Context, owner Lane, suspects []string, found [
 		}
 	}
 	return found, nil
+}
+func (s Store) lookCall(lane Lane, mode string, names []string) *upstream.Call {
+	return pullCall(lane, mode, s.server(lane), names)
 }

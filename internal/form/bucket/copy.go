@@ -151,7 +151,7 @@ func (s Store) copyInOneSlot(ctx context.Context, batches []batch) (again []batc
 func (s Store) copyBetweenSlots(ctx context.Context, batches []batch) (again []batch, progressed bool, err error) {
 	calls := make([]*upstream.Call, len(batches))
 	for i, b := range batches {
-		calls[i] = pullCall(b.Owner, b.mode(), b.floor, b.names)
+		calls[i] = pullCall(b.Owner, b.mode(), itoa(b.floor), b.names)
 	}
 	pulls, err := s.run(ctx, calls...)
 	if err != nil {
@@ -285,8 +285,9 @@ func (l Lane) appendRuns(keys, args, names []string, withNames bool) (moreKeys, 
 	return keys, args
 }
 
-func pullCall(lane Lane, mode string, floor int64, names []string) *upstream.Call {
-	args := append(make([]string, 0, 8+len(names)), lane.Anchor.Type, mode, itoa(floor))
+// pullCall returns a call of pull.lua, whose condition is a floor or a server, as the mode needs.
+func pullCall(lane Lane, mode, condition string, names []string) *upstream.Call {
+	args := append(make([]string, 0, 8+len(names)), lane.Anchor.Type, mode, condition)
 	keys, args := lane.appendRuns([]string{lane.Guard(), lane.Journal(), lane.keeper()}, args, names, true)
 	return pullScript.Call(keys, args...)
 }

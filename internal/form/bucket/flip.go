@@ -3,6 +3,9 @@ package bucket
 import (
 	"context"
 	"errors"
+	"slices"
+
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 // Take makes a side the lane's owner, if n is a Seq that the other side had while it did not own, and is above
@@ -22,6 +25,22 @@ func (s Store) Take(ctx context.Context, lane Lane, n int64, from string) error 
 // Seize makes a side the lane's owner although the other has not given it. It is for when the other is lost.
 func (s Store) Seize(ctx context.Context, lane Lane) error {
 	_, err := s.runOne(ctx, lane.call("seize"))
+	return err
+}
+
+// Seal ties every lane of a Fenced key in cleanup to the side that is kept. A process that has read the anchor on a
+// deposed primary could otherwise still hand a lane to the side that is being dropped. The error is ErrChanged
+// unless each lane is still owned on the server that guards name.
+func (s Store) Seal(ctx context.Context, a *Anchor, guards Guards) error {
+	kept, _ := a.Kept()
+	var calls []*upstream.Call
+	for _, lane := range a.LanesOn(kept) {
+		calls = append(calls, lane.call("seal", guards[kept][lane.Number].Server, lane.Other().layout().ID))
+	}
+	results, err := s.run(ctx, calls...)
+	if slices.ContainsFunc(results, func(r result) bool { return r.Status != OK }) {
+		return ErrChanged
+	}
 	return err
 }
 
@@ -49,7 +68,7 @@ func (s Store) Flip(ctx context.Context, owner Lane, forced bool) (bool, error) 
 	}
 	copyErr := s.Copy(ctx, []Transfer{{Owner: owner, Names: texts(r.values[0].Elems), Ack: true, Salvage: forced}})
 	a := owner.Anchor
-	give := owner.call("give", itoa(a.Plan), flag(forced))
+	give := owner.call("give", itoa(a.Plan), flag(forced), owner.Other().layout().ID)
 	if a.Together() {
 		give = owner.pairCall("hand", itoa(a.Plan), flag(forced), a.body)
 	}

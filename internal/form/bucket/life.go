@@ -69,6 +69,18 @@ func (s Store) Peek(ctx context.Context, key string) (*Anchor, error) {
 	return ParseAnchor(key, call.Reply.Str)
 }
 
+// Locate returns the server that holds an anchor, named as in a Guard. The error is ErrChanged if the anchor there is another.
+func (s Store) Locate(ctx context.Context, a *Anchor) (server string, err error) {
+	r, err := s.runOne(ctx, anchorScript.Call([]string{a.Key}, "locate"))
+	if err != nil {
+		return "", err
+	}
+	if r.values[0].Str != a.body {
+		return "", ErrChanged
+	}
+	return r.values[1].Str, nil
+}
+
 // Vanished reports of each anchor whether its name surely holds it no longer. It is cheaper than a Read, and changes nothing.
 func (s Store) Vanished(ctx context.Context, anchors []*Anchor) []bool {
 	calls, gone := make([]*upstream.Call, len(anchors)), make([]bool, len(anchors))
@@ -111,6 +123,11 @@ func (s Store) Move(ctx context.Context, a *Anchor, layout Layout) (*Anchor, err
 	if a.Moving() {
 		return nil, ErrChanged
 	}
+	return s.publish(ctx, a, layout)
+}
+
+// publish makes a layout the key's new side.
+func (s Store) publish(ctx context.Context, a *Anchor, layout Layout) (*Anchor, error) {
 	for layout.cursorTag() == a.Old.cursorTag() {
 		layout.ID = newID()
 	}
@@ -128,6 +145,24 @@ func (s Store) Move(ctx context.Context, a *Anchor, layout Layout) (*Anchor, err
 		err = errors.Join(err, s.drop(ctx, &next, 0, New))
 	}
 	return moved, err
+}
+
+// Renew gives a key that is not ready another new side of the same shape, because a failover has lost a guard of
+// the present one. The old side must have been seen to own every lane.
+func (s Store) Renew(ctx context.Context, a *Anchor) (*Anchor, error) {
+	// Under another plan, no pass that has begun can make the key ready.
+	a, err := s.Edit(ctx, a, func(b *Anchor) { b.Plan++ })
+	if err != nil {
+		return nil, err
+	}
+	// The drop comes first, so that no copy into that side can empty a journal after the next backfill has begun.
+	if err := s.drop(ctx, a, 0, New); err != nil {
+		return nil, err
+	}
+	s.unwatch(ctx, a.Entries()[New])
+	layout := *a.New
+	layout.ID = newID()
+	return s.publish(ctx, a, layout)
 }
 
 func (s Store) createGuards(ctx context.Context, a *Anchor) error {
@@ -160,7 +195,7 @@ func (s Store) editWith(ctx context.Context, a *Anchor, keys []string, edit func
 
 // Finish ends a cleanup: it drops the side that is not kept, and if the kept one is whole, makes
 // it an ordinary key again. The kept side must have been seen to own every lane after a push of a,
-// and if the key is Fenced, that must have reached the replicas.
+// and if the key is Fenced, the replicas must have its Seal.
 func (s Store) Finish(ctx context.Context, a *Anchor) error {
 	kept, _ := a.Kept()
 	if err := s.drop(ctx, a, 0, kept.Other()); err != nil {

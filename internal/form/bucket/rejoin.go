@@ -2,6 +2,7 @@ package bucket
 
 import (
 	"context"
+	"slices"
 
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
@@ -31,6 +32,37 @@ func (g Guard) InDoubt() bool { return g.Exists && g.answeredBy != "" && g.Serve
 func (g Guards) Estranged(side Side, lane int) bool {
 	one, other := g[side][lane], g[side.Other()][lane]
 	return one.Server != "" && other.Server != "" && !one.InDoubt() && !other.InDoubt() && other.peer != one.Server
+}
+
+// AnyEstranged reports whether a side of any lane is Estranged.
+func (g Guards) AnyEstranged() bool {
+	for lane := range g[New] {
+		if g.Estranged(Old, lane) || g.Estranged(New, lane) {
+			return true
+		}
+	}
+	return false
+}
+
+// SameServers reports whether each guard is confirmed on the same server as in other.
+func (g Guards) SameServers(other Guards) bool {
+	same := func(a, b Guard) bool { return a.Server == b.Server || a.Unreachable }
+	return slices.EqualFunc(g[Old], other[Old], same) && slices.EqualFunc(g[New], other[New], same)
+}
+
+// On returns a Store whose scans and comparisons fail with ErrChanged unless they meet the servers that
+// guards name. A verify needs that: what a deposed primary holds says nothing of its heir.
+func (s Store) On(guards Guards) Store {
+	s.expected = &guards
+	return s
+}
+
+// server returns the server on which a lane is expected to be confirmed, or nothing if any will do.
+func (s Store) server(lane Lane) string {
+	if s.expected == nil {
+		return ""
+	}
+	return s.expected[lane.Side][lane.Number].Server
 }
 
 // Doubt makes a side rejoin. The caller must know that the server on which it is confirmed has not been deposed.
@@ -75,14 +107,14 @@ func (s Store) rejoin(ctx context.Context, a *Anchor, lanes []sides) (tried bool
 	for _, pair := range lanes {
 		for _, side := range a.Sides() {
 			lane, guard, other := Lane{a, side, pair.number}, pair.guards[side], pair.guards[side.Other()]
-			if !guard.InDoubt() || other.Unreachable || guard.plan > a.Plan && !other.Exists {
+			if !guard.InDoubt() || other.Unreachable || guard.plan > a.Plan {
 				continue
 			}
-			confirm := lane.rejoinCall("confirm", guard.answeredBy, itoa(guard.Since), flag(side == Old))
+			confirm := lane.rejoinCall("confirm", guard.answeredBy, itoa(guard.Since), flag(side == Old), lane.Other().layout().ID)
 			if other.Exists {
 				meets = append(meets, lane.Other().rejoinCall("meet", guard.answeredBy, guard.replaced, other.peer, itoa(guard.Seq)))
 				pending = append(pending, confirm)
-			} else if cleaning && side == kept {
+			} else if side == kept && (cleaning || !a.Ready) { // before it is ready, the old side is all that counts
 				confirms = append(confirms, confirm)
 			}
 		}

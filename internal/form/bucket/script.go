@@ -74,7 +74,11 @@ var (
 )
 
 // Store runs the scripts through one connection. It keeps no state.
-type Store struct{ Conn upstream.Conn }
+type Store struct {
+	Conn upstream.Conn
+
+	expected *Guards // see On
+}
 
 // result is a script's reply.
 type result struct {

@@ -91,7 +91,7 @@ func (v View) call(lane Lane, i, n int, verb string, args ...string) reading {
 	if v.checks != "" && !lane.layout().Spread {
 		keys, id = append(keys, v.Anchor.Key), v.Anchor.ID
 	}
-	r.Call = readScript.Call(keys, append([]string{verb, v.Anchor.Type, v.checks + "," + index + "," + id}, args...)...)
+	r.Call = readScript.Call(keys, append([]string{verb, v.Anchor.Type, v.checks + "," + index + "," + id + "," + v.server(lane)}, args...)...)
 	return r
 }
 

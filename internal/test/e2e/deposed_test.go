@@ -2,12 +2,15 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
@@ -204,5 +207,74 @@ func TestAFailoverLosesWritesWithoutASafeguard(t *testing.T) {
 				t.Errorf("no write is lost without it: %q", wrong)
 			}
 		})
+	}
+}
+
+// deposedSite is a spread key of one lane that is ready, and a view of its shards that has not heard of any failover.
+func deposedSite(t *testing.T) (op *splittest.Operator, shards [2]shardPair, current, stale *router) {
+	const key = "profile"
+	first := redistest.Start(t)
+	op = splittest.NewOperator(t, splittest.Standalone(first))
+	shards = [2]shardPair{{first.Client(), redistest.Start(t).Client()}, {redistest.Start(t).Client(), redistest.Start(t).Client()}}
+	for _, shard := range shards { // a primary's replication id changes when it gets its first replica
+		shard.promote(t)
+	}
+	current, stale = newRouter(key, shards), newRouter(key, shards)
+	op.Migrator = op.With(migrate.Options{Conn: current})
+	splittest.Fill(t, shards[0][0], key, "hash", 10)
+	_, err := op.Store().Start(t.Context(), key, "hash", 1, bucket.NewLayout(key, 2, []int{(current.home + 1) % keyname.Slots}))
+	op.Must(err)
+	op.Copy(key)
+	return op, shards, current, stale
+}
+
+// promote gives the heir all that the primary has, and makes it a primary too.
+func (p shardPair) promote(t *testing.T) {
+	ctx := t.Context()
+	redistest.Must(t, p[0].ConfigSet(ctx, "repl-diskless-sync-delay", "0"))
+	host, port, _ := net.SplitHostPort(p[0].Options().Addr)
+	redistest.Must(t, p[1].Do(ctx, "replicaof", host, port))
+	redistest.Eventually(t, "the heir is in sync", func() bool { return strings.Contains(p[1].Info(ctx, "replication").Val(), "master_link_status:up") })
+	redistest.Must(t, p[1].Do(ctx, "replicaof", "no", "one"))
+}
+
+func TestADeposedPrimaryCannotTakeALaneFromAFinishedKey(t *testing.T) {
+	t.Parallel()
+	op, shards, current, stale := deposedSite(t)
+	ctx, moving := t.Context(), op.Anchor("profile")
+	shards[0].promote(t)
+	current.shards[0].Store(shards[0][1])
+	op.Read("profile", 100)
+	op.Must(op.Finish(ctx, migrate.Subject{Name: "profile"}))
+	moving.Plan += 10 // as if the operator had gone on working there
+	_, _ = bucket.Store{Conn: stale}.Push(ctx, moving, 0)
+	if own := shards[1][0].HGet(ctx, bucket.Lane{Anchor: op.Anchor("profile")}.Guard(), "own").Val(); own != "1" {
+		t.Errorf("the only side has own=%q", own)
+	}
+}
+
+func TestAVerifyOfADeposedPrimaryDoesNotVouchForItsHeir(t *testing.T) {
+	t.Parallel()
+	op, shards, current, stale := deposedSite(t)
+	ctx, subject := t.Context(), migrate.Subject{Name: "profile"}
+	shards[1].promote(t)
+	_, err := op.Store().Follow(op.Anchor("profile")).Do(ctx, []bucket.Step{{Verb: "HSET", Args: []string{"late", "1"}, Effect: bucket.Adds, Hash: bucket.Hash("late")}})
+	op.Must(err)
+	op.Read("profile", 0) // drains the journal
+	current.shards[1].Store(shards[1][1])
+	guards, err := op.Store().Push(ctx, op.Anchor("profile"), 0)
+	op.Must(err)
+	if _, err := (bucket.Store{Conn: stale}).On(guards).Raw(op.Anchor("profile"), bucket.New).Len(ctx); !errors.Is(err, bucket.ErrChanged) {
+		t.Errorf("a scan of the deposed primary gives %v", err)
+	}
+	limited, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
+	defer cancel()
+	if verdicts, _ := op.With(migrate.Options{Conn: stale}).Verify(limited, subject, false); len(verdicts) > 0 {
+		t.Errorf("the deposed primary has been verified: %+v", verdicts)
+	}
+	op.Read("profile", 100)
+	op.Must(op.Abort(ctx, subject))
+	if !shards[0][0].HExists(ctx, "profile", "late").Val() {
+		t.Error("the write is lost")
 	}
 }

@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"syscall"
@@ -15,6 +16,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
@@ -164,4 +166,27 @@ func TestAClientThatCannotNoticeAFailoverHoldsUpTheReadSwitch(t *testing.T) {
 	_, err := f.Verify(t.Context(), f.subject, false)
 	f.Must(err)
 	f.Complete(f.subject.Name)
+}
+
+func TestASplitGoesOnWhenAFailoverForgetsItsNewSide(t *testing.T) {
+	t.Parallel()
+	f, shape := newForgetful(t), plan.Shape{Type: "hash", Buckets: 4, Lanes: 2, Placement: config.Spread}
+	f.subject.Name = f.KeyApart("profile:", shape)
+	f.cutReplica()
+	for i := 0; f.cluster.FirstOwner(keyname.Slot(f.subject.Name)) == 0; i++ { // the key itself is on the shard that stays
+		f.subject.Name = fmt.Sprint("profile:", i)
+	}
+	splittest.Fill(t, f.Direct, f.subject.Name, "hash", 100)
+	f.Begin(f.subject.Name, shape)
+	f.failOver()
+	for name, door := range doors {
+		app := door(t, f.servers(), splittest.Enforce("profile:*", "hash", config.Spread))
+		redistest.Must(t, app.HSet(t.Context(), f.subject.Name, name, 1))
+		redistest.Must(t, app.HLen(t.Context(), f.subject.Name))
+	}
+	f.Complete(f.subject.Name)
+	app := splittest.Hook(t, f.servers(), splittest.Enforce("profile:*", "hash", config.Spread))
+	if all, err := app.HGetAll(t.Context(), f.subject.Name).Result(); len(all) != 102 {
+		t.Errorf("the key has %d fields: %v", len(all), err)
+	}
 }

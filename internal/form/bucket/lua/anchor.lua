@@ -26,6 +26,7 @@ if a and a.unsaved then
   if saved then text = result elseif a.dying then error(result, 0) end
 end
 if verb == 'read' then return reply(OK) end
+if verb == 'locate' then return {OK, a and not a.dying and a.body or '', history() or ''} end
 if not a or a.id ~= ARGV[2] then return reply(GONE) end
 
 if verb == 'bury' then

@@ -19,8 +19,8 @@ if verb == 'deleted' then
   return {OK}
 end
 
-local own, seq, since, plan, server, suspect, copied =
-  unpack(redis.call('HMGET', guard, 'own', 'seq', 'since', 'plan', 'server', 'suspect', 'copied'))
+local own, seq, since, plan, server, suspect, copied, sealed =
+  unpack(redis.call('HMGET', guard, 'own', 'seq', 'since', 'plan', 'server', 'suspect', 'copied', 'sealed'))
 if not own then return {GONE} end
 own, seq = own == '1', tonumber(seq)
 allowWhenFull(guard)
@@ -38,10 +38,10 @@ elseif verb == 'freeze' then -- names: only helps the journal to empty; safety d
   if not own then return {NOTOWNER} end
   redis.call('HSET', guard, 'frozenUntil', now() + FREEZE_MS)
   return {OK, redis.call('ZRANGE', journal, 0, ARGV[2] - 1)}
-elseif verb == 'give' then -- plan forced: ends the freeze either way
+elseif verb == 'give' then -- plan forced layout: to the side with that layout; ends the freeze either way
   redis.call('HSET', guard, 'frozenUntil', 0)
   if inDoubt(guard, server) or suspect and ARGV[3] ~= '1' then return {DOUBT} end
-  if not own or plan ~= ARGV[2] or redis.call('EXISTS', journal) == 1 then return {REFUSED} end
+  if not own or plan ~= ARGV[2] or sealed == ARGV[4] or redis.call('EXISTS', journal) == 1 then return {REFUSED} end
   redis.call('HSET', guard, 'own', 0, 'seq', seq + 1)
   return {OK, seq + 1, server or ''}
 elseif verb == 'take' then -- n from: a seq that the other side had on that server while it did not own
@@ -52,6 +52,9 @@ elseif verb == 'take' then -- n from: a seq that the other side had on that serv
 elseif verb == 'depose' then -- since from: the other side has been seen on that server to own from a later number
   if not own or since ~= ARGV[2] or not hears(guard, ARGV[3]) then return {REFUSED} end
   redis.call('HSET', guard, 'own', 0, 'frozenUntil', 0, 'clash', 1 + redis.call('ZCARD', journal))
+elseif verb == 'seal' then -- server layout: that layout is about to be dropped, and must never have this lane again
+  if not own or (server or '') ~= ARGV[2] or inDoubt(guard, server) then return {REFUSED} end
+  redis.call('HSET', guard, 'sealed', ARGV[3])
 elseif verb == 'seize' then -- the other side is lost, and the operator keeps this one
   if not own then redis.call('HSET', guard, 'own', 1, 'seq', seq + 1, 'since', seq + 1) end
 elseif verb == 'rest' then -- drops the journal, unless another move has begun

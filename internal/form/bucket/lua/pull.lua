@@ -1,5 +1,5 @@
 -- Reads elements for a copy or a comparison. KEYS: guard, journal, the guard with the empty bits, buckets.
--- ARGV: type, mode, floor, runs.
+-- ARGV: type; mode; for a copy a floor, and otherwise the server on which the guard must be confirmed, if that matters; runs.
 --   copy   as the owner, under a fresh number that is above floor
 --   first  the same, and refused if a hash field has a TTL of its own
 --   check  as the owner, changing nothing; also says which names are in the journal
@@ -8,7 +8,8 @@
 local mode, guard = ARGV[2], KEYS[1]
 local own, seq, server = unpack(redis.call('HMGET', guard, 'own', 'seq', 'server'))
 if not own then return {GONE} end
-if inDoubt(guard, server) then return {DOUBT} end
+local copies = mode == 'copy' or mode == 'first'
+if inDoubt(guard, server) or not copies and ARGV[3] ~= '' and ARGV[3] ~= server then return {DOUBT} end
 if own ~= '1' and mode ~= 'look' then return {NOTOWNER} end
 
 local refusal, values, names = fetch(mode, KEYS[3], 4, #KEYS, 4)
@@ -17,7 +18,7 @@ local listed = mode == 'check' and #names > 0 and redis.call('ZMSCORE', KEYS[2],
 for i = 1, #listed do listed[i] = listed[i] and 1 or 0 end
 
 seq = tonumber(seq)
-if mode == 'copy' or mode == 'first' then
+if copies then
   seq = math.max(seq, tonumber(ARGV[3])) + 1
   allowWhenFull(guard)
   redis.call('HSET', guard, 'seq', seq)

@@ -1,8 +1,8 @@
 -- Brings a side of a spread lane back into use after its server has changed; see rejoin.go. KEYS[1] is its guard,
 -- and KEYS[2] its journal.
 local verb, guard, id = ARGV[1], KEYS[1], history()
-local own, seq, since, copied, server, peer, deposed, suspect, blind =
-  unpack(redis.call('HMGET', guard, 'own', 'seq', 'since', 'copied', 'server', 'peer', 'deposed', 'suspect', 'blind'))
+local own, seq, since, copied, server, peer, deposed, suspect, blind, sealed =
+  unpack(redis.call('HMGET', guard, 'own', 'seq', 'since', 'copied', 'server', 'peer', 'deposed', 'suspect', 'blind', 'sealed'))
 if not own then return {GONE} end
 if not id then return {REFUSED} end
 own, seq, since = own == '1', tonumber(seq), tonumber(since) or 0
@@ -29,25 +29,26 @@ if verb == 'doubt' then -- server: the other side has met another server since t
   return {OK}
 end
 
--- confirm server since first [the other side's reply to meet]: first is 1 on the side that had the lane first.
--- Without that reply, the other side has been dropped.
-if server == id or since ~= tonumber(ARGV[3]) or ARGV[5] == deposed then return {REFUSED} end
-if ARGV[5] then
-  local other = {own = ARGV[6] == '1', seq = tonumber(ARGV[7]), since = tonumber(ARGV[8]), copied = tonumber(ARGV[9]),
-    suspect = ARGV[10] == '1', confirmed = ARGV[11] == '1'}
+-- confirm server since first layout [the other side's reply to meet]: first is 1 on the side that had the
+-- lane first, and layout is the other side's. Without that reply, nothing rests on the other side.
+local met = ARGV[6]
+if server == id or since ~= tonumber(ARGV[3]) or met and met == deposed then return {REFUSED} end
+if met and sealed ~= ARGV[5] then
+  local other = {own = ARGV[7] == '1', seq = tonumber(ARGV[8]), since = tonumber(ARGV[9]), copied = tonumber(ARGV[10]),
+    suspect = ARGV[11] == '1', confirmed = ARGV[12] == '1'}
   -- A side that took the lane later got everything from this one, whatever this server remembers.
   local yields = other.own and other.confirmed or other.since > since or other.since == since and ARGV[4] ~= '1'
   if other.suspect or server and other.seq ~= seq then redis.call('HSET', guard, 'suspect', id) end
   if yields and other.copied > seq then redis.call('HSET', guard, 'behind', id) end
-  -- Callers who did not check the server may have written here after the other side took over.
-  if yields and own and (blind or not server) then redis.call('HSET', guard, 'clash', 1 + redis.call('ZCARD', KEYS[2])) end
+  -- This side may have served after the other took over: to callers who did not check the server, or after two failovers that crossed.
+  if yields and own and (blind or not server or server == 'none') then redis.call('HSET', guard, 'clash', 1 + redis.call('ZCARD', KEYS[2])) end
   if yields then
     -- If the other side has given, a number above its own hands the lane back, and stops a take that is on its way here.
     redis.call('HSET', guard, 'own', 0, 'frozenUntil', 0, 'seq', math.max(seq, other.seq) + (other.own and 0 or 1))
   elseif own then
     redis.call('HSET', guard, 'seq', math.max(seq, other.seq))
   end
-  if peer ~= ARGV[5] then redis.call('HSET', guard, 'peer', ARGV[5]) end
 end
+if met then redis.call('HSET', guard, 'peer', met) end
 redis.call('HSET', guard, 'server', id)
 return {OK}

@@ -1,0 +1,82 @@
+package migrate
+
+import (
+	"context"
+	"time"
+
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+)
+
+// calm is a time in which the kept side of a key has owned every lane, on the same servers.
+type calm struct {
+	since  time.Time // what the replicas must have was written before this; zero if there is no such time
+	home   string    // the anchor's server
+	guards bucket.Guards
+	sealed bool
+}
+
+// checkKept refuses to keep a side that has lost a bucket, unless that is forced.
+func (j *job) checkKept(ctx context.Context, a *bucket.Anchor, kept bucket.Side) error {
+	if j.forced() {
+		return nil
+	}
+	lanes, err := j.store.Recount(ctx, a, kept, bucket.FixNone)
+	if err == nil && len(lanes) > 0 {
+		return j.lostBucket(a, kept)
+	}
+	return err
+}
+
+// dropSide ends the cleanup of a key whose kept side owns every lane, unless the other side may hold
+// something that it lacks. It reports whether it has.
+func (j *job) dropSide(ctx context.Context, k *key) (dropped bool, err error) {
+	a := k.anchor
+	kept, _ := a.Kept()
+	if lanes, elements := k.guards.Clashes(); lanes > 0 && !j.forced() {
+		k.refusal = refusef("nothing of %s was dropped: %s; save those that matter, then run %s and %s", k.subject(), clash(lanes, elements),
+			j.Command("verify", k.subject(), "--execute"), j.Command(cleanupCommand(a), k.subject(), "--execute"))
+		k.held = "waiting: " + k.refusal.Error()
+		return false, nil
+	}
+	if a.Fenced() {
+		k.held, err = j.makeSafe(ctx, k)
+	}
+	if k.held != "" || err != nil {
+		return false, err
+	}
+	if err := j.checkKept(ctx, a, kept); err != nil {
+		return false, err
+	}
+	return true, j.store.Finish(ctx, a)
+}
+
+// makeSafe sees to it that no failover can undo the choice of a side, or give a lane to the other. It returns what it is still waiting for.
+// The seal cannot be undone, so it comes only once the replicas have the choice.
+func (j *job) makeSafe(ctx context.Context, k *key) (waiting string, err error) {
+	a := k.anchor
+	home, err := j.store.Locate(ctx, a)
+	if err != nil {
+		return "", err
+	}
+	if k.calm.since.IsZero() || k.calm.home != home || !k.guards.SameServers(k.calm.guards) {
+		k.calm = calm{since: time.Now(), home: home, guards: k.guards}
+	}
+	// A replica that has been down still has the old side as it was then, as it has any other key. Of the new side it may have nothing.
+	q := healthyReplicas
+	kept, _ := a.Kept()
+	if j.forced() {
+		q = connectedReplicas
+	} else if kept == bucket.New {
+		q = allReplicas
+	}
+	for {
+		waiting, err = j.awaitReplicas(ctx, a, k.guards, home, k.calm.since, q)
+		if waiting != "" || err != nil || k.calm.sealed {
+			return waiting, err
+		}
+		if err := j.store.Seal(ctx, a, k.guards); err != nil {
+			return "", err
+		}
+		k.calm.sealed, k.calm.since = true, time.Now()
+	}
+}
