@@ -1,11 +1,12 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
+	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
@@ -20,6 +21,9 @@ import (
 
 // DefaultBatch is the most elements in a batch.
 const DefaultBatch = 5000
+
+// DefaultPatience is long enough for a cluster or Sentinels with default settings to find that a replica is down.
+const DefaultPatience = 45 * time.Second
 
 const batchBytes = 4 << 20
 
@@ -41,11 +45,15 @@ type Archiver struct {
 	Matched bool
 	// Batch is the most elements in a batch. Zero means DefaultBatch.
 	Batch int
+	// Patience is how long a replica that does not follow its primary is waited for. Zero means DefaultPatience.
+	Patience time.Duration
 	// Rules name the object stores of chunked strings.
 	Rules []config.Rule
 	// Throttle paces the calls to Redis.
 	Throttle throttle.Work
 }
+
+func (a *Archiver) patience() time.Duration { return cmp.Or(a.Patience, DefaultPatience) }
 
 // Result counts what was done to one key, or would be.
 type Result struct {
@@ -119,136 +127,6 @@ func current(batches []Batch) int {
 		}
 	}
 	return 0
-}
-
-// recover leaves every batch settled and whole, with nothing in it that clients have deleted.
-func (j *job) recover(ctx context.Context) error {
-	if err := j.list(ctx); err != nil {
-		return err
-	}
-	// If a later run has taken the key over, a pending batch may be that run's, and in use.
-	if _, err := j.run.Next(ctx, 0); err != nil {
-		return err
-	}
-	first, changed := current(j.batches), false
-	for i, b := range j.batches {
-		var err error
-		switch {
-		case i >= first && b.Seq <= j.run.Floor:
-			err = j.Store.Drop(ctx, j.key, b.Seq)
-		case b.Pending:
-			err = j.settleFound(ctx, b)
-		case b.Seq == j.run.Giving:
-			err = j.restoreBatch(ctx, b, j.run.Given)
-		default:
-			continue
-		}
-		if changed = true; err != nil {
-			return fmt.Errorf("finish the work of an earlier run: %w", err)
-		}
-	}
-	if t, ok := j.Store.(tables); ok && j.run.Through {
-		if err := t.addIndex(ctx); err != nil {
-			return err
-		}
-		if err := j.run.Level(ctx, func(graves []cold.Element) error { return t.forget(ctx, j.key, graves) }); err != nil {
-			return err
-		}
-	}
-	if changed {
-		return j.list(ctx)
-	}
-	return nil
-}
-
-// settleFound settles a batch that a killed run has left pending.
-func (j *job) settleFound(ctx context.Context, b Batch) error {
-	receipt := j.run.Receipt
-	_, err := j.look(ctx)
-	if err != nil {
-		return err
-	}
-	holders, err := j.holders(ctx)
-	opened, doubt := b.Seq == j.run.Seq, j.run.Doubt
-	switch {
-	case err != nil:
-		return err
-	case b.Seq < j.run.Born: // Redis has lost the receipt, so any of it may be the only copy
-		receipt, doubt = strings.Repeat("1", b.Count), 0
-	case !opened:
-		receipt, doubt = "", 0
-	}
-	// A failover of the key's node may have lost the end of the receipt, or
-	// the opening of the batch, while the buckets on other nodes kept their removals.
-	if j.split != nil && !j.form.Anchor.Together() {
-		doubt = b.Count
-	}
-	if doubt > len(receipt) {
-		elements, err := j.Store.Read(ctx, j.key, b)
-		if err != nil {
-			return err
-		}
-		var flags strings.Builder
-		for part := range slices.Chunk(elements[len(receipt):doubt], bucket.Batch) {
-			var more string
-			err := j.Throttle.Do(ctx, len(part), func() (err error) {
-				more, err = j.absent(ctx, b.Type, part)
-				return err
-			})
-			if err != nil {
-				return err
-			}
-			flags.WriteString(more)
-		}
-		if opened {
-			if err := j.run.Note(ctx, len(receipt), flags.String(), 0); err != nil {
-				return err
-			}
-		}
-		receipt += flags.String()
-	}
-	return j.settle(ctx, b, receipt, holders)
-}
-
-func (j *job) settle(ctx context.Context, b Batch, receipt string, holders holders) error {
-	if err := j.awaitReplicas(ctx, holders); err != nil {
-		return err
-	}
-	if b.Count > 0 && !strings.Contains(receipt, "1") {
-		return j.Store.Drop(ctx, j.key, b.Seq)
-	}
-	return j.Store.Settle(ctx, j.key, b, receipt)
-}
-
-// absent returns a 1 for each element that the key lacks, and a 0 for the others.
-func (j *job) absent(ctx context.Context, keyType string, elements []cold.Element) (string, error) {
-	found, err := j.look(ctx)
-	if err != nil || found != keyType {
-		return strings.Repeat("1", len(elements)), err
-	}
-	verb := verbs[keyType].has
-	steps, calls := make([]bucket.Step, len(elements)), make([]*upstream.Call, len(elements))
-	for i, e := range elements {
-		steps[i], calls[i] = bucket.Step{Verb: verb, Args: []string{e.Name}, Hash: bucket.Hash(e.Name)}, upstream.Keyed(verb, j.key.Name, e.Name)
-	}
-	if j.split == nil {
-		err = upstream.RunAll(ctx, j.Conn, calls...)
-	} else {
-		replies, err := j.split.Do(ctx, steps)
-		if err != nil {
-			return "", err
-		}
-		for i := range calls {
-			calls[i].Reply = replies[i]
-		}
-	}
-	flags := []byte(strings.Repeat("0", len(calls)))
-	for i, call := range calls {
-		if call.Reply.Int == 0 && call.Reply.Str == "" {
-			flags[i] = '1'
-		}
-	}
-	return string(flags), err
 }
 
 var verbs = map[string]struct{ size, scan, has, add, remove string }{

@@ -114,6 +114,9 @@ func (j *job) restoreBatch(ctx context.Context, b Batch, given int) error {
 				j.open = wasOpen || given > 0
 				err = occupied(keyType)
 			}
+			if err == nil {
+				err = j.addHolders(ctx, holders)
+			}
 			if err != nil {
 				return err
 			}
@@ -127,7 +130,7 @@ func (j *job) restoreBatch(ctx context.Context, b Batch, given int) error {
 		given, j.Elements, j.Skipped = given+len(part), j.Elements+added, j.Skipped+int64(len(part))-added
 		j.show("restoring", j.Elements+j.Skipped)
 	}
-	if err := j.awaitReplicas(ctx, holders); err != nil {
+	if err := j.awaitReplicas(ctx, holders, ofAll); err != nil {
 		return err
 	}
 	if err := j.Store.Drop(ctx, j.key, b.Seq); err != nil {
@@ -162,7 +165,7 @@ func (j *job) give(ctx context.Context, b Batch, given int, elements []cold.Elem
 	replies, err := j.split.Do(ctx, steps)
 	if err == nil {
 		// The batch must not be dropped if a later run may have taken these elements out again.
-		_, err = j.run.Next(ctx, 0)
+		err = j.run.Check(ctx)
 	}
 	return int64(strings.Count(flagsOf(replies), "1")), err
 }

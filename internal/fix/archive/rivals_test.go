@@ -67,7 +67,7 @@ func (c ambushed) Do(ctx context.Context, calls ...*upstream.Call) {
 	c.Conn.Do(ctx, calls...)
 }
 
-func TestARunThatIsOvertakenOnASplitKeyPutsBackWhatItRemoves(t *testing.T) {
+func TestARunThatIsOvertakenOnASplitKeyRemovesNothingMore(t *testing.T) {
 	t.Parallel()
 	servers := splittest.Standalone(redistest.Start(t))
 	r, operator := onSQLite(t, servers), splittest.NewOperator(t, servers)
@@ -81,6 +81,8 @@ func TestARunThatIsOvertakenOnASplitKeyPutsBackWhatItRemoves(t *testing.T) {
 	early.Conn = ambushed{r.Conn, func(call *upstream.Call) {
 		if strings.Contains(call.Script(), "verb == 'HDEL'") {
 			overtake()
+			r.Conn.Do(t.Context(), call) // its removal arrives, and it never learns of that
+			r.wantCounts("k", 20, 0)
 		}
 	}}
 	if _, err := early.Run(t.Context(), "k", olderThan(10)); !errors.Is(err, cold.ErrTaken) {

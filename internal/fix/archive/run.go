@@ -143,7 +143,7 @@ func (j *job) allowThrough(ctx context.Context) error {
 	if err := t.addIndex(ctx); err != nil {
 		return err
 	}
-	seq, err := j.next(ctx)
+	seq, err := j.next(ctx, "")
 	if err != nil {
 		return err
 	}

@@ -10,12 +10,12 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 )
 
-func (j *job) next(ctx context.Context) (int64, error) {
+func (j *job) next(ctx context.Context, reign string) (int64, error) {
 	var last int64
 	if len(j.batches) > 0 {
 		last = j.batches[len(j.batches)-1].Seq
 	}
-	return j.run.Next(ctx, last)
+	return j.run.Next(ctx, last, reign)
 }
 
 // ship stores one batch, removes from Redis what has not changed, and returns how many that was.
@@ -24,12 +24,19 @@ func (j *job) ship(ctx context.Context, s *Selection, b Batch, elements []cold.E
 	if b.TTLMs, err = j.ttl(ctx); err != nil {
 		return 0, err
 	}
-	if b.Seq, err = j.next(ctx); err != nil {
-		return 0, err
-	}
 	holders, err := j.holders(ctx)
+	if err == nil {
+		b.Seq, err = j.next(ctx, holders.homeReign())
+	}
 	if err == nil && !j.shipped { // a replica without the state could not tell what has left of a pending batch
-		err = j.awaitReplicas(ctx, holders)
+		err = j.awaitReplicas(ctx, holders, ofOnline)
+	}
+	switch {
+	case err != nil || verbs[b.Type].has == "":
+	case j.split == nil:
+		b.End = fromKey
+	default:
+		b.End, err = fromBuckets, cold.Permit(ctx, j.Conn, j.split.Anchor, b.Seq)
 	}
 	if err != nil {
 		return 0, err
@@ -49,12 +56,23 @@ func (j *job) ship(ctx context.Context, s *Selection, b Batch, elements []cold.E
 	if err != nil && !errors.Is(err, bucket.ErrChanged) {
 		return 0, err
 	}
-	if err := j.settle(ctx, b, receipt, holders); err != nil {
+	if err := j.settle(ctx, b, receipt, holders, ofOnline); err != nil {
 		return 0, err
 	}
 	j.open = false
 	j.count(elements[:len(receipt)], receipt)
 	return strings.Count(receipt, "1"), err
+}
+
+// settle cuts a pending batch down to what has left Redis.
+func (j *job) settle(ctx context.Context, b Batch, receipt string, holders holders, p proof) error {
+	if err := j.awaitReplicas(ctx, holders, p); err != nil {
+		return err
+	}
+	if b.Count > 0 && !strings.Contains(receipt, "1") {
+		return j.Store.Drop(ctx, j.key, b.Seq)
+	}
+	return j.Store.Settle(ctx, j.key, b, receipt)
 }
 
 // remove returns the receipt of the open batch. With ErrChanged it is cut short, and final.
@@ -65,7 +83,7 @@ func (j *job) remove(ctx context.Context, s *Selection, b Batch, elements []cold
 		var flags string
 		err = j.Throttle.Do(ctx, len(part), func() (err error) {
 			if j.split != nil {
-				flags, err = j.removeSplit(ctx, len(receipt), part)
+				flags, err = j.removeSplit(ctx, b, len(receipt), part)
 			} else if flags, err = j.run.Move(ctx, b.Type, b.End, len(receipt), s.backup && j.Force, part); errors.Is(err, cold.ErrOtherType) {
 				err = bucket.ErrChanged
 			}
@@ -78,10 +96,10 @@ func (j *job) remove(ctx context.Context, s *Selection, b Batch, elements []cold
 	return receipt, err
 }
 
-func (j *job) removeSplit(ctx context.Context, place int, elements []cold.Element) (string, error) {
+func (j *job) removeSplit(ctx context.Context, b Batch, place int, elements []cold.Element) (string, error) {
 	steps := make([]bucket.Step, len(elements))
 	for i, e := range elements {
-		steps[i] = bucket.Step{Verb: verbs[j.Type].remove, Args: []string{e.Name, e.Value}, Effect: bucket.Removes, Hash: bucket.Hash(e.Name)}
+		steps[i] = cold.Removal(verbs[b.Type].remove, b.Seq, e)
 	}
 	if err := j.run.Note(ctx, place, "", place+len(elements)); err != nil {
 		return "", err
@@ -90,32 +108,14 @@ func (j *job) removeSplit(ctx context.Context, place int, elements []cold.Elemen
 	if err != nil && !errors.Is(err, bucket.ErrChanged) {
 		return "", err
 	}
+	if len(replies) < len(steps) { // some may have left, so this must not pass for the end of the receipt
+		return "", errors.New("its split has changed in the middle of a batch; nothing is lost, so run this again")
+	}
 	flags := flagsOf(replies)
-	if err := j.run.Note(ctx, place, flags, 0); errors.Is(err, cold.ErrTaken) || errors.Is(err, cold.ErrBehind) {
-		return "", errors.Join(err, j.putBack(ctx, elements, flags))
-	} else if err != nil {
+	if err := j.run.Note(ctx, place, flags, 0); err != nil {
 		return "", err
 	}
 	return flags, err
-}
-
-// putBack undoes removals from a split key. The run that has taken
-// over may have seen these elements still there, and cut them from the batch.
-func (j *job) putBack(ctx context.Context, elements []cold.Element, flags string) error {
-	var gone []cold.Element
-	for i, e := range elements {
-		if left(flags, i) {
-			gone = append(gone, e)
-		}
-	}
-	if len(gone) == 0 {
-		return nil
-	}
-	_, err := j.give(context.WithoutCancel(ctx), Batch{Type: j.Type}, 0, gone)
-	if errors.Is(err, cold.ErrTaken) { // which it finds only afterwards
-		return nil
-	}
-	return err
 }
 
 func flagsOf(replies []resp.Value) string {

@@ -39,12 +39,18 @@ const (
 	typeDeleted = "deleted" // no element: the batches before it are a backup of a key that was then deleted
 )
 
+// What a batch of a hash, set or sorted set has as its End. One that has neither may be from either.
+const (
+	fromKey     = "key"  // each removal has written its own receipt
+	fromBuckets = "lane" // the receipt is written apart from the removals
+)
+
 // Batch describes elements that left a key together.
 type Batch struct {
 	Seq     int64  `json:"seq"`
 	Type    string `json:"type"`
 	Server  string `json:"server"`           // the address that they came from
-	End     string `json:"end,omitempty"`    // of a list: "head" or "tail". The first element was the outermost
+	End     string `json:"end,omitempty"`    // of a list: "head" or "tail". The first element was the outermost. Or fromKey or fromBuckets
 	TTLMs   int64  `json:"ttl_ms,omitempty"` // what the key had left
 	Count   int    `json:"count"`
 	Pending bool   `json:"-"` // some of its elements may still be in Redis

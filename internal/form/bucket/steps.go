@@ -31,8 +31,8 @@ func (c *Cursor) Do(ctx context.Context, steps []Step) ([]resp.Value, error) {
 	return c.do(ctx, opScript, steps)
 }
 
-// RemoveUnchanged is Do for steps of HDEL, SREM or ZREM whose arguments are an element and
-// its value or score. An element is removed only if it still has that.
+// RemoveUnchanged is Do for steps of HDEL, SREM or ZREM whose arguments are an element, its
+// value or score, and a permit. An element is removed only if it still has that value, and its guard that permit.
 func (c *Cursor) RemoveUnchanged(ctx context.Context, steps []Step) ([]resp.Value, error) {
 	return c.do(ctx, unchangedScript, steps)
 }
@@ -114,7 +114,7 @@ func (c *Cursor) afterWave(ctx context.Context, refusals []Outcome, emptied bool
 	c.Anchor, c.owners = found.Anchor, found.Anchor.Planned()
 	if emptied {
 		if exists, err := c.Exists(ctx, c.Anchor); err == nil && !exists {
-			return c.Emptied(ctx, c.Anchor)
+			return c.forgetDeadline(ctx)
 		}
 	}
 	if _, err = c.Push(ctx, c.Anchor, 0); errors.Is(err, ErrChanged) {

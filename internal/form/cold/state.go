@@ -6,6 +6,7 @@
 //	format, store   the version of this layout, and the store that has the batches
 //	owner           the token of the one run that may act; a new run takes it and so stops the last
 //	born, last      the first and the latest number drawn here; numbers are never drawn twice
+//	drawn           the number of the latest batch, and the primary's run and replication ids when it was drawn
 //	seq, receipt    the open batch, and a 0 or 1 for each of its elements so far: whether it left
 //	doubt           on a split key, the end of the elements whose removal may be under way
 //	giving, given   the batch that is being restored, and how many of its elements are back
@@ -16,7 +17,8 @@
 // The invariants:
 //
 //  1. A batch is durable in the store, marked pending, before it is opened.
-//  2. An element leaves only if it has its batch's value, in the script that writes its receipt.
+//  2. An element leaves only if it has its batch's value. On an ordinary key the same script writes its receipt.
+//     On a split key it needs the batch's Permit, and what the receipt leaves in doubt is looked up after a Revoke.
 //  3. A batch is settled, cut down to what its receipt lists, before the next is opened.
 //  4. A batch is dropped from the store only once all of it is given back.
 //  5. A batch is settled or dropped only once the replicas have what was done with it. Until then a
@@ -44,9 +46,14 @@ var (
 
 // Keys returns a key, and the names of its state and its graves.
 func Keys(key string) []string {
-	prefix := keyname.OwnPrefix + "archive:{" + keyname.Tag(keyname.Slot(key)) + "}:"
-	return []string{key, prefix + "state:" + key, prefix + "graves:" + key}
+	slot := keyname.Slot(key)
+	return []string{key, StateIn(slot, key), prefixIn(slot) + "graves:" + key}
 }
+
+// StateIn returns the name that a key's state would have in a slot. It exists only in the key's own.
+func StateIn(slot int, key string) string { return prefixIn(slot) + "state:" + key }
+
+func prefixIn(slot int) string { return keyname.OwnPrefix + "archive:{" + keyname.Tag(slot) + "}:" }
 
 // Element is a hash's field and value, a sorted set's member and score, or a set's member.
 // A list's item, a string and a DUMP payload are values without a name.
@@ -60,7 +67,11 @@ type State struct {
 	Giving           int64
 	Given            int
 	Through          bool
+	drawn            string
 }
+
+// DrawnIn reports whether Next has drawn a batch's number here in this reign. If so, the state has every step of that batch.
+func (s State) DrawnIn(seq int64, reign string) bool { return s.drawn == itoa(seq)+" "+reign }
 
 // Errors that callers act on.
 var (
@@ -100,7 +111,7 @@ func Take(ctx context.Context, conn upstream.Conn, key, store string, force bool
 		return n
 	}
 	r.State = State{Born: number("born"), Seq: number("seq"), Floor: number("floor"), Receipt: fields["receipt"], Doubt: int(number("doubt")),
-		Giving: number("giving"), Given: int(number("given")), Through: fields["through"] != ""}
+		Giving: number("giving"), Given: int(number("given")), Through: fields["through"] != "", drawn: fields["drawn"]}
 	return r, err
 }
 
@@ -121,9 +132,13 @@ func (r *Run) do(ctx context.Context, verb string, args ...string) error {
 	return err
 }
 
+// Check fails if another run has taken the key over.
+func (r *Run) Check(ctx context.Context) error { return r.do(ctx, "check") }
+
 // Next draws a number for a batch. It is the server's time in microseconds, unless that is not above the given one.
-func (r *Run) Next(ctx context.Context, above int64) (int64, error) {
-	reply, err := r.step(ctx, "next", itoa(above))
+// Reign is any text that a failover or a restart of the key's primary changes.
+func (r *Run) Next(ctx context.Context, above int64, reign string) (int64, error) {
+	reply, err := r.step(ctx, "next", itoa(above), reign)
 	if err != nil {
 		return 0, err
 	}

@@ -14,7 +14,11 @@ local function fresh(above)
 end
 
 -- isAt reports whether the state has all that the caller has done: where is the open batch's number and the place in it.
-local function isAt(where) return field('seq') and field('seq') .. ' ' .. #field('receipt') == where end
+-- A state that has been seen to lack steps no longer vouches for its batch.
+local function isAt(where)
+  if field('seq') and field('seq') .. ' ' .. #field('receipt') == where then return true end
+  redis.call('HDEL', state, 'drawn')
+end
 
 -- After a write that needs no memory, Redis lets a script write above maxmemory.
 if verb ~= 'give' then redis.call('HDEL', state, '') end
@@ -29,8 +33,12 @@ if verb == 'take' then -- store force
 end
 if field('owner') ~= ARGV[2] then return {TAKEN} end
 
-if verb == 'next' then -- above
-  return {OK, fresh(ARGV[3])}
+if verb == 'check' then
+  return {OK}
+elseif verb == 'next' then -- above reign
+  local seq = fresh(ARGV[3])
+  redis.call('HSET', state, 'drawn', seq .. ' ' .. ARGV[4])
+  return {OK, seq}
 elseif verb == 'open' then -- seq through
   redis.call('HSET', state, 'seq', ARGV[3], 'gen', ARGV[3], 'receipt', '', 'doubt', 0)
   if ARGV[4] == '1' then redis.call('HSET', state, 'through', 1) end

@@ -1,7 +1,10 @@
--- Makes the HDEL and ZREM of op.lua conditional: each has the element, then the value or score that it must have.
+-- Makes the HDEL and ZREM of op.lua conditional: each has the element, then the value or score that it must have,
+-- then the permit that the guard must have; see package cold.
 local server = redis
 local redis = {call = server.call, pcall = function(verb, bucket, name, value, ...)
-  if verb == 'HDEL' then
+  if (verb == 'HDEL' or verb == 'ZREM' or verb == 'SREM') and server.call('HGET', KEYS[1], 'permit') ~= ... then
+    return 0
+  elseif verb == 'HDEL' then
     return server.call('HGET', bucket, name) == value and server.call(verb, bucket, name) or 0
   elseif verb == 'ZREM' then
     local score = server.call('ZSCORE', bucket, name)
