@@ -41,6 +41,8 @@ type Key struct {
 	witnesses []string
 	// windows are its other keys, if it is kept so. The last lists the others.
 	windows []string
+	// wreck is set if the Form is stored.Damaged.
+	wreck *stored.Mark
 }
 
 func aboutKey(command, subcommand, key string) *upstream.Call {
@@ -146,6 +148,9 @@ func (r *Remover) lookWindows(ctx context.Context, key *Key) error {
 
 // lookSplit replaces the figures of an anchor by those of its parts.
 func (r *Remover) lookSplit(ctx context.Context, key *Key) error {
+	if damaged, err := r.lookDamaged(ctx, key); damaged || err != nil {
+		return err
+	}
 	a, err := bucket.Store{Conn: r.eyes}.Peek(ctx, key.Name)
 	if err != nil {
 		return err

@@ -14,6 +14,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/keyspace"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
 	"github.com/keytamer-dev/keytamer/internal/form/period"
 	"github.com/keytamer-dev/keytamer/internal/form/stored"
@@ -64,7 +65,7 @@ type Report struct {
 func (r *Report) add(key Key) {
 	memory := func(k Key) int64 { return *cmp.Or(k.MemoryBytes, new(int64)) }
 	r.KeysTotal, r.MemoryBytes = r.KeysTotal+1, r.MemoryBytes+memory(key)
-	key.witnesses, key.windows = nil, nil
+	key.witnesses, key.windows, key.wreck = nil, nil, nil
 	at := sort.Search(len(r.Keys), func(i int) bool { return memory(r.Keys[i]) < memory(key) })
 	r.Keys = slices.Insert(r.Keys, at, key)
 	r.Keys = r.Keys[:min(len(r.Keys), maxListed)]
@@ -77,12 +78,14 @@ type Remover struct {
 	servers servers
 	// Keys are changed through conn. Eyes is that, or if it can be, one that leaves idle times alone.
 	conn, eyes upstream.Conn
+	// wrecks are the damaged keys that wait for their parts to be looked for.
+	wrecks map[string]Key
 }
 
 // New returns a Remover, which the caller must Close.
 func New(ctx context.Context, d *topology.Deployment, opts Options) (*Remover, error) {
 	conn := &goredis.Conn{Client: d.Client}
-	r := &Remover{opts, Report{Executed: opts.Execute, Keys: []Key{}}, servers{d: d, clients: map[string]*redis.Client{}}, conn, conn}
+	r := &Remover{opts, Report{Executed: opts.Execute, Keys: []Key{}}, servers{d: d, clients: map[string]*redis.Client{}}, conn, conn, map[string]Key{}}
 	if opts.Execute && opts.IfIdle == 0 {
 		return r, nil
 	}
@@ -107,13 +110,16 @@ func (r *Remover) Named(ctx context.Context, names ...string) error {
 			r.Missing++
 		}
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return r.clearWrecks(ctx)
 }
 
 // Matching is Named for the keys that match a pattern.
 func (r *Remover) Matching(ctx context.Context, pattern string) error {
 	// Of a key that is all in windows, only their index has its name, somewhere inside.
-	return keyspace.Each(ctx, r.servers.d, "*"+pattern+"*", &r.Throttle, func(found []string) error {
+	err := keyspace.Each(ctx, r.servers.d, "*"+pattern+"*", &r.Throttle, func(found []string) error {
 		owned, err := r.ownedWindows(ctx, pattern, found)
 		if err != nil {
 			return err
@@ -135,6 +141,10 @@ func (r *Remover) Matching(ctx context.Context, pattern string) error {
 		}
 		return err
 	})
+	if err != nil {
+		return err
+	}
+	return r.clearWrecks(ctx)
 }
 
 // ownedWindows tells which of the names are windows, or their index, of a key
@@ -173,8 +183,11 @@ func (r *Remover) one(ctx context.Context, key Key) (found bool, err error) {
 		}
 		key = again[0]
 	}
-	if err := r.examine(ctx, &key); err != nil || key.Type == "none" {
-		return err != nil, err
+	if err := r.examine(ctx, &key); err != nil {
+		return true, r.Failed(err)
+	}
+	if key.Type == "none" {
+		return false, nil
 	}
 	if err := r.completeIdle(ctx, &key); err != nil {
 		return true, err
@@ -188,8 +201,11 @@ func (r *Remover) one(ctx context.Context, key Key) (found bool, err error) {
 		upstream.Run(ctx, r.eyes, count)
 		key.Elements = figure(count)
 	}
-	if err := r.dispose(ctx, key); err != nil {
+	if err := r.dispose(ctx, &key); err != nil {
 		return true, r.Failed(err)
+	}
+	if key.wreck != nil && r.Execute {
+		return true, r.addWreck(ctx, key)
 	}
 	r.add(key)
 	return true, nil
@@ -214,18 +230,23 @@ func (r *Remover) completeIdle(ctx context.Context, key *Key) error {
 	return nil
 }
 
-func (r *Remover) dispose(ctx context.Context, key Key) error {
+// dispose deletes a key, unless it is damaged. It has a wreck afterwards in that case.
+func (r *Remover) dispose(ctx context.Context, key *Key) error {
+	if r.Execute && r.Backup != nil && key.Form == "" { // the index may lack a damaged key
+		if _, err := r.lookDamaged(ctx, key); err != nil {
+			return err
+		}
+	}
 	switch {
+	case r.Backup != nil && key.wreck != nil:
+		return fmt.Errorf("%s is damaged, so its contents cannot be backed up; delete it without --backup", keyname.Shell(key.Name))
 	case r.Backup != nil && key.Form == stored.Windows:
 		return fmt.Errorf("%s is kept in windows, each of which has a backup of its own; first delete those, with --backup and --match %s",
 			keyname.Shell(key.Name), keyname.Quote(keyname.EscapeGlob(keyname.Literal(period.Layout{Name: key.Name}.Key(""))+"*")))
-	case !r.Execute:
+	case !r.Execute || key.wreck != nil:
 		return nil
 	case r.Backup != nil:
-		// What stands at an ordinary key's name afterwards is new, and not in the backup.
-		if err := r.Backup(ctx, key.Name); err != nil || key.Form != stored.Buckets {
-			return err
-		}
+		return r.backUp(ctx, key)
 	}
 	err := r.delete(ctx, key)
 	for i := 0; i < len(key.windows) && err == nil; i++ {
@@ -239,7 +260,27 @@ func (r *Remover) dispose(ctx context.Context, key Key) error {
 	return nil
 }
 
-func (r *Remover) delete(ctx context.Context, key Key) error {
+// backUp moves a key to the store, and then deletes the empty parts of a split key. It never
+// deletes anything else: what stands at an ordinary key's name afterwards is new, and not in the backup.
+func (r *Remover) backUp(ctx context.Context, key *Key) error {
+	if err := r.Backup(ctx, key.Name); err != nil || key.Form != stored.Buckets {
+		return err
+	}
+	store := bucket.Store{Conn: unlinker{r.conn, r}}
+	found, err := store.Read(ctx, key.Name)
+	if err == nil && found.Anchor != nil {
+		var refilled bool
+		if refilled, err = store.Exists(ctx, found.Anchor); err == nil && !refilled {
+			_, err = store.Delete(ctx, found.Anchor)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("delete the empty parts of %s: %w", keyname.Shell(key.Name), err)
+	}
+	return nil
+}
+
+func (r *Remover) delete(ctx context.Context, key *Key) error {
 	conn := unlinker{r.conn, r}
 	// These tell without a script, which a server that lacks UNLINK may lack too.
 	archived := upstream.Keyed("exists", cold.Keys(key.Name)[1])
@@ -255,7 +296,7 @@ func (r *Remover) delete(ctx context.Context, key Key) error {
 		return err
 	}
 	if key.Form != "" && key.Form != stored.Windows || mark.Reply.Int == 1 || mark.Reply.Str == keyname.AnchorMagic || mark.Reply.Is("WRONGTYPE") {
-		if found, err := stored.Remove(ctx, conn, r.Rules, key.Name); err != nil || found.Form != stored.Plain {
+		if parted, err := r.deleteParted(ctx, key); parted || err != nil {
 			return err
 		}
 	}

@@ -25,6 +25,8 @@ const (
 	Segments Form = "segments"
 	// Windows lie beside a key and not at its name, so Describe never gives this; see period.Find.
 	Windows Form = "windows"
+	// Damaged is a key whose anchor or manifest is beyond reading. Describe fails on one; see Mark.
+	Damaged Form = "damaged"
 )
 
 // Description is a key as applications see it, and how it is kept.
@@ -67,7 +69,7 @@ func Describe(ctx context.Context, conn upstream.Conn, key string) (Description,
 		return Description{Form: Plain, Type: keyType}, err
 	}
 	d := Description{Form: Buckets, Type: a.Type, Parts: int64(cmp.Or(a.New, &a.Old).Buckets), ExpireAtMs: a.ExpireAt, Anchor: a}
-	if d.Elements, err = store.Raw(a, a.ReadSide()).Len(ctx); errors.Is(err, bucket.ErrChanged) {
+	if d.Elements, err = store.Raw(a, a.ReadSide()).Len(ctx); errors.Is(err, bucket.ErrChanged) || Broken(err) {
 		err = nil // it is half deleted or broken, and can still be removed
 	}
 	return d, err

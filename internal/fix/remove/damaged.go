@@ -1,0 +1,123 @@
+package remove
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/keytamer-dev/keytamer/internal/fix/keyspace"
+	"github.com/keytamer-dev/keytamer/internal/form/stored"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+)
+
+// maxWrecks is how many damaged keys share one walk of the keyspace.
+const maxWrecks = 1000
+
+// lookDamaged reports whether a key's anchor or manifest is beyond reading, and if so gives the key a wreck.
+func (r *Remover) lookDamaged(ctx context.Context, key *Key) (bool, error) {
+	mark, err := r.markOf(ctx, key.Name)
+	if err == nil && mark.Damaged() {
+		key.wrecked(mark)
+	}
+	return key.wreck != nil, err
+}
+
+func (r *Remover) markOf(ctx context.Context, name string) (stored.Mark, error) {
+	keyType := upstream.Keyed("type", name)
+	if err := upstream.RunAll(ctx, r.eyes, keyType); err != nil {
+		return stored.Mark{}, err
+	}
+	return stored.ReadMark(ctx, r.eyes, name, keyType.Reply.Str)
+}
+
+func (k *Key) wrecked(mark stored.Mark) {
+	k.Form, k.Elements, k.MemoryBytes, k.wreck = stored.Damaged, nil, nil, &mark
+}
+
+// deleteParted deletes a key that is kept in parts, or gives it a wreck if it cannot be deleted in the regular way.
+// It returns false for an ordinary key.
+func (r *Remover) deleteParted(ctx context.Context, key *Key) (bool, error) {
+	mark, err := r.markOf(ctx, key.Name)
+	damaged := mark.Damaged()
+	if err == nil && !damaged {
+		damaged, err = mark.Misleads(ctx, r.conn)
+	}
+	if err == nil && !damaged {
+		var found stored.Description
+		found, err = stored.Remove(ctx, unlinker{r.conn, r}, r.Rules, key.Name)
+		if !stored.Broken(err) || mark.Later() || mark == (stored.Mark{}) {
+			return found.Form != stored.Plain, err
+		}
+		damaged, err = true, nil
+	}
+	if damaged {
+		key.wrecked(mark)
+	}
+	return true, err
+}
+
+func (r *Remover) addWreck(ctx context.Context, key Key) error {
+	if r.wrecks[key.Name] = key; len(r.wrecks) < maxWrecks {
+		return nil
+	}
+	return r.clearWrecks(ctx)
+}
+
+// clearWrecks deletes the damaged keys. Nothing says where their parts are, but each part has its key's name in its own.
+func (r *Remover) clearWrecks(ctx context.Context) error {
+	if len(r.wrecks) == 0 {
+		return nil
+	}
+	defer clear(r.wrecks)
+	if err := keyspace.EachOwn(ctx, r.servers.d, &r.Throttle, func(names []string) error { return r.unlinkParts(ctx, names) }); err != nil {
+		return fmt.Errorf("delete the parts of damaged keys: %w", err)
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.wrecks)) {
+		key := r.wrecks[name]
+		stands, err := key.wreck.Stands(ctx, r.conn)
+		if stands {
+			err = key.wreck.Unlink(ctx, unlinker{r.conn, r}, r.Rules)
+		}
+		if err == nil {
+			r.add(key)
+		} else if err := r.Failed(fmt.Errorf("delete %s: %w", keyname.Shell(name), err)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// unlinkParts removes those of keytamer's own keys that are parts of a damaged key. If a
+// client has replaced that key meanwhile, they may be the new one's, and are left to gc.
+func (r *Remover) unlinkParts(ctx context.Context, names []string) error {
+	stands := map[string]bool{}
+	var calls []*upstream.Call
+	for _, name := range names {
+		part, ok := keyname.ParsePart(name)
+		wreck := r.wrecks[part.Key].wreck
+		if !ok || wreck == nil || part.Role == keyname.Ledger {
+			continue
+		}
+		if _, known := stands[part.Key]; !known {
+			var err error
+			if stands[part.Key], err = wreck.Stands(ctx, r.conn); err != nil {
+				return err
+			}
+		}
+		if stands[part.Key] {
+			calls = append(calls, upstream.Keyed("unlink", name))
+		}
+	}
+	const atOnce = 16 // UNLINK frees a chunk or a segment in line
+	for some := range slices.Chunk(calls, atOnce) {
+		if err := r.Throttle.Wait(ctx, len(some)); err != nil {
+			return err
+		}
+		if err := upstream.RunAll(ctx, unlinker{r.conn, r}, some...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
