@@ -305,7 +305,7 @@ func (e *elements) check() {
 		for i, h := range histories {
 			v := h.judge()
 			if verdicts[v]++; v == wrong && verdicts[wrong] <= shown {
-				e.round.t.Errorf("no plain key could have the history of %v, from %s on:\n%s", e.subject(of, i), stamp(h.wrongFrom()), h)
+				e.round.fail("no plain key could have the history of %v, from %s on:\n%s", e.subject(of, i), stamp(h.wrongFrom()), h)
 			}
 			for _, op := range h.operations {
 				if !op.unknown && !op.whole {

@@ -112,11 +112,11 @@ func (l *load) check() {
 	r := l.round
 	for _, d := range r.doors {
 		err := l.conclude(d)
-		for deadline := time.Now().Add(patience / 4); err != nil && time.Now().Before(deadline); err = l.conclude(d) {
+		for deadline := time.Now().Add(patience / 4); err != nil && !r.failed && time.Now().Before(deadline); err = l.conclude(d) {
 			time.Sleep(doorTimeout / 4)
 		}
 		if err != nil {
-			r.t.Errorf("the faults are over, and the %s cannot read %s: %v", d.name, r.key, err)
+			r.fail("the faults are over, and the %s cannot read %s: %v", d.name, r.key, err)
 		}
 	}
 	l.workload.check()

@@ -135,6 +135,7 @@ func (o *operator) heed(failed stage, printed string, deadline time.Time) {
 type outcome struct {
 	claimed bool  // the command has said that it is done
 	began   int64 // when that run of it did
+	stuck   bool  // it has found no way on but --force
 	err     error
 }
 
@@ -147,6 +148,9 @@ func (o *operator) insist(s stage, deadline time.Time) outcome {
 		succeeded, p := o.execute(s.command+" --execute", s.until, deadline)
 		if succeeded || s.mayFail {
 			return outcome{claimed: succeeded, began: began}
+		}
+		if strings.Contains(p.printed(), "--force --execute") {
+			return outcome{stuck: true}
 		}
 		if s.goal != nil && p.code() > 0 {
 			if reached, err := s.goal(o); reached && err == nil {
@@ -161,7 +165,14 @@ func (o *operator) insist(s stage, deadline time.Time) outcome {
 
 // confirm is called when the site is whole. It holds a command to its word, and repeats one whose work a failover has undone.
 func (o *operator) confirm(s stage, last outcome) error {
-	for deadline := time.Now().Add(patience); last.err == nil; last = o.insist(s, deadline) {
+	deadline := time.Now().Add(patience)
+	if last.stuck { // perhaps only while a node was down
+		last = o.insist(s, deadline)
+	}
+	for ; last.err == nil; last = o.insist(s, deadline) {
+		if last.stuck {
+			return errors.New("it advises --force, although every node is there")
+		}
 		if s.goal == nil || s.mayFail && !last.claimed {
 			return nil
 		}

@@ -109,7 +109,7 @@ func (q *queues) check() {
 		}
 		lost, faults := list.judge()
 		if len(faults) > 0 {
-			q.round.t.Errorf("no plain list could have the history of %s: %q", list.key, faults[:min(len(faults), 10)])
+			q.round.fail("no plain list could have the history of %s: %q", list.key, faults[:min(len(faults), 10)])
 		}
 		q.round.tally(of, checked, lost, len(faults))
 	}

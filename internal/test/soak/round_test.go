@@ -23,6 +23,7 @@ type round struct {
 	load     *load
 	operator *operator
 	faults   int
+	failed   bool
 
 	mu    sync.Mutex
 	diary []string
@@ -35,6 +36,12 @@ func (r *round) log(format string, args ...any) {
 	r.diary = append(r.diary, strings.ReplaceAll(strings.ReplaceAll(line, r.url, "URL"), "\n", "\n\t"))
 }
 
+func (r *round) fail(format string, args ...any) {
+	r.t.Helper()
+	r.t.Errorf(format, args...)
+	r.failed = true
+}
+
 func stamp(nanoseconds int64) string {
 	return fmt.Sprintf("%.4f", time.Duration(nanoseconds).Seconds())
 }
@@ -44,9 +51,10 @@ func (s *site) play(f form, number int) {
 		risks: &risks{times: map[subject][]int64{}}}
 	r.operator = &operator{round: r}
 	s.risks.Store(r.risks)
+	ended := false
 	defer func() {
 		r.operator.dismiss()
-		if s.t.Failed() || *verbose {
+		if r.failed || !ended || *verbose {
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			s.t.Logf("the round of %s, with the seed %d:\n%s\nthe proxy has printed: %s", r.key, *seed, strings.Join(r.diary, "\n"), s.proxy.printed())
@@ -57,20 +65,21 @@ func (s *site) play(f form, number int) {
 	for _, stage := range f.scripts[r.rng.IntN(len(f.scripts))] {
 		r.load.await(2, doorTimeout)
 		if err := r.perform(stage); err != nil {
-			s.t.Errorf("keytamer %s on %s: %v", stage.command, r.key, err)
+			r.fail("keytamer %s on %s: %v", stage.command, r.key, err)
 			break
 		}
 	}
 	r.operator.dismiss()
-	if !r.load.await(5, patience) {
-		s.t.Errorf("the faults are over, and %s is not served", r.key)
+	if !r.failed && !r.load.await(5, patience) {
+		r.fail("the faults are over, and %s is not served", r.key)
 	}
 	r.load.stop()
 	r.load.check()
 	if status, err := r.operator.fullStatus(); err != nil || len(status.Alarms) > 0 {
-		s.t.Errorf("the commands are done, and the status of %s has the alarms %q (%v)", r.key, status.Alarms, err)
+		r.fail("the commands are done, and the status of %s has the alarms %q (%v)", r.key, status.Alarms, err)
 	}
 	s.totals.add("rounds", f.name, 1)
+	ended = true
 }
 
 // perform has the operator get a stage done, and mostly inflicts a fault meanwhile.

@@ -31,6 +31,7 @@ var (
 	onlyForms      = flag.String("soak.form", "", "only the forms that match this regular expression")
 	onlyFaults     = flag.String("soak.fault", "", "only the faults that match this regular expression, such as 'SIGSTOP primary, replica in sync'")
 	onlySteps      = flag.String("soak.step", "", "only faults at the steps that match this regular expression")
+	keepGoing      = flag.Bool("soak.continue", false, "go on after a round has failed")
 	verbose        = flag.Bool("soak.verbose", false, "print the diary of each round, not only of one that fails")
 )
 
@@ -100,6 +101,8 @@ func (s *soak) runSite(t *testing.T, start func(*site) manager) {
 	}
 }
 
+func (s *soak) halted() bool { return s.root.Failed() && !*keepGoing }
+
 func (s *soak) reached() bool {
 	return s.totals.sum(operationsByForm) >= *wantOperations && s.totals.sum(faultsByKind) >= *wantFaults
 }
@@ -111,7 +114,7 @@ func (s *soak) next(site *site) (form, int) {
 	if s.rounds == 0 {
 		s.began = time.Now()
 	}
-	if s.root.Failed() || time.Since(s.began) > *limit || !short() && s.reached() || short() && time.Since(s.began) > lastShortRound {
+	if s.halted() || time.Since(s.began) > *limit || !short() && s.reached() || short() && time.Since(s.began) > lastShortRound {
 		return form{}, 0
 	}
 	// Only a cluster can spread a key. The short form leaves all other keys to the Sentinels, to be done sooner.
@@ -133,7 +136,7 @@ func (s *soak) next(site *site) (form, int) {
 // wantsFault reports whether the next stage is to have a fault. The short form has few, and none once its time is short.
 func (r *round) wantsFault() bool {
 	if !short() {
-		return !r.root.Failed()
+		return !r.halted()
 	}
 	return r.faults < 3 && time.Since(r.began) < lastShortFault
 }
