@@ -3,11 +3,11 @@
 package soak
 
 import (
-	"strings"
+	"context"
+	"slices"
 	"syscall"
 	"time"
 
-	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 )
 
@@ -20,18 +20,20 @@ type fault struct {
 	inflict func(r *round, signal syscall.Signal, h hit) bool
 }
 
-var faults = []fault{
-	{"migrator", syscall.SIGKILL, 3, (*round).strikeMigrators},
-	{"migrator", syscall.SIGSTOP, 3, (*round).strikeMigrators},
-	{"proxy", syscall.SIGKILL, 2, (*round).strikeProxy},
-	{"proxy", syscall.SIGSTOP, 2, (*round).strikeProxy},
-	{"replica", syscall.SIGKILL, 1, (*round).killReplica},
-	{"primary, no failover", syscall.SIGSTOP, 1, (*round).stallPrimary},
-	{"primary, replica in sync", syscall.SIGKILL, 2, failOver(inSync)},
-	{"primary, replica in sync", syscall.SIGSTOP, 4, failOver(inSync)},
-	{"primary, replica lags", syscall.SIGKILL, 4, failOver(lagging)},
-	{"primary, replica lags", syscall.SIGSTOP, 2, failOver(lagging)},
-	{"primary, replica stopped", syscall.SIGKILL, 2, failOver(stopped)},
+func allFaults() []fault {
+	return []fault{
+		{"migrator", syscall.SIGKILL, 3, (*round).strikeMigrators},
+		{"migrator", syscall.SIGSTOP, 3, (*round).strikeMigrators},
+		{"proxy", syscall.SIGKILL, 2, (*round).strikeProxy},
+		{"proxy", syscall.SIGSTOP, 2, (*round).strikeProxy},
+		{"replica", syscall.SIGKILL, 1, (*round).killReplica},
+		{"primary, no failover", syscall.SIGSTOP, 1, (*round).stallPrimary},
+		{"primary, replica in sync", syscall.SIGKILL, 2, failOver(inSync)},
+		{"primary, replica in sync", syscall.SIGSTOP, 4, failOver(inSync)},
+		{"primary, replica lags", syscall.SIGKILL, 4, failOver(lagging)},
+		{"primary, replica lags", syscall.SIGSTOP, 2, failOver(lagging)},
+		{"primary, replica stopped", syscall.SIGKILL, 2, failOver(stopped)},
+	}
 }
 
 func (f fault) String() string {
@@ -40,10 +42,7 @@ func (f fault) String() string {
 
 func (r *round) pickFault() (picked fault) {
 	sum := 0
-	for _, f := range faults {
-		if short() && (r.form.placement == config.Spread || strings.HasPrefix(r.form.name, "archive")) && strings.HasPrefix(f.target, "primary, replica") { // left to the long form
-			continue
-		}
+	for _, f := range allFaults() {
 		if !allows(*onlyFaults, f.String()) {
 			continue
 		}
@@ -83,10 +82,11 @@ func (r *round) strikeProxy(signal syscall.Signal, h hit) bool {
 
 // victim is mostly the shard that gets the step, and sometimes any, as the step's other side may be there.
 func (r *round) victim(h hit) *shard {
-	if h.node != nil && r.rng.IntN(4) > 0 {
+	if h.node != nil && r.shardOf(h.node) != r.failing && r.rng.IntN(4) > 0 {
 		return r.shardOf(h.node)
 	}
-	return r.shards[r.rng.IntN(len(r.shards))]
+	whole := slices.DeleteFunc(slices.Clone(r.shards), func(s *shard) bool { return s == r.failing })
+	return whole[r.rng.IntN(len(whole))]
 }
 
 func (r *round) signalNode(n *node, signal syscall.Signal) {
@@ -113,7 +113,6 @@ func (r *round) killReplica(signal syscall.Signal, h hit) bool {
 	r.sleepUpTo(doorTimeout)
 	r.revive(s)
 	r.awaitReplica(s)
-	r.settle()
 	return true
 }
 
@@ -123,7 +122,6 @@ func (r *round) stallPrimary(signal syscall.Signal, h hit) bool {
 	h.release()
 	r.sleepUpTo(2 * doorTimeout)
 	r.signalNode(s.primary, syscall.SIGCONT)
-	r.settle()
 	return true
 }
 
@@ -147,6 +145,9 @@ func failOver(lag lag) func(*round, syscall.Signal, hit) bool {
 		r.promote(s, r.rng.IntN(4) == 0)
 		s.primary, s.replica = heir, old
 		r.log("%s has taken over", heir.relay.addr())
+		if len(r.shards) > 1 && r.failing == nil && !short() && r.rng.IntN(3) == 0 {
+			r.strikeAgain(s)
+		}
 		if signal == syscall.SIGKILL {
 			r.sleepUpTo(doorTimeout / 2)
 			r.revive(s)
@@ -157,8 +158,21 @@ func failOver(lag lag) func(*round, syscall.Signal, hit) bool {
 			r.follow(s)
 		}
 		r.awaitReplica(s)
-		r.settle()
 		return true
+	}
+}
+
+// strikeAgain aims a second fault at the steps that follow a failover, while the old primary is still away.
+func (r *round) strikeAgain(failing *shard) {
+	r.failing = failing
+	defer func() { r.failing = nil }()
+	t := r.aim.newTrap()
+	t.eager = true
+	r.trap.Store(t)
+	waited, cancel := context.WithTimeout(r.t.Context(), 2*doorTimeout)
+	defer cancel()
+	if h, fell := r.awaitHit(t, waited.Done()); fell {
+		r.inflict(r.pickFault(), h)
 	}
 }
 

@@ -23,6 +23,7 @@ type round struct {
 	load     *load
 	operator *operator
 	faults   int
+	failing  *shard // the one in a failover, during a second fault
 	failed   bool
 
 	mu    sync.Mutex
@@ -102,13 +103,15 @@ func (r *round) perform(s stage) error {
 	if faulty {
 		if h, fell := r.awaitHit(t, done); fell {
 			r.inflict(r.pickFault(), h)
+			r.settle()
+			r.log("the site is whole again")
 		}
 	}
 	<-done
 	return r.operator.confirm(s, last)
 }
 
-// awaitHit waits for a trap to spring before the stage is done. Without a trap it waits for a random time.
+// awaitHit waits for a trap to spring before done. Without a trap it waits for a random time.
 func (r *round) awaitHit(t *trap, done <-chan struct{}) (hit, bool) {
 	if t == nil {
 		r.sleepUpTo(300 * time.Millisecond)
@@ -138,8 +141,10 @@ func (r *round) inflict(f fault, h hit) {
 		r.totals.add(faultsByKind, f.String(), 1)
 		r.totals.add("faults by step", h.step, 1)
 		r.totals.add("faults by deployment", map[bool]string{false: "Sentinel", true: "cluster"}[len(r.shards) > 1], 1)
+		if r.failing != nil {
+			r.totals.add("of the faults fell during another's failover", f.String(), 1)
+		}
 	}
-	r.log("the site is whole again")
 }
 
 // twins returns the names of the key's plain twins: one on each primary that may hold a part of it.

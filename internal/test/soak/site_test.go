@@ -70,7 +70,7 @@ func (s *site) startNode(args ...string) *node {
 	}
 	n.relay.passing = func(step string, answered bool, flush func()) {
 		t := s.trap.Load()
-		if t == nil || t.answered != answered || !s.aim.chooses(step) || t.sprung.Swap(true) {
+		if t == nil || t.answered != answered || !s.aim.chooses(t, step) || t.sprung.Swap(true) {
 			return
 		}
 		flush()

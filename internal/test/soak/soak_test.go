@@ -59,7 +59,7 @@ type soak struct {
 func TestSoak(t *testing.T) {
 	s := &soak{root: t, binaries: strings.Split(*binaries, ","), totals: &totals{tables: map[string]map[string]int{}},
 		aim: &aim{rng: rand.New(rand.NewPCG(*seed, 0)), seen: map[string]float64{}}, played: map[int]int{}}
-	if len(chosenForms()) == 0 || !slices.ContainsFunc(faults, func(f fault) bool { return allows(*onlyFaults, f.String()) }) {
+	if len(chosenForms()) == 0 || !slices.ContainsFunc(allFaults(), func(f fault) bool { return allows(*onlyFaults, f.String()) }) {
 		t.Fatal("-soak.form or -soak.fault matches nothing")
 	}
 	if *binaries == "" {

@@ -114,6 +114,7 @@ type hit struct {
 // trap waits for one step.
 type trap struct {
 	answered bool // it waits for the step's reply
+	eager    bool // it has little time, and takes one of the first steps
 	sprung   atomic.Bool
 	hit      chan hit
 }
@@ -134,12 +135,12 @@ func (a *aim) newTrap() *trap {
 }
 
 // chooses reports whether the fault is to fall on this call.
-func (a *aim) chooses(step string) bool {
+func (a *aim) chooses(t *trap, step string) bool {
 	// Each step springs about this share of the traps. The first calls of a run count as if a few had gone before.
 	const share, trapsBefore, callsBefore = 0.04, 10, 4
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if *onlySteps != "" {
+	if *onlySteps != "" || t.eager {
 		return allows(*onlySteps, step) && a.rng.IntN(4) == 0
 	}
 	a.seen[step]++
