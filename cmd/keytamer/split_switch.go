@@ -134,7 +134,11 @@ func newSplitAbortCommand(app *app) *cobra.Command {
 		if err := c.migrator.Abort(ctx, c.subject); err != nil {
 			return err
 		}
-		c.say("Aborted: %s is as it was, with every write since.", c.subject)
+		if c.force {
+			c.say("Aborted: %s has its old layout again. As that was forced, nothing has checked that it has every write.", c.subject)
+		} else {
+			c.say("Aborted: %s is as it was, with every write since.", c.subject)
+		}
 		return nil
 	})
 	c.executeFlag()

@@ -222,5 +222,9 @@ func (j *job) end(ctx context.Context) error {
 	if err = cmp.Or(err, j.faults()); err != nil {
 		return err
 	}
-	return j.closeControl(ctx)
+	err = j.closeControl(ctx)
+	for _, k := range j.keys {
+		err = cmp.Or(err, k.loss)
+	}
+	return err
 }

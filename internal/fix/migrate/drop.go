@@ -32,11 +32,15 @@ func (j *job) checkKept(ctx context.Context, a *bucket.Anchor, kept bucket.Side)
 func (j *job) dropSide(ctx context.Context, k *key) (dropped bool, err error) {
 	a := k.anchor
 	kept, _ := a.Kept()
-	if lanes, elements := k.guards.Clashes(); lanes > 0 && !j.forced() {
-		k.refusal = refusef("nothing of %s was dropped: %s; save those that matter, then run %s and %s", k.subject(), clash(lanes, elements),
-			j.Command("verify", k.subject(), "--execute"), j.Command(cleanupCommand(a), k.subject(), "--execute"))
+	lanes, elements := k.guards.Clashes()
+	if lanes > 0 && !j.forced() {
+		k.refusal = refusef("nothing of %s was dropped: %s; save those that matter, then run %s, and this again if the split is still under way",
+			k.subject(), clash(lanes, elements), j.Command("verify", k.subject(), "--execute"))
 		k.held = "waiting: " + k.refusal.Error()
 		return false, nil
+	}
+	if lanes > 0 {
+		k.loss = refusef("the %s side of %s is dropped, as --force asked, although %s", kept.Other(), k.subject(), clash(lanes, elements))
 	}
 	if a.Fenced() {
 		k.held, err = j.makeSafe(ctx, k)

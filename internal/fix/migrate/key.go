@@ -31,6 +31,8 @@ type key struct {
 	fault, passFault error
 	// target is the layout that it was last seen being moved into.
 	target bucket.Layout
+	// loss says what a forced cleanup has dropped over an alarm.
+	loss error
 	// leftBehind names its parts if it has expired or was deleted while it was being moved.
 	leftBehind []expiry.Entry
 

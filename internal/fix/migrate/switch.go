@@ -14,7 +14,15 @@ import (
 func (m *Migrator) SetRead(ctx context.Context, s Subject, percent int) error {
 	return m.withJob(ctx, s, percent > 0, func(j *job) error {
 		j.vouched = j.forced()
-		return j.setRead(ctx, percent)
+		if err := j.setRead(ctx, percent); err != nil {
+			return err
+		}
+		for _, k := range j.active() {
+			if lanes, elements := k.guards.Clashes(); lanes > 0 {
+				return refusef("the read switch is at %d %%, but %s", percent, j.needsVerify(k.subject(), doubt{why: clash(lanes, elements)}, j.subject))
+			}
+		}
+		return nil
 	})
 }
 
