@@ -28,6 +28,8 @@ require (
 	modernc.org/sqlite v1.63.0
 )
 
+require github.com/yuin/gopher-lua v1.1.2
+
 require (
 	github.com/jedib0t/go-pretty/v6 v6.9.2
 	github.com/rivo/uniseg v0.4.7 // indirect
@@ -36,7 +38,7 @@ require (
 require (
 	filippo.io/edwards25519 v1.2.0 // indirect
 	github.com/beorn7/perks v1.0.1 // indirect
-	github.com/cespare/xxhash/v2 v2.3.0 // indirect
+	github.com/cespare/xxhash/v2 v2.3.0
 	github.com/chromedp/cdproto v0.160.1 // indirect
 	github.com/clipperhouse/uax29/v2 v2.7.0 // indirect
 	github.com/dustin/go-humanize v1.1.0 // indirect

@@ -66,6 +66,10 @@ func (m *Migrator) checkClients(ctx context.Context, key string, shape plan.Shap
 			return refusef("%s expects %s to be a %s, but it is a %s; correct the type of the rule %s", report.Name(), name, scope.Type, shape.Type, scope.InRule())
 		default:
 			enforced = true
+			if r := undeclaredUse(report, scope); r != nil {
+				return refusef("%s has sent %s for %s, a key of the rule %s, and would have it refused once that key is split: %s; "+
+					"if it never uses %s, give this key a rule of its own, before that one", report.Name(), r.Command, r.Example, scope.InRule(), r.Reason, name)
+			}
 		}
 	}
 	if setting := "split: {mode: enforce}"; !enforced {
@@ -74,6 +78,21 @@ func (m *Migrator) checkClients(ctx context.Context, key string, shape plan.Shap
 		}
 		return refusef("no running client has %s in scope, and one without keytamer would fail on it once it is split; attach the hook or the proxy with a rule like {match: %s, type: %s, %s}, or use --force if every client is stopped",
 			name, keyname.InRule(keyname.Literal(key)), shape.Type, setting)
+	}
+	return nil
+}
+
+// undeclaredAge is how long a script that has used a key without declaring it keeps the rule's keys from being split.
+const undeclaredAge = 24 * time.Hour
+
+// undeclaredUse returns a recent command of a client that reaches a key of one of its rules without declaring it, or nil.
+func undeclaredUse(report clients.Report, scope clients.Scope) *clients.Refusal {
+	for i, r := range report.Refusals {
+		example, _ := keyname.Parse(r.Example) // one that is cut short may match no rule
+		now := report.ScopeFor(example)
+		if r.Undeclared && r.Rule == scope.Match && (now == scope || now.Match == "") && time.Since(r.LastAt) < undeclaredAge {
+			return &report.Refusals[i]
+		}
 	}
 	return nil
 }
@@ -122,7 +141,7 @@ func (m *Migrator) CheckStrangers(ctx context.Context, s Subject, length time.Du
 		return err
 	}
 	slices.Sort(seen)
-	return refusef("clients use %s without going through keytamer, and would fail or destroy it once it is split: %s; attach the hook or the proxy to them, or stop them",
+	return refusef("clients use %s without going through keytamer, and would fail or destroy it once it is split: %s; attach the hook or the proxy to them, or stop them; a script has to leave the key alone, whichever way it is sent",
 		s, strings.Join(seen[:min(len(seen), mostStrangers)], ", "))
 }
 
@@ -145,6 +164,9 @@ func (m *Migrator) strangersOn(ctx context.Context, s Subject, node string, repl
 		for _, i := range keyspec.Of(cmd.Args) {
 			if s.Has(cmd.Args[i]) && !keyname.IsOwn(cmd.Args[i]) {
 				sent[caller.Client] = keyname.Escape(strings.ToUpper(name) + " " + cmd.Args[i])
+				if cmd.Client == "lua" {
+					sent[caller.Client] += " in a script"
+				}
 			}
 		}
 		return len(sent) < mostStrangers

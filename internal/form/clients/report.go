@@ -92,6 +92,8 @@ type Refusal struct {
 	Example string `json:"example"` // a key that it was sent to
 	Refused int64  `json:"refused"`
 	Passed  int64  `json:"passed"` // under observe
+	// Undeclared says that the command reaches the key without naming it as one. It is passed on while the key is ordinary, in either mode.
+	Undeclared bool `json:"undeclared,omitempty"`
 	// LastAt is when it last came, by the client's clock.
 	LastAt time.Time `json:"last_at,omitzero"`
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/keyspec"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+	"github.com/keytamer-dev/keytamer/internal/traffic/script"
 )
 
 // A key may be stored in parts without this engine having met it. Most commands then fail with WRONGTYPE, which
@@ -112,23 +113,9 @@ func (e *Engine) mayScript(r *request) bool {
 		!(e.opts.Cluster && slices.ContainsFunc(r.Keys, func(at int) bool { return keyname.Slot(r.Args[at]) != slot }))
 }
 
-// formSource defines form, which returns "split", "list" or "chunks" for a key in parts. Manifests are looked for only
-// on request. A user without the rights for the look takes the key for an ordinary one.
-const formSource = `local function form(key, manifests)
-  local kind = redis.pcall('TYPE', key).ok
-  if kind == 'string' then
-    local start = redis.pcall('GETRANGE', key, 0, 19)
-    if start == '\0keytamer-split:list' then return 'list' end
-    if type(start) == 'string' and string.sub(start, 1, 16) == '\0keytamer-split:' then return 'split' end
-  elseif kind == 'hash' and manifests and type(redis.pcall('HGET', key, '\0keytamer-chunks')) == 'string' then
-    return 'chunks'
-  end
-end
-`
-
 // carefulSource has a letter for each key in ARGV[1]: a to stop at an anchor, m at a manifest too, or a dash. It goes
 // by its text, because repeating it after NOSCRIPT would move it behind the rest of a pipeline.
-const carefulSource = "-- keytamer: runs a command unless one of its keys is stored in parts.\n" + formSource + `for i, key in ipairs(KEYS) do
+const carefulSource = "-- keytamer: runs a command unless one of its keys is stored in parts.\n" + script.FormSource + `for i, key in ipairs(KEYS) do
   local stop = string.sub(ARGV[1], i, i)
   if stop ~= '-' and form(key, stop == 'm') then return {} end
 end
@@ -136,7 +123,7 @@ return redis.pcall(unpack(ARGV, 2))`
 
 var formsByName = map[string]form{"split": inBuckets, "list": inSegments, "chunks": inChunks}
 
-var formScript = upstream.NewScript(formSource + `return form(KEYS[1], true)`)
+var formScript = upstream.NewScript(script.FormSource + `return form(KEYS[1], true)`)
 
 // carefulCall returns the call for a request whose care is byScript.
 func (e *Engine) carefulCall(r *request) *upstream.Call {

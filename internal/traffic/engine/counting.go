@@ -14,6 +14,7 @@ type shared struct {
 	counter *count.Counter
 	cache   *cache.Cache
 	copies  copies.Copies
+	texts   texts
 	window  atomic.Pointer[clients.Window] // the last that has ended
 }
 

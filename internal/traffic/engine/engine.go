@@ -19,6 +19,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/traffic/cache"
 	"github.com/keytamer-dev/keytamer/internal/traffic/count"
 	"github.com/keytamer-dev/keytamer/internal/traffic/guard"
+	"github.com/keytamer-dev/keytamer/internal/traffic/script"
 )
 
 // Options say where an Engine runs.
@@ -55,6 +56,8 @@ type Engine struct {
 	scope    string // with whom it shares replies
 	*shared
 
+	watcher   atomic.Pointer[script.Watcher] // nil while no rule has split or chunk
+	survey    atomic.Pointer[survey]
 	glances   glances
 	lacksEval atomic.Bool // the user may not send scripts
 

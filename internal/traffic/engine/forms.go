@@ -176,7 +176,6 @@ func (s *session) findParts(r *request) {
 }
 
 func (s *session) matchParts(r *request) {
-	s.lookBeforeMoving(r)
 	r.route, r.list, r.parted = nil, nil, false
 	for _, i := range r.Keys {
 		if r.form == inBuckets || r.objection != "" {

@@ -95,6 +95,9 @@ func (f *refusals) add(r *request, why string, refused, passed int64) {
 		kind.command = strings.Clone(kind.command)
 		f.kinds[kind] = &clients.Refusal{Rule: keyname.EscapeGlob(kind.rule), Command: shown(strings.ToUpper(kind.command)), Reason: kind.why, Example: shown(r.key)}
 	}
+	if why == usesUndeclared || why == mayUseUndeclared { // the latest key shows whether a narrower rule has exempted them since
+		f.kinds[kind].Undeclared, f.kinds[kind].Example = true, shown(r.key)
+	}
 	f.kinds[kind].Refused += refused
 	f.kinds[kind].Passed += passed
 	f.kinds[kind].LastAt = time.Now().Truncate(time.Second)

@@ -9,6 +9,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/traffic/script"
 )
 
 // Reload puts other rules in force.
@@ -40,6 +41,7 @@ func (e *Engine) Reload(cfg config.Config) error {
 		return err
 	}
 	e.rules.Store(&rules)
+	e.watcher.Store(script.NewWatcher(rules))
 	if e.limits.Store(new(cfg.Hot.Or(config.DefaultHot))); e.opts.Leader == nil {
 		e.cache.Reload(withPartsTracked(rules))
 	}

@@ -64,6 +64,7 @@ func (e *Engine) enter(ctx context.Context, conn upstream.Conn, cmds []*Command)
 // A command on a key that is not split waits for earlier ones on keys that are known to be.
 func (e *Engine) Do(ctx context.Context, conn upstream.Conn, cmds ...*Command) {
 	s := session{e, ctx, bucket.Store{Conn: conn}}
+	cmds, conn = s.vetReach(cmds, false)
 	cmds = s.lookAhead(cmds, false)
 	p := e.enter(ctx, conn, cmds)
 	if p == nil {
@@ -89,7 +90,8 @@ func (e *Engine) Do(ctx context.Context, conn upstream.Conn, cmds ...*Command) {
 // or may not have: a resp.ReplyError, upstream.ErrWatched, or the connection's own.
 func (e *Engine) Multi(ctx context.Context, conn upstream.Conn, watching bool, cmds ...*Command) error {
 	s := session{e, ctx, bucket.Store{Conn: conn}}
-	if len(s.lookAhead(cmds, true)) < len(cmds) {
+	fit, conn := s.vetReach(cmds, true)
+	if len(s.lookAhead(fit, true)) < len(cmds) {
 		return cmds[0].failure()
 	}
 	p := e.enter(ctx, conn, cmds)

@@ -37,16 +37,3 @@ func (s *session) reclaim(r *request, m *chunk.Manifest) error {
 	}
 	return nil
 }
-
-// lookBeforeMoving finds out whether a command that is only observed would take a manifest away from its chunks.
-// A manifest does not turn such a command away, so it has to be known as one beforehand.
-func (s *session) lookBeforeMoving(r *request) {
-	if r.form != inChunks || r.enforced || r.Opaque || r.objection != movesManifest {
-		return
-	}
-	for _, i := range r.Keys {
-		if _, known := s.forms.get(r.Args[i]); !known && s.ruleFor(r.Args[i]) != nil {
-			_, _ = s.lookAtString(r.Args[i]) // what keeps this from running does the same to the command
-		}
-	}
-}

@@ -124,7 +124,7 @@ func (h *hook) inspect(name string, args []any, keys []int, state *connState) (m
 			return !state.away.Load(), nil
 		}
 	}
-	return false, nil
+	return h.engine.Reaches(name, len(args), func(i int) string { return word(args[i]) }) && !state.away.Load(), nil
 }
 
 // cached returns the reply to a short command if the local cache has it, at less cost than the engine's way there.

@@ -149,6 +149,7 @@ func (s *session) toPrimaries(r *request, way backend.Way, replicas bool) (calls
 }
 
 func (s *session) broadcast(r *request) {
+	s.reaches(r) // it may load a script
 	reach, way := broadcasts[r.info.Name], backend.Shared
 	if reach.combine == nil {
 		way = backend.Control

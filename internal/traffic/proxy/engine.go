@@ -3,6 +3,7 @@ package proxy
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
@@ -15,7 +16,20 @@ import (
 func (s *session) hasRules() bool { return s.proxy.scopes.standing.Load() != nil }
 
 // matches reports whether the engine has a part in a request.
-func (s *session) matches(r *request) bool {
+func (s *session) matches(r *request) bool { return s.matchesKey(r) || s.reaches(r) }
+
+// reaches reports whether it has one for keys that the request does not declare. The engine sees scripts loaded by this.
+func (s *session) reaches(r *request) bool {
+	standing := s.proxy.scopes.standing.Load()
+	if standing == nil || r.info == nil {
+		return false
+	}
+	name, _, _ := strings.Cut(r.info.Name, "|")
+	return standing.Reaches(name, len(r.args), func(i int) string { return string(r.args[i]) })
+}
+
+// matchesKey reports whether it has one for a key that the request declares.
+func (s *session) matchesKey(r *request) bool {
 	standing := s.proxy.scopes.standing.Load()
 	if standing == nil {
 		return false

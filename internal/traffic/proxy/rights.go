@@ -87,7 +87,8 @@ func (s *session) changeRights(r *request) {
 func (s *session) authorize(known *rights, requests []*request) (refusals []error) {
 	doubtful := map[string][]int{} // by node
 	for i, r := range requests {
-		if r.info.Name == "watch" { // it cannot be queued, and the engine never answers for it
+		// WATCH cannot be queued. The engine never answers for it, nor for a script that is only watched.
+		if r.info.Name == "watch" || !s.matchesKey(r) {
 			continue
 		}
 		if g := s.grantFor(r); !s.mayUseAnyKey(known, g, r) && !known.granted.has(g.on(r), grantAge) {

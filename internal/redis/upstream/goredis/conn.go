@@ -49,7 +49,7 @@ func (c *respelt) NoRetry() bool { return c.once || c.Cmder.NoRetry() }
 func command(ctx context.Context, call *upstream.Call) redis.Cmder {
 	origin, _ := call.Origin.(redis.Cmder)
 	if origin != nil {
-		if origin.SetErr(nil); call.Args == nil || !upstream.Marked(call.Args[0]) {
+		if origin.SetErr(nil); call.Args == nil || !upstream.Marked(call.Args[0]) && len(call.Args) == len(origin.Args()) {
 			return origin
 		}
 	}

@@ -1,6 +1,9 @@
 package keyname
 
-import "strings"
+import (
+	"iter"
+	"strings"
+)
 
 // FixedStart returns the bytes that a pattern begins with before its first wildcard or backslash. Every name that matches begins so.
 func FixedStart(pattern string) string {
@@ -14,4 +17,17 @@ func FixedStart(pattern string) string {
 func MayOverlap(a, b string) bool {
 	a, b = FixedStart(a), FixedStart(b)
 	return strings.HasPrefix(a, b) || strings.HasPrefix(b, a)
+}
+
+// Items yields the parts of a pattern in order: each is a star, or a pattern that matches one byte.
+func Items(pattern string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for p := 0; p < len(pattern); {
+			next, _ := matchByte(pattern, p, 0)
+			if !yield(pattern[p:next]) {
+				return
+			}
+			p = next
+		}
+	}
 }
