@@ -84,9 +84,12 @@ func (c *Config) Warnings() []string {
 		}
 		rule := &c.Rules[i+1+wide]
 		if form := rule.form(); form != "" && form != narrow.form() && cmp.Or(narrow.Type, rule.Type) == rule.Type {
-			warnings = append(warnings, fmt.Sprintf("rules[%d] comes first, so %s does not get the %s of %s. "+
-				"Clients cannot read a key that is stored that way already; if there may be one, give both rules the %[3]s",
-				i, keyname.InRule(narrow.Match), form, keyname.InRule(rule.Match)))
+			outcome := "Its keys are not kept ready for that, though one that is in parts already is still served"
+			if form == "archive" {
+				outcome = "Clients cannot read the fields that are archived already"
+			}
+			warnings = append(warnings, fmt.Sprintf("rules[%d] comes first, so %s does not get the %s of %s. %s; unless that is meant, give both rules the %[3]s",
+				i, keyname.InRule(narrow.Match), form, keyname.InRule(rule.Match), outcome))
 		}
 	}
 	return warnings

@@ -132,15 +132,6 @@ func (s Store) Peek(ctx context.Context, key string) (*Manifest, error) {
 	return Parse(key, call.Reply.Str)
 }
 
-const plainSource = `-- keytamer: runs a command unless its key is chunked.
-if redis.call('TYPE', KEYS[1]).ok == 'hash' and redis.call('HEXISTS', KEYS[1], '\0keytamer-chunks') == 1 then return {} end
-return redis.pcall(unpack(ARGV))`
-
-// Plain is bucket.Plain for a command of one key that may be chunked. bucket.MetSplit tells if it was.
-func Plain(command []string, write bool) *upstream.Call {
-	return &upstream.Call{Args: append([]string{upstream.Mark("eval"), plainSource, "1", command[1]}, command...), Key: 3, Write: write}
-}
-
 // Replace runs a command that sets or deletes the key, if m is still its manifest.
 func (s Store) Replace(ctx context.Context, m *Manifest, command ...string) error {
 	return s.replace(ctx, m, nil, command...)
