@@ -108,7 +108,7 @@ func (s Store) mend(ctx context.Context, m *Manifest) (*Manifest, []node, error)
 	if err := s.retime(ctx, m, "0", itoa(m.cover), "0"); err != nil && !errors.Is(err, ErrLost) {
 		return nil, nil, err
 	}
-	groups := append(home, m.dataBatches()...)
+	groups := slices.Concat(home, m.dataBatches())
 	nodes, err := s.probe(ctx, groups)
 	if err == nil && m.Spare && slices.ContainsFunc(nodes, node.lacks) {
 		if err = s.refill(ctx, m, groups[1:], nodes[1:]); err == nil {
