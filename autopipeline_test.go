@@ -43,13 +43,15 @@ func TestNoAutoPipelineSendsRoundTheHook(t *testing.T) {
 				for _, opts := range []redis.AutoPipelineOptions{{FullDuplex: true}, {FullDuplex: true, FullDuplexPipes: 2}, {}, {Unordered: true, MaxConcurrentBatches: 4}} {
 					auto, err := open(&opts)
 					op.Must(err)
-					expire, set, get := auto.Expire(ctx, "h:1", time.Hour), auto.Set(ctx, "small:{h:1}", strings.Repeat("v", 100), 0), auto.HGet(ctx, "h:1", "e7")
-					if !expire.Val() || !errors.Is(set.Err(), keytamer.ErrTooLarge) || get.Val() != "7" {
-						t.Errorf("%s, %+v: got %v; %v; %v", name, opts, expire, set, get)
+					expire, overwrite := auto.Expire(ctx, "h:1", time.Hour), auto.Set(ctx, "h:1", "v", 0)
+					large, get := auto.Set(ctx, "small:{h:1}", strings.Repeat("v", 100), 0), auto.HGet(ctx, "h:1", "e7")
+					if !expire.Val() || !errors.Is(overwrite.Err(), keytamer.ErrRefused) || !errors.Is(large.Err(), keytamer.ErrTooLarge) || get.Val() != "7" {
+						t.Errorf("%s, %+v: got %v; %v; %v; %v", name, opts, expire, overwrite, large, get)
 					}
-					if ttl, stored := op.Direct.TTL(ctx, "h:1").Val(), op.Direct.Exists(ctx, "small:{h:1}").Val(); ttl != -1 || stored != 0 {
-						t.Fatalf("%s, %+v: the anchor has the TTL %v, and %d refused values are stored", name, opts, ttl, stored)
+					if a := op.Anchor("h:1"); a == nil || a.ExpireAt == 0 || op.Direct.Exists(ctx, "small:{h:1}").Val() != 0 {
+						t.Fatalf("%s, %+v: a command has reached the server as it was; the anchor is %+v", name, opts, a)
 					}
+					redistest.Must(t, rdb.Persist(ctx, "h:1"))
 					op.Must(auto.Close())
 				}
 			}
