@@ -90,7 +90,7 @@ func EscapeGlob(pattern string) string {
 			return string(text)
 		case strings.HasPrefix(rest, `\`):
 			text, pattern = append(text, `\\`...), rest[1:]
-		case rest == "" || ' ' <= rest[0] && rest[0] <= '~' && !strings.Contains("x '", rest[:1]):
+		case rest == "" || ' ' <= rest[0] && rest[0] <= '~' && !strings.ContainsAny(rest[:1], "x '"):
 			text = append(text, '\\')
 		} // before any other byte it changes nothing, and would be read as part of a \xNN, such as InRule writes
 	}
