@@ -32,7 +32,7 @@ var specs = func() map[string]*spec {
 	add(spec{first: 1, last: -1, step: 2}, `mset msetnx`)
 	add(spec{first: 1, last: -2, step: 1}, `blpop brpop bzpopmax bzpopmin`)
 	add(spec{first: 1, last: 2, step: 1}, `blmove brpoplpush copy geosearchstore lcs lmove rename renamenx rpoplpush smove zrangestore`)
-	add(spec{first: 2, last: 2, step: 1}, `memory object pfdebug xgroup xinfo`)
+	add(spec{first: 2, last: 2, step: 1}, `himport memory object pfdebug xgroup xinfo`)
 	add(spec{first: 2, last: -1, step: 1}, `bitop`)
 	add(spec{first: 3, last: -1, step: 1}, `migrate`) // more than its keys, which follow KEYS if there are several
 	add(spec{count: 1}, `lmpop sintercard zdiff zinter zintercard zmpop zunion`)
