@@ -172,7 +172,7 @@ func (j *job) cleanUp(ctx context.Context, keep bucket.Side, allows func(*key, *
 	}
 	keys := j.active()
 	err := inParallel(ctx, len(keys), func(ctx context.Context, i int) error {
-		_, err := j.edit(ctx, keys[i].name, func(a *bucket.Anchor) (bool, error) {
+		_, err := edit(ctx, j.store, keys[i].name, func(a *bucket.Anchor) (bool, error) {
 			if !a.Moving() || a.New.ID != keys[i].target.ID {
 				return false, nil
 			}

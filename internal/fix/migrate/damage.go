@@ -87,9 +87,10 @@ func (m *Migrator) explain(err error) error {
 }
 
 // checkOwnersSound refuses a repair that would copy damage onto the side that is still good. Forced, it accepts the damage.
+// A follower's damage is only marked, for the repair to mend.
 func (j *job) checkOwnersSound(ctx context.Context, k *key) error {
 	for _, side := range k.anchor.Sides() {
-		fix := bucket.FixNone
+		fix := bucket.FixFollowers
 		if j.forced() {
 			fix = bucket.FixAny
 		}

@@ -45,7 +45,7 @@ func (j *job) withdrawIfOver(ctx context.Context, key string) error {
 	if err != nil || !j.isOver(control) {
 		return err
 	}
-	_, err = j.edit(ctx, key, func(a *bucket.Anchor) (bool, error) {
+	_, err = edit(ctx, j.store, key, func(a *bucket.Anchor) (bool, error) {
 		fresh := a.Phase() == bucket.Copying
 		a.Keep, a.Plan = bucket.Old.String(), a.Plan+1
 		return fresh, nil

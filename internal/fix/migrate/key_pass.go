@@ -15,9 +15,6 @@ func (j *job) needsPass(k *key) bool {
 
 // advancePass does one round of a key's pass, and begins or ends it if need be.
 func (j *job) advancePass(ctx context.Context, k *key) (elements int, err error) {
-	if k.pass != nil && k.pass.kind != backfill && !k.guards.SameServers(k.marks) {
-		k.pass = nil
-	}
 	if k.pass == nil {
 		kind := check
 		switch {
@@ -32,13 +29,16 @@ func (j *job) advancePass(ctx context.Context, k *key) (elements int, err error)
 		if k.guards.Missing(k.anchor) > 0 {
 			return 0, j.renew(ctx, k)
 		}
-		if k.guards.AnyEstranged() { // one side may be a deposed primary
-			return 0, bucket.ErrChanged
-		}
 		if kind == repair {
 			if err := j.checkOwnersSound(ctx, k); err != nil {
 				return 0, err
 			}
+			if k.guards, err = j.store.Push(ctx, k.anchor, 0); err != nil { // with the marks that the check has made
+				return 0, err
+			}
+		}
+		if k.guards.AnyEstranged() { // one side may be a deposed primary
+			return 0, bucket.ErrChanged
 		}
 		k.marks = k.guards
 		if k.pass, err = j.newPass(ctx, k.anchor, k.guards, kind); err != nil {
@@ -49,10 +49,13 @@ func (j *job) advancePass(ctx context.Context, k *key) (elements int, err error)
 	if ttl, ok := errors.AsType[bucket.FieldTTLError](err); ok {
 		return 0, refusef("%s cannot be split: %v; remove the fields' TTLs first, after %s", k.subject(), ttl, j.Command("abort", k.subject(), "--execute"))
 	}
-	if err != nil || !finished {
-		return elements, j.explain(err)
+	if err == nil && finished {
+		err = j.endPass(ctx, k)
 	}
-	return 0, j.endPass(ctx, k)
+	if errors.Is(err, bucket.ErrChanged) && k.pass != nil && k.pass.kind != backfill {
+		k.pass = nil // it may have met another server
+	}
+	return elements, j.explain(err)
 }
 
 func (j *job) endPass(ctx context.Context, k *key) error {
@@ -94,7 +97,10 @@ func (j *job) endPass(ctx context.Context, k *key) error {
 	if k.pass = nil; !all.running(p.servers) {
 		return nil // what it compared may have been lost since, so it is done again
 	}
-	a, err := j.edit(ctx, k.name, func(a *bucket.Anchor) (bool, error) {
+	a, err := edit(ctx, p.store, k.name, func(a *bucket.Anchor) (bool, error) {
+		if home, err := p.store.Locate(ctx, a); err == nil && !a.Fenced() && home != p.home {
+			return false, bucket.ErrChanged // the edit would be refused for good
+		}
 		if !p.covers(a) || a.Ready != p.anchor.Ready || !a.Ready && a.Plan != p.anchor.Plan {
 			return false, bucket.ErrChanged
 		}

@@ -139,9 +139,9 @@ var ErrNothing = errors.New("no split is under way")
 
 // edit changes an anchor, reading it again for as long as others get there first.
 // The change returns false to leave the anchor as it is. The result is nil if the key is not split.
-func (m *Migrator) edit(ctx context.Context, key string, change func(*bucket.Anchor) (bool, error)) (*bucket.Anchor, error) {
+func edit(ctx context.Context, store bucket.Store, key string, change func(*bucket.Anchor) (bool, error)) (*bucket.Anchor, error) {
 	for {
-		found, err := m.store.Read(ctx, key)
+		found, err := store.Read(ctx, key)
 		if err != nil || found.Anchor == nil {
 			return nil, err
 		}
@@ -149,7 +149,7 @@ func (m *Migrator) edit(ctx context.Context, key string, change func(*bucket.Anc
 		if changed, err := change(&next); err != nil || !changed {
 			return found.Anchor, err
 		}
-		if a, err := m.store.Edit(ctx, found.Anchor, func(a *bucket.Anchor) { *a = next }); !errors.Is(err, bucket.ErrChanged) {
+		if a, err := store.Edit(ctx, found.Anchor, func(a *bucket.Anchor) { *a = next }); !errors.Is(err, bucket.ErrChanged) {
 			return a, err
 		}
 	}

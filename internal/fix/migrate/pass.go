@@ -37,6 +37,7 @@ type pass struct {
 	store   bucket.Store
 	anchor  *bucket.Anchor // as at its start
 	servers []string       // as at its start
+	home    string         // the server of its anchor, if it is a verify
 	verdict Verdict
 	endedAt time.Time // when it had compared everything
 
@@ -62,7 +63,10 @@ func (m *Migrator) newPass(ctx context.Context, a *bucket.Anchor, guards bucket.
 		return nil, err
 	}
 	if kind != backfill {
-		p.store, p.sums, p.summing = m.store.On(guards), newSums(a.Type, p.total), true
+		if p.home, err = m.store.Locate(ctx, a); err != nil {
+			return nil, err
+		}
+		p.store, p.sums, p.summing = m.store.On(guards, p.home), newSums(a.Type, p.total), true
 	} else if a.Type == "hash" && a.Old.Whole() {
 		if p.fieldTTLs, err = m.hasFieldTTLs(ctx, bucket.Lane{Anchor: a}.Bucket(0)); err != nil {
 			return nil, err

@@ -153,7 +153,7 @@ func (j *job) followJob(ctx context.Context, k *key) error {
 
 // setPercent moves the read switch of a key, if it is ready and not in cleanup.
 func (m *Migrator) setPercent(ctx context.Context, key string, percent int) (*bucket.Anchor, error) {
-	return m.edit(ctx, key, func(a *bucket.Anchor) (bool, error) {
+	return edit(ctx, m.store, key, func(a *bucket.Anchor) (bool, error) {
 		changes := a.Ready && a.Keep == "" && a.OnNew != percent
 		a.OnNew, a.Plan = percent, a.Plan+1
 		return changes, nil

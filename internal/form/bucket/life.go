@@ -189,7 +189,11 @@ func (s Store) editWith(ctx context.Context, a *Anchor, keys []string, edit func
 	if err != nil {
 		return nil, err
 	}
-	_, now, err := s.changeWith(ctx, a, keys, "edit", a.body, body)
+	var home string
+	if !a.Fenced() {
+		home = s.server(Lane{Anchor: a})
+	}
+	_, now, err := s.changeWith(ctx, a, keys, "edit", a.body, body, home)
 	return now, err
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 // CodeBroken is the code of a LostError.
@@ -33,6 +34,26 @@ const (
 
 // recount holds a bucket and those that share its counter against their guard.
 func (s Store) recount(ctx context.Context, lane Lane, index int, fix Fix) (differed, stillDiffer bool, err error) {
+	if fix != FixFollowers {
+		return s.recountOnce(ctx, lane, index, fix)
+	}
+	differed, stillDiffer, err = s.recountOnce(ctx, lane, index, FixNone)
+	if !differed || !lane.Anchor.Moving() {
+		return differed, stillDiffer, err
+	}
+	// Once its counters are set right the follower looks sound, so first its owners must know not to give it a lane.
+	calls := []*upstream.Call{lane.Other().call("suspect")}
+	for number := 0; lane.layout().Whole() && number < lane.Anchor.Lanes; number++ {
+		calls = append(calls, Lane{lane.Anchor, lane.Side.Other(), number}.call("suspect"))
+	}
+	results, err := s.run(ctx, calls...)
+	if err != nil || slices.ContainsFunc(results, func(r result) bool { return r.Status != OK }) {
+		return true, true, err
+	}
+	return s.recountOnce(ctx, lane, index, FixFollowers)
+}
+
+func (s Store) recountOnce(ctx context.Context, lane Lane, index int, fix Fix) (differed, stillDiffer bool, err error) {
 	keys := append([]string{lane.keeper()}, lane.buckets(index/Batch*Batch, Batch)...)
 	if lane.layout().Whole() {
 		for _, other := range lane.Anchor.LanesOn(lane.Side)[1:] {

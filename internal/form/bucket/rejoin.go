@@ -18,7 +18,7 @@ import (
 //     the deposed primary has given or sent has either arrived by then, or will never count.
 //  4. It is then confirmed with what the other side has said: it yields if that one took the lane later.
 //
-// If their numbers differ, one side may have forgotten a copy. The lane is then suspect, and is not given until a clean verify.
+// One side may also have forgotten a copy. So the lane is suspect from then on, and is not given until a clean verify.
 
 // Fenced reports whether the key's guards check which server they are on.
 // In one slot they need not, because a copy or a hand-over is one script there.
@@ -50,19 +50,28 @@ func (g Guards) SameServers(other Guards) bool {
 	return slices.EqualFunc(g[Old], other[Old], same) && slices.EqualFunc(g[New], other[New], same)
 }
 
-// On returns a Store whose scans and comparisons fail with ErrChanged unless they meet the servers that
-// guards name. A verify needs that: what a deposed primary holds says nothing of its heir.
-func (s Store) On(guards Guards) Store {
-	s.expected = &guards
+// servers are those on which the parts of a key are expected.
+type servers struct {
+	guards Guards // name those of a Fenced key
+	home   string // is that of any other
+}
+
+// On returns a Store whose scans, comparisons and edits fail with ErrChanged unless they meet the servers that guards
+// name, or for a key in one slot, home. A verify needs that: what a deposed primary holds says nothing of its heir.
+func (s Store) On(guards Guards, home string) Store {
+	s.expected = &servers{guards, home}
 	return s
 }
 
-// server returns the server on which a lane is expected to be confirmed, or nothing if any will do.
+// server returns the server on which a lane is expected, or nothing if any will do.
 func (s Store) server(lane Lane) string {
-	if s.expected == nil {
+	switch {
+	case s.expected == nil:
 		return ""
+	case lane.Anchor.Fenced():
+		return s.expected.guards[lane.Side][lane.Number].Server
 	}
-	return s.expected[lane.Side][lane.Number].Server
+	return s.expected.home
 }
 
 // Doubt makes a side rejoin. The caller must know that the server on which it is confirmed has not been deposed.
@@ -112,7 +121,7 @@ func (s Store) rejoin(ctx context.Context, a *Anchor, lanes []sides) (tried bool
 			}
 			confirm := lane.rejoinCall("confirm", guard.answeredBy, itoa(guard.Since), flag(side == Old), lane.Other().layout().ID)
 			if other.Exists {
-				meets = append(meets, lane.Other().rejoinCall("meet", guard.answeredBy, guard.replaced, other.peer, itoa(guard.Seq)))
+				meets = append(meets, lane.Other().rejoinCall("meet", guard.answeredBy, guard.replaced, other.peer))
 				pending = append(pending, confirm)
 			} else if side == kept && (cleaning || !a.Ready) { // before it is ready, the old side is all that counts
 				confirms = append(confirms, confirm)

@@ -77,7 +77,7 @@ var (
 type Store struct {
 	Conn upstream.Conn
 
-	expected *Guards // see On
+	expected *servers // see On
 }
 
 // result is a script's reply.

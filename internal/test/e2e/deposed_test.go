@@ -264,7 +264,7 @@ func TestAVerifyOfADeposedPrimaryDoesNotVouchForItsHeir(t *testing.T) {
 	current.shards[1].Store(shards[1][1])
 	guards, err := op.Store().Push(ctx, op.Anchor("profile"), 0)
 	op.Must(err)
-	if _, err := (bucket.Store{Conn: stale}).On(guards).Raw(op.Anchor("profile"), bucket.New).Len(ctx); !errors.Is(err, bucket.ErrChanged) {
+	if _, err := (bucket.Store{Conn: stale}).On(guards, "").Raw(op.Anchor("profile"), bucket.New).Len(ctx); !errors.Is(err, bucket.ErrChanged) {
 		t.Errorf("a scan of the deposed primary gives %v", err)
 	}
 	limited, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
@@ -276,5 +276,57 @@ func TestAVerifyOfADeposedPrimaryDoesNotVouchForItsHeir(t *testing.T) {
 	op.Must(op.Abort(ctx, subject))
 	if !shards[0][0].HExists(ctx, "profile", "late").Val() {
 		t.Error("the write is lost")
+	}
+}
+
+// The migrator's connection goes to the deposed primary until it wants to make the key ready.
+func TestAKeyInOneSlotIsNotMadeReadyByACopyOnADeposedPrimary(t *testing.T) {
+	t.Parallel()
+	const key = "profile"
+	ctx, heir := t.Context(), redistest.Start(t)
+	op, pair := splittest.NewOperator(t, splittest.Standalone(heir)), shardPair{redistest.Start(t).Client(), heir.Client()}
+	splittest.Fill(t, pair[0], key, "hash", 10)
+	_, err := bucket.Store{Conn: &goredis.Conn{Client: pair[0]}}.Start(ctx, key, "hash", 1, bucket.NewLayout(key, 2, nil))
+	op.Must(err)
+	pair.promote(t)
+	conn := &switchAt{verb: "edit", before: &goredis.Conn{Client: pair[0]}, Conn: op.Store().Conn}
+	op.Must(splittest.UntilReady(ctx, op.With(migrate.Options{Conn: conn}), migrate.Subject{Name: key}, migrate.Start{}))
+	if n, err := op.Store().Raw(op.Anchor(key), bucket.New).Len(ctx); n != 10 || !conn.switched.Load() {
+		t.Errorf("the key is ready, and its new side has %d fields: %v", n, err)
+	}
+}
+
+// switchAt sends calls elsewhere until one has a verb.
+type switchAt struct {
+	upstream.Conn
+	before   upstream.Conn
+	verb     string
+	switched atomic.Bool
+}
+
+func (s *switchAt) Do(ctx context.Context, calls ...*upstream.Call) {
+	if slices.ContainsFunc(calls, func(call *upstream.Call) bool { return slices.Contains(call.Args, s.verb) }) {
+		s.switched.Store(true)
+	}
+	if s.switched.Load() {
+		s.Conn.Do(ctx, calls...)
+	} else {
+		s.before.Do(ctx, calls...)
+	}
+}
+
+func TestAFollowerThatHasLostABucketIsNotGivenTheLane(t *testing.T) {
+	t.Parallel()
+	op, shards, _, _ := deposedSite(t)
+	ctx, store := t.Context(), op.Store()
+	a, err := store.Edit(ctx, op.Anchor("profile"), func(a *bucket.Anchor) { a.OnNew, a.Plan = 100, a.Plan+1 })
+	op.Must(err)
+	_, err = store.Push(ctx, a, 0) // a migrator has seen no marks, and is about to flip
+	op.Must(err)
+	shards[1][0].Del(ctx, bucket.Lane{Anchor: a, Side: bucket.New}.Bucket(0))
+	_, err = store.Recount(ctx, a, bucket.New, bucket.FixFollowers)
+	op.Must(err)
+	if flipped, _ := store.Flip(ctx, bucket.Lane{Anchor: a}, false); flipped {
+		t.Error("the lane has flipped")
 	}
 }

@@ -77,7 +77,7 @@ func TestRightsOnSplitKeys(t *testing.T) {
 	op := splitProfiles(t, splittest.Standalone(server), "profile:1", "profile:2")
 	p := proxytest.Start(t, server.URL(), profiles, proxy.Options{})
 	admin := dial(t, p.Addr)
-	const parts = "(~kt:* +@all)" // whatever these users may do to buckets must not count
+	const parts = "(~kt:* +@all) (~kt:* ~profile:* +eval +evalsha)" // whatever these users may do to buckets must not count
 	admin.want("acl setuser app on >p ~profile:* +@hash +expire +set +del +persist "+grant(true), "+OK",
 		"acl setuser viewer on >p %R~profile:* +hget +hgetall +hlen +hscan +ttl "+grant(false), "+OK",
 		"acl setuser one on >p ~profile:1 +@all "+parts, "+OK",

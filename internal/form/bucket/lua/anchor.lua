@@ -36,8 +36,9 @@ if verb == 'bury' then
 end
 if a.dying then return reply(GONE) end
 
-if verb == 'edit' then -- id body newBody: KEYS[2], if it is given, is a part that must be gone
+if verb == 'edit' then -- id body newBody server, if that matters: KEYS[2], if it is given, is a part that must be gone
   if a.body ~= ARGV[3] or KEYS[2] and redis.call('EXISTS', KEYS[2]) == 1 then return reply(STALE) end
+  if ARGV[5] ~= '' and ARGV[5] ~= history() then return reply(STALE) end
   a.body = ARGV[4]
 elseif verb == 'restore' then -- id body: KEYS are the key, the whole layout's bucket, and its guards and journals
   if a.body ~= ARGV[3] then return reply(STALE) end

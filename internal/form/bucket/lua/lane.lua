@@ -55,6 +55,9 @@ elseif verb == 'depose' then -- since from: the other side has been seen on that
 elseif verb == 'seal' then -- server layout: that layout is about to be dropped, and must never have this lane again
   if not own or (server or '') ~= ARGV[2] or inDoubt(guard, server) then return {REFUSED} end
   redis.call('HSET', guard, 'sealed', ARGV[3])
+elseif verb == 'suspect' then -- the follower has lost a bucket
+  if not own then return {NOTOWNER} end
+  redis.call('HSET', guard, 'suspect', now())
 elseif verb == 'seize' then -- the other side is lost, and the operator keeps this one
   if not own then redis.call('HSET', guard, 'own', 1, 'seq', seq + 1, 'since', seq + 1) end
 elseif verb == 'rest' then -- drops the journal, unless another move has begun

@@ -1,9 +1,9 @@
 -- Moves ownership between two sides that share a slot, in one step, so that no failover can leave half of it.
 -- KEYS: one side's guard and journal, the other's, and the anchor.
 local function load(guard, journal)
-  local own, seq, since, plan, behind = unpack(redis.call('HMGET', guard, 'own', 'seq', 'since', 'plan', 'behind'))
+  local own, seq, since, plan, suspect = unpack(redis.call('HMGET', guard, 'own', 'seq', 'since', 'plan', 'suspect'))
   return own and {guard = guard, journal = journal, own = own == '1', seq = tonumber(seq), since = tonumber(since) or 0,
-    plan = plan, behind = behind}
+    plan = plan, suspect = suspect}
 end
 local function take(side, n) redis.call('HSET', side.guard, 'own', 1, 'seq', n, 'since', n) end
 
@@ -16,7 +16,7 @@ if verb == 'hand' then -- plan forced body: from the first side to the second; e
   -- The caller may have read the anchor on a primary that has been deposed since, and whose heir lacks the backfill.
   local a = loadAnchor(KEYS[5])
   if not a or a.body ~= ARGV[4] then return {STALE} end
-  if other.behind and ARGV[3] ~= '1' then return {DOUBT} end
+  if one.suspect and ARGV[3] ~= '1' then return {DOUBT} end
   if not one.own or other.own or one.plan ~= ARGV[2] or redis.call('EXISTS', one.journal) == 1 then return {REFUSED} end
   local n = math.max(one.seq, other.seq) + 1
   redis.call('HSET', one.guard, 'own', 0, 'seq', n)

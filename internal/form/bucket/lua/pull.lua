@@ -1,5 +1,5 @@
 -- Reads elements for a copy or a comparison. KEYS: guard, journal, the guard with the empty bits, buckets.
--- ARGV: type; mode; for a copy a floor, and otherwise the server on which the guard must be confirmed, if that matters; runs.
+-- ARGV: type; mode; for a copy a floor, and otherwise the server that must answer, if that matters; runs.
 --   copy   as the owner, under a fresh number that is above floor
 --   first  the same, and refused if a hash field has a TTL of its own
 --   check  as the owner, changing nothing; also says which names are in the journal
@@ -9,7 +9,7 @@ local mode, guard = ARGV[2], KEYS[1]
 local own, seq, server = unpack(redis.call('HMGET', guard, 'own', 'seq', 'server'))
 if not own then return {GONE} end
 local copies = mode == 'copy' or mode == 'first'
-if inDoubt(guard, server) or not copies and ARGV[3] ~= '' and ARGV[3] ~= server then return {DOUBT} end
+if inDoubt(guard, server) or not copies and ARGV[3] ~= '' and ARGV[3] ~= (server or history()) then return {DOUBT} end
 if own ~= '1' and mode ~= 'look' then return {NOTOWNER} end
 
 local refusal, values, names = fetch(mode, KEYS[3], 4, #KEYS, 4)

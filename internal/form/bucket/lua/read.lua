@@ -3,14 +3,14 @@
 --   checks  holds "o" if this side must own the lane, and "e" if the key must be alive and the side fit to read
 --   index   is the first bucket's in its lane, or "w" for the whole bucket, if missing buckets are to be noticed
 --   id      is the anchor's, if it is to be checked
---   server  is the one on which the guard must be confirmed, if that matters
+--   server  is the one that must answer, if that matters
 -- Reply: {OK, whether a bucket is missing that is not known to be empty, the verb's own...}
 local MAX_ELEMENTS, MAX_BYTES = 256, 262144
 local verb, verbs, guard = ARGV[1], VERBS[ARGV[2]], KEYS[1]
 local checks, index, id, expected = string.match(ARGV[3], '^(%a*),(%w*),(%w*),(%w*)$')
 local own, expireAt, server, behind = unpack(redis.call('HMGET', guard, 'own', 'expireAt', 'server', 'behind'))
 if not own then return {GONE} end
-if expected ~= '' and expected ~= server then return {DOUBT} end
+if expected ~= '' and expected ~= (server or history()) then return {DOUBT} end
 if id ~= '' and not anchorStands(KEYS[#KEYS], id) then return {STALE} end
 if string.find(checks, 'e') then
   if expireAt ~= '0' and now() > tonumber(expireAt) or behind and own ~= '1' then return {STALE} end

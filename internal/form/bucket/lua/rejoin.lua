@@ -8,17 +8,15 @@ if not id then return {REFUSED} end
 own, seq, since = own == '1', tonumber(seq), tonumber(since) or 0
 allowWhenFull(guard)
 
--- meet server replaced peer seq: the other side is now on that server, with that seq. From here on this side hears
--- no other. The caller names the peer that it has seen here, so that a late call cannot undo a newer one.
+-- meet server replaced peer: the other side is now on that server. From here on this side hears no other.
+-- The caller names the peer that it has seen here, so that a late call cannot undo a newer one.
 if verb == 'meet' then
-  if peer ~= ARGV[2] then
-    if ARGV[2] == deposed or (peer or '') ~= ARGV[4] then return {REFUSED} end
-    redis.call('HSET', guard, 'peer', ARGV[2], 'deposed', ARGV[3])
-    if peer and seq ~= tonumber(ARGV[5]) then
-      suspect = ARGV[2]
-      redis.call('HSET', guard, 'suspect', suspect)
-    end
+  if peer ~= ARGV[2] and (ARGV[2] == deposed or (peer or '') ~= ARGV[4]) then return {REFUSED} end
+  if peer and peer ~= ARGV[2] then
+    suspect = ARGV[2]
+    redis.call('HSET', guard, 'suspect', suspect)
   end
+  redis.call('HSET', guard, 'peer', ARGV[2], 'deposed', ARGV[3])
   return {OK, id, own and 1 or 0, seq, since, tonumber(copied) or 0, suspect and 1 or 0, server == id and 1 or 0}
 end
 
@@ -38,7 +36,7 @@ if met and sealed ~= ARGV[5] then
     suspect = ARGV[11] == '1', confirmed = ARGV[12] == '1'}
   -- A side that took the lane later got everything from this one, whatever this server remembers.
   local yields = other.own and other.confirmed or other.since > since or other.since == since and ARGV[4] ~= '1'
-  if other.suspect or server and other.seq ~= seq then redis.call('HSET', guard, 'suspect', id) end
+  if other.suspect or server then redis.call('HSET', guard, 'suspect', id) end
   if yields and other.copied > seq then redis.call('HSET', guard, 'behind', id) end
   -- This side may have served after the other took over: to callers who did not check the server, or after two failovers that crossed.
   if yields and own and (blind or not server or server == 'none') then redis.call('HSET', guard, 'clash', 1 + redis.call('ZCARD', KEYS[2])) end
@@ -47,6 +45,8 @@ if met and sealed ~= ARGV[5] then
     redis.call('HSET', guard, 'own', 0, 'frozenUntil', 0, 'seq', math.max(seq, other.seq) + (other.own and 0 or 1))
   elseif own then
     redis.call('HSET', guard, 'seq', math.max(seq, other.seq))
+  elseif not other.own and seq == other.seq then -- this side has given, and the other must be able to take
+    redis.call('HSET', guard, 'seq', seq + 1)
   end
 end
 if met then redis.call('HSET', guard, 'peer', met) end
