@@ -11,21 +11,23 @@ import (
 // AnchorBytes is how much of a string ReadAnchor needs.
 const AnchorBytes = 64 << 10
 
-// ReadAnchor takes the start of a string's value. If that is an anchor, the key gets the deadline
-// of the split key, which is in the value: the anchor must outlive it, for the parts to be removed.
+// ReadAnchor takes the start of a string's value. If that is an anchor whose deadline is only in its text, the key gets that deadline.
 func (k *Key) ReadAnchor(value []byte, nowMs int64) {
-	if k.Anchor = bytes.HasPrefix(value, []byte(keyname.AnchorMagic)); !k.Anchor {
+	k.Anchor = bytes.HasPrefix(value, []byte(keyname.AnchorMagic))
+	if !k.Anchor {
 		return
 	}
-	list, _ := segment.Parse("", string(value))
-	if list != nil && list.HasTTL {
-		return
-	}
-	k.ExpireAtMs, k.Expired = Unknown, false // if it is damaged, or of a later format
-	if list != nil {
-		k.ExpireAtMs = list.ExpireAt
+	var inText int64
+	var hasTTL, dying bool
+	if list, _ := segment.Parse("", string(value)); list != nil {
+		inText, hasTTL = list.ExpireAt, list.HasTTL
 	} else if split, _ := bucket.ParseAnchor("", string(value)); split != nil {
-		k.ExpireAtMs, k.Expired = split.ExpireAt, split.Dying
+		inText, hasTTL, dying = split.ExpireAt, split.HasTTL, split.Dying
+	} else { // it is damaged, or of a later format
+		inText = Unknown
 	}
-	k.Expired = k.Expired || k.ExpireAtMs > NoExpiry && k.ExpireAtMs < nowMs
+	if !hasTTL && k.ExpireAtMs <= NoExpiry {
+		k.ExpireAtMs, k.Expired = inText, inText > NoExpiry && inText < nowMs
+	}
+	k.Expired = k.Expired || dying
 }

@@ -271,7 +271,7 @@ func (r *Remover) backUp(ctx context.Context, key *Key) error {
 	if err == nil && found.Anchor != nil {
 		var refilled bool
 		if refilled, err = store.Exists(ctx, found.Anchor); err == nil && !refilled {
-			_, err = store.Delete(ctx, found.Anchor)
+			err = store.DeleteIfEmpty(ctx, found.Anchor)
 		}
 	}
 	if err != nil {

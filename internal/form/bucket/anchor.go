@@ -45,6 +45,7 @@ type Anchor struct {
 	ExpireAt int64 `json:"-"` // Unix milliseconds; 0 is never
 	Owed     bool  `json:"-"` // some guard may have a later deadline than ExpireAt, or one that was removed
 	Dying    bool  `json:"-"` // the key is deleted or has expired; whoever sees this destroys it
+	HasTTL   bool  `json:"-"` // ExpireAt is a copy of the anchor's own TTL, which counts if they differ
 	Now      int64 `json:"-"` // the server's time when it was read
 
 	body  string      // the JSON as stored
@@ -78,6 +79,7 @@ func (a *Anchor) parse(fields []string) error {
 	var revErr, atErr error
 	a.TTLRev, revErr = strconv.ParseInt(fields[1], 10, 64)
 	a.ExpireAt, atErr = strconv.ParseInt(fields[2], 10, 64)
+	a.HasTTL = len(fields[2]) > 1 && fields[2][0] == '0'
 	a.Owed, a.Dying, a.ID, a.body = fields[3] != "0", fields[4] != "0", fields[5], fields[6]
 	if err := errors.Join(revErr, atErr, json.Unmarshal([]byte(a.body), a)); err != nil {
 		return err

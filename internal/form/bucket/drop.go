@@ -32,6 +32,40 @@ func (s Store) Delete(ctx context.Context, a *Anchor) (bool, error) {
 	return true, s.destroy(ctx, now)
 }
 
+// DeleteIfEmpty removes a key that has no element, unless one is written meanwhile.
+//
+// It first tells every guard that the deadline has passed, under a revision far above the anchor's. No write gets in
+// then until its client has raised the anchor's revision, and the key is deleted only if nobody has.
+func (s Store) DeleteIfEmpty(ctx context.Context, a *Anchor) error {
+	sides := a.Sides()
+	if !a.Ready {
+		sides = sides[:1]
+	}
+	for _, side := range sides { // a follower may still have what its owner has lost
+		if _, err := s.Open(ctx, a, side); err != nil {
+			return err
+		}
+	}
+	closed := *a
+	closed.TTLRev, closed.ExpireAt = a.TTLRev+1<<20, 1
+	_, empty, err := s.pushOnce(ctx, &closed, 0)
+	for i := 0; i < len(sides) && empty && err == nil; i++ {
+		var n int64
+		n, err = s.Raw(a, sides[i]).Len(ctx)
+		empty = n == 0
+	}
+	if err == nil && empty {
+		killed, now, err := s.change(ctx, a, "kill", itoa(a.TTLRev))
+		if killed {
+			return s.destroy(ctx, now)
+		} else if err != nil {
+			return err
+		}
+	}
+	// The next client would open the key again, but should not have to.
+	return errors.Join(err, s.pushOwed(ctx, a), s.AdoptTTL(ctx, a.Key))
+}
+
 func (s Store) destroy(ctx context.Context, a *Anchor) error {
 	if err := s.DropParts(ctx, a); err != nil {
 		return err

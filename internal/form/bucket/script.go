@@ -28,7 +28,6 @@ func source(names ...string) string {
 }
 
 var (
-	plainSource   = source("plain")
 	anchorScript  = upstream.NewScript(source("prelude", "common", "header", "anchor"))
 	opScript      = upstream.NewScript(source("prelude") + "local wide\n" + source("op"))
 	txScript      = upstream.NewScript(source("prelude", "common", "header", "wide", "op"))
@@ -117,17 +116,6 @@ func (s Store) runOne(ctx context.Context, call *upstream.Call) (result, error) 
 	}
 	return results[0], nil
 }
-
-// Plain returns a call that runs a command unless one of its keys is split. The command's reply
-// must be a number or a word, and it may have at most 1,000 arguments. The script goes by its
-// text, because repeating it after NOSCRIPT would move it behind the rest of a pipeline.
-func Plain(keys, command []string, write bool) *upstream.Call {
-	args := append([]string{upstream.Mark("eval"), plainSource, strconv.Itoa(len(keys))}, keys...)
-	return &upstream.Call{Args: append(args, command...), Key: 3, Write: write}
-}
-
-// MetSplit reports whether a Plain call ran nothing because it met a split key.
-func MetSplit(call *upstream.Call) bool { return call.Err == nil && call.Reply.Kind == resp.Array }
 
 func itoa[N int | int64 | uint64](n N) string { return strconv.FormatInt(int64(n), 10) }
 

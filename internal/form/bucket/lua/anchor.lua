@@ -55,7 +55,8 @@ elseif verb == 'restore' then -- id body: KEYS are the key, the whole layout's b
   redis.call('UNLINK', unpack(KEYS, 3))
   text = nil
   return reply(OK)
-elseif verb == 'kill' then
+elseif verb == 'kill' then -- id [ttlRev]
+  if ARGV[3] and a.ttlRev ~= tonumber(ARGV[3]) then return reply(REFUSED) end
   a.dying = true
 elseif verb == 'expire' then -- id kind ms conditions
   if not expire(a, ARGV[3], ARGV[4], ARGV[5]) then return reply(REFUSED) end

@@ -1,4 +1,4 @@
--- Every script but plain.lua starts with this. A reply is a list that opens with one of these
+-- Every script starts with this. A reply is a list that opens with one of these
 -- codes (Status in Go). Any code but OK is a refusal: the script has changed no element.
 local OK, GONE, STALE, NOTOWNER, FROZEN, REFUSED, LAGGING, DOUBT, UNSURE = 0, 1, 2, 3, 4, 5, 6, 7, 8
 local FREEZE_MS = 50
