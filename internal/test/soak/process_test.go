@@ -47,7 +47,7 @@ func (s *site) spawn(args ...string) *process {
 }
 
 func (p *process) Write(data []byte) (int, error) {
-	const kept = 8 << 10
+	const kept = 32 << 10
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.output = append(p.output, data...)

@@ -21,7 +21,7 @@ var steps = map[string]string{
 	"split start": "start", "split create": "create", "split edit": "edit", "split restore": "restore", "split unlink": "drop", "split rest": "rest",
 	"split first": "pull", "split copy": "pull", "split apply": "apply", "split ack": "ack", "split copy in one slot": "copy",
 	"split check": "verify", "split freeze": "freeze", "split give": "give", "split take": "take", "split hand": "hand",
-	"split meet": "meet", "split confirm": "confirm", "split doubt": "doubt", "split depose": "depose", "split clear": "clear",
+	"split meet": "meet", "split confirm": "confirm", "split doubt": "doubt", "split depose": "depose", "split clear": "clear", "split seal": "seal",
 
 	"string begin": "chunk begin", "string set": "chunk write", "string commit": "chunk swap", "string pend": "chunk settle",
 	"string adopt": "chunk adopt", "string restore": "chunk restore", "string unlink": "chunk drop",
@@ -29,7 +29,7 @@ var steps = map[string]string{
 	"list start": "list start", "list turn": "list turn", "list move": "list move",
 
 	"archive open": "archive open", "archive move": "archive move", "archive note": "archive receipt",
-	"archive give": "archive give", "archive release": "archive release",
+	"archive give": "archive give", "archive locate": "archive locate", "archive release": "archive release",
 }
 
 var word, guard = regexp.MustCompile(`^[a-z]+$`), regexp.MustCompile(`:g\d+:`)
