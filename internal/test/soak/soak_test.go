@@ -130,7 +130,8 @@ func (s *soak) next(site *site) (form, int) {
 	}
 	s.played[len(site.shards)]++
 	s.rounds++
-	return fitting[played%len(fitting)], s.rounds
+	first := int(*seed % uint64(len(fitting))) // so that a short run on a busy machine does not always leave out the same
+	return fitting[(first+played)%len(fitting)], s.rounds
 }
 
 // wantsFault reports whether the next stage is to have a fault. The short form has few, and none once its time is short.
