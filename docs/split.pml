@@ -1,45 +1,40 @@
-/* A model of architecture.md for Spin 6.5. Run in an empty directory beside a copy of this file.
+/* The split protocol of architecture.md while no server fails, for Spin 6.5. The files beside this one have
+   failovers, verify, expiry and lost buckets. scripts/check-model runs the lines below, and says how to read them.
 
-check() { spin "$@" -a split.pml && gcc -O2 -w -DSAFETY -DNOREDUCE -DCOLLAPSE -DMEMLIM=4000 -o pan pan.c &&
-          ./pan -E -m100000 -w26 | grep -E 'assertion violated|errors:|states, stored|too small|MEMLIM'; }
-ONE="-DMIGRATORS=1"
-SMALL="-DSWITCHES=0 -DWRITES=1"
-HALT="-DHALT -DDEL -DSWITCHES=1 -DWRITES=1 -DPULLS=1"
+Every command must see what an ordinary key would hold. The bounds are the defaults under this header.
 
-# Each of these ends with "errors: 0". The first needs 3.3 GB and about five minutes.          states
-check                               # two migrators; flip, rollback, flip; finish or abort    51,050,918
-check $ONE -DSCAN -DDEL             # whole-key reads; DEL and re-creation at any time         4,034,038
-check $ONE -DSCAN -DDEL -DLANES=2 -DSWITCHES=2 -DWRITES=1 -DPULLS=2     # two lanes            9,583,284
-check $SMALL -DELEMS=2              # two elements in one lane                                 1,588,211
-check $SMALL -DRESIZE               # a resize while a migrator still acts on the split        7,307,134
-check $HALT                         # all others stop for ever; one client gets through        1,383,577
-
-# Each of these removes one safeguard and ends with "assertion violated".
-for n in 1 2 3 4 6 7 16 17 22; do check $ONE -DDEL -DWITHOUT=$n; done
-for n in 9 10 12 14 18 19 20 23; do check $HALT -DWITHOUT=$n; done
-for n in 11 13; do check $SMALL -DRESIZE -DWITHOUT=$n; done
-check $SMALL -DPULLS=2 -DWITHOUT=5
-check $ONE -DWITHOUT=8
-check $ONE -DSCAN -DWITHOUT=15
-check $ONE $SMALL -DRESIZE -DWITHOUT=21
-
-# So does a failover that forgets a give, which is why that is outside the promise. The model
-# lacks what settles the two owners afterwards; architecture.md lists all that it leaves out.
-check $ONE -DFAILOVER
+pass    -DWRITES=1 -DPULLS=2                                                    8,181,604  two migrators; flip, rollback, flip; finish or abort
+pass    -DMIGRATORS=1 -DSCAN -DDEL                                              4,034,038  whole-key reads; DEL and re-creation at any time
+pass    -DMIGRATORS=1 -DSCAN -DDEL -DLANES=2 -DSWITCHES=1 -DWRITES=1 -DPULLS=2  1,837,933  two lanes
+pass    -DSWITCHES=0 -DWRITES=1 -DELEMS=2                                       1,588,211  two elements in one lane
+pass    -DSWITCHES=0 -DWRITES=1 -DPULLS=2 -DRESIZE                              2,857,548  a resize while a migrator still acts on the split
+pass    -DHALT -DDEL -DSWITCHES=1 -DWRITES=1 -DPULLS=1                          1,383,577  all others stop for ever; one client gets through
 
 The safeguards:
- 1 the anchor occupies the key's own name        13 an anchor edit compares the plan
- 2 reads check the guard                         14 a missing guard is never created again
- 3 the new side journals too                     15 a whole-key read catches the follower up
- 4 only the owner answers a pull                 16 DEL drops the guards before the anchor
- 5 apply refuses an old number                   17 DEL's last step deletes only its own anchor
- 6 ack keeps elements written since the pull     18 DEL first marks the anchor dying
- 7 give checks the journal, not the freeze       19 clients call take themselves
- 8 take refuses an old number                    20 a freeze has a deadline
- 9 give uses a fresh number                      21 dual write is pushed before the backfill
-10 give compares the plan                        22 the read switch waits for the backfill
-11 push refuses an old plan                      23 keep is final
-12 cleanup sees the kept side own every lane
+
+fail    -DWITHOUT=1 -DMIGRATORS=1 -DDEL                                the anchor occupies the key's own name
+fail    -DWITHOUT=2 -DMIGRATORS=1 -DDEL                                reads check the guard
+fail    -DWITHOUT=3 -DMIGRATORS=1 -DDEL                                the new side journals too
+fail    -DWITHOUT=4 -DMIGRATORS=1 -DDEL                                only the owner answers a pull
+fail    -DWITHOUT=5 -DSWITCHES=0 -DWRITES=1 -DPULLS=2                  apply refuses an old number
+fail    -DWITHOUT=6 -DMIGRATORS=1 -DDEL                                ack keeps elements written since the pull
+fail    -DWITHOUT=7 -DMIGRATORS=1 -DDEL                                give checks the journal, not the freeze
+fail    -DWITHOUT=8 -DMIGRATORS=1 -DWRITES=1 -DPULLS=1 -DSWITCHES=2    take refuses an old number
+fail  * -DWITHOUT=9 -DHALT -DDEL -DSWITCHES=1 -DWRITES=1 -DPULLS=1     give uses a fresh number
+fail    -DWITHOUT=10 -DHALT -DDEL -DSWITCHES=1 -DWRITES=1 -DPULLS=1    give compares the plan
+fail    -DWITHOUT=11 -DSWITCHES=0 -DWRITES=1 -DRESIZE                  push refuses an old plan
+fail    -DWITHOUT=12 -DHALT -DDEL -DSWITCHES=1 -DWRITES=1 -DPULLS=1    cleanup sees the kept side own every lane
+fail    -DWITHOUT=13 -DSWITCHES=0 -DWRITES=1 -DRESIZE                  an anchor edit compares the plan
+fail    -DWITHOUT=14 -DHALT -DDEL -DSWITCHES=1 -DWRITES=1 -DPULLS=1    a missing guard is never created again
+fail    -DWITHOUT=15 -DMIGRATORS=1 -DSCAN                              a whole-key read catches the follower up
+fail    -DWITHOUT=16 -DMIGRATORS=1 -DDEL                               DEL drops the guards before the anchor
+fail    -DWITHOUT=17 -DMIGRATORS=1 -DDEL                               DEL's last step deletes only its own anchor
+fail    -DWITHOUT=18 -DHALT -DDEL -DSWITCHES=1 -DWRITES=1 -DPULLS=1    DEL first marks the anchor dying
+fail    -DWITHOUT=19 -DHALT -DDEL -DSWITCHES=1 -DWRITES=1 -DPULLS=1    clients call take themselves
+fail    -DWITHOUT=20 -DHALT -DDEL -DSWITCHES=1 -DWRITES=1 -DPULLS=1    a freeze has a deadline
+fail    -DWITHOUT=21 -DMIGRATORS=1 -DSWITCHES=0 -DWRITES=1 -DRESIZE    dual write is pushed before the backfill
+fail    -DWITHOUT=22 -DMIGRATORS=1 -DDEL                               the read switch waits for the backfill
+fail    -DWITHOUT=23 -DHALT -DDEL -DSWITCHES=1 -DWRITES=1 -DPULLS=1    keep is final
 */
 
 #ifndef LANES
@@ -338,9 +333,6 @@ proctype World() {
     THAW(0) THAW(1) THAW(2) THAW(3) THAW(4) THAW(5)
 #ifdef HALT
     :: atomic { !halted -> halted = 1 }
-#endif
-#ifdef FAILOVER     /* a promoted replica has missed the last give */
-    :: atomic { G(0,0).live && !G(0,0).own && G(1,0).own && G(0,0).seq == G(1,0).seq -> G(0,0).own = 1; G(0,0).seq-- }
 #endif
     od
 }
