@@ -204,8 +204,12 @@ func (j *job) awaitCleanups(ctx context.Context) error {
 // end tidies up after the keys that are done. It fails if some are not.
 func (j *job) end(ctx context.Context) error {
 	err := inParallel(ctx, len(j.keys), func(ctx context.Context, i int) error {
-		if k := j.keys[i]; k.anchor == nil && k.fault == nil {
+		switch k := j.keys[i]; {
+		case k.fault != nil:
+		case k.anchor == nil:
 			return j.delist(ctx, k.name)
+		case !k.moving() && k.anchor.Old.ID != k.target.ID: // it was aborted, or a failover has forgotten the move
+			return j.endDualWrite(ctx, k.anchor)
 		}
 		return nil
 	})

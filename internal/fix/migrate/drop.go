@@ -2,9 +2,11 @@ package migrate
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 // calm is a time in which the kept side of a key has owned every lane, on the same servers.
@@ -83,4 +85,35 @@ func (j *job) makeSafe(ctx context.Context, k *key) (waiting string, err error) 
 		}
 		k.calm.sealed, k.calm.since = true, time.Now()
 	}
+}
+
+// endDualWrite makes sure that the guards of a key at rest keep no journal, also where a failover has made its anchor forget
+// the start of a move. If the replicas do not vouch for that anchor in time, it is left to the next sweep of gc.
+func (m *Migrator) endDualWrite(ctx context.Context, a *bucket.Anchor) error {
+	guards, err := m.store.Push(ctx, a, 0)
+	if err == nil && guards.Plan() > a.Plan {
+		var home string
+		home, err = m.store.Locate(ctx, a)
+		j, since := &job{Migrator: m}, time.Now()
+		for waiting := "not asked yet"; waiting != "" && err == nil; {
+			if time.Since(since) > upstream.Patience {
+				return nil
+			}
+			// Guards that have not been rejoined since a failover name the former server, so only the anchor's is compared.
+			waiting, err = j.awaitReplicas(ctx, a, bucket.Guards{make([]bucket.Guard, a.Lanes)}, home, since, healthyReplicas)
+			if waiting != "" && err == nil {
+				err = upstream.Sleep(ctx, replicaWait)
+			}
+		}
+		if err == nil {
+			a, err = m.store.RaisePlan(ctx, a, guards)
+		}
+	}
+	if err == nil {
+		err = m.store.EndDualWrite(ctx, a)
+	}
+	if errors.Is(err, bucket.ErrChanged) { // another move has begun
+		return nil
+	}
+	return err
 }

@@ -193,7 +193,7 @@ func (s *sweeper) examine(ctx context.Context, a *bucket.Anchor) error {
 		return nil
 	}
 	if !a.Moving() {
-		if err := s.store.EndDualWrite(ctx, a); err != nil && !errors.Is(err, bucket.ErrChanged) {
+		if err := s.endDualWrite(ctx, a); err != nil {
 			return err
 		}
 	}

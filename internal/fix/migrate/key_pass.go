@@ -64,16 +64,9 @@ func (j *job) endPass(ctx context.Context, k *key) error {
 		k.pass, k.backfilled = nil, true
 		return nil
 	}
-	if p.endedAt.IsZero() {
-		p.endedAt = time.Now()
-	}
-	if !p.anchor.Ready && p.verdict.Clean() {
-		q := healthyReplicas
-		if j.opts.Force && time.Since(p.endedAt) > giveUpAfter { // a service may list replicas that its primaries do not feed
-			q = connectedReplicas
-		}
+	if !p.anchor.Ready && p.verdict.Clean() && p.anchor.Fenced() {
 		var err error
-		if j.reason, err = j.awaitReplicas(ctx, p.anchor, k.guards, "", p.endedAt, q); j.reason != "" || err != nil {
+		if j.reason, err = j.awaitStart(ctx, k); j.reason != "" || err != nil {
 			return err
 		}
 	}
@@ -131,4 +124,21 @@ func (j *job) endPass(ctx context.Context, k *key) error {
 		k.wanted, k.repairing, k.verdict = false, false, &verdict
 	}
 	return nil
+}
+
+// awaitStart returns why the replicas may still lack the start of a key's move or its backfill, if they may.
+func (j *job) awaitStart(ctx context.Context, k *key) (waiting string, err error) {
+	p := k.pass
+	home, err := j.store.Locate(ctx, k.anchor)
+	if err != nil {
+		return "", err
+	}
+	if p.endedAt.IsZero() || home != p.home {
+		p.endedAt, p.home = time.Now(), home
+	}
+	q := healthyReplicas
+	if j.opts.Force && time.Since(p.endedAt) > giveUpAfter { // a service may list replicas that its primaries do not feed
+		q = connectedReplicas
+	}
+	return j.awaitReplicas(ctx, p.anchor, k.guards, home, p.endedAt, q)
 }

@@ -56,7 +56,7 @@ type shardProgress struct {
 // awaitReplicas returns why the replicas of a key's nodes may still lack something that was written before since, or
 // else nothing. The guards' servers, and home, that of the anchor, must be those whose replicas vouch for it.
 func (j *job) awaitReplicas(ctx context.Context, a *bucket.Anchor, guards bucket.Guards, home string, since time.Time, q quorum) (waiting string, err error) {
-	if !a.Fenced() || !j.d.Cluster {
+	if a.Together() || !j.d.Cluster {
 		return "", nil
 	}
 	shards, err := j.d.Shards(ctx)

@@ -131,7 +131,7 @@ func (j *job) tidy(ctx context.Context, a *bucket.Anchor) error {
 	if a == nil || a.Moving() {
 		return nil
 	}
-	return errors.Join(j.store.EndDualWrite(ctx, a), j.closeControl(ctx))
+	return errors.Join(j.endDualWrite(ctx, a), j.closeControl(ctx))
 }
 
 // Tend starts a subject's keys, or resumes them: dual write, backfill and verify. It calls

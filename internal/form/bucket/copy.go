@@ -158,7 +158,7 @@ func (s Store) copyBetweenSlots(ctx context.Context, batches []batch) (again []b
 		return nil, false, err
 	}
 	var pulled []batch
-	var numbers []int64
+	var origins [][2]string // the number and the server of each one's pull
 	calls = calls[:0]
 	for i, b := range batches {
 		r := pulls[i]
@@ -175,7 +175,7 @@ func (s Store) copyBetweenSlots(ctx context.Context, batches []batch) (again []b
 			again = append(again, b.rest(len(values))...)
 			b.names, b.whole = b.names[:len(values)], false
 		}
-		pulled, numbers = append(pulled, b), append(numbers, r.values[0].Int)
+		pulled, origins = append(pulled, b), append(origins, [2]string{itoa(r.values[0].Int), r.values[3].Str})
 		calls = append(calls, applyCall(b, r.values[0].Int, r.values[3].Str, values))
 	}
 	applies, err := s.run(ctx, calls...)
@@ -188,7 +188,7 @@ func (s Store) copyBetweenSlots(ctx context.Context, batches []batch) (again []b
 		case r.Status == OK:
 			progressed = true
 			if b.Ack {
-				calls = append(calls, b.Owner.call(append([]string{"ack", itoa(numbers[i]), r.values[0].Str}, b.names...)...))
+				calls = append(calls, b.Owner.call(append([]string{"ack", origins[i][0], r.values[0].Str, origins[i][1]}, b.names...)...))
 			}
 		case r.Status != Refused:
 			left, err := s.afterRefusal(ctx, b, r)
@@ -205,7 +205,7 @@ func (s Store) copyBetweenSlots(ctx context.Context, batches []batch) (again []b
 	}
 	acks, err := s.run(ctx, calls...)
 	if slices.ContainsFunc(acks, func(r result) bool { return r.Status == Doubt }) {
-		err = ErrChanged // the follower that has answered may be a deposed primary
+		err = ErrChanged // one of the two may be a deposed primary
 	}
 	return again, progressed, err
 }

@@ -105,7 +105,12 @@ func bySlot(lanes []Lane) [][]Lane {
 // peekCalls returns the calls that describe lanes of one side, with so many names from each journal.
 func peekCalls(lanes []Lane, names int, push ...string) (calls []*upstream.Call) {
 	for _, group := range bySlot(lanes) {
-		calls = append(calls, peekScript.Call(guardsAndJournals(group), append([]string{itoa(names), flag(group[0].Anchor.Fenced())}, push...)...))
+		a := group[0].Anchor
+		keys, args := guardsAndJournals(group), append([]string{itoa(names), flag(a.Fenced())}, push...)
+		if len(push) > 0 && !a.Moving() && a.Together() {
+			keys, args = append(keys, a.Key), append(args, a.body)
+		}
+		calls = append(calls, peekScript.Call(keys, args...))
 	}
 	return calls
 }

@@ -3,6 +3,7 @@ package bucket
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -98,28 +99,39 @@ func (s Store) settle(ctx context.Context, a *Anchor, guards Guards) error {
 // raiseAnchor raises the anchor's counters above the guards', which would ignore it otherwise.
 // Guards are ahead of a copy that is merely stale, too; then the stored anchor stays as it is.
 func (s Store) raiseAnchor(ctx context.Context, a *Anchor, guards Guards) error {
-	var plan, ttlRev int64
-	for _, side := range guards {
-		for _, guard := range side {
-			plan, ttlRev = max(plan, guard.plan), max(ttlRev, guard.ttlRev)
-		}
+	var ttlRev int64
+	for _, guard := range slices.Concat(guards[Old], guards[New]) {
+		ttlRev = max(ttlRev, guard.ttlRev)
 	}
 	if ttlRev > a.TTLRev {
 		if _, _, err := s.change(ctx, a, "raise", itoa(ttlRev)); err != nil {
 			return err
 		}
 	}
-	if plan > a.Plan {
-		// No server has this id, so the last verify vouches for none, and a migrator makes another.
-		_, err := s.Edit(ctx, a, func(b *Anchor) {
-			b.Plan = plan + 1
-			if len(b.Verified) > 0 {
-				b.Verified = []string{"none"}
-			}
-		})
+	if guards.Plan() > a.Plan && a.Moving() {
+		_, err := s.RaisePlan(ctx, a, guards)
 		return errors.Join(ErrChanged, err)
 	}
 	return nil
+}
+
+// Plan returns the latest plan that a guard has. It is above the anchor's if a failover has lost an edit of that.
+func (g Guards) Plan() (plan int64) {
+	for _, guard := range slices.Concat(g[Old], g[New]) {
+		plan = max(plan, guard.plan)
+	}
+	return plan
+}
+
+// RaisePlan puts the anchor's plan above the guards'. For a key at rest the caller must know that the anchor
+// is not a deposed primary's, whose next push would turn off the journals of a move that its heir has begun.
+func (s Store) RaisePlan(ctx context.Context, a *Anchor, guards Guards) (*Anchor, error) {
+	return s.Edit(ctx, a, func(b *Anchor) {
+		b.Plan = guards.Plan() + 1
+		if len(b.Verified) > 0 {
+			b.Verified = []string{"none"} // no server has this id, so a migrator verifies again
+		}
+	})
 }
 
 // Vouch clears the marks that the guards had when a verify began, now that it was clean.

@@ -121,7 +121,8 @@ func (s Store) rejoin(ctx context.Context, a *Anchor, lanes []sides) (tried bool
 			}
 			confirm := lane.rejoinCall("confirm", guard.answeredBy, itoa(guard.Since), flag(side == Old), lane.Other().layout().ID)
 			if other.Exists {
-				meets = append(meets, lane.Other().rejoinCall("meet", guard.answeredBy, guard.replaced, other.peer))
+				meets = append(meets, lane.Other().rejoinCall("meet", guard.answeredBy, guard.replaced, other.peer,
+					flag(guard.Own), itoa(guard.Seq), itoa(guard.Since)))
 				pending = append(pending, confirm)
 			} else if side == kept && (cleaning || !a.Ready) { // before it is ready, the old side is all that counts
 				confirms = append(confirms, confirm)

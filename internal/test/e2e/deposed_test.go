@@ -330,3 +330,55 @@ func TestAFollowerThatHasLostABucketIsNotGivenTheLane(t *testing.T) {
 		t.Error("the lane has flipped")
 	}
 }
+
+func TestAFollowerWithWritesThatItsOwnerHasForgottenServesNoWholeRead(t *testing.T) {
+	t.Parallel()
+	op, shards, current, _ := deposedSite(t)
+	ctx, store := t.Context(), op.Store()
+	op.Read("profile", 100)
+	shards[1].promote(t)
+	_, err := store.Follow(op.Anchor("profile")).Do(ctx, []bucket.Step{{Verb: "HSET", Args: []string{"forgotten", "1"}, Effect: bucket.Adds, Hash: bucket.Hash("forgotten")}})
+	op.Must(err)
+	op.Read("profile", 100) // drains the journal
+	current.shards[1].Store(shards[1][1])
+	_, err = store.Push(ctx, op.Anchor("profile"), 0)
+	op.Must(err)
+	if _, err := store.Open(ctx, op.Anchor("profile"), bucket.Old); !errors.Is(err, bucket.ErrBehind) {
+		t.Errorf("a whole read of the old side gives %v", err)
+	}
+	op.Must(op.Abort(ctx, migrate.Subject{Name: "profile"}))
+	if n := shards[0][0].HLen(ctx, "profile").Val(); n != 10 {
+		t.Errorf("the key has %d fields", n)
+	}
+}
+
+func TestADeposedPrimarysAnchorAtRestDoesNotEndAMove(t *testing.T) {
+	t.Parallel()
+	op, shards, current, stale := deposedSite(t)
+	ctx := t.Context()
+	op.Read("profile", 100)
+	op.Must(op.Finish(ctx, migrate.Subject{Name: "profile"}))
+	shards[0].promote(t)
+	current.shards[0].Store(shards[0][1])
+	a, err := op.Store().Move(ctx, op.Anchor("profile"), bucket.NewLayout("profile", 0, nil))
+	op.Must(err)
+	_, err = op.Store().Push(ctx, a, 0)
+	op.Must(err)
+	for range 2 {
+		deposed := bucket.Store{Conn: stale}
+		atRest, err := deposed.Peek(ctx, "profile")
+		op.Must(err)
+		_ = deposed.EndDualWrite(ctx, atRest)
+	}
+	if dual := shards[1][0].HGet(ctx, bucket.Lane{Anchor: a}.Guard(), "dual").Val(); dual != "1" {
+		t.Errorf("the guard has dual=%q", dual)
+	}
+
+	// If it is the true anchor that has forgotten the move, the next migrator ends dual write.
+	current.shards[0].Store(shards[0][0])
+	_, err = op.Run(ctx, migrate.Subject{Name: "profile"}, migrate.Run{})
+	op.Must(err)
+	if dual := shards[1][0].HGet(ctx, bucket.Lane{Anchor: a}.Guard(), "dual").Val(); dual != "0" {
+		t.Errorf("afterwards the guard has dual=%q", dual)
+	}
+}

@@ -25,12 +25,12 @@ if not own then return {GONE} end
 own, seq = own == '1', tonumber(seq)
 allowWhenFull(guard)
 
-if verb == 'ack' then -- n from names...: the follower on that server has these as they were at pull n
-  if not hears(guard, ARGV[3]) then return {DOUBT} end
-  local scores = redis.call('ZMSCORE', journal, unpack(ARGV, 4))
+if verb == 'ack' then -- n from here names...: the follower on that server has these as they were at pull n on this one
+  if not hears(guard, ARGV[3]) or (server or '') ~= ARGV[4] then return {DOUBT} end
+  local scores = redis.call('ZMSCORE', journal, unpack(ARGV, 5))
   local done = {}
   for i = 1, #scores do
-    if scores[i] and tonumber(scores[i]) < tonumber(ARGV[2]) then done[#done + 1] = ARGV[i + 3] end
+    if scores[i] and tonumber(scores[i]) < tonumber(ARGV[2]) then done[#done + 1] = ARGV[i + 4] end
   end
   if #done > 0 then redis.call('ZREM', journal, unpack(done)) end
   if tonumber(ARGV[2]) > (tonumber(copied) or 0) then redis.call('HSET', guard, 'copied', ARGV[2]) end

@@ -8,13 +8,16 @@ if not id then return {REFUSED} end
 own, seq, since = own == '1', tonumber(seq), tonumber(since) or 0
 allowWhenFull(guard)
 
--- meet server replaced peer: the other side is now on that server. From here on this side hears no other.
+-- meet server replaced peer own seq since: the other side is now on that server, in that state.
+-- From here on this side hears no other.
 -- The caller names the peer that it has seen here, so that a late call cannot undo a newer one.
 if verb == 'meet' then
   if peer ~= ARGV[2] and (ARGV[2] == deposed or (peer or '') ~= ARGV[4]) then return {REFUSED} end
   if peer and peer ~= ARGV[2] then
     suspect = ARGV[2]
     redis.call('HSET', guard, 'suspect', suspect)
+    -- A follower that has copies of writes which its owner has forgotten must not serve whole-key reads.
+    if ARGV[5] == '1' and not own and seq > tonumber(ARGV[6]) and since <= tonumber(ARGV[7]) then redis.call('HSET', guard, 'behind', suspect) end
   end
   redis.call('HSET', guard, 'peer', ARGV[2], 'deposed', ARGV[3])
   return {OK, id, own and 1 or 0, seq, since, tonumber(copied) or 0, suspect and 1 or 0, server == id and 1 or 0}
