@@ -80,6 +80,9 @@ func (c *splitCommand) printStatus(ctx context.Context, status *migrate.Status) 
 		}
 		facts.fact("Not splittable", "%s (refused %s, passed on %s%s), as on %s: %s", r.Command, config.Count(r.Refused), config.Count(r.Passed), last, r.Example, r.Reason)
 	}
+	for _, what := range status.Unwatched {
+		facts.fact("Not known", "a client cannot tell which keys are used by %s", what)
+	}
 	for _, alarm := range status.Alarms[:min(len(status.Alarms), shownKeys)] {
 		facts.row("ALARM", alarm)
 	}

@@ -27,6 +27,9 @@ func Index(hash uint32) string { return OwnPrefix + "index:" + strconv.Itoa(int(
 // Expiring is the name of the sorted set by which the parts of expired keys are found.
 const Expiring = OwnPrefix + "expiry"
 
+// ScriptText returns the name of the string in which doors leave the text of an application's script for one another.
+func ScriptText(digest string) string { return OwnPrefix + "script:" + strings.ToLower(digest) }
+
 // Role says what a part of a split key holds.
 type Role byte
 
@@ -86,7 +89,7 @@ func IsOwn(name string) bool {
 	if !ok {
 		return false
 	}
-	if kind, _, _ := strings.Cut(rest, ":"); kind == "job" || kind == "index" || kind == "client" || kind == "copy" || kind == "archive" || rest == "clients" || name == Expiring {
+	if kind, _, _ := strings.Cut(rest, ":"); kind == "job" || kind == "index" || kind == "client" || kind == "copy" || kind == "archive" || kind == "script" || rest == "clients" || name == Expiring {
 		return true
 	}
 	_, ok = ParsePart(name)

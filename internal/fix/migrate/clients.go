@@ -70,6 +70,10 @@ func (m *Migrator) checkClients(ctx context.Context, key string, shape plan.Shap
 				return refusef("%s has sent %s for %s, a key of the rule %s, and would have it refused once that key is split: %s; "+
 					"if it never uses %s, give this key a rule of its own, before that one", report.Name(), r.Command, r.Example, scope.InRule(), r.Reason, name)
 			}
+			if len(report.Unwatched) > 0 {
+				return refusef("%s has passed on %s, and cannot tell whether that uses %s, which it would miss after a split; "+
+					"if it does not, add --force; a script's text can be shown to that client with SCRIPT LOAD", report.Name(), report.Unwatched[0], name)
+			}
 		}
 	}
 	if setting := "split: {mode: enforce}"; !enforced {

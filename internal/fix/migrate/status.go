@@ -29,6 +29,8 @@ type Status struct {
 	Clients map[config.Mode]int `json:"clients"`
 	// Refusals are the commands that cannot be right on a split key, over all clients.
 	Refusals []clients.Refusal `json:"refusals,omitempty"`
+	// Unwatched names scripts and functions of which a client cannot tell which keys they use.
+	Unwatched []string `json:"unwatched,omitempty"`
 	// Alarms need the operator.
 	Alarms []string `json:"alarms,omitempty"`
 }
@@ -247,6 +249,11 @@ func (m *Migrator) addReports(ctx context.Context, s Subject, status *Status) er
 		}
 		if mode != "" {
 			status.Clients[mode]++
+			for _, what := range report.Unwatched {
+				if !slices.Contains(status.Unwatched, what) {
+					status.Unwatched = append(status.Unwatched, what)
+				}
+			}
 		}
 		for _, refusal := range report.Refusals {
 			i := slices.IndexFunc(status.Refusals, func(r clients.Refusal) bool {

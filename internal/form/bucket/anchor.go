@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -72,9 +73,15 @@ func ParseAnchor(key, text string) (*Anchor, error) {
 	return a, nil
 }
 
+// headerFormat is what header.lua accepts. An anchor that only one of the two could read would be tried again and again.
+var headerFormat = regexp.MustCompile(`^\d+ \d+ \d+ [01] [[:alnum:]]+$`)
+
 func (a *Anchor) parse(fields []string) error {
 	if len(fields) != 7 {
 		return errors.New("it is cut short")
+	}
+	if !headerFormat.MatchString(strings.Join(fields[1:6], " ")) {
+		return errors.New("its numbers or its id cannot be read")
 	}
 	var revErr, atErr error
 	a.TTLRev, revErr = strconv.ParseInt(fields[1], 10, 64)

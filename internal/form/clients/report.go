@@ -44,7 +44,9 @@ type Report struct {
 	Sequence int64     `json:"sequence"`
 	Scope    []Scope   `json:"scope"`
 	Refusals []Refusal `json:"refusals,omitempty"`
-	Traffic  []Traffic `json:"traffic,omitempty"`
+	// Unwatched names scripts and functions that have run within a day, and of which the door cannot tell which keys they use.
+	Unwatched []string  `json:"unwatched,omitempty"`
+	Traffic   []Traffic `json:"traffic,omitempty"`
 	// Hot is also since the report before. A proxy has it, for all databases, in the report of its own.
 	Hot       Window       `json:"hot,omitzero"`
 	Guards    []GuardEvent `json:"guards,omitempty"`

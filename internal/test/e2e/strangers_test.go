@@ -15,6 +15,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 )
@@ -296,6 +297,20 @@ func TestEmptyBucketsAreNotTakenForLost(t *testing.T) {
 		forget()
 		if n := len(s.app.HGetAll(t.Context(), "hash:sparse").Val()); n != 100 {
 			t.Errorf("the key has %d fields", n)
+		}
+	})
+}
+
+func TestACommandOnADamagedAnchorFailsAndDropsNothing(t *testing.T) {
+	inEveryPlace(t, func(t *testing.T, s *shared) {
+		for at := len(keyname.AnchorMagic) + 2; at < len(keyname.AnchorMagic)+14; at += 2 {
+			key := fmt.Sprint("hash:", at)
+			a := s.split(key, -1)
+			redistest.Must(t, s.Direct.SetRange(t.Context(), key, int64(at), "\xff\xff j"))
+			s.outlastTrust()
+			s.app.HSet(t.Context(), key, "e1", 1) // it may get through, if the id is whole, but it must end
+			splittest.WantError(t, s.app.TTL(t.Context(), key).Err(), "damaged")
+			s.want(s.Direct, "exists "+bucketOf(a, "e1"), 1)
 		}
 	})
 }

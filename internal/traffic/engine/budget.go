@@ -134,10 +134,14 @@ func (s *session) budget() replyBudget {
 // spend counts one more element. It replaces what reading that element has counted.
 func (b *replyBudget) spend(item string) error {
 	const overhead = 96 // its Value, and its place in the set that keeps out duplicates
+	return b.spendBytes(int64(len(item)) + overhead)
+}
+
+func (b *replyBudget) spendBytes(bytes int64) error {
 	if b.account == nil {
 		return nil
 	}
-	b.bytes += int64(len(item)) + overhead
+	b.bytes += bytes
 	if !b.account.fits(b.bytes) {
 		return resp.ReplyError(fmt.Sprintf("%s the reply would take over %s to put together; read the key in pages with HSCAN, SSCAN, ZSCAN or LRANGE, "+
 			"or fewer keys at a time, or raise the proxy's --max-client-buffer", ErrLimit, config.Size(b.account.limit)))

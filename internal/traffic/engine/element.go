@@ -118,7 +118,17 @@ func (s *session) sendElements(requests []*request) []*request {
 }
 
 func (s *session) runWaves(works []*keyWork) (again []*request) {
+	budget, lastWave := s.budget(), int64(0) // the bytes of its replies
 	for len(works) > 0 {
+		// A long HMGET or pipeline takes many waves, and waits for its memory between them.
+		if lastWave > 0 {
+			if err := budget.spendBytes(lastWave); err != nil {
+				for _, w := range works {
+					w.fail(err)
+				}
+				return again
+			}
+		}
 		var calls []*upstream.Call
 		for _, w := range works {
 			s.plan(w)
@@ -129,6 +139,10 @@ func (s *session) runWaves(works []*keyWork) (again []*request) {
 		began := time.Now()
 		upstream.Run(s.ctx, s.store.Conn, calls...)
 		took := time.Since(began)
+		lastWave = 0
+		for _, call := range calls {
+			lastWave += call.Reply.Size()
+		}
 		works = slices.DeleteFunc(works, func(w *keyWork) bool {
 			if s.collect(w, took); w.route == nil {
 				again = append(again, s.unsplit(w.tasks)...)
@@ -273,11 +287,17 @@ func (s *session) collect(w *keyWork, took time.Duration) {
 		rt.doubt.Store(true)
 	}
 	if failure != nil { // what comes later must not overtake a step that may yet run
-		for _, t := range w.tasks {
-			t.answer(t.index, resp.Value{}, failure)
-		}
-		w.route, w.tasks = rt, nil
+		w.fail(failure)
+		w.route = rt
 	}
+}
+
+// fail answers every step that is left.
+func (w *keyWork) fail(err error) {
+	for _, t := range w.tasks {
+		t.answer(t.index, resp.Value{}, err)
+	}
+	w.tasks = nil
 }
 
 // served counts a script that has run. A step of it may still have failed, as when memory is full.

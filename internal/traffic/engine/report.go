@@ -109,7 +109,7 @@ func (e *Engine) tend(ctx context.Context, sequence int64) {
 	defer cancel()
 	host, _ := os.Hostname() // it only helps people to tell clients apart
 	report := clients.Report{ID: e.id, Door: e.opts.Door, Host: host, Program: filepath.Base(os.Args[0]), PID: os.Getpid(),
-		Protocol: clients.Protocol, Sequence: sequence, Refusals: e.refusals.list()}
+		Protocol: clients.Protocol, Sequence: sequence, Refusals: e.refusals.list(), Unwatched: e.texts.stillUnwatched()}
 	for _, rule := range *e.rules.Load() {
 		scope := clients.Scope{Match: keyname.EscapeGlob(rule.Match), Type: rule.Type}
 		if rule.Split != nil {

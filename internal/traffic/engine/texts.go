@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -24,8 +25,12 @@ const (
 	askFor = 2 * time.Second
 	// maxAsked bounds the digests that are remembered without a text.
 	maxAsked = 4096
-	// maxLoads bounds the scripts that the engine loads, since the server never evicts those.
+	// maxLoads bounds the scripts that the engine loads, since the server never evicts those, and the texts that it shares.
 	maxLoads = 500
+	// sharedFor is how long a script's text stays in Redis. Every door that starts and meets the script renews it.
+	sharedFor = 90 * 24 * time.Hour
+	// maxUnwatched bounds the scripts and functions that a report names as beyond a door's sight.
+	maxUnwatched = 16
 	// surveyLifetime is how long the index of split keys is taken to stay as it was read.
 	surveyLifetime = time.Second
 )
@@ -34,12 +39,19 @@ const (
 type texts struct {
 	scripts   script.Known
 	loads     atomic.Int64
+	shares    atomic.Int64
 	libraries atomic.Pointer[libraries]
 	changedAt atomic.Int64 // when a door last saw the functions about to change, in Unix nanoseconds
 	reading   sync.Mutex   // held while the libraries are read
 
-	mu    sync.Mutex
-	asked map[string]time.Time // by digest: when the application was first asked for the text; zero if only the server was
+	mu        sync.Mutex
+	asked     map[string]time.Time // by digest: when the application was first asked for the text; zero if only the server was
+	unwatched map[string]unwatched
+}
+
+type unwatched struct {
+	digest string
+	lastAt time.Time
 }
 
 // libraries is one reading of the server's functions.
@@ -80,22 +92,59 @@ func (t *texts) knownScript(name, first string) *script.Script {
 	return t.scripts.Learn(first)
 }
 
-// script returns what a command runs, or nil if it names a script whose text cannot be had. Only Valkey shows that.
+// script returns what a command runs, or nil if it names a script whose text cannot be had.
+// Another door may have left that in Redis. Of the servers, only Valkey shows it.
 func (t *texts) script(ctx context.Context, conn upstream.Conn, name, first string) *script.Script {
 	if s := t.knownScript(name, first); s != nil || !t.firstSight(first) {
 		return s
 	}
-	show := &upstream.Call{Args: []string{upstream.Mark("script"), "show", first}}
-	if upstream.RunAll(ctx, conn, show) != nil {
-		return nil
+	for _, call := range []*upstream.Call{upstream.Keyed("get", keyname.ScriptText(first)), {Args: []string{upstream.Mark("script"), "show", first}}} {
+		if upstream.RunAll(ctx, conn, call) == nil && strings.EqualFold(script.Digest(call.Reply.Str), first) {
+			return t.scripts.Learn(call.Reply.Str)
+		}
 	}
-	return t.scripts.Learn(show.Reply.Str)
+	return nil
+}
+
+// share leaves a script's text in Redis, so that another door, or this one after a restart, need not ask the application for it.
+func (t *texts) share(conn upstream.Conn, s *script.Script) {
+	if s.Shared.Load() || s.Text == "" || s.Shared.Swap(true) || t.shares.Add(1) > maxLoads {
+		return
+	}
+	go func() {
+		ctx, cancel := context.WithTimeout(context.Background(), upstream.Patience)
+		defer cancel()
+		// If this fails, the other door asks.
+		upstream.Run(ctx, conn, upstream.Keyed("set", keyname.ScriptText(s.Digest), s.Text, "ex", strconv.Itoa(int(sharedFor.Seconds()))))
+	}()
+}
+
+// noteUnwatched remembers a script or function whose keys no door can see. Digest is set if that ends once its text is known.
+func (t *texts) noteUnwatched(what, digest string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.unwatched == nil {
+		t.unwatched = map[string]unwatched{}
+	}
+	if _, known := t.unwatched[what]; known || len(t.unwatched) < maxUnwatched {
+		t.unwatched[what] = unwatched{strings.Clone(digest), time.Now()}
+	}
+}
+
+// stillUnwatched returns those that have run within a day, and whose text has not turned up since.
+func (t *texts) stillUnwatched() []string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	maps.DeleteFunc(t.unwatched, func(_ string, u unwatched) bool {
+		return time.Since(u.lastAt) > 24*time.Hour || t.scripts.ByDigest(u.digest) != nil
+	})
+	return slices.Sorted(maps.Keys(t.unwatched))
 }
 
 func (t *texts) firstSight(digest string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if _, seen := t.asked[digest]; seen || len(digest) != 40 {
+	if _, seen := t.asked[digest]; seen || len(digest) != digestLength {
 		return false
 	}
 	if t.asked == nil || len(t.asked) >= maxAsked {

@@ -26,6 +26,8 @@ const (
 		"because it is a function or was loaded past keytamer; send its text with EVAL or SCRIPT LOAD, which is watched exactly"
 	haltedHalfway = "the script's commands before that one have run"
 
+	digestLength = 40
+
 	// maxSortWords is the longest SORT that a script can send. Lua fails near 8,000.
 	maxSortWords = 4000
 	// sortSource runs a SORT, so that it can be wrapped like any script.
@@ -47,9 +49,14 @@ func (e *Engine) Reaches(name string, n int, word func(int) string) bool {
 	switch name {
 	case "script", "function":
 		e.texts.note(name, n, word)
-		return false
+		return name == "script" && keyspec.IsOneOf(word(1), "exists")
 	case "sort", "sort_ro":
 		return n <= maxSortWords && sortReaches(watcher, n, word)
+	}
+	if strings.HasPrefix(name, "evalsha") {
+		if known := e.texts.scripts.ByDigest(word(1)); known != nil {
+			e.texts.share(e.opts.Conn, known)
+		}
 	}
 	reach := e.texts.reachOf(name, word(1))
 	if reach == nil || reach.Open || reach.Closed() {
@@ -129,6 +136,14 @@ func (s *session) reachingOf(watcher *script.Watcher, cmd *Command) *reaching {
 	} else if reach = known.Reach; known.Text != "" && !s.lacksEval.Load() {
 		r.script = known
 	}
+	switch {
+	case r.unknown && len(cmd.Args[1]) == digestLength:
+		s.texts.noteUnwatched("the script "+shown(cmd.Args[1])+", whose text it has not seen", cmd.Args[1])
+	case strings.HasPrefix(r.name, "fcall") && reach.Open:
+		s.texts.noteUnwatched("the function "+shown(cmd.Args[1])+", which computes the names of keys", "")
+	case !r.unknown && (reach.Evades || reach.Open && r.script == nil):
+		s.texts.noteUnwatched("a script that computes the names of keys, and that it cannot wrap", "")
+	}
 	r.named = s.splittable(reach.Names(keys, args))
 	if r.script == nil || r.script.Halted.Load() { // one that has been stopped halfway is refused whole from then on
 		r.guessed = reach.Guess(watcher.Patterns, keys, args)
@@ -146,6 +161,9 @@ func (s *session) vetReach(cmds []*Command, inTx bool) ([]*Command, upstream.Con
 	var all []*reaching
 	var names []string
 	whole := inTx || slices.ContainsFunc(cmds, func(cmd *Command) bool { return cmd.Opaque }) // all run, or none
+	if watcher != nil && !whole && slices.ContainsFunc(cmds, isScriptExists) {
+		cmds = slices.DeleteFunc(slices.Clone(cmds), s.asksForTexts)
+	}
 	for i := 0; watcher != nil && i < len(cmds); i++ {
 		if r := s.reachingOf(watcher, cmds[i]); r != nil {
 			if all = append(all, r); r.script == nil || whole {
@@ -178,6 +196,22 @@ func (s *session) vetReach(cmds []*Command, inTx bool) ([]*Command, upstream.Con
 		}
 	}
 	return cmds, conn
+}
+
+func isScriptExists(cmd *Command) bool {
+	return len(cmd.Args) > 2 && strings.EqualFold(cmd.Args[0], "script") && strings.EqualFold(cmd.Args[1], "exists")
+}
+
+// asksForTexts answers SCRIPT EXISTS with no, if an EVALSHA of one of its scripts would get NOSCRIPT, and reports whether it has.
+// A client that asks first, as redis-py does for a pipeline, then loads its scripts, and would not recover from NOSCRIPT.
+func (s *session) asksForTexts(cmd *Command) bool {
+	if !isScriptExists(cmd) || cmd.Verbatim || !slices.ContainsFunc(cmd.Args[2:], func(digest string) bool {
+		return s.texts.script(s.ctx, s.opts.Conn, "evalsha", digest) == nil && s.anyInParts() && s.texts.mayAskFor(digest)
+	}) {
+		return false
+	}
+	cmd.Reply, cmd.Passed, cmd.Err = resp.Value{Kind: resp.Array, Elems: slices.Repeat([]resp.Value{resp.NewInt(0)}, len(cmd.Args)-2)}, false, nil
+	return true
 }
 
 // refusalOf returns the error reply of a command that must not be sent, given which of its names are in parts.

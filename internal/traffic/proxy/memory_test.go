@@ -82,9 +82,13 @@ func TestLongRepliesTakeTurns(t *testing.T) {
 	p := proxytest.Start(t, server.URL(), cfg, proxy.Options{MaxBuffer: limit, MaxClientBuffer: 2 * limit, StallTimeout: time.Hour})
 	w := dial(t, p.Addr)
 	w.want("set string "+strings.Repeat("x", bigBytes), "+OK")
+	everyField := "hmget hash"
+	for i := range bigElements {
+		everyField += fmt.Sprint(" ", i)
+	}
 
 	for _, lines := range [][]string{
-		{"hgetall hash"}, {"smembers set"}, {"sunion set none"}, {"zrange zset 0 -1"}, {"lrange list 0 -1"},
+		{everyField}, {"hgetall hash"}, {"smembers set"}, {"sunion set none"}, {"zrange zset 0 -1"}, {"lrange list 0 -1"},
 		{"get string"}, {"mget string none"}, {"hgetall cached"}, {"hgetall plain"}, {"hgetall guarded", "hvals guarded"},
 		{"hgetall hash", "lrange list 0 -1", "lrange list 0 -1", "lrange list 0 -1", "get string"}, // more than a client's limit
 	} {

@@ -25,6 +25,8 @@ type Script struct {
 	Halted atomic.Bool
 	// Loaded says that the server has been sent its own text.
 	Loaded atomic.Bool
+	// Shared says that its text has been left in Redis for other doors.
+	Shared atomic.Bool
 
 	source  string // as it was learned
 	toldAt  atomic.Int64

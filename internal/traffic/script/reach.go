@@ -24,6 +24,8 @@ const (
 type Reach struct {
 	// Open says that it may use keys other than those that Names returns.
 	Open bool
+	// Evades says that it may get at the server past a wrapper.
+	Evades bool
 
 	names    []name
 	literals []string
@@ -157,6 +159,7 @@ func (w *walker) registration(s *statement) (string, *ast.FunctionExpr) {
 func (w *walker) reach(statements []*statement) *Reach {
 	r := &Reach{}
 	for _, s := range statements {
+		r.Evades = r.Evades || s.evades
 		r.Open, r.literals = r.Open || s.open, append(r.literals, s.literals...)
 		for _, call := range s.calls {
 			names, all := w.keysOf(call.Args)

@@ -22,6 +22,7 @@ type statement struct {
 	ast.Stmt
 	calls    []*ast.FuncCallExpr // of redis.call and redis.pcall
 	open     bool                // it may send commands in another way
+	evades   bool                // and that way may be one that a wrapper does not see
 	literals []string
 	uses     map[*variable]bool
 }
@@ -50,7 +51,7 @@ type walker struct {
 	parameters map[*ast.FunctionExpr][]*variable
 }
 
-// Through these a script can get at redis.call without naming it.
+// Through these a script can get at redis.call without naming it. A wrapper replaces only the first two.
 var backDoors = []string{"redis", "server", "_G", "load", "loadstring", "getfenv", "setfenv"}
 
 func walk(chunk []ast.Stmt) *walker {
@@ -217,6 +218,7 @@ func (w *walker) exprs(exprs ...ast.Expr) {
 		case *ast.IdentExpr:
 			w.variableOf(e).escapes = true
 			w.current().open = w.current().open || w.isGlobal(e, backDoors...)
+			w.current().evades = w.current().evades || w.isGlobal(e, backDoors[2:]...)
 		case *ast.AttrGetExpr:
 			if member := w.apiMember(e); member == "" || member == "call" || member == "pcall" {
 				w.readOnly(e.Object)

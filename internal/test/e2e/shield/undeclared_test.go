@@ -209,3 +209,54 @@ func TestAnUndeclaredKeyKeepsASplitFromStarting(t *testing.T) {
 		})
 	})
 }
+
+func TestWhatNoDoorCanWatchKeepsASplitFromStarting(t *testing.T) {
+	eachDoor(t, func(t *testing.T, open door) {
+		servers, ctx := standalone(t), t.Context()
+		op, shape := splittest.NewOperator(t, servers), plan.Shape{Type: "hash", Buckets: 4, Lanes: 4, Placement: config.Together}
+		splittest.Fill(t, op.Direct, "h:vip1", "hash", 3)
+		rdb := open(t, servers, enforcedRules)
+		wantUnwatched := func(what string) {
+			t.Helper()
+			reported(t, op.Direct, what, func(r clients.Report) bool { return len(r.Unwatched) > 0 && strings.Contains(r.Unwatched[0], what) })
+			splittest.WantError(t, op.With(migrate.Options{}).Check(ctx, "h:vip1", shape), what, "--force")
+		}
+		past := redis.NewScript("return redis.call('hset', 'h:' .. ARGV[1], 'f', 1)")
+		redistest.Must(t, past.Load(ctx, op.Direct))
+		redistest.Must(t, past.EvalSha(ctx, rdb, nil, "other"))
+		wantUnwatched(past.Hash())
+		redistest.Must(t, past.Load(ctx, rdb))
+		reported(t, op.Direct, "the text", func(r clients.Report) bool { return len(r.Unwatched) == 0 })
+
+		redistest.Must(t, op.Direct.FunctionLoad(ctx, "#!lua name=l\nredis.register_function('f', function(k, a) return redis.call('hlen', cjson.decode(a[1]).key) end)"))
+		redistest.Must(t, rdb.FCall(ctx, "f", nil, `{"key":"h:vip1"}`))
+		wantUnwatched("the function f")
+		redistest.Must(t, rdb.Eval(ctx, "return _G.redis.call('hlen', 'h:vip1')", nil))
+		wantUnwatched("cannot wrap")
+	})
+}
+
+func TestADoorThatStartsLaterFailsNoScript(t *testing.T) {
+	eachDoor(t, func(t *testing.T, open door) {
+		servers, ctx := standalone(t), t.Context()
+		parts := newInParts(t, servers)
+		parts.key("h")
+		seen, past := redis.NewScript("return redis.call('incr', KEYS[1])"), redis.NewScript("return redis.call('decr', KEYS[1])")
+		first := open(t, servers, enforcedRules)
+		redistest.Must(t, seen.Load(ctx, first))
+		redistest.Must(t, seen.EvalSha(ctx, first, []string{"n"}))
+		redistest.Eventually(t, "the text is shared", func() bool { return parts.Direct.Exists(ctx, "kt:script:"+seen.Hash()).Val() == 1 })
+		later := open(t, servers, enforcedRules)
+		redistest.Must(t, seen.EvalSha(ctx, later, []string{"n"}))
+
+		// This is how redis-py sends a script in a pipeline.
+		redistest.Must(t, past.Load(ctx, parts.Direct))
+		if !redistest.Must(t, past.Exists(ctx, later)).Val()[0] {
+			redistest.Must(t, past.Load(ctx, later))
+		}
+		redistest.Must(t, past.EvalSha(ctx, later, []string{"n"}))
+		if found := redistest.Must(t, past.Exists(ctx, later)).Val(); !found[0] {
+			t.Error("SCRIPT EXISTS denies a script that has been loaded")
+		}
+	})
+}
