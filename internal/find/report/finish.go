@@ -183,11 +183,12 @@ func (r *Report) judgeCoverage(sinks []*nodeSink, stopped error) {
 		return
 	}
 	cause := someOf(unfinished) + " could not be read in full"
-	if errors.Is(stopped, context.Canceled) {
+	switch {
+	case errors.Is(stopped, context.Canceled):
 		cause = "the scan was interrupted"
-	} else if stopped != nil {
+	case stopped != nil:
 		cause = stopped.Error()
-	} else if shortfall != "" {
+	case shortfall != "":
 		cause += ": " + shortfall
 	}
 	r.Partial = fmt.Sprintf("partial result, from %s keys of an unknown number: %s", config.Count(seen), printable(cause))

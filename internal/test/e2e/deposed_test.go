@@ -157,7 +157,7 @@ func everyTakeover(t *testing.T, name string, firstOnly bool, wrap func(upstream
 	op := splittest.NewOperator(t, splittest.Standalone(first))
 	shards := [2]shardPair{{first.Client(), redistest.Start(t).Client()}, {redistest.Start(t).Client(), redistest.Start(t).Client()}}
 	var mu sync.Mutex
-	for at, over := 0, false; !over && !(firstOnly && len(wrong) > 0); at++ {
+	for at, over := 0, false; !over && (!firstOnly || len(wrong) == 0); at++ {
 		var group errgroup.Group
 		over = true
 		for i, c := range []takeover{

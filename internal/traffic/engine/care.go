@@ -80,7 +80,7 @@ func (r *request) careForKey(c cover, nth int) care {
 	switch {
 	case r.needsOwnScript():
 		return byScript
-	case c.chunk != nil && !(served && r.form == inChunks) && (r.name == "mget" || r.name[0] == 'h'):
+	case c.chunk != nil && (!served || r.form != inChunks) && (r.name == "mget" || r.name[0] == 'h'):
 		// A manifest is a hash. Where the rule says that the keys are hashes, such commands are too common for a look each.
 		if c.first.Type == "hash" {
 			return byGlance

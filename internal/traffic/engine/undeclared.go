@@ -111,7 +111,7 @@ type reaching struct {
 
 // reachingOf returns nil if a command can go on as it is.
 func (s *session) reachingOf(watcher *script.Watcher, cmd *Command) *reaching {
-	if len(cmd.Args) < 2 || !strings.Contains("eEfFsS", cmd.Args[0][:min(1, len(cmd.Args[0]))]) {
+	if len(cmd.Args) < 2 || !strings.ContainsAny(cmd.Args[0][:min(1, len(cmd.Args[0]))], "eEfFsS") {
 		return nil
 	}
 	r := &reaching{Command: cmd, name: strings.ToLower(cmd.Args[0])}

@@ -100,7 +100,7 @@ func luaClass(item string) string {
 		case !keyname.Match(item, text):
 		case c == 0:
 			members = append(members, "%z")
-		case strings.Contains("^$()%.[]*+-?", text):
+		case strings.ContainsAny(text, "^$()%.[]*+-?"):
 			members = append(members, "%"+text)
 		default:
 			members = append(members, text)
