@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"math/rand/v2"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -57,6 +58,9 @@ func scriptVerb(keys, args [][]byte) string {
 
 // favoured steps change who owns a lane, so they get several times their share of the faults.
 var favoured = map[string]float64{"freeze": 2, "give": 4, "take": 4, "hand": 2, "meet": 2, "confirm": 2}
+
+// decisive steps come late in their commands, where few traps would be left for them. So some traps wait for these alone.
+var decisive = []string{"give", "take", "hand", "seal", "drop", "restore", "chunk swap", "chunk settle", "list move", "archive receipt"}
 
 // call is a command on its way through a relay.
 type call struct {
@@ -115,6 +119,7 @@ type hit struct {
 type trap struct {
 	answered bool // it waits for the step's reply
 	eager    bool // it has little time, and takes one of the first steps
+	patient  bool // it waits for a decisive step
 	sprung   atomic.Bool
 	hit      chan hit
 }
@@ -131,7 +136,7 @@ func (a *aim) newTrap() *trap {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.traps++
-	return &trap{answered: a.rng.IntN(3) == 0, hit: make(chan hit, 1)}
+	return &trap{answered: a.rng.IntN(3) == 0, patient: a.rng.IntN(5) < 2, hit: make(chan hit, 1)}
 }
 
 // chooses reports whether the fault is to fall on this call.
@@ -142,6 +147,9 @@ func (a *aim) chooses(t *trap, step string) bool {
 	defer a.mu.Unlock()
 	if *onlySteps != "" || t.eager {
 		return allows(*onlySteps, step) && a.rng.IntN(4) == 0
+	}
+	if t.patient {
+		return slices.Contains(decisive, step) && a.rng.IntN(6) == 0
 	}
 	a.seen[step]++
 	return a.rng.Float64() < share*max(favoured[step], 1)*(a.traps+trapsBefore)/(a.seen[step]+callsBefore)
