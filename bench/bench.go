@@ -76,6 +76,8 @@ func (b *bench) keytamer() string {
 func (b *bench) tool(name string) string {
 	server, err := localredis.Find(*serverFlag)
 	b.check(err)
+	server, err = filepath.EvalSymlinks(server) // scripts/ensure-redis may have linked it into another folder
+	b.check(err)
 	return filepath.Join(filepath.Dir(server), name)
 }
 
