@@ -63,7 +63,11 @@ func (s Store) Open(ctx context.Context, a *Anchor, side Side) (View, error) {
 			transfers = append(transfers, guard.Drain(owners[i]))
 		}
 	}
-	return View{s, a, side, "e"}, s.Copy(ctx, transfers)
+	checks := "e"
+	if side == New && a.Together() {
+		checks = "er"
+	}
+	return View{s, a, side, checks}, s.Copy(ctx, transfers)
 }
 
 // Drain returns the transfer of the names that were read from an owner's journal.

@@ -17,6 +17,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
+	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
@@ -380,5 +381,30 @@ func TestADeposedPrimarysAnchorAtRestDoesNotEndAMove(t *testing.T) {
 	op.Must(err)
 	if dual := shards[1][0].HGet(ctx, bucket.Lane{Anchor: a}.Guard(), "dual").Val(); dual != "0" {
 		t.Errorf("afterwards the guard has dual=%q", dual)
+	}
+}
+
+func TestAWholeReadDoesNotTrustABackfillThatAFailoverHasForgotten(t *testing.T) {
+	t.Parallel()
+	for name, door := range doors {
+		const key = "profile"
+		ctx, servers := t.Context(), splittest.Standalone(redistest.Start(t))
+		op, app := splittest.NewOperator(t, servers), door(t, servers, splittest.Enforce(key, "hash", config.Together))
+		splittest.Fill(t, op.Direct, key, "hash", 10)
+		op.Begin(key, plan.Shape{Type: "hash", Buckets: 2, Lanes: 1, Placement: config.Together})
+		replicated := map[string]string{}
+		for _, part := range op.Keys("*" + key) {
+			replicated[part] = op.Direct.Dump(ctx, part).Val()
+		}
+		op.Copy(key)
+		op.Read(key, 100)
+		redistest.Must(t, app.HLen(ctx, key)) // the door has the anchor from here on
+		redistest.Must(t, op.Direct.FlushDB(ctx))
+		for part, value := range replicated {
+			redistest.Must(t, op.Direct.Restore(ctx, part, 0, value))
+		}
+		if all, err := app.HGetAll(ctx, key).Result(); len(all) != 10 {
+			t.Errorf("through the %s the key has %d fields: %v", name, len(all), err)
+		}
 	}
 }

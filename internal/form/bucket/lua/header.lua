@@ -1,4 +1,4 @@
--- An anchor is MAGIC, "1 ttlRev expireAt owed dying id " and JSON. Only Go reads the JSON.
+-- An anchor is MAGIC, "1 ttlRev expireAt owed dying id " and JSON. Only Go parses the JSON.
 --
 -- The key's deadline is the anchor's own TTL, so that the commands of a client without the rule mean what
 -- they do on any key. The expireAt in the text is what the guards are told of it, and has a leading 0.

@@ -1,6 +1,7 @@
 -- Reads buckets of one lane. KEYS: guard; buckets; the anchor, if it is to be checked.
 -- ARGV: verb; type; "checks,index,id,server"; and the verb's own.
---   checks  holds "o" if this side must own the lane, and "e" if the key must be alive and the side fit to read
+--   checks  holds "o" if this side must own the lane, "e" if the key must be alive and the side fit to read,
+--           and "r" if it is a new side in the anchor's slot, which is complete only once the key is ready
 --   index   is the first bucket's in its lane, or "w" for the whole bucket, if missing buckets are to be noticed
 --   id      is the anchor's, if it is to be checked
 --   server  is the one that must answer, if that matters
@@ -17,6 +18,8 @@ if string.find(checks, 'e') then
   if inDoubt(guard, server) then return {DOUBT} end
 end
 if own ~= '1' and string.find(checks, 'o') then return {NOTOWNER} end
+-- The caller's anchor may be from before a failover that has forgotten the end of the backfill.
+if own ~= '1' and string.find(checks, 'r') and not string.find(redis.call('GET', KEYS[#KEYS]), '"ready":true', 1, true) then return {STALE} end
 
 local last, unsure = id == '' and #KEYS or #KEYS - 1, 0
 if index ~= '' and last > 1 and redis.call('EXISTS', unpack(KEYS, 2, last)) < last - 1 then
