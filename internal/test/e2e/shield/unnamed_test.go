@@ -39,12 +39,16 @@ func TestTheCacheSeesChangesThatNameNoKey(t *testing.T) {
 		run(t, other.Client(), "set c:k other")
 		run(t, direct, "set c:k spare", "move c:k 1", "set c:k first")
 		allCache(t, apps, "get c:k", "first")
+		swapBack := []string{"config resetstat", "swapdb 0 1"} // the count of SWAPDB is the same afterwards
+		if version == redistest.Redis62 {                      // which does not count RESETSTAT apart from the rest of CONFIG
+			swapBack = swapBack[1:]
+		}
 		for _, step := range []struct {
 			commands []string
 			want     any
 		}{
 			{[]string{"swapdb 0 1"}, "spare"},
-			{[]string{"config resetstat", "swapdb 0 1"}, "first"},
+			{swapBack, "first"},
 			{[]string{"save", "flushdb async"}, nil},
 			{[]string{"debug reload nosave noflush merge"}, "first"},
 			{[]string{"flushall"}, nil},
