@@ -258,7 +258,7 @@ func TestFormatOfWhereABatchIsFrom(t *testing.T) {
 	}
 }
 
-// A batch of the release does not say where it is from, so it is looked up in the key.
+// A batch that does not say where it is from is looked up in the key.
 func TestAPendingBatchThatDoesNotSayWhereItIsFrom(t *testing.T) {
 	t.Parallel()
 	r, ctx := onSQLite(t, splittest.Standalone(redistest.Start(t))), t.Context()

@@ -205,10 +205,9 @@ func (j *job) awaitCleanups(ctx context.Context) error {
 func (j *job) end(ctx context.Context) error {
 	err := inParallel(ctx, len(j.keys), func(ctx context.Context, i int) error {
 		switch k := j.keys[i]; {
-		case k.fault != nil:
-		case k.anchor == nil:
+		case k.anchor == nil && k.fault == nil:
 			return j.delist(ctx, k.name)
-		case !k.moving() && k.anchor.Old.ID != k.target.ID: // it was aborted, or a failover has forgotten the move
+		case k.anchor != nil && !k.moving() && k.anchor.Old.ID != k.target.ID: // it was aborted, or a failover has forgotten the move
 			return j.endDualWrite(ctx, k.anchor)
 		}
 		return nil

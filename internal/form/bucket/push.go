@@ -75,7 +75,7 @@ func (s Store) afterPush(ctx context.Context, a *Anchor, guards Guards, pushed b
 }
 
 // settle leaves each lane with one owner. There can be two only after a hand-over that did not check the
-// servers, as those of format 1's first programs. The side that took the lane with the higher number got it
+// servers, or after two failovers that crossed. The side that took the lane with the higher number got it
 // from the other. If the lane merely flipped between the two looks, the script does nothing.
 func (s Store) settle(ctx context.Context, a *Anchor, guards Guards) error {
 	for lane := range a.Lanes {

@@ -82,13 +82,13 @@ func TestLongRepliesTakeTurns(t *testing.T) {
 	p := proxytest.Start(t, server.URL(), cfg, proxy.Options{MaxBuffer: limit, MaxClientBuffer: 2 * limit, StallTimeout: time.Hour})
 	w := dial(t, p.Addr)
 	w.want("set string "+strings.Repeat("x", bigBytes), "+OK")
-	everyField := "hmget hash"
+	everyField := []string{"hmget", "hash"}
 	for i := range bigElements {
-		everyField += fmt.Sprint(" ", i)
+		everyField = append(everyField, fmt.Sprint(i))
 	}
 
 	for _, lines := range [][]string{
-		{everyField}, {"hgetall hash"}, {"smembers set"}, {"sunion set none"}, {"zrange zset 0 -1"}, {"lrange list 0 -1"},
+		{strings.Join(everyField, " ")}, {"hgetall hash"}, {"smembers set"}, {"sunion set none"}, {"zrange zset 0 -1"}, {"lrange list 0 -1"},
 		{"get string"}, {"mget string none"}, {"hgetall cached"}, {"hgetall plain"}, {"hgetall guarded", "hvals guarded"},
 		{"hgetall hash", "lrange list 0 -1", "lrange list 0 -1", "lrange list 0 -1", "get string"}, // more than a client's limit
 	} {
