@@ -170,3 +170,13 @@ func (j *job) behind(ctx context.Context, shard topology.Shard, h holder, p proo
 	}
 	return lagging, max(0, wanted-current-lagging), nil
 }
+
+// homeProcess returns the run_id of the primary that has the key's slot, or nothing if that cannot be read.
+func (j *job) homeProcess(ctx context.Context) string {
+	shards, err := j.Deployment.Shards(ctx)
+	if err != nil {
+		return ""
+	}
+	info, _ := topology.ReadInfo(ctx, j.Deployment.Node(topology.Owner(shards, keyname.Slot(j.key.Name))), "server")
+	return info["run_id"]
+}

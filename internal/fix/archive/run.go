@@ -151,10 +151,11 @@ func (j *job) allowThrough(ctx context.Context) error {
 	return j.run.Open(ctx, seq)
 }
 
-// move makes a pass that ships what is cold, and another if the key is split or merged meanwhile.
+// move makes a pass that ships what is cold, and another if the key is split or merged meanwhile, or its server replaced.
 func (j *job) move(ctx context.Context, s *Selection) error {
 	for pass := 1; ; pass++ {
 		keyType := j.Type
+		before := j.homeProcess(ctx)
 		err := j.pass(ctx, s, func(end string, elements []cold.Element) (int, error) {
 			b := Batch{Type: keyType, End: end}
 			if verbs[keyType].size == "" && keyType != "string" {
@@ -162,6 +163,9 @@ func (j *job) move(ctx context.Context, s *Selection) error {
 			}
 			return j.ship(ctx, s, b, elements)
 		})
+		if err == nil && j.homeProcess(ctx) != before { // a cursor skips elements on another server than its own
+			err = bucket.ErrChanged
+		}
 		if !errors.Is(err, bucket.ErrChanged) || pass == maxPasses {
 			return err
 		}
