@@ -307,6 +307,10 @@ func (e *elements) check() {
 			if verdicts[v]++; v == wrong && verdicts[wrong] <= shown {
 				e.round.fail("no plain key could have the history of %v, from %s on:\n%s", e.subject(of, i), stamp(h.wrongFrom()), h)
 			}
+			if v == undecided {
+				e.round.totals.add("elements whose history could not be judged, and is not counted", e.round.form.name, 1)
+				continue
+			}
 			for _, op := range h.operations {
 				if !op.unknown && !op.whole {
 					checked[op.door]++

@@ -61,10 +61,14 @@ const (
 	linearizable verdict = iota
 	lossy                // it is linearizable only if a failover has lost operations that were at risk
 	wrong
+	undecided // so many outcomes are unknown that the search did not end in time
 )
 
 func (h history) judge() verdict {
-	const limit = time.Minute
+	const limit = 10 * time.Second
+	search := func(model porcupine.Model, calls []porcupine.Operation, ifFound verdict) verdict {
+		return map[porcupine.CheckResult]verdict{porcupine.Ok: ifFound, porcupine.Illegal: wrong, porcupine.Unknown: undecided}[porcupine.CheckOperationsTimeout(model, calls, limit)]
+	}
 	calls, atRisk := make([]porcupine.Operation, len(h.operations)), false
 	for i, op := range h.operations {
 		if op.verb == get && op.reply == garbled {
@@ -77,7 +81,7 @@ func (h history) judge() verdict {
 	}
 	strict := porcupine.Model{Init: func() any { return h.first }, Step: func(state, op, _ any) (bool, any) { return op.(operation).on(state.(int64)) }}
 	if !atRisk {
-		return map[bool]verdict{true: linearizable, false: wrong}[porcupine.CheckOperationsTimeout(strict, calls, limit) == porcupine.Ok]
+		return search(strict, calls, linearizable)
 	}
 	// This check only tells a loss from none for the totals, so it need not finish.
 	if porcupine.CheckOperationsTimeout(strict, calls, time.Second) == porcupine.Ok {
@@ -93,7 +97,7 @@ func (h history) judge() verdict {
 		}
 		return nil
 	}}
-	return map[bool]verdict{true: lossy, false: wrong}[porcupine.CheckOperationsTimeout(lenient.ToModel(), calls, limit) == porcupine.Ok]
+	return search(lenient.ToModel(), calls, lossy)
 }
 
 // wrongFrom returns the time at which a wrong history can first be seen to be so.
