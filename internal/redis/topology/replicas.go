@@ -3,7 +3,7 @@ package topology
 import "strconv"
 
 // ReplicasAt counts the replicas in a primary's INFO replication that have reached an offset, and those that follow
-// it and have not. Tools that follow by SYNC report no offset, and count as neither; nor do replicas in a full copy.
+// it and have not. Tools that follow by SYNC report no offset or port, and count as neither; nor do replicas in a full copy.
 func (info Info) ReplicasAt(offset int64) (current, lagging int) {
 	for i := range info.Int("connected_slaves") {
 		replica := info.Pairs("slave" + strconv.FormatInt(i, 10))
@@ -11,7 +11,7 @@ func (info Info) ReplicasAt(offset int64) (current, lagging int) {
 		case replica["state"] != "online":
 		case reached >= offset:
 			current++
-		case reached > 0:
+		case reached > 0 || replica.Int("port") > 0: // one that has just synced has reported no offset yet
 			lagging++
 		}
 	}
