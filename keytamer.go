@@ -46,11 +46,11 @@ type Refusal = clients.Refusal
 
 // The parts of Stats.
 type (
-	// Window is a client's heaviest traffic over a short time.
-	Window = clients.Window
-	// HotKey is the use of one key in a Window.
+	// Usage is a client's heaviest traffic over a short time.
+	Usage = clients.Usage
+	// HotKey is the use of one key in a Usage.
 	HotKey = clients.HotKey
-	// LargeReply is one key's large replies in a Window.
+	// LargeReply is one key's large replies in a Usage.
 	LargeReply = clients.LargeReply
 	// CacheStats is the local cache of one rule.
 	CacheStats = cache.Stats

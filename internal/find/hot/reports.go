@@ -21,14 +21,14 @@ const (
 	unexplainedShare, quietRate = 0.2, 50
 )
 
-// client is the windows of one hook or proxy.
+// client is the usage reported by one hook or proxy.
 type client struct {
-	name    string
-	millis  int64
-	windows []clients.Window
+	name   string
+	millis int64
+	usages []clients.Usage
 }
 
-// readReports gathers the windows that clients end during the sample. It waits for at least one.
+// readReports gathers the usage that clients report during the sample. It waits for at least one.
 func (r *run) readReports(ctx context.Context) error {
 	found := map[string]*client{}
 	for began := time.Now(); ; {
@@ -51,7 +51,7 @@ func (r *run) readReports(ctx context.Context) error {
 				found[report.ID] = &client{name: report.Name()}
 			}
 			c := found[report.ID]
-			c.millis, c.windows = c.millis+report.Hot.Millis, append(c.windows, report.Hot)
+			c.millis, c.usages = c.millis+report.Hot.Millis, append(c.usages, report.Hot)
 		}
 		r.seen = seen
 		// Every client has had a turn after one interval, and one that has not after five is gone.
@@ -71,10 +71,10 @@ func (r *run) readReports(ctx context.Context) error {
 
 func (r *run) addClients(found map[string]*client) {
 	for _, c := range found {
-		rate := clients.Window{Millis: c.millis}.Rate
-		for _, window := range c.windows {
-			r.reported += rate(window.Calls)
-			for _, key := range window.Keys {
+		rate := clients.Usage{Millis: c.millis}.Rate
+		for _, usage := range c.usages {
+			r.reported += rate(usage.Calls)
+			for _, key := range usage.Keys {
 				name, _ := keyname.Parse(key.Key) // the client has escaped it
 				u, reached := r.tally.of(key.DB, name), max(key.Calls-key.Cached-key.Copied, 0)
 				u.reach(topology.Owner(r.shards, keyname.Slot(name)), rate(reached), rate(key.Bytes)*float64(reached)/float64(max(key.Calls, 1)))
@@ -90,7 +90,7 @@ func (r *run) addClients(found map[string]*client) {
 					u.callers[c.name] += rate(key.Calls)
 				}
 			}
-			for _, large := range window.Large {
+			for _, large := range usage.Large {
 				name, _ := keyname.Parse(large.Key)
 				if u := r.tally[keyID{large.DB, name}]; u != nil {
 					u.largest = max(u.largest, large.Largest)

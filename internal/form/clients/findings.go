@@ -2,10 +2,10 @@ package clients
 
 import "time"
 
-// Window is the heaviest traffic that a client has seen since its last report, on any key, with
+// Usage is the heaviest traffic that a client has seen since its last report, on any key, with
 // or without a rule. The counts come from a sketch, and may be a little low.
-type Window struct {
-	// Millis is the window's length, which turns counts into rates.
+type Usage struct {
+	// Millis is the length of the interval, which turns counts into rates.
 	Millis int64 `json:"millis"`
 	// Calls is about how many there were on all keys, without those that a local cache answered.
 	Calls int64 `json:"calls"`
@@ -15,10 +15,10 @@ type Window struct {
 	Large []LargeReply `json:"large,omitempty"`
 }
 
-// Rate returns a count of this window for each second.
-func (w Window) Rate(count int64) float64 { return float64(count) * 1000 / float64(max(w.Millis, 1)) }
+// Rate returns one of its counts for each second.
+func (u Usage) Rate(count int64) float64 { return float64(count) * 1000 / float64(max(u.Millis, 1)) }
 
-// HotKey is a client's use of one key in a Window.
+// HotKey is a client's use of one key in a Usage.
 type HotKey struct {
 	DB  int    `json:"db,omitempty"`
 	Key string `json:"key"`
@@ -43,7 +43,7 @@ type Share struct {
 	Calls int64  `json:"calls"`
 }
 
-// LargeReply is the large replies of one key in a Window.
+// LargeReply is the large replies of one key in a Usage.
 type LargeReply struct {
 	DB      int    `json:"db,omitempty"`
 	Key     string `json:"key"`

@@ -48,7 +48,7 @@ type Report struct {
 	Unwatched []string  `json:"unwatched,omitempty"`
 	Traffic   []Traffic `json:"traffic,omitempty"`
 	// Hot is also since the report before. A proxy has it, for all databases, in the report of its own.
-	Hot       Window       `json:"hot,omitzero"`
+	Hot       Usage        `json:"hot,omitzero"`
 	Guards    []GuardEvent `json:"guards,omitempty"`
 	Oversized []Oversize   `json:"oversized,omitempty"`
 }

@@ -159,8 +159,8 @@ func (c *Cache) Flush() {
 	}
 }
 
-// Tend takes the last window, which says what keys are hot.
-func (c *Cache) Tend(window clients.Window) {
+// Tend takes the latest usage, which says what keys are hot.
+func (c *Cache) Tend(usage clients.Usage) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, s := range c.stores() {
@@ -168,9 +168,9 @@ func (c *Cache) Tend(window clients.Window) {
 			continue
 		}
 		was, now, grown := *s.hot.Load(), map[string]bool{}, false
-		for _, hot := range window.Keys {
+		for _, hot := range usage.Keys {
 			key, err := keyname.Parse(hot.Key)
-			rate := window.Rate(hot.Reads)
+			rate := usage.Rate(hot.Reads)
 			if err == nil && !hot.Cut && c.storeOf(key) == s && (rate >= float64(s.HotRate) || was[key] && rate >= float64(s.HotRate)/2) {
 				now[key], grown = true, grown || !was[key]
 			}

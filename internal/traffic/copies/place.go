@@ -17,7 +17,7 @@ import (
 const (
 	// busiest is the part of a node's capacity that one copy is planned to take.
 	busiest = 0.8
-	// A client tells of at most maxTold keys, each read at least leastReads times in its window.
+	// A client tells of at most maxTold keys, each read at least leastReads times since its last report.
 	maxTold, leastReads = 32, 4
 )
 
@@ -64,17 +64,17 @@ func (c *Copies) Count(rule *config.Rule, key string) int {
 	return min(cmp.Or(int(rule.Copies.Count), c.hot()[key]), len(*primaries))
 }
 
-// Tend reads where the slots are, and from the last window and other clients' works out which keys
+// Tend reads where the slots are, and from the latest usage and other clients' works out which keys
 // need copies. Any placement is correct, so what fails stays as it was.
 // It reports whether the replies that copies have given so far may be out of date.
-func (c *Copies) Tend(ctx context.Context, conn upstream.Conn, rules []config.Rule, limits config.Hot, window clients.Window) (outdated bool) {
+func (c *Copies) Tend(ctx context.Context, conn upstream.Conn, rules []config.Rule, limits config.Hot, usage clients.Usage) (outdated bool) {
 	if !slices.ContainsFunc(rules, func(r config.Rule) bool { return r.Copies != nil }) {
 		c.counts.Store(nil)
 		return false
 	}
 	var keys []string
 	calls := []*upstream.Call{{Args: []string{"cluster", "slots"}}}
-	for _, hot := range window.Keys {
+	for _, hot := range usage.Keys {
 		key, err := keyname.Parse(hot.Key)
 		rule, reads := config.RuleFor(rules, key), hot.Reads-hot.Cached
 		// Each write costs every copy two calls, so a key that is often written is better off without.

@@ -19,7 +19,7 @@ const (
 
 	// ElementBytes is about what the protocol adds to each argument or element.
 	ElementBytes = 6
-	// How many rows of each kind a window has. Together they keep a report near 10 KB.
+	// How many rows of each kind a Usage has. Together they keep a report near 10 KB.
 	topByCalls, topByBytes, topLarge = 112, 16, 16
 	// Fields and callers are named for this many keys, and at most detailsEach for one.
 	detailedKeys, detailsEach = 16, 5
@@ -52,7 +52,7 @@ const (
 	Copied
 )
 
-// Counter counts calls in windows. It takes about 700 KB, and is safe for concurrent use.
+// Counter counts calls from one Take to the next. It takes about 700 KB, and is safe for concurrent use.
 type Counter struct {
 	keys, large, fields, callers sketch
 
@@ -60,7 +60,7 @@ type Counter struct {
 	since time.Time
 }
 
-// New returns a Counter, whose first window starts now.
+// New returns a Counter, which counts from now.
 func New() *Counter {
 	return &Counter{since: time.Now(),
 		keys: newSketch(128), large: newSketch(16), fields: newSketch(32), callers: newSketch(32)}
@@ -112,18 +112,18 @@ func AddHashed[S Bytes](c *Counter, call *Call[S], keyHash uint64) {
 	}
 }
 
-// Take ends the window, returns what was counted in it, and starts the next.
-func (c *Counter) Take() clients.Window {
+// Take returns what was counted since the last Take, and starts again from zero.
+func (c *Counter) Take() clients.Usage {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
-	window := clients.Window{Millis: max(now.Sub(c.since).Milliseconds(), 1)}
+	usage := clients.Usage{Millis: max(now.Sub(c.since).Milliseconds(), 1)}
 	c.since = now
 
 	rows := c.keys.take()
-	window.Calls = c.keys.others.Swap(0)
+	usage.Calls = c.keys.others.Swap(0)
 	for _, r := range rows {
-		window.Calls += r.calls - r.cached
+		usage.Calls += r.calls - r.cached
 	}
 	slices.SortFunc(rows, byCalls)
 	often := rows[:min(len(rows), topByCalls)]
@@ -143,16 +143,16 @@ func (c *Counter) Take() clients.Window {
 		if i < detailedKeys {
 			key.Fields, key.Callers = sharesOf(r, fields), sharesOf(r, callers)
 		}
-		window.Keys = append(window.Keys, key)
+		usage.Keys = append(usage.Keys, key)
 	}
 
 	large := c.large.take()
 	slices.SortFunc(large, byBytes)
 	for _, r := range large[:min(len(large), topLarge)] {
-		window.Large = append(window.Large, clients.LargeReply{DB: r.db, Key: keyname.Escape(r.key), Cut: r.cut,
+		usage.Large = append(usage.Large, clients.LargeReply{DB: r.db, Key: keyname.Escape(r.key), Cut: r.cut,
 			Replies: r.calls, Bytes: r.bytes, Largest: r.largest})
 	}
-	return window
+	return usage
 }
 
 func byCalls(a, b row) int { return cmp.Or(cmp.Compare(b.calls, a.calls), cmp.Compare(a.key, b.key)) }

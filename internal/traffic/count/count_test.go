@@ -20,7 +20,7 @@ func read(c *count.Counter, key string, bytes int) {
 	count.Add(c, &count.Call[string]{Key: key, Received: bytes})
 }
 
-func byKey(w clients.Window) map[string]clients.HotKey {
+func byKey(w clients.Usage) map[string]clients.HotKey {
 	keys := map[string]clients.HotKey{}
 	for _, key := range w.Keys {
 		keys[key.Key] = key

@@ -15,12 +15,12 @@ type shared struct {
 	cache   *cache.Cache
 	copies  copies.Copies
 	texts   texts
-	window  atomic.Pointer[clients.Window] // the last that has ended
+	window  atomic.Pointer[clients.Usage] // the last that has ended
 }
 
 func newShared(track cache.Tracker) *shared {
 	s := &shared{counter: count.New(), cache: cache.New(track)}
-	s.window.Store(new(clients.Window))
+	s.window.Store(new(clients.Usage))
 	return s
 }
 
@@ -28,7 +28,7 @@ func newShared(track cache.Tracker) *shared {
 func (e *Engine) Counter() *count.Counter { return e.counter }
 
 // takeWindow ends the counter's window and returns it, unless that is up to a leader.
-func (e *Engine) takeWindow() (window clients.Window) {
+func (e *Engine) takeWindow() (window clients.Usage) {
 	if e.opts.Leader == nil {
 		window = e.counter.Take()
 		e.window.Store(&window)

@@ -167,7 +167,7 @@ func (e *Engine) measure(ctx context.Context, key string) (guard.Size, error) {
 }
 
 // suspectLarge has guarded keys measured that gave large replies, so that a client which only reads learns their size too.
-func (e *Engine) suspectLarge(window clients.Window) {
+func (e *Engine) suspectLarge(window clients.Usage) {
 	for _, large := range window.Large {
 		key, err := keyname.Parse(large.Key)
 		if rule := config.RuleFor(*e.rules.Load(), key); err == nil && !large.Cut && large.DB == e.opts.DB && rule != nil && rule.Guard != nil {

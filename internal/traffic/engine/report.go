@@ -38,7 +38,7 @@ type Stats struct {
 	// Refusals tells those two apart by rule and command, the most frequent first.
 	Refusals []clients.Refusal
 	// Hot is the heaviest traffic of the last two seconds or so, on any key.
-	Hot clients.Window
+	Hot clients.Usage
 	// Guards counts the commands that ran into a guard, by rule and kind.
 	Guards []clients.GuardEvent
 	// Oversized has the biggest guarded collections that are past warn_elements.

@@ -17,7 +17,7 @@ func (e *Engine) stageStats(stats *Stats) {
 
 // Counts returns s without what describes the present, as for an engine that has closed.
 func (s Stats) Counts() Stats {
-	s.SplitKeys, s.Refusals, s.Oversized, s.Hot, s.ReportError = 0, nil, nil, clients.Window{}, nil
+	s.SplitKeys, s.Refusals, s.Oversized, s.Hot, s.ReportError = 0, nil, nil, clients.Usage{}, nil
 	s.Caches, s.Copies.Keys = nil, 0
 	return s
 }

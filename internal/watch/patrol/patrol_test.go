@@ -278,7 +278,7 @@ func TestReportsAddUpToHotKeysAndGuardAlerts(t *testing.T) {
 	publish := func() {
 		for _, id := range []string{"1", "2"} {
 			check(clients.Publish(t.Context(), conn, clients.Report{ID: id,
-				Hot:    clients.Window{Millis: 2000, Keys: []clients.HotKey{{Key: `hot\xff`, Calls: 1500}, {Key: "warm", Calls: 900}, {Key: "shielded", Calls: 9000, Cached: 8000, Copied: 900}}},
+				Hot:    clients.Usage{Millis: 2000, Keys: []clients.HotKey{{Key: `hot\xff`, Calls: 1500}, {Key: "warm", Calls: 900}, {Key: "shielded", Calls: 9000, Cached: 8000, Copied: 900}}},
 				Guards: []clients.GuardEvent{{Rule: "login:*", Kind: clients.ValueTooLarge, Rejected: 3, Example: "login:7"}}}))
 		}
 	}

@@ -111,7 +111,7 @@ rules:
 		const ttl = 300 * time.Millisecond
 		conn, c := &goredis.Conn{Client: direct}, new(copies.Copies)
 		rules := []config.Rule{{Match: "*", Copies: &config.Copies{Count: 3, TTL: config.Duration(ttl)}}}
-		c.Tend(ctx, conn, rules, config.DefaultHot, clients.Window{})
+		c.Tend(ctx, conn, rules, config.DefaultHot, clients.Usage{})
 		get := func(meanwhile func()) string {
 			r := &read.Read{Args: []string{"get", "k"}}
 			c.Load(ctx, conn, rules, "", []*read.Read{r}, func([]*read.Read) {
