@@ -41,7 +41,8 @@ func benchChunk(b *bench) {
 				set := time.Now()
 				got, err := rdb.Get(b.ctx, key).Result()
 				sets[side], gets[side] = append(sets[side], set.Sub(began).Seconds()*1000), append(gets[side], time.Since(set).Seconds()*1000)
-				if b.check(err); got != value {
+				b.check(err)
+				if got != value {
 					b.check(errors.New("GET gave another value"))
 				}
 			}
@@ -62,7 +63,8 @@ func (b *bench) worstCallP99(rdb *redis.Client) (worst float64) {
 		if command, ok := strings.CutPrefix(name, "latency_percentiles_usec_"); ok {
 			micros, err := strconv.ParseFloat(info.Pairs(name)["p99"], 64)
 			b.check(err)
-			if worst = max(worst, micros/1000); micros > 250 {
+			worst = max(worst, micros/1000)
+			if micros > 250 {
 				b.logf("%s: the p99 of %s is %.0f µs", rdb.Options().Addr, command, micros)
 			}
 		}

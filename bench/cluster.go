@@ -16,7 +16,8 @@ func (b *bench) cluster(primaries int) []*redis.Client {
 	var first *localredis.Server
 	for i := range primaries {
 		server := b.server("--cluster-enabled", "yes")
-		if nodes = append(nodes, b.client(server.Addr)); i == 0 {
+		nodes = append(nodes, b.client(server.Addr))
+		if i == 0 {
 			first = server
 		}
 		b.check(nodes[i].ClusterAddSlotsRange(b.ctx, i*16384/primaries, (i+1)*16384/primaries-1).Err())
@@ -40,7 +41,8 @@ func (b *bench) clusterClient(addr string) *redis.ClusterClient {
 // busPortOf returns the port on which a cluster's node talks to the others.
 func busPortOf(b *bench, node *redis.Client) string {
 	for line := range strings.Lines(node.ClusterNodes(b.ctx).Val()) {
-		if _, rest, _ := strings.Cut(line, "@"); strings.Contains(line, "myself") {
+		_, rest, _ := strings.Cut(line, "@")
+		if strings.Contains(line, "myself") {
 			return rest[:strings.IndexAny(rest, ", ")]
 		}
 	}

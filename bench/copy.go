@@ -69,7 +69,8 @@ func benchCopy(b *bench) {
 	seen := b.bystander(server.Addr, func() {
 		_, err = m.Tend(ctx, subject, migrate.Start{Planner: func(context.Context, string) (plan.Shape, error) { return p.Shape, nil }}, nil)
 	})
-	if took := time.Since(began); ctx.Err() != nil {
+	took := time.Since(began)
+	if ctx.Err() != nil {
 		b.compare("First copy, fields a second", "", fields/took.Seconds(), "HSCAN and HSET", recipe, atLeast(7))
 	} else {
 		b.check(err)

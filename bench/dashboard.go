@@ -133,7 +133,8 @@ func (b *bench) fetch(url string, cpu *float64) float64 {
 	b.check(err)
 	defer response.Body.Close()
 	_, err = io.Copy(io.Discard, response.Body)
-	if b.check(err); response.StatusCode != http.StatusOK {
+	b.check(err)
+	if response.StatusCode != http.StatusOK {
 		b.check(fmt.Errorf("%s: %s", url, response.Status))
 	}
 	return float64(time.Since(began)) / float64(time.Millisecond)

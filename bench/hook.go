@@ -141,7 +141,8 @@ func (b *bench) flipPauses(addr string, hooked *redis.Client) {
 		worst.Store(0)
 		began := time.Now()
 		b.check(m.SetRead(b.ctx, migrate.Subject{Name: giantHash}, 100*(1-move%2)))
-		if pauses = append(pauses, time.Duration(worst.Load())); move%2 == 1 {
+		pauses = append(pauses, time.Duration(worst.Load()))
+		if move%2 == 1 {
 			rollbacks = append(rollbacks, time.Since(began))
 		}
 	}

@@ -15,7 +15,8 @@ func (p ratePair) ratio() float64 { return p.ours / p.theirs }
 func race(rounds int, rate func(side string) float64, ours, theirs string) []ratePair {
 	pairs := make([]ratePair, rounds)
 	for i := range pairs {
-		if p := &pairs[i]; i%2 == 0 {
+		p := &pairs[i]
+		if i%2 == 0 {
 			p.theirs, p.ours = rate(theirs), rate(ours)
 		} else {
 			p.ours, p.theirs = rate(ours), rate(theirs)

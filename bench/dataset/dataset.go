@@ -41,7 +41,8 @@ func (p Profile) Fill(ctx context.Context, rdb redis.Cmdable, scale float64) err
 		return fmt.Errorf("there is no data set %q at scale %g", p, scale)
 	}
 	write()
-	if g.flush(); g.err != nil {
+	g.flush()
+	if g.err != nil {
 		return fmt.Errorf("fill a server with %s: %w", p, g.err)
 	}
 	return nil

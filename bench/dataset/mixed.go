@@ -68,7 +68,8 @@ func (g *generator) mixedValue(kind, key string) {
 	alone := func(i int) []any { return []any{element(i)} }
 	switch kind {
 	case "string":
-		if size := g.weighted(lengths, lengthWeights); bits == 0 {
+		size := g.weighted(lengths, lengthWeights)
+		if bits == 0 {
 			g.do("SET", key, g.blob(size, compressible, 0))
 		} else {
 			g.do("SET", key, g.Int64()>>(63-bits))

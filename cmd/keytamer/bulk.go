@@ -103,8 +103,11 @@ func (c *bulkCommand) finish(err error, done bool, result any, text func()) erro
 	}
 	if c.format == "json" {
 		err = errors.Join(err, c.writeJSON(result))
-	} else if text(); !c.execute && done {
-		c.sayUnchanged()
+	} else {
+		text()
+		if !c.execute && done {
+			c.sayUnchanged()
+		}
 	}
 	if err == nil && c.failures > 0 {
 		err = exitError{exitPartial, fmt.Errorf("%s failed", counted(c.failures, "key"))}

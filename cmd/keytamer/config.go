@@ -79,7 +79,8 @@ func describeRule(rule config.Rule) string {
 	var does []string
 	add := func(format string, args ...any) { does = append(does, fmt.Sprintf(format, args...)) }
 	if split := rule.Split; split != nil {
-		if add("split (%s)", cmp.Or(split.Mode, config.Observe)); split.Auto != nil {
+		add("split (%s)", cmp.Or(split.Mode, config.Observe))
+		if split.Auto != nil {
 			add("serve splits it over %s elements", rule.SplitElements())
 		}
 	}

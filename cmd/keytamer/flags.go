@@ -113,7 +113,8 @@ func fractionFlag(cmd *cobra.Command, value *float64, suffix, name, usage string
 // a shell variable that is not set would then lead to the default place.
 func placeFlag(flags *pflag.FlagSet, value *string, name, usage string) {
 	flags.Func(name, usage, func(text string) error {
-		if *value = text; text == "" {
+		*value = text
+		if text == "" {
 			return errors.New("it is empty")
 		}
 		return nil

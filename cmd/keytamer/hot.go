@@ -148,7 +148,8 @@ func watchHot(ctx context.Context, sampler *hot.Sampler, format string, out io.W
 			return err
 		}
 		text := frame.String()
-		if lines := strings.SplitAfter(text, "\n"); format == "table" && height > 1 {
+		lines := strings.SplitAfter(text, "\n")
+		if format == "table" && height > 1 {
 			text = "\x1b[H\x1b[2J" + strings.Join(lines[:min(len(lines), height-1)], "")
 		} else if format == "table" {
 			text += "\n"

@@ -29,7 +29,8 @@ func ledgerFlag(flags *pflag.FlagSet, value *string) {
 // openLedger opens the ledger that a flag or the configuration names. The caller closes it.
 func (a *app) openLedger(ctx context.Context, flag string, create bool) (*ledger.Ledger, error) {
 	url := cmp.Or(flag, string(a.config.Serve.Ledger), defaultLedger)
-	if _, path := storeurl.Split(url); sqldb.DialectOf(url) == sqldb.SQLite {
+	_, path := storeurl.Split(url)
+	if sqldb.DialectOf(url) == sqldb.SQLite {
 		if _, err := os.Stat(path); strings.Contains(path, "password=") || errors.Is(err, fs.ErrNotExist) && strings.Contains(path, "@") {
 			return nil, usageErrorf("the ledger is no file and no URL; write a URL as postgres://USER:PASSWORD@HOST/DATABASE")
 		} else if errors.Is(err, fs.ErrNotExist) && !create {

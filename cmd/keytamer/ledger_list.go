@@ -53,7 +53,8 @@ func (c *ledgerCommand) newList() *cobra.Command {
 	cmd.MarkFlagsMutuallyExclusive("all", "state")
 	return c.runs(cmd, func(ctx context.Context, _ []string) error {
 		q := query()
-		if q.Limit = top; q.States == nil && !*all {
+		q.Limit = top
+		if q.States == nil && !*all {
 			q.States = ledger.Active
 		}
 		page, err := c.book.List(ctx, q)
@@ -81,7 +82,8 @@ func (c *ledgerCommand) newList() *cobra.Command {
 			table.row(e.ID, e.State, fmt.Sprintf("%.1f", e.Harm), keyname.Escape(e.Target), keyname.Escape(e.Owner), cmp.Or(e.Type, unknown),
 				figure[config.Count](e.Elements), figure[config.Size](e.MemoryBytes), rate, next, strings.Join(e.SeenBy(), ","), keyname.Brief(e.Name()))
 		}
-		if c.say("%s", table); page.Next != "" {
+		c.say("%s", table)
+		if page.Next != "" {
 			c.note("There are more. --top lists up to %d, and keytamer ledger export all.", ledger.MaxLimit)
 		}
 		return nil

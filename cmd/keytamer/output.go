@@ -72,7 +72,8 @@ func newTable(headings ...any) textTable {
 			columns[i].Align = text.AlignRight
 		}
 	}
-	if writer.SetColumnConfigs(columns); len(headings) > 0 {
+	writer.SetColumnConfigs(columns)
+	if len(headings) > 0 {
 		writer.AppendRow(headings)
 	}
 	return textTable{writer}

@@ -155,7 +155,8 @@ func runProxy(ctx context.Context, app *app, opts proxyOptions) error {
 	if err != nil {
 		return err
 	}
-	if currentTLS.Store(secure); secure != nil {
+	currentTLS.Store(secure)
+	if secure != nil {
 		opts.TLS = &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return currentTLS.Load(), nil }}
 	}
 	deployment, err := app.connect(ctx, opts.upstream)

@@ -31,7 +31,8 @@ func scanSources(ctx context.Context, app *app, args []string) ([]scanSource, er
 			if err != nil {
 				return nil, err
 			}
-			if source.address, source.name = &address, address.String(); len(args) > 1 {
+			source.address, source.name = &address, address.String()
+			if len(args) > 1 {
 				source.identity = cmp.Or(keyspaceID(ctx, address), source.name)
 			}
 		case missing != nil && strings.Contains(arg, ":") && strings.Contains(arg, "@"):

@@ -89,7 +89,8 @@ It prints the remedy, with the layout, room, memory and time of a split, and cha
 		if !c.subject.Pattern {
 			result = plan.Review{Plan: summary.Largest[0], Steps: summary.Steps}
 		}
-		switch app.progress.Clear(); c.format {
+		app.progress.Clear()
+		switch c.format {
 		case "json":
 			return c.writeJSON(result)
 		case "markdown":

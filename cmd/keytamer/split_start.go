@@ -32,7 +32,8 @@ Move reads from another terminal, with "split read".`,
 		err := flags.move(ctx, c, "keep the copy current", func(start migrate.Start) (migrate.Outcome, error) {
 			return c.migrator.Tend(ctx, c.subject, start, func(keys int) {
 				what := c.subject.String()
-				if wasReady = true; c.subject.Pattern {
+				wasReady = true
+				if c.subject.Pattern {
 					what += fmt.Sprintf(" (%s)", counted(keys, "key"))
 				}
 				c.say("%s is copied and verified, and dual write is on. Next: %s", what, c.suggest("read", "5 --execute"))

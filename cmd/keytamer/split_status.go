@@ -48,7 +48,8 @@ Before a split, it lists the commands that clients in observe mode would have re
 
 func (c *splitCommand) printStatus(ctx context.Context, status *migrate.Status) {
 	facts, moving := newTable(), slices.ContainsFunc(status.Keys, func(k migrate.KeyStatus) bool { return k.DualWrite })
-	switch c.printForms(facts, status.Forms); {
+	c.printForms(facts, status.Forms)
+	switch {
 	case len(status.Keys) == 0 && len(status.Forms) > 0:
 	case len(status.Keys) == 0 && c.subject.Pattern:
 		facts.fact("Keys", "no key of %s is split", c.subject)
@@ -107,7 +108,8 @@ func printKeyStatus(facts textTable, k migrate.KeyStatus) {
 	if k.DualWrite {
 		layout = describeLayout(k.OldBuckets) + " -> " + layout
 	}
-	if facts.row("Layout", layout); k.ExpireAtMs != 0 {
+	facts.row("Layout", layout)
+	if k.ExpireAtMs != 0 {
 		facts.row("Expires", moment(time.UnixMilli(k.ExpireAtMs)))
 	}
 	for _, g := range k.Groups {
@@ -131,14 +133,16 @@ func (c *splitCommand) printKeyTable(facts textTable, keys []migrate.KeyStatus) 
 	var lag int64
 	var lanes, onNew int
 	for i, k := range keys {
-		if phases[k.Phase]++; k.DualWrite {
+		phases[k.Phase]++
+		if k.DualWrite {
 			lag, lanes, onNew = lag+k.JournalLag, lanes+k.Lanes, onNew+k.LanesOnNew
 		}
 		if i < shownKeys {
 			table.row(k.Phase, fmt.Sprint(k.ReadPercent, " %"), config.Count(k.JournalLag), config.Count(k.Elements), config.Count(k.Buckets), k.Key)
 		}
 	}
-	if c.say("%s", table); len(keys) > shownKeys {
+	c.say("%s", table)
+	if len(keys) > shownKeys {
 		c.say("and %s more, which --format json lists", config.Count(len(keys)-shownKeys))
 	}
 	c.say("")
@@ -206,7 +210,8 @@ func (c *splitCommand) printForms(facts textTable, forms []migrate.FormStatus) {
 			size = config.Size(f.Elements).String()
 		}
 		facts.fact("Key", "%s (%s, %s)", f.Key, f.Type, size)
-		if facts.row("Layout", layout); f.ExpireAtMs != 0 {
+		facts.row("Layout", layout)
+		if f.ExpireAtMs != 0 {
 			facts.row("Expires", moment(time.UnixMilli(f.ExpireAtMs)))
 		}
 		if f.Unfinished != "" {

@@ -89,7 +89,8 @@ func (s *stage) plan(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if s.shape = p.Shape; p.Remedy != plan.Split {
+	s.shape = p.Shape
+	if p.Remedy != plan.Split {
 		return fmt.Errorf("the planner will not split the key: %s", p.Reason)
 	}
 	s.say("It is read by %s (%s).", p.Answers.Reads.Value, p.Answers.Reads.Evidence)

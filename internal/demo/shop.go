@@ -93,7 +93,8 @@ func (s *shop) step(ctx context.Context, worker int, version uint32) error {
 		if err != nil && !errors.Is(err, redis.Nil) {
 			return err
 		}
-		if s.reads.Add(1); got != tags(user, s.versions[user]) {
+		s.reads.Add(1)
+		if got != tags(user, s.versions[user]) {
 			s.wrongReads.Add(1)
 		}
 		return nil
@@ -123,7 +124,8 @@ func (s *shop) audit(ctx context.Context, advanced func(fields int64)) (fields, 
 			case err != nil || user < 0 || user >= len(seen):
 				visits[pairs[0]], _ = strconv.ParseInt(pairs[1], 10, 64) // what is no number counts as 0
 			case !seen[user]:
-				if seen[user], fields = true, fields+1; pairs[1] != tags(user, s.versions[user]) {
+				seen[user], fields = true, fields+1
+				if pairs[1] != tags(user, s.versions[user]) {
 					lost++
 				}
 			}

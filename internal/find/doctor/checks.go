@@ -202,7 +202,8 @@ func skew(nodes []*node, complete bool, opts Options) (checks []Check) {
 		var sum int64
 		top := primaries[0]
 		for _, n := range primaries {
-			if sum += measure.of(n); measure.of(n) > measure.of(top) {
+			sum += measure.of(n)
+			if measure.of(n) > measure.of(top) {
 				top = n
 			}
 		}

@@ -104,7 +104,8 @@ func Examine(ctx context.Context, d *topology.Deployment, opts Options) (*Report
 
 	var answered []*node
 	for _, n := range nodes {
-		if r.Nodes = append(r.Nodes, keyname.Escape(n.addr)); n.failure != nil {
+		r.Nodes = append(r.Nodes, keyname.Escape(n.addr))
+		if n.failure != nil {
 			r.Complete = false
 			r.add(n.addr, Check{Name: "nodes", Status: Unknown, Finding: "No answer: " + keyname.Escape(n.failure.Error()) + "."})
 			continue

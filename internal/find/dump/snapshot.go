@@ -35,7 +35,8 @@ func Snapshot(ctx context.Context, d *topology.Deployment, opts Options, sinks f
 	var errs []error
 	for _, shard := range shards {
 		s := stream{node: newNode(shard.Primary), oneOfMany: len(shards) > 1}
-		if s.node.Cluster = d.Cluster; d.Address.HasDB {
+		s.node.Cluster = d.Cluster
+		if d.Address.HasDB {
 			s.onlyDB = &d.Address.DB
 		}
 		if opts.Replicas {

@@ -53,7 +53,8 @@ func (s frequencySink) Add(found *find.Key) error {
 	if found.MemoryBytes != find.Unknown && len(id.name) == len(found.Name) && !found.Anchor {
 		key.MemoryBytes = new(found.MemoryBytes)
 	}
-	if s.top[id] = key; len(s.top) >= 4*s.opts.Top {
+	s.top[id] = key
+	if len(s.top) >= 4*s.opts.Top {
 		var r Ranking
 		s.finish(&r)
 		s.floor = *r.Top[len(r.Top)-1].Frequency
@@ -114,7 +115,8 @@ func FromDump(ctx context.Context, source string, reading dump.Options, opts Opt
 		return nil, cmp.Or(err, errors.New("the dump holds no LFU counters: only a server under an LFU maxmemory-policy saves them; give the server's URL instead"))
 	}
 	r := &Ranking{Source: LFU, Complete: err == nil}
-	if f.conclude(r); err != nil {
+	f.conclude(r)
+	if err != nil {
 		r.note("%v", err)
 	}
 	return r, nil

@@ -134,7 +134,8 @@ func (r *run) probe(ctx context.Context, node string, stop context.CancelCauseFu
 			patience, cancel := context.WithTimeout(ctx, latency+2*hurtLatency)
 			took, held := measure(patience)
 			cancel()
-			if slow++; took < latency+hurtLatency {
+			slow++
+			if took < latency+hurtLatency {
 				slow = 0
 			}
 			if slow == hurtProbes {
@@ -181,7 +182,8 @@ func (r *run) replySizes(ctx context.Context, node string, h hearing, ids []keyI
 			}
 			conn.Do(ctx, calls...)
 			for _, q := range questions {
-				if sizes[q.id] += q.reads * float64(q.call.Reply.Int); topology.Refused(q.call.Failure()) { // a key that has gone has no size
+				sizes[q.id] += q.reads * float64(q.call.Reply.Int)
+				if topology.Refused(q.call.Failure()) { // a key that has gone has no size
 					r.mu.Lock()
 					r.note("The server refuses STRLEN, HSTRLEN or MEMORY USAGE, so bytes lack some replies.")
 					r.mu.Unlock()

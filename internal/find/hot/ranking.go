@@ -124,7 +124,8 @@ func (r *Ranking) rank(t tally, opts Options) {
 	for id, u := range t {
 		key, total := newKey(id, opts), load{}
 		for _, node := range slices.Sorted(maps.Keys(u.nodes)) {
-			if total = (load{total.calls + u.nodes[node].calls, total.bytes + u.nodes[node].bytes}); key.Node == "" || harm(u.nodes[node]) > harm(u.nodes[key.Node]) {
+			total = load{total.calls + u.nodes[node].calls, total.bytes + u.nodes[node].bytes}
+			if key.Node == "" || harm(u.nodes[node]) > harm(u.nodes[key.Node]) {
 				key.Node = node
 			}
 		}

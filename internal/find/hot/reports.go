@@ -44,7 +44,8 @@ func (r *run) readReports(ctx context.Context) error {
 		}
 		seen := map[string]int64{}
 		for _, report := range reports {
-			if seen[report.ID] = report.Sequence; r.seen == nil || report.Sequence == r.seen[report.ID] || report.Sequence == 1 || report.Hot.Millis == 0 {
+			seen[report.ID] = report.Sequence
+			if r.seen == nil || report.Sequence == r.seen[report.ID] || report.Sequence == 1 || report.Hot.Millis == 0 {
 				continue
 			}
 			if found[report.ID] == nil {
@@ -121,7 +122,8 @@ func (r *run) addShielded(reported tally) {
 		}
 		if more.cached > 0 {
 			u := r.tally.of(id.db, id.name)
-			if u.cached += more.cached; r.Source == Monitor {
+			u.cached += more.cached
+			if r.Source == Monitor {
 				u.reads += more.cached
 			}
 		}

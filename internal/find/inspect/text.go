@@ -37,7 +37,8 @@ func (r *Result) WriteText(out io.Writer) error {
 		text.WriteString("\nADVICE\n")
 	}
 	for _, advice := range r.Advice {
-		if fmt.Fprintf(&text, "- %s\n", advice.Text); advice.Command != "" {
+		fmt.Fprintf(&text, "- %s\n", advice.Text)
+		if advice.Command != "" {
 			fmt.Fprintf(&text, "    %s\n", advice.Command)
 		}
 	}

@@ -49,7 +49,8 @@ var (
 	})
 	ttlCommand = newCommand("PTTL", func(it *item, r reply) {
 		it.vanishIf(r.n == -2)
-		if it.ExpireAtMs = find.NoExpiry; r.n >= 0 {
+		it.ExpireAtMs = find.NoExpiry
+		if r.n >= 0 {
 			it.ExpireAtMs = it.askedAtMs + r.n
 		}
 	})

@@ -92,7 +92,8 @@ func (c *conn) next(keep int64) reply {
 		return reply{}
 	}
 	line, err := c.in.ReadSlice('\n')
-	if c.err = err; err != nil {
+	c.err = err
+	if err != nil {
 		return reply{}
 	}
 	r := reply{kind: line[0], text: bytes.TrimSuffix(line[1:], []byte("\r\n"))}
@@ -108,7 +109,8 @@ func (c *conn) next(keep int64) reply {
 		c.err = fmt.Errorf("the reply %.40q is not RESP", line)
 		return reply{}
 	}
-	if r.text = nil; r.kind == '$' && r.n >= 0 {
+	r.text = nil
+	if r.kind == '$' && r.n >= 0 {
 		r.text = c.body(r.n, keep)
 	}
 	return r

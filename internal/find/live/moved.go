@@ -164,7 +164,8 @@ func (w *walker) recoverSlot(ctx context.Context, meter *Meter, slot int) error 
 				p.err = cmp.Or(p.err, err) // replies may be left unread
 				return err
 			}
-			if addr = next; next != "" {
+			addr = next
+			if next != "" {
 				addr = topology.Resolve(next, visited[len(visited)-1])
 			}
 		}

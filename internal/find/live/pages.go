@@ -55,7 +55,8 @@ func (w *walker) pages(ctx context.Context, db int) error {
 		}
 		began := time.Now()
 		err := p.answers()
-		if next.cursor = ""; err == nil && current.cursor != "" {
+		next.cursor = ""
+		if err == nil && current.cursor != "" {
 			err = w.readScan(next)
 		}
 		if err != nil {
@@ -159,7 +160,8 @@ func (w *walker) deliver(p *prober, items []item) error {
 		case it.fate == forbidden:
 			w.forbidden++
 		default:
-			if w.slots.record(it.DB, it.Name); p.needsWalk(it) {
+			w.slots.record(it.DB, it.Name)
+			if p.needsWalk(it) {
 				w.hold(it)
 			} else if err := w.add(it, false); err != nil {
 				return err
@@ -175,7 +177,8 @@ func (w *walker) add(it *item, seenWhole bool) error {
 	if err := w.sink.Add(&it.Key); err != nil {
 		return sinkError{err}
 	}
-	if w.added++; it.Estimated && !seenWhole {
+	w.added++
+	if it.Estimated && !seenWhole {
 		w.sampled++
 	}
 	return nil

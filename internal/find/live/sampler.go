@@ -54,7 +54,8 @@ func (s *sampler) run(ctx context.Context) error {
 	step := map[string]func(n int64) (command string, more bool, err error){
 		"hash": s.fields, "set": s.members, "zset": s.members, "list": s.listItems, "stream": s.entries,
 	}[s.item.Type]
-	if s.cursor = "0"; s.item.Type == "hash" {
+	s.cursor = "0"
+	if s.item.Type == "hash" {
 		s.model = memory.NewMeter(memory.New(memory.Options{Server: s.server}).Unpacked())
 		s.model.Begin(memory.Hash, s.item.Elements)
 	}
@@ -77,7 +78,8 @@ func (s *sampler) run(ctx context.Context) error {
 		began := time.Now()
 		command, goOn, err := step(count)
 		pacer.Observe(time.Since(began))
-		if more = goOn; s.err != nil {
+		more = goOn
+		if s.err != nil {
 			return s.err
 		} else if err != nil {
 			s.sample, more = Sample{}, false
@@ -110,7 +112,8 @@ func (s *sampler) call(command string, args ...string) {
 // element reads a name or a member, and reports whether it is new.
 func (s *sampler) element() (text []byte, e Element, fresh bool) {
 	r := s.next(maxFieldBytes)
-	if s.received += r.n; s.drawn != nil {
+	s.received += r.n
+	if s.drawn != nil {
 		fresh = s.drawn.add(r.text)
 	} else {
 		fresh = !s.recent.repeats(int(r.n), r.text)
@@ -126,7 +129,8 @@ func itoa(n int64) string { return strconv.FormatInt(n, 10) }
 // fields samples a hash without fetching a value, any one of which may be huge.
 func (s *sampler) fields(n int64) (command string, more bool, err error) {
 	var count int64
-	if command = "HSCAN"; !s.random {
+	command = "HSCAN"
+	if !s.random {
 		s.call(command, s.cursor, "COUNT", itoa(n), "NOVALUES")
 		s.cursor, count, err = s.conn.cursor()
 		more, s.random = s.cursor != "0", hasCode(err, "ERR", "NOPERM")
@@ -182,7 +186,8 @@ func (s *sampler) members(n int64) (command string, more bool, err error) {
 	var count int64
 	for s.cursor, count, err = s.conn.cursor(); count > 0 && s.err == nil; count-- {
 		if member, e, fresh := s.element(); fresh {
-			if s.sample.add(e); memory.Text(member).IsInt {
+			s.sample.add(e)
+			if memory.Text(member).IsInt {
 				s.sample.Integers++
 			}
 		}
@@ -198,7 +203,8 @@ func (s *sampler) members(n int64) (command string, more bool, err error) {
 func (s *sampler) listItems(n int64) (command string, more bool, err error) {
 	length, limit := s.item.Elements, int64(s.limit)
 	first := s.sample.Elements
-	if reach := min(length, 2*listReach); length > limit {
+	reach := min(length, 2*listReach)
+	if length > limit {
 		if first = first * reach / limit; first > listReach {
 			first += length - reach
 		}
@@ -253,7 +259,8 @@ func (s *sampler) correct() {
 		const tolerance = 0.2
 		seen, _ := s.model.End(int64(len(key.Name)), false)
 		modelled := float64(seen) * float64(key.Elements) / float64(sample.Elements)
-		if key.Uncertain = false; math.Abs(float64(key.MemoryBytes)/modelled-1) > tolerance {
+		key.Uncertain = false
+		if math.Abs(float64(key.MemoryBytes)/modelled-1) > tolerance {
 			key.MemoryBytes, key.Uncertain = int64(modelled), !sample.Complete
 		}
 	case key.Estimated && content > key.MemoryBytes && key.Type != "list" && key.Type != "stream": // those may be stored smaller

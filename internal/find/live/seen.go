@@ -52,7 +52,8 @@ func (r *recentNames) repeats(group int, name []byte) bool {
 		r.young, r.old = map[uint64]struct{}{}, map[uint64]struct{}{}
 	}
 	before := len(r.young)
-	if r.young[hash] = struct{}{}; len(r.young) == before {
+	r.young[hash] = struct{}{}
+	if len(r.young) == before {
 		return true
 	}
 	if len(r.young) == recentWindow {

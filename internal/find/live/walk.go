@@ -95,7 +95,8 @@ func (w *walker) open(ctx context.Context) error {
 		keys[0] = 0
 	}
 	w.databases = slices.Sorted(maps.Keys(keys))
-	if w.node.Server = info.Server(); info["used_memory"] != "" {
+	w.node.Server = info.Server()
+	if info["used_memory"] != "" {
 		w.node.UsedMemory, w.node.KeysTotal = info.Int("used_memory"), 0
 		for _, n := range keys {
 			w.node.KeysTotal += n

@@ -181,7 +181,8 @@ func (m *Meter) Field(name, value Element, expireAtMs int64) {
 
 // next counts an element, and reports whether the value may still turn out packed.
 func (m *Meter) next(maxEntries int64, tooLong bool) bool {
-	if m.count++; tooLong && m.tooLongAt == 0 {
+	m.count++
+	if tooLong && m.tooLongAt == 0 {
 		m.tooLongAt = m.count
 	}
 	return m.announced <= maxEntries && m.tooLongAt == 0

@@ -45,7 +45,8 @@ func Text(text []byte) Element {
 		}
 		n = n*10 + uint64(digit-'0')
 	}
-	if e.Int = int64(n); negative {
+	e.Int = int64(n)
+	if negative {
 		e.Int = -e.Int
 	}
 	e.IsInt = e.Int < 0 == negative

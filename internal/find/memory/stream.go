@@ -61,14 +61,16 @@ func (m *Meter) endIDs() {
 	s := &m.stream
 	pending := s.inGroup && s.ids.keys > 0
 	bytes := s.ids.end(m.Model)
-	if s.bytes, s.inGroup = s.bytes+bytes, false; pending {
+	s.bytes, s.inGroup = s.bytes+bytes, false
+	if pending {
 		s.index = max(s.index, bytes)
 	}
 }
 
 func (m *Meter) endGroup() {
 	m.endIDs()
-	if bytes := m.stream.consumers.end(m.Model); m.runningSizes && m.stream.groups.keys > 0 {
+	bytes := m.stream.consumers.end(m.Model)
+	if m.runningSizes && m.stream.groups.keys > 0 {
 		m.stream.bytes += bytes
 	}
 }

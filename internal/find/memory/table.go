@@ -31,7 +31,8 @@ func (t *table) expand(n int64) {
 	if buckets <= t.buckets || t.steps > 0 && !t.wide {
 		return
 	}
-	if t.old, t.steps = t.buckets, t.buckets; !t.wide || t.used == 0 { // empty buckets cost no step
+	t.old, t.steps = t.buckets, t.buckets
+	if !t.wide || t.used == 0 { // empty buckets cost no step
 		t.steps = int64(math.Round(float64(t.old) * -math.Expm1(-float64(t.used)/float64(max(t.old, 1)))))
 	}
 	t.buckets = buckets

@@ -39,7 +39,8 @@ func (t *tree) closePath(m *Model, from int) {
 	var run, runValues uint16
 	for depth := from; depth <= t.length; depth++ {
 		at := t.path[depth]
-		if t.path[depth] = (step{}); run > 0 && at != (step{}) {
+		t.path[depth] = step{}
+		if run > 0 && at != (step{}) {
 			node(run, 1+runValues)
 			run = 0
 		}
@@ -61,7 +62,8 @@ func (t *tree) end(m *Model) (bytes int64) {
 	} else {
 		t.nodes, t.bytes = 1, 8
 	}
-	if bytes = 32 + t.bytes; !m.weighedTrees {
+	bytes = 32 + t.bytes
+	if !m.weighedTrees {
 		bytes = t.keys*IDBytes + t.nodes*244 // the server's flat guess for a node
 	}
 	t.keys, t.nodes, t.bytes = 0, 0, 0

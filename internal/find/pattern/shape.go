@@ -21,7 +21,8 @@ const (
 
 var classes = func() (table [256]uint8) {
 	for c := range table {
-		if table[c] = letter; c < ' ' || c == 0x7f || c == wild {
+		table[c] = letter
+		if c < ' ' || c == 0x7f || c == wild {
 			table[c] = opaque
 		}
 	}

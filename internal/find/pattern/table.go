@@ -153,7 +153,8 @@ func (t *Table[T, P]) widen(shape []byte) []byte {
 		} else {
 			out = append(out, shape[i:end]...)
 		}
-		if i = end + 1; end < len(shape) {
+		i = end + 1
+		if end < len(shape) {
 			out = append(out, shape[end])
 		}
 	}

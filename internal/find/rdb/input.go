@@ -60,7 +60,8 @@ func (in *input) fill(n int) []byte {
 	}
 	in.drop()
 	got, err := io.ReadAtLeast(in.src, in.buf[len(in.buf):cap(in.buf)], n-len(in.buf))
-	if in.buf = in.buf[:len(in.buf)+got]; errors.Is(err, io.EOF) {
+	in.buf = in.buf[:len(in.buf)+got]
+	if errors.Is(err, io.EOF) {
 		err = io.ErrUnexpectedEOF
 	}
 	if err != nil {

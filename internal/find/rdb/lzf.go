@@ -27,7 +27,9 @@ func lzfDecode(dst, src []byte, want int) (out []byte, used int, err error) {
 		}
 		n := first>>5 + 2
 		if n == 9 {
-			if n, next = n+int(src[used+1]), next+1; next > len(src) {
+			n += int(src[used+1])
+			next++
+			if next > len(src) {
 				break
 			}
 		}

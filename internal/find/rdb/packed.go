@@ -33,7 +33,8 @@ func (r *Reader) packedEntries(t text, packing memory.Packing) int64 {
 	size := int64(binary.LittleEndian.Uint32(header))
 	count := int64(binary.LittleEndian.Uint16(header[len(header)-2:]))
 	if packing == memory.Intset {
-		if count = int64(binary.LittleEndian.Uint32(header[4:])); size != 2 && size != 4 && size != 8 {
+		count = int64(binary.LittleEndian.Uint32(header[4:]))
+		if size != 2 && size != 4 && size != 8 {
 			r.in.damaged("an intset has members of %d bytes", size)
 		}
 		size = 8 + size*count
@@ -63,7 +64,8 @@ func (r *Reader) walk(t text, f *format) (count int64) {
 		if next := in.peek(1); next == nil || next[0] == endOfPacked {
 			break
 		}
-		switch first := entry(in, f.packing, false); f.kind {
+		first := entry(in, f.packing, false)
+		switch f.kind {
 		case memory.Hash:
 			value, expiry := entry(in, f.packing, true), memory.Element{}
 			if f.ttls != noTTLs {

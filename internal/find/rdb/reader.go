@@ -199,7 +199,8 @@ func (r *Reader) Next(key *find.Key) error {
 		case r.in.err != nil:
 			return r.error()
 		case op == typeString || op == typeModule || r.formats[op] != nil:
-			if r.key(op, key); r.in.err != nil {
+			r.key(op, key)
+			if r.in.err != nil {
 				return r.error()
 			}
 			key.FileBytes = r.in.offset() - start
@@ -246,7 +247,8 @@ func (r *Reader) record(op byte) {
 		r.end()
 	case opDatabase:
 		db := r.in.number()
-		if r.db = int(db); db > maxDatabase {
+		r.db = int(db)
+		if db > maxDatabase {
 			r.in.damaged("database %d is impossible", db)
 		}
 	case opSizeHint:
@@ -299,10 +301,12 @@ func (r *Reader) key(op byte, key *find.Key) {
 	default:
 		f := r.formats[op]
 		r.expiringFields, r.manifest = 0, false
-		if key.Type, key.Elements = string(f.kind), f.read(r, f); f.ttls != noTTLs {
+		key.Type, key.Elements = string(f.kind), f.read(r, f)
+		if f.ttls != noTTLs {
 			key.ExpiringFields = r.expiringFields
 		}
-		if key.Anchor = r.manifest; r.in.err == nil {
+		key.Anchor = r.manifest
+		if r.in.err == nil {
 			key.MemoryBytes, key.Encoding = r.meter.End(name, expires)
 		}
 	}
@@ -317,7 +321,8 @@ func (r *Reader) end() {
 		r.in.drop()
 		computed := uint64(r.sum)
 		stored := uint64(r.in.int(8)) // zero from a server that computes none
-		if r.Info.Verified = stored == computed; stored != 0 && stored != computed {
+		r.Info.Verified = stored == computed
+		if stored != 0 && stored != computed {
 			r.in.pos -= 8
 			r.in.damaged("the checksum is %016x, but the bytes before it give %016x", stored, computed)
 		}

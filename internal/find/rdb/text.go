@@ -95,7 +95,8 @@ func (r *Reader) head(t text, n int) []byte {
 	// At worst each byte has an instruction of its own, and the last starts a long one.
 	plain, used, err := lzfDecode(r.scratch[:0], r.in.peek(int(min(t.stored, int64(2*n+33)))), n)
 	whole := int64(n) == t.size
-	if r.scratch = plain; err != nil || len(plain) < n || whole && (len(plain) != n || int64(used) != t.stored) {
+	r.scratch = plain
+	if err != nil || len(plain) < n || whole && (len(plain) != n || int64(used) != t.stored) {
 		r.in.fail(errLZF)
 		return nil
 	}

@@ -306,7 +306,8 @@ func (r *Reader) array(f *format) int64 {
 		r.in.number() // where the next insertion goes
 	}
 	for range r.times(n) {
-		switch index, tag := r.in.number(), r.in.number(); tag {
+		index, tag := r.in.number(), r.in.number()
+		switch tag {
 		case 0, 3:
 			r.meter.Slot(index, r.skipText())
 		case 1, 2: // an integer or a float

@@ -62,7 +62,8 @@ func (r *Report) addUp(total *tally) {
 	r.KeysUnmeasured, r.KeysWithoutTTL, r.KeysExpired = all.KeysUnmeasured, all.KeysWithoutTTL, total.ttls[ttlExpired].Keys
 	big := Totals{Keys: all.BigKeys, MemoryBytes: Figure(total.bigMemory), KeysUnmeasured: total.bigUnmeasured}
 	r.BigKeys, r.BigMemoryBytes = big.Keys, big.final().MemoryBytes
-	if r.FileBytesTotal = Figure(total.fileBytes); total.keysNotInFile > 0 || all.Keys == 0 {
+	r.FileBytesTotal = Figure(total.fileBytes)
+	if total.keysNotInFile > 0 || all.Keys == 0 {
 		r.FileBytesTotal = find.Unknown
 	}
 }
@@ -204,7 +205,8 @@ func (r *Report) explainUsedMemory() {
 	for _, node := range r.Nodes {
 		used = sum(used, int64(node.UsedMemoryBytes))
 	}
-	if r.UsedMemoryBytes = Figure(used); used <= 0 {
+	r.UsedMemoryBytes = Figure(used)
+	if used <= 0 {
 		r.UsedMemoryBytes = find.Unknown
 	} else if r.MemoryBytesTotal.Known() {
 		r.Explained = new(float64(r.MemoryBytesTotal) / float64(used))

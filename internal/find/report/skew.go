@@ -128,7 +128,8 @@ func (r *Report) listSlots(sinks []*nodeSink) {
 			r.Slots = slices.Insert(r.Slots[:min(len(r.Slots), slotsListed-1)], at, slot)
 		}
 	}
-	if r.SlotMeanBytes = find.Unknown; total > 0 {
+	r.SlotMeanBytes = find.Unknown
+	if total > 0 {
 		r.SlotMeanBytes = Figure((total + keyname.Slots - 1) / keyname.Slots)
 	}
 }

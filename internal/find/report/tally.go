@@ -27,7 +27,8 @@ func sizeRange(memory int64) int {
 }
 
 func sizeRangeAt(i int) Range {
-	switch limit := int64(1) << (smallestRangeBits + 2*i); {
+	limit := int64(1) << (smallestRangeBits + 2*i)
+	switch {
 	case i < boundedSizes:
 		return Range{Label: "up to " + config.Size(limit).String(), MaxBytes: limit}
 	case i == boundedSizes:
@@ -144,7 +145,8 @@ func newTally(top, rules int) tally {
 
 // setTo makes empty totals those of one key.
 func (t *Totals) setTo(key *find.Key, big bool) {
-	if t.Keys = 1; key.MemoryBytes == find.Unknown {
+	t.Keys = 1
+	if key.MemoryBytes == find.Unknown {
 		t.KeysUnmeasured = 1
 	} else {
 		t.MemoryBytes = Figure(key.MemoryBytes)
@@ -160,14 +162,18 @@ func (t *Totals) setTo(key *find.Key, big bool) {
 // count adds a key, whose own totals are one, to every section but the rankings.
 func (t *tally) count(key *find.Key, one *Totals, rule int, nowMs int64) error {
 	if t.dbTotals == nil || key.DB != t.db {
-		if t.db, t.dbTotals = key.DB, t.databases.of(key.DB); len(t.databases) > maxGroups {
+		t.db, t.dbTotals = key.DB, t.databases.of(key.DB)
+		if len(t.databases) > maxGroups {
 			return fmt.Errorf("the keys are in more than %s databases, which is too many to report", config.Count(maxGroups))
 		}
 	}
 	if i := commonType(key.Type); i >= 0 {
 		t.common[i].Merge(one)
-	} else if t.otherTypes.of(key.Type).Merge(one); len(t.otherTypes) > maxGroups {
-		return fmt.Errorf("the keys have more than %s types, which is too many to report", config.Count(maxGroups))
+	} else {
+		t.otherTypes.of(key.Type).Merge(one)
+		if len(t.otherTypes) > maxGroups {
+			return fmt.Errorf("the keys have more than %s types, which is too many to report", config.Count(maxGroups))
+		}
 	}
 	t.dbTotals.Merge(one)
 	t.patterns.Sum(key.Name).Merge(one)

@@ -48,7 +48,8 @@ func Summarize(entries []Entry) []*Group {
 		}
 		g := byIdentity[id]
 		if g == nil {
-			if g = (&Group{Worst: e, Latest: e}); id.hasKey {
+			g = &Group{Worst: e, Latest: e}
+			if id.hasKey {
 				g.Key = &id.key
 			}
 			byIdentity[id], groups = g, append(groups, g)

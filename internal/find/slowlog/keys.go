@@ -60,7 +60,8 @@ func describe(table *command.Table, args [][]byte) (name string, keys []Key) {
 	case info == nil && slices.Contains(keyFirst, name):
 		positions = []int{1}
 	case info != nil:
-		if name = strings.ToUpper(strings.ReplaceAll(info.Name, "|", " ")); !info.Channels && info.Accepts(len(args)) {
+		name = strings.ToUpper(strings.ReplaceAll(info.Name, "|", " "))
+		if !info.Channels && info.Accepts(len(args)) {
 			positions = info.Keys(nil, args)
 		}
 	}

@@ -49,7 +49,8 @@ func (w *Walk) Next(ctx context.Context) ([]string, error) {
 	if err != nil {
 		return nil, fmt.Errorf("look for keys on %s: %w", w.nodes[0], err)
 	}
-	if w.cursor, w.walked = cursor, min(w.walked+page, w.total); cursor == 0 {
+	w.cursor, w.walked = cursor, min(w.walked+page, w.total)
+	if cursor == 0 {
 		w.nodes = w.nodes[1:]
 	}
 	if !w.own {
@@ -89,7 +90,8 @@ func (w *Walk) each(ctx context.Context, work *throttle.Work, visit func(keys []
 			keys, err = w.Next(ctx)
 			return err
 		})
-		if work.Show(w.Progress()); len(keys) > 0 {
+		work.Show(w.Progress())
+		if len(keys) > 0 {
 			err = visit(keys)
 		}
 	}

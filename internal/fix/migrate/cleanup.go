@@ -59,7 +59,8 @@ func (m *Migrator) CanFinish(ctx context.Context, s Subject) error {
 
 // mayFinish returns why a key's old side cannot be dropped, if it cannot.
 func (j *job) mayFinish(a *bucket.Anchor) error {
-	if s := (Subject{Name: a.Key}); a.Keep == bucket.Old.String() {
+	s := Subject{Name: a.Key}
+	if a.Keep == bucket.Old.String() {
 		return refusef("%s is being aborted; complete that with %s", s, j.Command("abort", s, "--execute"))
 	} else if a.Keep == "" && a.OnNew < 100 {
 		return refusef("%s is in the phase %q, and cleanup needs every read on the new side; go there first with %s",

@@ -76,7 +76,8 @@ func (m *Migrator) checkClients(ctx context.Context, key string, shape plan.Shap
 			}
 		}
 	}
-	if setting := "split: {mode: enforce}"; !enforced {
+	setting := "split: {mode: enforce}"
+	if !enforced {
 		if shape.Type == "string" {
 			setting = "chunk: {mode: enforce}"
 		}

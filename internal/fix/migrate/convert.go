@@ -272,7 +272,8 @@ func (c *converter) segmentSize(ctx context.Context, key string) (int, error) {
 	}
 	var elements, bytes float64
 	for _, call := range calls {
-		if upstream.Run(ctx, c.conn, call); call.Err != nil {
+		upstream.Run(ctx, c.conn, call)
+		if call.Err != nil {
 			return 0, call.Err
 		}
 		if call.Reply.Str != "" {

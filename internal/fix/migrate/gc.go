@@ -80,7 +80,8 @@ func (m *Migrator) GC(ctx context.Context, execute bool, grace time.Duration) (_
 	var suspects []string
 	for id, orphan := range s.layouts {
 		if orphan != nil {
-			if s.garbage.Orphans = append(s.garbage.Orphans, *orphan); !orphan.Due {
+			s.garbage.Orphans = append(s.garbage.Orphans, *orphan)
+			if !orphan.Due {
 				suspects = append(suspects, id, strconv.FormatInt(orphan.since, 10))
 			}
 		}
@@ -179,7 +180,8 @@ func (s *sweeper) examine(ctx context.Context, a *bucket.Anchor) error {
 		for _, side := range a.Sides() {
 			s.layouts[a.Layout(side).ID] = nil
 		}
-		if s.garbage.Expired++; !s.execute {
+		s.garbage.Expired++
+		if !s.execute {
 			return nil
 		}
 		_, err := s.store.Read(ctx, a.Key)
@@ -189,7 +191,8 @@ func (s *sweeper) examine(ctx context.Context, a *bucket.Anchor) error {
 		return nil
 	}
 	s.examined[a.Key] = true
-	if s.garbage.SplitKeys++; !s.execute {
+	s.garbage.SplitKeys++
+	if !s.execute {
 		return nil
 	}
 	if !a.Moving() {
@@ -219,7 +222,8 @@ func (s *sweeper) judgeJob(ctx context.Context, name string) (bool, error) {
 	if beat, beatErr := s.lastBeat(ctx, subject); err != nil || beatErr != nil || beat != nil {
 		return false, errors.Join(err, beatErr)
 	}
-	if s.garbage.Jobs++; !s.execute {
+	s.garbage.Jobs++
+	if !s.execute {
 		return true, nil
 	}
 	return true, s.listPattern(ctx, "srem", subject)
@@ -227,7 +231,8 @@ func (s *sweeper) judgeJob(ctx context.Context, name string) (bool, error) {
 
 // collectChunks does for a string what its next writer would.
 func (s *sweeper) collectChunks(ctx context.Context, key string) error {
-	if s.garbage.ChunkedKeys++; !s.execute {
+	s.garbage.ChunkedKeys++
+	if !s.execute {
 		return nil
 	}
 	store, err := stored.ChunkStore(s.conn, s.opts.Rules, key)
@@ -252,8 +257,10 @@ func (s *sweeper) formUses(ctx context.Context, part keyname.Part) (bool, error)
 	if a == nil || a.ID != part.Layout {
 		return false, err
 	}
-	if s.lists[a.ID] = a; a.ExpireAt > 0 && a.ExpireAt < s.now.UnixMilli() {
-		if s.garbage.Expired++; s.execute {
+	s.lists[a.ID] = a
+	if a.ExpireAt > 0 && a.ExpireAt < s.now.UnixMilli() {
+		s.garbage.Expired++
+		if s.execute {
 			_, _, err = lists.Do(ctx, a, segment.Step{Verb: "LLEN"})
 		}
 		if errors.Is(err, segment.ErrGone) {
@@ -262,7 +269,8 @@ func (s *sweeper) formUses(ctx context.Context, part keyname.Part) (bool, error)
 		return true, err
 	}
 	s.examined[a.Key] = true
-	if s.garbage.SplitKeys++; s.execute {
+	s.garbage.SplitKeys++
+	if s.execute {
 		err = errors.Join(s.enlist(ctx, a.Key), lists.Watch(ctx, a))
 	}
 	return true, err

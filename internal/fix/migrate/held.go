@@ -44,7 +44,8 @@ func (h *heldNames) peek(n int) []string {
 
 // drop forgets the next n names.
 func (h *heldNames) drop(n int) {
-	if h.done += n; h.left() <= 0 {
+	h.done += n
+	if h.left() <= 0 {
 		*h = heldNames{text: h.text[:0], ends: h.ends[:0], entries: h.entries[:0]}
 	}
 }

@@ -263,7 +263,8 @@ func (j *job) until(ctx context.Context, label string, done func() (bool, error)
 				busy, idle, j.reason = false, 200*time.Millisecond, "waiting: "+err.Error()
 			}
 		}
-		if j.report(ctx); !busy {
+		j.report(ctx)
+		if !busy {
 			_ = upstream.Sleep(ctx, idle) // the next sweep notices the end of ctx
 		}
 	}

@@ -80,7 +80,8 @@ func (j *job) tend(ctx context.Context, k *key, servers func() (primaries, error
 		return false, err
 	}
 	a := found.Anchor
-	if k.see(a); !k.moving() {
+	k.see(a)
+	if !k.moving() {
 		return false, nil
 	}
 	if k.guards, err = j.store.Push(ctx, a, bucket.MaxLag); err != nil {

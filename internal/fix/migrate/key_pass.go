@@ -87,7 +87,8 @@ func (j *job) endPass(ctx context.Context, k *key) error {
 	if err != nil {
 		return err
 	}
-	if k.pass = nil; !all.running(p.servers) {
+	k.pass = nil
+	if !all.running(p.servers) {
 		return nil // what it compared may have been lost since, so it is done again
 	}
 	a, err := edit(ctx, p.store, k.name, func(a *bucket.Anchor) (bool, error) {
@@ -97,7 +98,8 @@ func (j *job) endPass(ctx context.Context, k *key) error {
 		if !p.covers(a) || a.Ready != p.anchor.Ready || !a.Ready && a.Plan != p.anchor.Plan {
 			return false, bucket.ErrChanged
 		}
-		if a.Verified = nil; verdict.Clean() {
+		a.Verified = nil
+		if verdict.Clean() {
 			a.Ready, a.Verified = true, p.servers
 		}
 		return true, nil

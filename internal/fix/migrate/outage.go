@@ -110,13 +110,15 @@ func (o *outage) recheck(ctx context.Context, shard topology.Shard, probe func(c
 	if node == nil {
 		return nil
 	}
-	if node.shard = shard; !node.probing {
+	node.shard = shard
+	if !node.probing {
 		node.probing = true
 		go func() {
 			_, err := probe(ctx)
 			o.mu.Lock()
 			defer o.mu.Unlock()
-			if node.probing = false; err == nil {
+			node.probing = false
+			if err == nil {
 				delete(o.down, shard.Primary)
 			}
 		}()

@@ -102,7 +102,8 @@ func (p *pass) covers(a *bucket.Anchor) bool {
 func (p *pass) progress() progress.State {
 	state := progress.State{Label: "copying", Done: p.scanned - int64(p.held.left())*3/4}
 	if p.kind != backfill { // it reads two sides
-		if state.Label, state.Done = "verifying", state.Done/2; !p.summing {
+		state.Label, state.Done = "verifying", state.Done/2
+		if !p.summing {
 			state.Label = "verifying what has changed"
 		}
 	}
@@ -146,7 +147,8 @@ func (p *pass) read(ctx context.Context) (elements int, err error) {
 			}
 		}
 	}
-	if p.scanned += int64(elements); p.kind == backfill {
+	p.scanned += int64(elements)
+	if p.kind == backfill {
 		return 0, err
 	}
 	return elements / 2, err

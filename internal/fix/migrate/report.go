@@ -27,7 +27,8 @@ func (j *job) report(ctx context.Context) {
 		for _, k := range j.active() {
 			state.Done += k.guards.Lag()
 		}
-		if state.Label += "; journal lag"; time.Until(j.holdUntil) > 0 {
+		state.Label += "; journal lag"
+		if time.Until(j.holdUntil) > 0 {
 			state.Note = fmt.Sprintf("(%s of the hold left)", time.Until(j.holdUntil).Round(time.Second))
 		}
 	}

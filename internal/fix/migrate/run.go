@@ -184,7 +184,8 @@ func (m *Migrator) Run(ctx context.Context, s Subject, run Run) (Outcome, error)
 		return Outcome{}, err
 	}
 	defer j.close()
-	if j.finder = nil; err == nil { // keys that grow from now on are for the next run
+	j.finder = nil
+	if err == nil { // keys that grow from now on are for the next run
 		err = j.climb(ctx, run)
 	}
 	if err == nil && len(j.active()) > 0 {
@@ -282,7 +283,8 @@ func (j *job) hold(ctx context.Context, stage int, length time.Duration, w *watc
 		// Trouble that is building up is seen through.
 		return trouble != "" || len(j.active()) == 0 || time.Now().After(j.holdUntil) && !w.suspicious(), j.overruled(stage)
 	})
-	switch j.holdUntil = (time.Time{}); {
+	j.holdUntil = time.Time{}
+	switch {
 	case err != nil:
 		return err
 	case trouble == "":

@@ -150,7 +150,8 @@ func (m *Migrator) addMigrators(ctx context.Context, s Subject, names []string, 
 		} else if beat, err = m.lastBeat(ctx, Subject{Name: names[i]}); err != nil {
 			return err
 		}
-		if status.Keys[i].Unattended = beat == nil; !s.Pattern {
+		status.Keys[i].Unattended = beat == nil
+		if !s.Pattern {
 			status.Migrator = beat
 		}
 		return nil
@@ -219,7 +220,8 @@ func (m *Migrator) formStatuses(ctx context.Context, keys []string) (all []FormS
 		f := FormStatus{Key: keyname.Escape(key), Type: d.Type, Form: d.Form, Elements: d.Elements, Parts: d.Parts, Slots: 1, ExpireAtMs: d.ExpireAtMs}
 		switch {
 		case d.Manifest != nil:
-			if f.StoredBytes, f.Codec, f.Slots = int64(d.Manifest.Stored), d.Manifest.Codec, d.Manifest.Lanes; d.Manifest.Kind == chunk.Whole {
+			f.StoredBytes, f.Codec, f.Slots = int64(d.Manifest.Stored), d.Manifest.Codec, d.Manifest.Lanes
+			if d.Manifest.Kind == chunk.Whole {
 				f.Unfinished, f.Left, f.Parts = "run", f.Elements, 0
 			}
 		case d.List == nil:

@@ -110,7 +110,8 @@ func (j *job) verify(ctx context.Context, repair bool, which func(*key) bool) (v
 	}
 	err = j.awaitPasses(ctx)
 	for _, k := range j.keys {
-		if k.wanted = false; k.verdict != nil {
+		k.wanted = false
+		if k.verdict != nil {
 			verdicts = append(verdicts, *k.verdict)
 		}
 	}

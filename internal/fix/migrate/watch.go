@@ -42,7 +42,8 @@ func (t *Traffic) add(s Subject, report clients.Report) {
 	// A report names only its busiest keys, so a pattern goes by the rule that covers it.
 	key, rule := keyname.Escape(s.Name), ""
 	if s.Pattern {
-		if key, rule = "", report.ScopeFor(s.Name).Match; rule == "" {
+		key, rule = "", report.ScopeFor(s.Name).Match
+		if rule == "" {
 			key = "*"
 		}
 	}
@@ -84,15 +85,18 @@ func (w *watch) sample(ctx context.Context) string {
 	var traffic Traffic
 	sequences := map[string]int64{}
 	for _, report := range reports {
-		if sequences[report.ID] = report.Sequence; report.Sequence != w.sequences[report.ID] {
+		sequences[report.ID] = report.Sequence
+		if report.Sequence != w.sequences[report.ID] {
 			traffic.add(w.job.subject, report)
 		}
 	}
-	if w.sequences = sequences; traffic.Old.Calls >= fewCalls {
+	w.sequences = sequences
+	if traffic.Old.Calls >= fewCalls {
 		w.baseline = traffic.Old.Latency()
 	}
 	trouble := w.tolerance.judge(traffic, w.baseline, w.job.longestJournal())
-	if w.strikes++; trouble == "" {
+	w.strikes++
+	if trouble == "" {
 		w.strikes = 0
 	}
 	if w.strikes < strikes {

@@ -87,14 +87,16 @@ func (p *Planner) measure(ctx context.Context, key string, opts Options) (f *fac
 			f.scopes = append(f.scopes, scope)
 		}
 	}
-	if p.meter.SampleSize = live.DefaultSampleSize; opts.Object {
+	p.meter.SampleSize = live.DefaultSampleSize
+	if opts.Object {
 		p.meter.SampleSize = objectSample
 	}
 	m, err := p.meter.Measure(ctx, key)
 	if err != nil {
 		return nil, err
 	}
-	if f.Measurement = *m; m.Type == "string" || m.Type == "hash" && m.Elements == 1 {
+	f.Measurement = *m
+	if m.Type == "string" || m.Type == "hash" && m.Elements == 1 {
 		f.stored, err = stored.Describe(ctx, p.store.Conn, key)
 		if f.anchor = f.stored.Anchor; err == nil && f.anchor != nil {
 			err = p.measureBuckets(ctx, f)

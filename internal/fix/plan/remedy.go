@@ -154,7 +154,8 @@ func intoBuckets(f *facts, p *Plan) {
 	for _, crossing := range f.crossings() {
 		lines = append(lines, crossing.String())
 	}
-	if p.decide(Split, "it is over %s", strings.Join(lines, " and ")); len(lines) == 0 {
+	p.decide(Split, "it is over %s", strings.Join(lines, " and "))
+	if len(lines) == 0 {
 		p.Reason = "--buckets asks for it, although it is under the lines"
 	}
 	p.Verb = "run"

@@ -62,7 +62,8 @@ func (s *Sheet) Markdown() string {
 		for _, row := range section.rows {
 			cells := make([]string, len(row))
 			for i, cell := range row {
-				if cells[i] = prose(cell); section.named && i == len(row)-1 {
+				cells[i] = prose(cell)
+				if section.named && i == len(row)-1 {
 					cells[i] = codeSpan(cell)
 				}
 			}

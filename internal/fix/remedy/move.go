@@ -86,7 +86,9 @@ func (m Move) Rehearse(ctx context.Context) (r Rehearsal, err error) {
 		} else if err != nil {
 			return err
 		}
-		if r.Keys, r.RoomBytes = r.Keys+1, r.RoomBytes+p.RoomBytes; r.First != nil {
+		r.Keys++
+		r.RoomBytes += p.RoomBytes
+		if r.First != nil {
 			return nil
 		}
 		r.First = p

@@ -23,7 +23,8 @@ func (c *Case) Review(ctx context.Context, server string, given []string) (*plan
 			return err
 		}
 		p.Advice = append(p.Advice, c.others(p, server)...)
-		if summary.Add(p); p.Forecast == nil || checked {
+		summary.Add(p)
+		if p.Forecast == nil || checked {
 			return nil
 		}
 		checked = true

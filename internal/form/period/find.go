@@ -31,7 +31,8 @@ func Find(ctx context.Context, conn upstream.Conn, name string) (w Windows, err 
 	if parts[0] != itoa(Version) {
 		return w, fmt.Errorf("its windows are kept as %.80q, and this keytamer reads format %d; upgrade it", signature, Version)
 	}
-	if w.Kind = Kind(parts[1]); parts[2] == "ids" {
+	w.Kind = Kind(parts[1])
+	if parts[2] == "ids" {
 		w.IDs, err = strconv.ParseInt(parts[3], 10, 64)
 	} else {
 		w.Period, w.Zone = Period(parts[2]), time.FixedZone(parts[3], 0)

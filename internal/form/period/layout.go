@@ -159,7 +159,8 @@ func (l Layout) Label(number int64) string {
 		first := uint64(number * l.IDs)
 		return fmt.Sprint(first, "-", first+uint64(l.IDs)-1)
 	}
-	switch start := l.start(number, time.UTC); l.Period {
+	start := l.start(number, time.UTC)
+	switch l.Period {
 	case Month:
 		return start.Format("2006-01")
 	case Week:

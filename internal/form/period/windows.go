@@ -98,7 +98,8 @@ func (w Windows) Latest(ctx context.Context, n int) ([]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		switch labels = reply.Elems[1].Strings(); reply.Elems[0].Int {
+		labels = reply.Elems[1].Strings()
+		switch reply.Elems[0].Int {
 		case 0:
 			return labels, nil
 		case 2:

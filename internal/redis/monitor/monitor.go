@@ -48,7 +48,8 @@ func Sample(ctx context.Context, d *topology.Deployment, node string, length tim
 		for cmd.Bytes = len(line); errors.Is(err, bufio.ErrBufferFull); cmd.Bytes += len(line) {
 			line, err = link.In.ReadSlice('\n')
 		}
-		if total += cmd.Bytes; err == nil && ok && !visit(cmd) {
+		total += cmd.Bytes
+		if err == nil && ok && !visit(cmd) {
 			break
 		}
 	}

@@ -23,7 +23,8 @@ func (w *Work) Show(state progress.State) {
 }
 
 func (w *Work) note(reason string) {
-	if w.state.Note = reason; w.Progress != nil {
+	w.state.Note = reason
+	if w.Progress != nil {
 		w.Progress.Update(w.state)
 	}
 }

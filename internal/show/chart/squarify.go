@@ -42,7 +42,8 @@ func Squarify(values []float64, area Rect) []Rect {
 		depth, offset, upright := length*sum/left[first], 0.0, area.W >= area.H
 		for _, i := range order[first:end] {
 			extent := side * values[i] / sum
-			if rects[i] = (Rect{area.X + offset, area.Y, extent, depth}); upright {
+			rects[i] = Rect{area.X + offset, area.Y, extent, depth}
+			if upright {
 				rects[i] = Rect{area.X, area.Y + offset, depth, extent}
 			}
 			offset += extent

@@ -40,7 +40,8 @@ func Parse(raw string) (*url.URL, error) {
 	if userErr != nil || passwordErr != nil {
 		return nil, errors.New("the URL's user or password has a stray %; write it as %25")
 	}
-	if u.User = url.User(user); hasPassword {
+	u.User = url.User(user)
+	if hasPassword {
 		u.User = url.UserPassword(user, password)
 	}
 	return u, nil

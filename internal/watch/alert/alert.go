@@ -61,7 +61,8 @@ func Of(e *ledger.Entry, now time.Time) []ledger.Alert {
 	add := func(kind string, firing bool, summary string, expires time.Time) {
 		a := New(kind, e.Target, fmt.Sprint(e.ID), e.Owner, summary)
 		a.Entry, a.Key, a.Harm, a.Expires = e.ID, keyname.Brief(e.Name()), e.Harm, expires
-		if a.Firing = firing && e.Waiver == nil && (expires.IsZero() || expires.After(now)); e.Waiver != nil {
+		a.Firing = firing && e.Waiver == nil && (expires.IsZero() || expires.After(now))
+		if e.Waiver != nil {
 			a.Summary = "waived until " + e.Waiver.Until.Format(time.DateOnly) + ": " + e.Waiver.Reason
 		}
 		alerts = append(alerts, a)

@@ -187,7 +187,8 @@ func (d *Dispatcher) Digest(ctx context.Context) error {
 			all[name] += count
 			for _, e := range page.Entries {
 				line := Of(e, d.ledger.Now())[0]
-				if line.Summary, line.Since = Describe(e), e.OpenedAt; !e.Big && e.Hot {
+				line.Summary, line.Since = Describe(e), e.OpenedAt
+				if !e.Big && e.Hot {
 					line.Kind = HotKey
 				}
 				worst[name] = append(worst[name], line)

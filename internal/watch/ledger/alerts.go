@@ -67,7 +67,8 @@ func (s *session) putAlert(a Alert) error {
 		return s.exec(`DELETE FROM alerts WHERE id = ?`, a.ID)
 	case !a.Firing: // it ends under the name that it had, and for the owner who was told
 		summary := a.Summary
-		if a = found[0]; summary != "" {
+		a = found[0]
+		if summary != "" {
 			a.Summary = summary
 		}
 		a.Owner, a.FormerOwner = cmp.Or(a.FormerOwner, a.Owner), ""

@@ -167,7 +167,8 @@ func (e *Entry) settle(now time.Time) {
 	switch {
 	case e.State == StateSplitting:
 	case !e.Big && !e.Hot:
-		if e.State = StateFixed; e.FixedAt.IsZero() {
+		e.State = StateFixed
+		if e.FixedAt.IsZero() {
 			e.FixedAt = now
 		}
 	case e.Waiver != nil:

@@ -164,7 +164,8 @@ func (s *session) narrow(q *Query) (condition, error) {
 	if len(q.States) > 1 && !slices.Contains(q.States, StateFixed) {
 		c.and(harm + " > 0")
 	}
-	if like := map[sqldb.Dialect]string{sqldb.SQLite: "LIKE", sqldb.Postgres: "ILIKE"}[s.db.Dialect]; q.Search != "" {
+	like := map[sqldb.Dialect]string{sqldb.SQLite: "LIKE", sqldb.Postgres: "ILIKE"}[s.db.Dialect]
+	if q.Search != "" {
 		c.and("name "+like+" ? ESCAPE '!'", "%"+likeQuoter.Replace(q.Search)+"%")
 	}
 	if q.After != "" {
@@ -188,7 +189,8 @@ func (s *session) fewNamed(text string) (ids []string, few bool, err error) {
 	if s.db.Dialect != sqldb.SQLite || text == "" || short && strings.ContainsFunc(text, foldsOddly) {
 		return nil, false, nil
 	}
-	if start := strings.ToLower(text); short {
+	start := strings.ToLower(text)
+	if short {
 		ids, err = collect(s, scanValue[string], `SELECT doc FROM trigrams WHERE term >= ? AND term <= ? LIMIT ?`, start, start+string(unicode.MaxRune), most)
 		return ids, len(ids) < most, err
 	}

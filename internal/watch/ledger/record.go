@@ -106,7 +106,8 @@ func (s *session) record(target string, sightings []Sighting) error {
 	}
 	change := func() {
 		rule := config.RuleFor(s.config.Rules, key)
-		if e.RuleOwner, e.Lines = "", report.Lines(s.config.LinesFor(rule)); rule != nil {
+		e.RuleOwner, e.Lines = "", report.Lines(s.config.LinesFor(rule))
+		if rule != nil {
 			e.RuleOwner = rule.Owner
 		}
 		if !e.Assigned {
@@ -154,7 +155,8 @@ func later(a, b time.Time) time.Time {
 
 func (e *Entry) take(s *Sighting, past *series) {
 	if e.FirstSeen.IsZero() || s.At.Before(e.FirstSeen) {
-		if e.FirstSeen = s.At; e.Returns == 0 {
+		e.FirstSeen = s.At
+		if e.Returns == 0 {
 			e.OpenedAt = s.At
 		}
 	}
@@ -162,7 +164,8 @@ func (e *Entry) take(s *Sighting, past *series) {
 	e.witness(s)
 	if z := s.Size; z != nil {
 		past.Sizes = append(past.Sizes, point{s.At.Unix(), z.Elements, z.MemoryBytes})
-		if e.LastAccess = later(e.LastAccess, stamp(z.LastAccess)); !s.At.Before(e.MeasuredAt) {
+		e.LastAccess = later(e.LastAccess, stamp(z.LastAccess))
+		if !s.At.Before(e.MeasuredAt) {
 			e.Type, e.Encoding, e.Node = plain(cmp.Or(z.Type, e.Type)), z.Encoding, cmp.Or(z.Node, e.Node)
 			e.Elements, e.MemoryBytes = report.Figure(z.Elements), report.Figure(z.MemoryBytes)
 			e.Big, e.Split, e.MeasuredAt = z.Big, z.Split, s.At
@@ -170,7 +173,8 @@ func (e *Entry) take(s *Sighting, past *series) {
 	}
 	if r := s.Rate; r != nil {
 		past.Rates = append(past.Rates, point{s.At.Unix(), int64(r.QPS), int64(r.BytesPerSecond)})
-		if e.LastAccess = later(e.LastAccess, s.At); e.Rate == nil || !s.At.Before(e.Rate.At) {
+		e.LastAccess = later(e.LastAccess, s.At)
+		if e.Rate == nil || !s.At.Before(e.Rate.At) {
 			e.Rate = &Rate{r.QPS, r.BytesPerSecond, s.At}
 		}
 	}
@@ -186,7 +190,8 @@ func (e *Entry) take(s *Sighting, past *series) {
 		e.Slow, e.LastAccess = &sum, later(e.LastAccess, s.At)
 	}
 	if s.Splitting != nil {
-		if e.State = StateOpen; *s.Splitting {
+		e.State = StateOpen
+		if *s.Splitting {
 			e.State = StateSplitting
 		}
 	}
@@ -198,7 +203,8 @@ func (e *Entry) witness(s *Sighting) {
 		i, e.Evidence = len(e.Evidence), append(e.Evidence, Evidence{Source: s.Source, First: s.At})
 	}
 	v := &e.Evidence[i]
-	if v.Count++; s.At.Before(v.First) {
+	v.Count++
+	if s.At.Before(v.First) {
 		v.First = s.At
 	}
 	if !s.At.Before(v.Last) {

@@ -80,7 +80,8 @@ func mac(key, text string) []byte {
 const webhookVersion = 1
 
 func webhookBodies(message Message, _ time.Time) []any {
-	if message.Title = message.title(); message.Alerts == nil {
+	message.Title = message.title()
+	if message.Alerts == nil {
 		message.Alerts = []Alert{}
 	}
 	return []any{struct {

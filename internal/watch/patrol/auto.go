@@ -183,7 +183,8 @@ var errAborted = errors.New("it was aborted or deleted meanwhile")
 func (s *splitter) startAuto(d *topology.Deployment, key string, rule *config.Rule) {
 	subject, settings := migrate.Subject{Name: key}, rule.Split.Auto
 	run := migrate.Run{Remedy: plan.Split, Stages: settings.Stages, Hold: cmp.Or(time.Duration(settings.Hold), defaultHold)}
-	if run.Rate = float64(settings.Rate); !settings.SkipSample {
+	run.Rate = float64(settings.Rate)
+	if !settings.SkipSample {
 		run.Sample = sampleLength
 	}
 	s.start(subject, true, func() error {
@@ -224,7 +225,8 @@ func (s *splitter) endAuto(ctx context.Context, key string, result error) error 
 	verb, detail := "split finished", "the old key is dropped"
 	switch {
 	case result == nil || errors.Is(result, live.ErrNoKey):
-		if delete(s.autos.all, name); result != nil {
+		delete(s.autos.all, name)
+		if result != nil {
 			verb, detail = "split dropped", "the key is gone"
 		}
 	case errors.Is(result, errAborted):
@@ -239,7 +241,8 @@ func (s *splitter) endAuto(ctx context.Context, key string, result error) error 
 		verb, detail = "split halted", result.Error()
 	}
 	s.Log.Info(verb, "target", s.name, "key", keyname.Brief(key), "detail", detail)
-	if err = errors.Join(err, s.log(ctx, ledger.Self, verb, key, detail)); size == nil {
+	err = errors.Join(err, s.log(ctx, ledger.Self, verb, key, detail))
+	if size == nil {
 		return err
 	}
 	return errors.Join(err, s.Ledger.Record(ctx, s.name, ledger.Sighting{DB: s.Address.DB, Key: key, Source: ledger.FromProbe, Size: size, Splitting: new(false)}))

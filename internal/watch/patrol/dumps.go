@@ -33,7 +33,8 @@ func newestDumps(ctx context.Context, store objstore.Store) ([]objstore.Object, 
 		if !dump.IsName(o.Name) || objstore.CheckName(o.Name) != nil || old(o) {
 			continue
 		}
-		if dumps = append(dumps, o); o.Modified.After(newest) {
+		dumps = append(dumps, o)
+		if o.Modified.After(newest) {
 			newest = o.Modified
 			dumps = slices.DeleteFunc(dumps, old)
 		}

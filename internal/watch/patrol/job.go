@@ -53,7 +53,8 @@ func (s *Service) hold(ctx context.Context, j *job, holder string) {
 			running, cancel := context.WithCancel(ctx)
 			group := new(sync.WaitGroup)
 			stop = func() { cancel(); group.Wait() }
-			if work := j.open(running, group); j.schedule != nil {
+			work := j.open(running, group)
+			if j.schedule != nil {
 				group.Go(func() { s.runScheduled(running, j, work) })
 			} else {
 				group.Go(func() { s.runAlways(running, j, work) })
@@ -78,7 +79,8 @@ func (s *Service) runScheduled(ctx context.Context, j *job, work round) {
 		state, err := s.Ledger.Job(ctx, j.target, j.name)
 		now := s.Ledger.Now()
 		due := j.schedule.due(state, now)
-		switch state.Holder = s.Instance; {
+		state.Holder = s.Instance
+		switch {
 		case err != nil:
 		case !due.After(now):
 			if err = s.runOnce(ctx, j, state, work); err == nil {
@@ -135,7 +137,8 @@ func (s *Service) runOnce(ctx context.Context, j *job, state ledger.Job, work ro
 }
 
 func (s *Service) conclude(state *ledger.Job, result string, err error) {
-	if state.Finished, state.Holder = s.Ledger.Now(), s.Instance; err == nil {
+	state.Finished, state.Holder = s.Ledger.Now(), s.Instance
+	if err == nil {
 		state.Succeeded, state.Result, state.Error, state.Failures = state.Finished, result, "", 0
 		return
 	}
@@ -152,7 +155,8 @@ func (s *Service) runAlways(ctx context.Context, j *job, work round) {
 		began, timer := s.Ledger.Now(), time.Now()
 		within, cancel := context.WithTimeout(ctx, pollTimeout)
 		result, err := work(within)
-		if cancel(); ctx.Err() != nil {
+		cancel()
+		if ctx.Err() != nil {
 			return
 		}
 		if !errors.Is(err, alert.ErrIdle) {

@@ -70,7 +70,8 @@ func (r *reader) readRates(ctx context.Context, reports []clients.Report) error 
 	uses := map[keyID]use{}
 	for _, report := range reports {
 		for _, key := range report.Hot.Keys {
-			if id := (keyID{key.DB, key.Key}); !key.Cut {
+			if !key.Cut {
+				id := keyID{key.DB, key.Key}
 				u := uses[id]
 				// What a cache or a copy answers does no harm, so shielding a key ends its alert.
 				shielded := min(key.Cached+key.Copied, key.Calls)
@@ -93,7 +94,8 @@ func (r *reader) readRates(ctx context.Context, reports []clients.Report) error 
 	var sightings []ledger.Sighting
 	for _, id := range ids[:min(len(ids), busiest)] {
 		h, u := r.heat[id], uses[id]
-		if h.rounds++; load(id) <= 1 {
+		h.rounds++
+		if load(id) <= 1 {
 			h.rounds = 0
 		}
 		key, err := keyname.Parse(id.name)
@@ -126,7 +128,8 @@ func (r *reader) readGuards(ctx context.Context, reports []clients.Report) error
 			if event.Rejected == 0 {
 				continue
 			}
-			if counts[id] = event.Rejected; event.Rejected > before[id] {
+			counts[id] = event.Rejected
+			if event.Rejected > before[id] {
 				owner := ""
 				if i := slices.IndexFunc(r.Config.Rules, func(rule config.Rule) bool { return keyname.EscapeGlob(rule.Match) == event.Rule }); i >= 0 {
 					owner = r.Config.Rules[i].Owner

@@ -123,7 +123,8 @@ func (narrator) Update(progress.State) {}
 
 func (n narrator) Printf(format string, args ...any) {
 	text := fmt.Sprintf(format, args...)
-	if n.Log.Info(text, "target", n.name); n.audit {
+	n.Log.Info(text, "target", n.name)
+	if n.audit {
 		// The migrator waits for this, and the line is in the log in any case.
 		ctx, cancel := context.WithTimeout(n.ctx, 5*time.Second)
 		defer cancel()

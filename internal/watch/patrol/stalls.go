@@ -70,7 +70,8 @@ func (s *splitter) watch(ctx context.Context, m *migrate.Migrator, moves []migra
 			failure = cmp.Or(failure, s.witness(ctx, "split ended", name, "last seen in "+seen.Position))
 		}
 	}
-	if s.watched.all = current; failure != nil { // what could not be looked at is not over
+	s.watched.all = current
+	if failure != nil { // what could not be looked at is not over
 		return errors.Join(failure, s.Ledger.PutAlerts(ctx, slices.Concat(stalled, growing)...))
 	}
 	return errors.Join(s.Ledger.SetAlerts(ctx, s.name, alert.SplitStalled, stalled), s.Ledger.SetAlerts(ctx, s.name, alert.JournalGrowing, growing))
@@ -125,7 +126,8 @@ func (w *watched) lag(status *migrate.Status) (lag int64) {
 	for _, k := range status.Keys {
 		lag = max(lag, k.JournalLag)
 	}
-	if w.Lagging = min(w.Lagging+1, patience); lag <= bucket.MaxLag {
+	w.Lagging = min(w.Lagging+1, patience)
+	if lag <= bucket.MaxLag {
 		w.Lagging = 0
 	}
 	if w.Lagging < patience {

@@ -51,7 +51,8 @@ func sumBy(totals []ledger.Total, by func(ledger.Total) string, names ...string)
 	}
 	for _, t := range totals {
 		s := of(by(t))
-		if s.States[t.State] += t.Entries; slices.Contains(ledger.Active, t.State) {
+		s.States[t.State] += t.Entries
+		if slices.Contains(ledger.Active, t.State) {
 			s.Active, s.Big, s.Hot, s.MemoryBytes = s.Active+t.Entries, s.Big+t.Big, s.Hot+t.Hot, s.MemoryBytes+t.MemoryBytes
 		}
 	}

@@ -51,7 +51,8 @@ func (h *Handler) plan(r *http.Request) (any, error) {
 	}
 	view := planView{Entry: e}
 	s, err := h.server(e.Target)
-	if view.Target = e.Target; err != nil {
+	view.Target = e.Target
+	if err != nil {
 		view.Error = "a plan needs the server, and " + err.Error()
 		return view, nil
 	}
@@ -62,7 +63,8 @@ func (h *Handler) plan(r *http.Request) (any, error) {
 	ctx, stop := context.WithTimeout(r.Context(), patience)
 	defer stop()
 	p, at, err := s.plans.of(e.ID).get(ctx, h.life, pace{every: planLifetime}, func(ctx context.Context) (plan.Plan, error) { return s.readPlan(ctx, e) })
-	if view.answer = answerOf(s.name, p, at, err); err == nil {
+	view.answer = answerOf(s.name, p, at, err)
+	if err == nil {
 		view.Command = "keytamer split plan " + s.words + " " + keyname.Shell(e.Name())
 	}
 	return view, nil

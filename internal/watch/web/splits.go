@@ -109,7 +109,8 @@ func (s *server) readSplits(ctx context.Context) (splitList, error) {
 			return list, err
 		}
 		job := jobOf(subject, status)
-		if job.Resume = m.Command("start", subject, "--execute"); job.Keys > 0 {
+		job.Resume = m.Command("start", subject, "--execute")
+		if job.Keys > 0 {
 			list.Jobs = append(list.Jobs, job)
 		}
 	}
@@ -129,7 +130,8 @@ func jobOf(subject migrate.Subject, status *migrate.Status) splitJob {
 		if !k.DualWrite {
 			continue
 		}
-		if job.Keys++; slices.Index(phases, k.Phase) < slices.Index(phases, job.Phase) {
+		job.Keys++
+		if slices.Index(phases, k.Phase) < slices.Index(phases, job.Phase) {
 			job.Phase = k.Phase
 		}
 		job.ReadPercent, job.Elements, job.JournalLag = max(job.ReadPercent, k.ReadPercent), job.Elements+k.Elements, job.JournalLag+k.JournalLag

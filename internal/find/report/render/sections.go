@@ -123,7 +123,8 @@ func groupSection[G any](r *report.Report, title, noun string, limit int, all []
 	var groups []group
 	var rest report.Totals
 	for i, each := range all {
-		if g := describe(each); i < limit || len(all) == limit+1 {
+		g := describe(each)
+		if i < limit || len(all) == limit+1 {
 			groups = append(groups, g)
 		} else {
 			g.MemoryBytes = max(g.MemoryBytes, 0)
@@ -186,7 +187,8 @@ func skewSections(r *report.Report) []section {
 	if len(r.Nodes) > 1 {
 		nodes = groupSection(r, "Nodes", "Node", len(r.Nodes), r.Nodes, func(n report.Node) group { return group{n.Name, n.Totals} })
 		for i, node := range r.Nodes {
-			if nodes.Lines[i].Remark, nodes.Lines[i].Alert = skewRemark(node), node.Skewed; !node.Complete {
+			nodes.Lines[i].Remark, nodes.Lines[i].Alert = skewRemark(node), node.Skewed
+			if !node.Complete {
 				nodes.Lines[i].Remark = "not read in full"
 			}
 		}

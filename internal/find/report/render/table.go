@@ -166,7 +166,8 @@ func (t *table) fit(s section) []int {
 	widths, last := make([]int, len(s.Columns)), len(s.Columns)-1
 	room := t.Width
 	for i, c := range s.Columns {
-		if widths[i] = len(c.Title); c.Title == "Keys" || c.Title == "No TTL" {
+		widths[i] = len(c.Title)
+		if c.Title == "Keys" || c.Title == "No TTL" {
 			widths[i] = len("9,999,999") // so that the sections line up
 		}
 		for _, l := range s.Lines {
@@ -199,7 +200,8 @@ func (t *table) fit(s section) []int {
 func (t *table) line(s section, widths []int, l line) string {
 	var cells []string
 	for i, c := range s.Columns {
-		switch cell := l.Cells[i]; {
+		cell := l.Cells[i]
+		switch {
 		case widths[i] == 0:
 		case i == len(s.Columns)-1:
 			cells = append(cells, shorten(cell, widths[i]))

@@ -117,10 +117,12 @@ func splitRemark(row *report.Row) string {
 	} else if s.Layouts > 1 {
 		state = fmt.Sprintf("migrating: %s in %d layouts", plural(s.Buckets, "bucket"), s.Layouts)
 	}
-	if state += " of up to "; s.LargestElements.Known() {
+	state += " of up to "
+	if s.LargestElements.Known() {
 		state += plural(s.LargestElements, "element") + " and "
 	}
-	if state += size(s.LargestBytes); s.Nodes > 1 {
+	state += size(s.LargestBytes)
+	if s.Nodes > 1 {
 		state += ", on " + plural(s.Nodes, "node")
 	}
 	return state
@@ -148,7 +150,8 @@ func sources(r *report.Report) (title, detail string) {
 	if !first.Time.IsZero() {
 		details = append(details, first.Time.Format("2006-01-02 15:04 MST"))
 	}
-	if title = first.Name; len(r.Nodes) > 1 {
+	title = first.Name
+	if len(r.Nodes) > 1 {
 		title = plural(len(r.Nodes), noun)
 	}
 	return title, strings.Join(details, ", ")

@@ -49,7 +49,8 @@ func (c *respelt) NoRetry() bool { return c.once || c.Cmder.NoRetry() }
 func command(ctx context.Context, call *upstream.Call) redis.Cmder {
 	origin, _ := call.Origin.(redis.Cmder)
 	if origin != nil {
-		if origin.SetErr(nil); call.Args == nil || !upstream.Marked(call.Args[0]) && len(call.Args) == len(origin.Args()) {
+		origin.SetErr(nil)
+		if call.Args == nil || !upstream.Marked(call.Args[0]) && len(call.Args) == len(origin.Args()) {
 			return origin
 		}
 	}
@@ -82,7 +83,8 @@ func (c *Conn) send(ctx context.Context, calls []*upstream.Call, pipelined bool)
 	if !pipelined {
 		cmd, process := command(ctx, calls[0]), c.Process
 		if process == nil || c.OriginsOnly && calls[0].Origin == nil {
-			if process = c.Client.Process; !Made(cmd) { // it meets the hook again, whose cache must not answer it
+			process = c.Client.Process
+			if !Made(cmd) { // it meets the hook again, whose cache must not answer it
 				cmd = &respelt{cmd, cmd.Args(), false}
 			}
 		}
