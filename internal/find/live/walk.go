@@ -25,10 +25,11 @@ const (
 	distancePerKey = 5 * time.Microsecond
 	// maxDatabases bounds the search for databases where INFO does not list them.
 	maxDatabases = 256
+	// maxRetries is how many attempts in a row are made to go on after a failure.
+	maxRetries = 3
 )
 
-// retryPauses are the waits before each attempt to go on after a failure.
-var retryPauses = []time.Duration{50 * time.Millisecond, 250 * time.Millisecond, time.Second}
+var retryPauses = upstream.Backoff{Least: 200 * time.Millisecond, Most: time.Second}
 
 // walker scans one shard, on one of its nodes.
 type walker struct {
@@ -174,7 +175,7 @@ func (w *walker) walk(ctx context.Context) error {
 			if _, ok := errors.AsType[sinkError](err); ok {
 				return err
 			}
-			if err != nil && (failures >= len(retryPauses) || !w.resume(ctx, err, retryPauses[failures])) {
+			if err != nil && (failures >= maxRetries || !w.resume(ctx, err, retryPauses.Doubled(failures))) {
 				return cmp.Or(w.releaseHeld(), err)
 			}
 		}

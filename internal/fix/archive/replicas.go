@@ -107,6 +107,7 @@ const (
 // then may the store act on it: a failover that forgets a restored element would lose it, and one that forgets a removal would double it.
 func (j *job) awaitReplicas(ctx context.Context, all holders, p proof) error {
 	written := map[string]int64{}
+	backoff := upstream.Backoff{Least: time.Millisecond, Most: 100 * time.Millisecond}
 	for began := time.Now(); ; {
 		shards, err := j.shards(ctx)
 		if err != nil {
@@ -131,7 +132,7 @@ func (j *job) awaitReplicas(ctx context.Context, all holders, p proof) error {
 		if time.Since(began) > time.Second {
 			j.Throttle.Show(progress.State{Label: "waiting for the replicas of " + awaited, Done: j.Elements, Total: j.total})
 		}
-		if err := upstream.Sleep(ctx, min(max(time.Since(began)/4, time.Millisecond), 100*time.Millisecond)); err != nil {
+		if err := upstream.Sleep(ctx, backoff.Pause()); err != nil {
 			return err
 		}
 	}

@@ -101,7 +101,8 @@ func (r *replication) of(shard shardQuorum) *shardProgress {
 func (p *shardProgress) advance(ctx context.Context, d *topology.Deployment, primary string, q quorum, since time.Time) (why string, err error) {
 	node := d.Node(primary)
 	listed, err := listedReplicas(ctx, d, primary, q)
-	for began := time.Now(); err == nil; err = upstream.Sleep(ctx, max(time.Since(began)/4, 200*time.Microsecond)) {
+	var backoff upstream.Backoff
+	for began := time.Now(); err == nil; err = upstream.Sleep(ctx, backoff.Pause()) {
 		asked := time.Now()
 		info, err := topology.ReadInfo(ctx, node, "replication")
 		if err != nil {

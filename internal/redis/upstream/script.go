@@ -7,11 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 )
-
-// Patience is how long a refused call is tried again, unless its context ends first.
-const Patience = 10 * time.Second
 
 // Mark spells a command's name as keytamer sends it: in lower case but for the last letter.
 // Redis does not care, and MONITOR shows it, which tells our commands from a stranger's.
@@ -90,31 +86,6 @@ func Run(ctx context.Context, conn Conn, calls ...*Call) {
 		}
 		calls = again
 	}
-}
-
-// Backoff spaces out the attempts at one thing. The zero value is ready to use.
-type Backoff struct{ began time.Time }
-
-// Wait sleeps for a tenth of the time since its first call, from 0.2 to 50 ms.
-// It fails once that time is over Patience, or ctx has ended.
-func (b *Backoff) Wait(ctx context.Context) error {
-	if b.began.IsZero() {
-		b.began = time.Now()
-	}
-	waited := time.Since(b.began)
-	if waited > Patience {
-		return context.DeadlineExceeded
-	}
-	return Sleep(ctx, min(max(waited/10, 200*time.Microsecond), 50*time.Millisecond))
-}
-
-// Sleep waits for d, or returns ctx's error when that ends first.
-func Sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err()
 }
 
 // Keyed returns a call that is safe to repeat, of a command whose first argument is a key.

@@ -8,14 +8,14 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 	"github.com/keytamer-dev/keytamer/internal/watch/notify"
 )
 
-const (
-	giveUpAfter = 3 * 24 * time.Hour
-	longestWait = 10 * time.Minute
-)
+const giveUpAfter = 3 * 24 * time.Hour
+
+var retryPauses = upstream.Backoff{Least: time.Second, Most: 10 * time.Minute}
 
 // ErrIdle is what Deliver returns if no message was due.
 var ErrIdle = errors.New("nothing is due")
@@ -42,7 +42,7 @@ func (d *Dispatcher) Deliver(ctx context.Context, channel string) error {
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case worth && now.Sub(letter.Queued) < giveUpAfter:
-			return errors.Join(fault, d.ledger.Postpone(ctx, letter.ID, now.Add(max(after, min(time.Second<<min(letter.Attempts, 10), longestWait)))))
+			return errors.Join(fault, d.ledger.Postpone(ctx, letter.ID, now.Add(max(after, retryPauses.Doubled(letter.Attempts)))))
 		default:
 			lost := ledger.Action{Actor: ledger.Self, Verb: "message given up", Detail: fmt.Sprintf("%s: %s: %v", message.Status, message.Title, fault)}
 			return errors.Join(fault, d.ledger.Log(ctx, lost), d.ledger.Discard(ctx, letter.ID))

@@ -16,6 +16,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/watch/alert"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 )
@@ -23,12 +24,13 @@ import (
 const (
 	defaultHold = 5 * time.Minute
 	// sampleLength is how long MONITOR looks at the key's traffic, as it does by hand.
-	sampleLength = 2 * time.Second
-	// A split that was refused is tried again after a wait that doubles, since each attempt takes a sample.
-	firstRest, longestRest = time.Minute, 6 * time.Hour
-	restAfterAbort         = 7 * 24 * time.Hour
-	maxAutos               = 1000
+	sampleLength   = 2 * time.Second
+	restAfterAbort = 7 * 24 * time.Hour
+	maxAutos       = 1000
 )
+
+// A split that was refused is tried again after a wait that doubles, since each attempt takes a sample.
+var refusalPauses = upstream.Backoff{Least: time.Minute, Most: 6 * time.Hour}
 
 // stage is where an automatic split stands. It is stored before anything is done in Redis, so:
 //
@@ -78,7 +80,7 @@ func (s *splitter) followAutos(ctx context.Context, anchors map[string]*bucket.A
 		working := w != nil && w.automatic
 		switch {
 		case state.Stage == resting:
-			if a != nil || s.Ledger.Now().Sub(state.Until) > 2*longestRest {
+			if a != nil || s.Ledger.Now().Sub(state.Until) > 2*refusalPauses.Most {
 				delete(s.autos.all, name)
 			}
 			continue
@@ -210,7 +212,7 @@ func (s *splitter) startAuto(d *topology.Deployment, key string, rule *config.Ru
 
 func (s *splitter) rest(name string, why error) {
 	refusals := s.autos.all[name].Refusals
-	s.autos.all[name] = auto{Stage: resting, Refusals: refusals + 1, Reason: why.Error(), Until: s.Ledger.Now().Add(min(firstRest<<min(refusals, 10), longestRest))}
+	s.autos.all[name] = auto{Stage: resting, Refusals: refusals + 1, Reason: why.Error(), Until: s.Ledger.Now().Add(refusalPauses.Doubled(refusals))}
 }
 
 // endAuto takes the result of an automatic run.

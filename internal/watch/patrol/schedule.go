@@ -9,6 +9,7 @@ import (
 	"github.com/netresearch/go-cron"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 )
 
@@ -81,6 +82,8 @@ func parseSchedule(setting, text string, w window, eager bool) (*schedule, error
 	return &schedule{parsed, w, eager}, nil
 }
 
+var failurePauses = upstream.Backoff{Least: 5 * time.Minute, Most: 24 * time.Hour}
+
 // due returns when a job is to run next. A turn that was missed, or cut off by a restart, is
 // made up for once. A failure is tried again after 5 minutes, and then ever more rarely.
 func (s *schedule) due(job ledger.Job, now time.Time) time.Time {
@@ -94,7 +97,7 @@ func (s *schedule) due(job ledger.Job, now time.Time) time.Time {
 		}
 	default:
 		due = after(job.Finished)
-		if retry := job.Finished.Add(min(5*time.Minute<<min(max(job.Failures-1, 0), 9), 24*time.Hour)); job.Failures > 0 && retry.Before(due) {
+		if retry := job.Finished.Add(failurePauses.Doubled(job.Failures - 1)); job.Failures > 0 && retry.Before(due) {
 			due = retry
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
-const maxRetryPause = 100 * time.Millisecond
+var retryPauses = upstream.Backoff{Least: time.Millisecond, Most: 100 * time.Millisecond}
 
 // remedy is what to do about a call's outcome.
 type remedy struct {
@@ -97,7 +97,7 @@ func (w *Wave) mayRetry(redirected bool) bool {
 	if w.retries == 1 || redirected && w.retries <= 3 {
 		return w.ctx.Err() == nil && b.ctx.Err() == nil
 	}
-	return time.Now().Before(deadline) && upstream.Sleep(w.ctx, min(time.Millisecond<<min(w.retries, 10), maxRetryPause)) == nil && b.ctx.Err() == nil
+	return time.Now().Before(deadline) && upstream.Sleep(w.ctx, retryPauses.Doubled(w.retries)) == nil && b.ctx.Err() == nil
 }
 
 // remedies returns one for each call of a wave that is done. No repeat may overtake a later call to the same slot
