@@ -30,11 +30,6 @@ require (
 )
 
 require (
-	github.com/jedib0t/go-pretty/v6 v6.9.2
-	github.com/rivo/uniseg v0.4.7 // indirect
-)
-
-require (
 	filippo.io/edwards25519 v1.2.0 // indirect
 	github.com/beorn7/perks v1.0.1 // indirect
 	github.com/cespare/xxhash/v2 v2.3.0

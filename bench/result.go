@@ -5,8 +5,9 @@ import (
 	"io"
 	"math"
 	"strconv"
-	"text/tabwriter"
 	"time"
+
+	"github.com/keytamer-dev/keytamer/internal/show/table"
 )
 
 // target is a bound on a ratio or a figure. The zero target is none.
@@ -66,12 +67,12 @@ func (b *bench) printResults(out io.Writer, suite string) {
 		return
 	}
 	fmt.Fprintf(out, "\n%s: %s\n\n", suite, suites[suite].about)
-	table := tabwriter.NewWriter(out, 0, 0, 1, ' ', 0)
+	var rows table.Table
 	heading := []result{{"Work", "keytamer", "Peer", "Ratio", "Target", "Result"}, {"---", "---", "---", "---", "---", "---"}}
 	for _, r := range append(heading, b.results...) {
-		fmt.Fprintf(table, "| %s\t| %s\t| %s\t| %s\t| %s\t| %s\t|\n", r.work, r.ours, r.peer, r.ratio, r.target, r.verdict)
+		rows.Row("| "+r.work, "| "+r.ours, "| "+r.peer, "| "+r.ratio, "| "+r.target, "| "+r.verdict, "|")
 	}
-	b.check(table.Flush())
+	fmt.Fprintln(out, &rows)
 }
 
 func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }

@@ -18,6 +18,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form/stamp"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
+	"github.com/keytamer-dev/keytamer/internal/show/table"
 	_ "github.com/keytamer-dev/keytamer/internal/store/objstore/s3" // opens s3:// URLs
 	"github.com/keytamer-dev/keytamer/internal/store/sqldb"
 	"github.com/keytamer-dev/keytamer/internal/store/storeurl"
@@ -141,11 +142,11 @@ func (r *archiveReport) table(c *bulkCommand) {
 	if len(r.Keys) < 2 {
 		return
 	}
-	table := newTable(figures("ELEMENTS"), "TYPE", "KEY")
+	rows := table.New(table.Figures("ELEMENTS"), "TYPE", "KEY")
 	for _, row := range r.Keys {
-		table.row(config.Count(row.Elements), row.Type, row.Key)
+		rows.Row(config.Count(row.Elements), row.Type, row.Key)
 	}
-	c.say("%s", table)
+	c.say("%s", rows)
 }
 
 type archiveOptions struct {

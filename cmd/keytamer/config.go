@@ -9,6 +9,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/show/table"
 	"github.com/keytamer-dev/keytamer/internal/watch/patrol"
 )
 
@@ -60,9 +61,9 @@ func (a *app) checkConfig() error {
 		}
 	}
 	if len(a.config.Rules) > 0 {
-		rules := newTable(figures("RULE"), "MATCH", "TYPE", "OWNER", "DOES")
+		rules := table.New(table.Figures("RULE"), "MATCH", "TYPE", "OWNER", "DOES")
 		for i, rule := range a.config.Rules {
-			rules.row(i, keyname.EscapeGlob(rule.Match), cmp.Or(rule.Type, "any"), cmp.Or(keyname.Escape(rule.Owner), unknown), describeRule(rule))
+			rules.Row(i, keyname.EscapeGlob(rule.Match), cmp.Or(rule.Type, "any"), cmp.Or(keyname.Escape(rule.Owner), unknown), describeRule(rule))
 		}
 		a.say("%s\n", rules)
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
+	"github.com/keytamer-dev/keytamer/internal/show/table"
 )
 
 type deleteOptions struct {
@@ -75,7 +76,7 @@ func (o *deleteOptions) run(ctx context.Context, c *bulkCommand) error {
 
 func (o *deleteOptions) write(c *bulkCommand, d remove.Report) {
 	if len(d.Keys) > 0 {
-		table := newTable(figures("EST. MEM"), figures("LENGTH"), "TYPE", "LAST ACCESS", "KEY")
+		rows := table.New(table.Figures("EST. MEM"), table.Figures("LENGTH"), "TYPE", "LAST ACCESS", "KEY")
 		for _, key := range d.Keys {
 			elements, memory, access := unknown, unknown, unknown
 			if key.Elements != nil {
@@ -94,9 +95,9 @@ func (o *deleteOptions) write(c *bulkCommand, d remove.Report) {
 			} else if key.Form != "" {
 				key.Type += " in " + string(key.Form)
 			}
-			table.row(memory, elements, keyname.Escape(key.Type), access, key.Key)
+			rows.Row(memory, elements, keyname.Escape(key.Type), access, key.Key)
 		}
-		c.say("%s", table)
+		c.say("%s", rows)
 	}
 	verb := c.did("Deleted", "delete")
 	if o.backup.url != "" {

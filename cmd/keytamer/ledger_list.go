@@ -13,6 +13,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/find/report"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/show/table"
 	"github.com/keytamer-dev/keytamer/internal/watch/alert"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 )
@@ -70,7 +71,7 @@ func (c *ledgerCommand) newList() *cobra.Command {
 			c.say("No entry matches. --all adds waived and fixed keys.")
 			return nil
 		}
-		table := newTable("ID", "STATE", figures("HARM"), "TARGET", "OWNER", "TYPE", figures("LENGTH"), figures("MEMORY"), figures("CALLS/S"), "NEXT LINE", "SEEN BY", "KEY")
+		rows := table.New("ID", "STATE", table.Figures("HARM"), "TARGET", "OWNER", "TYPE", table.Figures("LENGTH"), table.Figures("MEMORY"), table.Figures("CALLS/S"), "NEXT LINE", "SEEN BY", "KEY")
 		for _, e := range page.Entries {
 			rate, next := unknown, unknown
 			if e.Rate != nil {
@@ -79,10 +80,10 @@ func (c *ledgerCommand) newList() *cobra.Command {
 			if e.Next != nil {
 				next = e.Next.At.Format(time.DateOnly)
 			}
-			table.row(e.ID, e.State, fmt.Sprintf("%.1f", e.Harm), keyname.Escape(e.Target), keyname.Escape(e.Owner), cmp.Or(e.Type, unknown),
+			rows.Row(e.ID, e.State, fmt.Sprintf("%.1f", e.Harm), keyname.Escape(e.Target), keyname.Escape(e.Owner), cmp.Or(e.Type, unknown),
 				figure[config.Count](e.Elements), figure[config.Size](e.MemoryBytes), rate, next, strings.Join(e.SeenBy(), ","), keyname.Brief(e.Name()))
 		}
-		c.say("%s", table)
+		c.say("%s", rows)
 		if page.Next != "" {
 			c.note("There are more. --top lists up to %d, and keytamer ledger export all.", ledger.MaxLimit)
 		}
@@ -110,29 +111,29 @@ func (c *ledgerCommand) newShow() *cobra.Command {
 		if format == "json" {
 			return c.writeJSON(map[string]any{"entry": e, "history": history, "audit": actions})
 		}
-		table := newTable()
-		table.row("Key", e.Key)
-		table.fact("Entry", "%d, in %s, database %d", e.ID, keyname.Escape(e.Target), e.DB)
-		table.fact("State", "%s, harm %.1f", e.State, e.Harm)
-		table.row("Finding", alert.Describe(e))
-		table.row("Owner", keyname.Escape(e.Owner))
+		rows := table.New()
+		rows.Row("Key", e.Key)
+		rows.Fact("Entry", "%d, in %s, database %d", e.ID, keyname.Escape(e.Target), e.DB)
+		rows.Fact("State", "%s, harm %.1f", e.State, e.Harm)
+		rows.Row("Finding", alert.Describe(e))
+		rows.Row("Owner", keyname.Escape(e.Owner))
 		if w := e.Waiver; w != nil {
-			table.fact("Waiver", "until %s, by %s: %s", moment(w.Until), keyname.Escape(w.By), w.Reason)
+			rows.Fact("Waiver", "until %s, by %s: %s", moment(w.Until), keyname.Escape(w.By), w.Reason)
 		}
-		table.row("Seen", "from "+moment(e.FirstSeen)+" to "+moment(e.LastSeen))
+		rows.Row("Seen", "from "+moment(e.FirstSeen)+" to "+moment(e.LastSeen))
 		if !e.LastAccess.IsZero() {
-			table.row("Last access", moment(e.LastAccess))
+			rows.Row("Last access", moment(e.LastAccess))
 		}
 		for _, v := range e.Evidence {
-			table.fact("By "+string(v.Source), "%s: %s (sightings: %s)", moment(v.Last), v.Detail, config.Count(v.Count))
+			rows.Fact("By "+string(v.Source), "%s: %s (sightings: %s)", moment(v.Last), v.Detail, config.Count(v.Count))
 		}
 		for _, p := range history.Sizes[max(0, len(history.Sizes)-10):] {
-			table.fact("History", "%s: length %s, memory %s", moment(p.At), figure[config.Count](p.Elements), figure[config.Size](p.MemoryBytes))
+			rows.Fact("History", "%s: length %s, memory %s", moment(p.At), figure[config.Count](p.Elements), figure[config.Size](p.MemoryBytes))
 		}
 		for _, a := range actions[:min(len(actions), 10)] {
-			table.fact("Audit", "%s: %s by %s; %s", moment(a.At), a.Verb, keyname.Escape(a.Actor), oneLine(a.Detail))
+			rows.Fact("Audit", "%s: %s by %s; %s", moment(a.At), a.Verb, keyname.Escape(a.Actor), oneLine(a.Detail))
 		}
-		c.say("%s", table)
+		c.say("%s", rows)
 		return nil
 	})
 	formatFlag(cmd, &format, "json")
@@ -157,11 +158,11 @@ func (c *ledgerCommand) newAudit() *cobra.Command {
 		} else if format == "json" {
 			return c.writeJSON(map[string]any{"actions": actions})
 		}
-		table := newTable("ID", "TIME", "WHO", "ACTION", "TARGET", "KEY", "DETAIL")
+		rows := table.New("ID", "TIME", "WHO", "ACTION", "TARGET", "KEY", "DETAIL")
 		for _, a := range actions {
-			table.row(a.ID, moment(a.At), keyname.Escape(a.Actor), a.Verb, cmp.Or(keyname.Escape(a.Target), unknown), cmp.Or(a.Key, unknown), oneLine(a.Detail))
+			rows.Row(a.ID, moment(a.At), keyname.Escape(a.Actor), a.Verb, cmp.Or(keyname.Escape(a.Target), unknown), cmp.Or(a.Key, unknown), oneLine(a.Detail))
 		}
-		c.say("%s", table)
+		c.say("%s", rows)
 		return nil
 	})
 }

@@ -7,8 +7,6 @@ import (
 	"os"
 	"time"
 
-	"github.com/jedib0t/go-pretty/v6/table"
-	"github.com/jedib0t/go-pretty/v6/text"
 	"golang.org/x/term"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
@@ -53,38 +51,6 @@ func styleFor(out io.Writer, format string) (style render.Options, height int) {
 	}
 	return style, height
 }
-
-// textTable lines up cells as scan's tables do. A key goes in the last column, where its length disturbs no other.
-type textTable struct{ writer table.Writer }
-
-// figures is the heading of a column of figures, which are set flush right.
-type figures string
-
-// newTable returns a table with headings, which are strings or figures. Without any it is a list of facts.
-func newTable(headings ...any) textTable {
-	writer := table.NewWriter()
-	writer.SetStyle(table.Style{Box: table.BoxStyle{PaddingRight: "  "}})
-	writer.SuppressTrailingSpaces()
-	columns := make([]table.ColumnConfig, len(headings))
-	for i, heading := range headings {
-		columns[i] = table.ColumnConfig{Number: i + 1, Align: text.AlignLeft}
-		if _, ok := heading.(figures); ok {
-			columns[i].Align = text.AlignRight
-		}
-	}
-	writer.SetColumnConfigs(columns)
-	if len(headings) > 0 {
-		writer.AppendRow(headings)
-	}
-	return textTable{writer}
-}
-
-func (t textTable) row(cells ...any) { t.writer.AppendRow(cells) }
-
-// fact adds a row to a list of facts.
-func (t textTable) fact(name, format string, args ...any) { t.row(name, fmt.Sprintf(format, args...)) }
-
-func (t textTable) String() string { return t.writer.Render() }
 
 // unknown stands in a table for a figure that is not known.
 const unknown = "-"

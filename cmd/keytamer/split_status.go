@@ -16,6 +16,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/show/table"
 )
 
 // shownKeys is how many keys a table of status lists.
@@ -47,17 +48,17 @@ Before a split, it lists the commands that clients in observe mode would have re
 }
 
 func (c *splitCommand) printStatus(ctx context.Context, status *migrate.Status) {
-	facts, moving := newTable(), slices.ContainsFunc(status.Keys, func(k migrate.KeyStatus) bool { return k.DualWrite })
+	facts, moving := table.New(), slices.ContainsFunc(status.Keys, func(k migrate.KeyStatus) bool { return k.DualWrite })
 	c.printForms(facts, status.Forms)
 	switch {
 	case len(status.Keys) == 0 && len(status.Forms) > 0:
 	case len(status.Keys) == 0 && c.subject.Pattern:
-		facts.fact("Keys", "no key of %s is split", c.subject)
+		facts.Fact("Keys", "no key of %s is split", c.subject)
 	case len(status.Keys) == 0:
 		if n, err := c.d.Client.Exists(ctx, c.subject.Name).Result(); n == 0 && err == nil {
-			facts.fact("Key", "%s is not split; there is no such key in database %d%s", c.subject, c.d.Address.DB, c.whereElse(c.subject.Name))
+			facts.Fact("Key", "%s is not split; there is no such key in database %d%s", c.subject, c.d.Address.DB, c.whereElse(c.subject.Name))
 		} else {
-			facts.fact("Key", "%s is not split", c.subject)
+			facts.Fact("Key", "%s is not split", c.subject)
 		}
 	case c.subject.Pattern:
 		c.printKeyTable(facts, status.Keys)
@@ -66,30 +67,30 @@ func (c *splitCommand) printStatus(ctx context.Context, status *migrate.Status) 
 	}
 	if moving {
 		traffic := status.Traffic
-		facts.row("Old side", describeLoad(traffic.Old))
-		facts.row("New side", describeLoad(traffic.New))
+		facts.Row("Old side", describeLoad(traffic.Old))
+		facts.Row("New side", describeLoad(traffic.New))
 		if calls := traffic.Old.Calls + traffic.New.Calls; calls > 0 {
-			facts.fact("Still on old", "%.0f %% of calls", 100*float64(traffic.Old.Calls)/float64(calls))
+			facts.Fact("Still on old", "%.0f %% of calls", 100*float64(traffic.Old.Calls)/float64(calls))
 		}
 	}
 	c.printMigrator(facts, status)
-	facts.fact("Clients", "%d in enforce mode, %d in observe mode", status.Clients[config.Enforce], status.Clients[config.Observe])
+	facts.Fact("Clients", "%d in enforce mode, %d in observe mode", status.Clients[config.Enforce], status.Clients[config.Observe])
 	for _, r := range status.Refusals {
 		last := ""
 		if !r.LastAt.IsZero() {
 			last = ", last " + render.Span(max(0, int64(time.Since(r.LastAt).Seconds()))) + " ago"
 		}
-		facts.fact("Not splittable", "%s (refused %s, passed on %s%s), as on %s: %s", r.Command, config.Count(r.Refused), config.Count(r.Passed), last, r.Example, r.Reason)
+		facts.Fact("Not splittable", "%s (refused %s, passed on %s%s), as on %s: %s", r.Command, config.Count(r.Refused), config.Count(r.Passed), last, r.Example, r.Reason)
 	}
 	for _, what := range status.Unwatched {
-		facts.fact("Not known", "a client cannot tell which keys are used by %s", what)
+		facts.Fact("Not known", "a client cannot tell which keys are used by %s", what)
 	}
 	for _, alarm := range status.Alarms[:min(len(status.Alarms), shownKeys)] {
-		facts.row("ALARM", alarm)
+		facts.Row("ALARM", alarm)
 	}
 	byHand := status.Migrator != nil && !status.Migrator.Run
 	if moving && byHand && !c.subject.Pattern && len(status.Alarms) == 0 && status.Keys[0].Verified && status.Keys[0].Phase != bucket.Cleanup {
-		facts.row("Next", c.nextStage(status.Keys[0].ReadPercent))
+		facts.Row("Next", c.nextStage(status.Keys[0].ReadPercent))
 	}
 	c.say("%s", facts)
 }
@@ -101,34 +102,34 @@ func describeLayout(buckets int) string {
 	return config.Count(buckets).String() + " buckets"
 }
 
-func printKeyStatus(facts textTable, k migrate.KeyStatus) {
-	facts.fact("Key", "%s (%s, %s elements)", k.Key, k.Type, config.Count(k.Elements))
-	facts.row("Phase", k.Phase)
+func printKeyStatus(facts *table.Table, k migrate.KeyStatus) {
+	facts.Fact("Key", "%s (%s, %s elements)", k.Key, k.Type, config.Count(k.Elements))
+	facts.Row("Phase", k.Phase)
 	layout := fmt.Sprintf("%s, %d lanes, placed %s", describeLayout(k.Buckets), k.Lanes, k.Placement)
 	if k.DualWrite {
 		layout = describeLayout(k.OldBuckets) + " -> " + layout
 	}
-	facts.row("Layout", layout)
+	facts.Row("Layout", layout)
 	if k.ExpireAtMs != 0 {
-		facts.row("Expires", moment(time.UnixMilli(k.ExpireAtMs)))
+		facts.Row("Expires", moment(time.UnixMilli(k.ExpireAtMs)))
 	}
 	for _, g := range k.Groups {
 		ttl := ""
 		if g.TTLMs > 0 {
 			ttl = ", expires " + config.Duration(time.Duration(g.TTLMs)*time.Millisecond).String() + " after its last write"
 		}
-		facts.fact("Group", "%s: %d fields and %d prefixes%s", keyname.Escape(g.Name), len(g.Fields), len(g.Prefixes), ttl)
+		facts.Fact("Group", "%s: %d fields and %d prefixes%s", keyname.Escape(g.Name), len(g.Fields), len(g.Prefixes), ttl)
 	}
 	if k.DualWrite {
-		facts.fact("Write switch", "dual write is on")
-		facts.fact("Read switch", "%d %%; the new side serves %d of %d lanes", k.ReadPercent, k.LanesOnNew, k.Lanes)
-		facts.fact("Journal lag", "%s elements", config.Count(k.JournalLag))
+		facts.Fact("Write switch", "dual write is on")
+		facts.Fact("Read switch", "%d %%; the new side serves %d of %d lanes", k.ReadPercent, k.LanesOnNew, k.Lanes)
+		facts.Fact("Journal lag", "%s elements", config.Count(k.JournalLag))
 	}
 }
 
 // printKeyTable prints the first keys, and adds the totals to facts.
-func (c *splitCommand) printKeyTable(facts textTable, keys []migrate.KeyStatus) {
-	table := newTable("PHASE", figures("ON NEW"), figures("LAG"), figures("ELEMENTS"), figures("BUCKETS"), "KEY")
+func (c *splitCommand) printKeyTable(facts *table.Table, keys []migrate.KeyStatus) {
+	rows := table.New("PHASE", table.Figures("ON NEW"), table.Figures("LAG"), table.Figures("ELEMENTS"), table.Figures("BUCKETS"), "KEY")
 	phases := map[bucket.Phase]int{}
 	var lag int64
 	var lanes, onNew int
@@ -138,10 +139,10 @@ func (c *splitCommand) printKeyTable(facts textTable, keys []migrate.KeyStatus) 
 			lag, lanes, onNew = lag+k.JournalLag, lanes+k.Lanes, onNew+k.LanesOnNew
 		}
 		if i < shownKeys {
-			table.row(k.Phase, fmt.Sprint(k.ReadPercent, " %"), config.Count(k.JournalLag), config.Count(k.Elements), config.Count(k.Buckets), k.Key)
+			rows.Row(k.Phase, fmt.Sprint(k.ReadPercent, " %"), config.Count(k.JournalLag), config.Count(k.Elements), config.Count(k.Buckets), k.Key)
 		}
 	}
-	c.say("%s", table)
+	c.say("%s", rows)
 	if len(keys) > shownKeys {
 		c.say("and %s more, which --format json lists", config.Count(len(keys)-shownKeys))
 	}
@@ -152,10 +153,10 @@ func (c *splitCommand) printKeyTable(facts textTable, keys []migrate.KeyStatus) 
 			counts = append(counts, fmt.Sprintf("%s %s", config.Count(phases[phase]), phase))
 		}
 	}
-	facts.row("Keys", strings.Join(counts, ", "))
+	facts.Row("Keys", strings.Join(counts, ", "))
 	if lanes > 0 {
-		facts.fact("Read switch", "the new side serves %d of %d lanes", onNew, lanes)
-		facts.fact("Journal lag", "%s elements", config.Count(lag))
+		facts.Fact("Read switch", "the new side serves %d of %d lanes", onNew, lanes)
+		facts.Fact("Journal lag", "%s elements", config.Count(lag))
 	}
 }
 
@@ -167,16 +168,16 @@ func describeLoad(l clients.Load) string {
 		config.Count(float64(l.Calls)/clients.Interval.Seconds()), l.Latency(), config.Count(l.Errors), clients.Interval)
 }
 
-func (c *splitCommand) printMigrator(facts textTable, status *migrate.Status) {
+func (c *splitCommand) printMigrator(facts *table.Table, status *migrate.Status) {
 	if status.Migrator != nil {
-		facts.row("Migrator", describeMigrator(status))
+		facts.Row("Migrator", describeMigrator(status))
 	}
 	switch alone := slices.DeleteFunc(slices.Clone(status.Keys), func(k migrate.KeyStatus) bool { return !k.Unattended }); {
 	case len(alone) == 0:
 	case c.match == "" && c.subject.Pattern: // all keys, which no one command has started
-		facts.fact("Migrator", "NONE IS RUNNING for %s, such as %s, so the journals grow; run split start or split run on them again", counted(len(alone), "key"), alone[0].Key)
+		facts.Fact("Migrator", "NONE IS RUNNING for %s, such as %s, so the journals grow; run split start or split run on them again", counted(len(alone), "key"), alone[0].Key)
 	default:
-		facts.row("Migrator", "NONE IS RUNNING, so the journals grow; start one with "+c.suggest("start", "--execute"))
+		facts.Row("Migrator", "NONE IS RUNNING, so the journals grow; start one with "+c.suggest("start", "--execute"))
 	}
 }
 
@@ -194,7 +195,7 @@ func describeMigrator(status *migrate.Status) string {
 	return text
 }
 
-func (c *splitCommand) printForms(facts textTable, forms []migrate.FormStatus) {
+func (c *splitCommand) printForms(facts *table.Table, forms []migrate.FormStatus) {
 	for _, f := range forms[:min(len(forms), shownKeys)] {
 		layout := fmt.Sprintf("%s %s", config.Count(f.Parts), f.Form)
 		if f.Form == stored.Object {
@@ -209,16 +210,16 @@ func (c *splitCommand) printForms(facts textTable, forms []migrate.FormStatus) {
 		if f.Type == "string" {
 			size = config.Size(f.Elements).String()
 		}
-		facts.fact("Key", "%s (%s, %s)", f.Key, f.Type, size)
-		facts.row("Layout", layout)
+		facts.Fact("Key", "%s (%s, %s)", f.Key, f.Type, size)
+		facts.Row("Layout", layout)
 		if f.ExpireAtMs != 0 {
-			facts.row("Expires", moment(time.UnixMilli(f.ExpireAtMs)))
+			facts.Row("Expires", moment(time.UnixMilli(f.ExpireAtMs)))
 		}
 		if f.Unfinished != "" {
-			facts.fact("Unfinished", "%s of %s are yet to move; unless it is running, go on with %s", config.Count(f.Left), config.Count(f.Elements), c.suggest(f.Unfinished, "--execute"))
+			facts.Fact("Unfinished", "%s of %s are yet to move; unless it is running, go on with %s", config.Count(f.Left), config.Count(f.Elements), c.suggest(f.Unfinished, "--execute"))
 		}
 	}
 	if len(forms) > shownKeys {
-		facts.fact("More", "%s lists, which --format json has", config.Count(len(forms)-shownKeys))
+		facts.Fact("More", "%s lists, which --format json has", config.Count(len(forms)-shownKeys))
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form/period"
 	"github.com/keytamer-dev/keytamer/internal/form/stamp"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/show/table"
 )
 
 func newWindowCommand(app *app) *cobra.Command {
@@ -119,11 +120,11 @@ func windowTable(c *bulkCommand, tally period.Tally) {
 	if len(tally.Windows) == 0 {
 		return
 	}
-	table := newTable(figures("ELEMENTS"), "WINDOW")
+	rows := table.New(table.Figures("ELEMENTS"), "WINDOW")
 	for _, w := range tally.Windows[max(0, len(tally.Windows)-maxRows):] {
-		table.row(config.Count(w.Elements), w.Key)
+		rows.Row(config.Count(w.Elements), w.Key)
 	}
-	c.say("%s", table)
+	c.say("%s", rows)
 }
 
 func newWindowGatherCommand(app *app) *cobra.Command {

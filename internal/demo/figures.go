@@ -7,7 +7,7 @@ import (
 	"io"
 	"runtime"
 	"strconv"
-	"text/tabwriter"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -17,6 +17,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/find/report"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/show/progress"
+	"github.com/keytamer-dev/keytamer/internal/show/table"
 )
 
 // Figures are what a demo has measured.
@@ -122,25 +123,19 @@ func brief(d time.Duration) string {
 
 // write prints the figures. It fails if they show that keytamer did.
 func (f *Figures) write(out io.Writer) error {
-	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
-	row := func(name string, cells ...any) {
-		fmt.Fprint(table, "   ", name)
-		for _, cell := range cells {
-			fmt.Fprint(table, "\t", cell)
-		}
-		fmt.Fprintln(table)
-	}
-	row("", "BEFORE", "AFTER")
-	row("Largest key", f.Before.LargestKey, f.After.LargestKey)
-	row("Server's memory", f.Before.Memory, f.After.Memory)
-	row("Bystander's worst latency", brief(f.Before.Bystander), brief(f.After.Bystander))
-	row("Server's longest command", brief(f.Before.Blocked), brief(f.After.Blocked))
-	row("The export's own time", brief(f.Before.Export), brief(f.After.Export))
-	row("", "")
-	row("Writes made", fmt.Sprintf("%s, of which %s during the split of %s", config.Count(f.Writes), config.Count(f.SplitWrites), brief(f.SplitTook)))
-	row("Writes lost", config.Count(f.LostWrites))
-	row("Wrong reads", fmt.Sprintf("%s of %s", config.Count(f.WrongReads), config.Count(f.Reads)))
-	if err := table.Flush(); err != nil || f.LostWrites+f.WrongReads == 0 {
+	states := table.New("", "Before", "After")
+	states.Row("Largest key", f.Before.LargestKey, f.After.LargestKey)
+	states.Row("Server's memory", f.Before.Memory, f.After.Memory)
+	states.Row("Bystander's worst latency", brief(f.Before.Bystander), brief(f.After.Bystander))
+	states.Row("Server's longest command", brief(f.Before.Blocked), brief(f.After.Blocked))
+	states.Row("The export's own time", brief(f.Before.Export), brief(f.After.Export))
+	checks := table.New()
+	checks.Fact("Writes made", "%s, of which %s during the split of %s", config.Count(f.Writes), config.Count(f.SplitWrites), brief(f.SplitTook))
+	checks.Row("Writes lost", config.Count(f.LostWrites))
+	checks.Fact("Wrong reads", "%s of %s", config.Count(f.WrongReads), config.Count(f.Reads))
+	const indent = "   "
+	_, err := fmt.Fprintf(out, "%s\n\n%s\n", indent+strings.Join(states.Lines(0), "\n"+indent), indent+strings.Join(checks.Lines(0), "\n"+indent))
+	if err != nil || f.LostWrites+f.WrongReads == 0 {
 		return err
 	}
 	return errors.New("the hash differs from what the shop wrote, which is a bug in keytamer; please report it with this output")

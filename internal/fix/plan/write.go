@@ -6,32 +6,32 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"text/tabwriter"
+
+	"github.com/keytamer-dev/keytamer/internal/show/table"
 )
 
 // Text returns the sheet for a terminal.
 func (s *Sheet) Text() string {
 	var out strings.Builder
-	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(table, "Plan for %s\n", s.subject)
+	fmt.Fprintf(&out, "Plan for %s\n", s.subject)
 	for _, section := range s.sections {
-		fmt.Fprintln(table)
-		if section.header != nil {
-			fmt.Fprintln(table, strings.ToUpper(strings.Join(section.header, "\t")))
-		} else if section.title != "" {
-			fmt.Fprintln(table, strings.ToUpper(section.title))
+		fmt.Fprintln(&out)
+		rows := table.Table{Rows: section.rows}
+		for _, title := range section.header {
+			rows.Columns = append(rows.Columns, table.Column{Title: title})
 		}
-		for _, row := range section.rows {
-			fmt.Fprintln(table, strings.Join(row, "\t"))
+		if len(section.rows) > 0 {
+			fmt.Fprintln(&out, &rows)
+		} else {
+			fmt.Fprintln(&out, strings.ToUpper(section.title))
 		}
 		for _, item := range section.items {
-			fmt.Fprintln(table, "-", item)
+			fmt.Fprintln(&out, "-", item)
 		}
 	}
 	if len(s.next) > 0 {
-		fmt.Fprintf(table, "\nNEXT\n    %s\n", strings.Join(s.next, "\n    "))
+		fmt.Fprintf(&out, "\nNEXT\n    %s\n", strings.Join(s.next, "\n    "))
 	}
-	_ = table.Flush() // a Builder does not fail
 	return out.String()
 }
 

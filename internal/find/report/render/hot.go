@@ -46,7 +46,7 @@ func Hot(out io.Writer, r *hot.Ranking, opts Options) error {
 	case "html":
 		err = hotPage(w, r)
 	default:
-		(&table{out: w, Options: opts}).hot(r)
+		(&terminal{out: w, Options: opts}).hot(r)
 	}
 	if err != nil {
 		return err
@@ -65,7 +65,7 @@ func hotSource(r *hot.Ranking) string {
 	return "Source: " + text
 }
 
-func (t *table) hot(r *hot.Ranking) {
+func (t *terminal) hot(r *hot.Ranking) {
 	fmt.Fprintln(t.out, t.paint(bold, hotSource(r)))
 	if len(r.Top) == 0 {
 		fmt.Fprintln(t.out, "\nNo key stood out.")
@@ -118,9 +118,9 @@ func hotKeysSection(r *hot.Ranking) section {
 	add(column{Title: "Memory", Figure: true}, func(k *hot.Key) string { return known((*config.Size)(k.MemoryBytes), config.Size.String) })
 	add(column{Title: calls, Figure: true}, func(k *hot.Key) string { return known(k.QPS, rate) })
 	add(column{Title: "Bytes/s", Figure: true}, func(k *hot.Key) string { return known(k.Bytes, byteRate) })
-	add(column{Title: "Reads/s", Figure: true, spare: 3}, func(k *hot.Key) string { return known(k.Reads, rate) })
-	add(column{Title: "Writes/s", Figure: true, spare: 2}, func(k *hot.Key) string { return known(k.Writes, rate) })
-	add(column{Title: "Shielded", Figure: true, spare: 1}, func(k *hot.Key) string {
+	add(column{Title: "Reads/s", Figure: true, Spare: 3}, func(k *hot.Key) string { return known(k.Reads, rate) })
+	add(column{Title: "Writes/s", Figure: true, Spare: 2}, func(k *hot.Key) string { return known(k.Writes, rate) })
+	add(column{Title: "Shielded", Figure: true, Spare: 1}, func(k *hot.Key) string {
 		if k.Cached+k.Copied == 0 {
 			return ""
 		}
@@ -128,12 +128,12 @@ func hotKeysSection(r *hot.Ranking) section {
 	})
 	add(column{Title: "Of node", Figure: true, Bar: true}, func(k *hot.Key) string { return known(k.Share, wholePercent) })
 	if slices.ContainsFunc(r.Top, func(k *hot.Key) bool { return k.Node != r.Top[0].Node }) || len(r.Nodes) > 1 {
-		add(column{Title: "Node", spare: 4}, func(k *hot.Key) string { return k.Node })
+		add(column{Title: "Node", Spare: 4}, func(k *hot.Key) string { return k.Node })
 	}
 	if slices.ContainsFunc(r.Top, func(k *hot.Key) bool { return k.DB != nil && *k.DB != 0 }) {
 		add(column{Title: "DB", Figure: true}, func(k *hot.Key) string { return known(k.DB, strconv.Itoa) })
 	}
-	add(column{Title: "Owner", spare: 5}, func(k *hot.Key) string { return k.Owner })
+	add(column{Title: "Owner", Spare: 5}, func(k *hot.Key) string { return k.Owner })
 	s.addColumn(column{Title: "Key"}, func(i int) string {
 		if r.Top[i].Cut {
 			return r.Top[i].Key + "…"

@@ -11,6 +11,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/find/report"
 	"github.com/keytamer-dev/keytamer/internal/show/chart"
+	"github.com/keytamer-dev/keytamer/internal/show/table"
 )
 
 const (
@@ -65,7 +66,7 @@ func tiles(r *report.Report) []chart.Tile {
 		for i, row := range rows {
 			inner[row.Pattern] = append(inner[row.Pattern], chart.Tile{
 				Label: name(row), Detail: memory(row), Value: float64(max(row.MemoryBytes, 0)), Alert: row.Big,
-				Tooltip: fmt.Sprintf("%s\n%s, %s, length %s", shorten(name(row), 200), typeOf(row), memory(row), elements(row)),
+				Tooltip: fmt.Sprintf("%s\n%s, %s, length %s", table.Shorten(name(row), 200), typeOf(row), memory(row), elements(row)),
 				Link:    []string{"#big", "#key"}[id] + strconv.Itoa(i),
 			})
 		}

@@ -43,7 +43,7 @@ func New(out io.Writer, opts Options) (*Writer, error) {
 	w := &Writer{out: bufio.NewWriterSize(out, 64<<10)}
 	switch {
 	case opts.Format == "table":
-		w.format = &table{out: w.out, Options: opts}
+		w.format = &terminal{out: w.out, Options: opts}
 	case opts.Format == "json":
 		w.format = &jsonObject{out: w.out, streamed: opts.Streamed}
 	case opts.Format == "jsonl":

@@ -8,7 +8,11 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/find/report"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/show/table"
 )
+
+// countCells is the least width of a count of keys, so that the sections line up.
+const countCells = len("9,999,999")
 
 // section is a titled table, which the terminal and the page each show in their way.
 // Its texts are printable, and its last column is the name of each line.
@@ -20,13 +24,7 @@ type section struct {
 	Footer  []string
 }
 
-type column struct {
-	Title  string
-	Figure bool // aligned right
-	Bar    bool // followed by a bar for the line's share
-	// spare is 0 for a column that must stay; a narrow terminal drops the highest first.
-	spare int
-}
+type column = table.Column
 
 type line struct {
 	ID      string // of its element in a page
@@ -59,22 +57,22 @@ func keySection(r *report.Report, title, id string, rows []*report.Row) section 
 		s.Lines = append(s.Lines, line{ID: id + strconv.Itoa(i), Remark: splitRemark(row), Command: row.Next(), Alert: row.Big})
 	}
 	add := func(c column, cell func(*report.Row) string) {
-		if slices.ContainsFunc(rows, func(row *report.Row) bool { return cell(row) != "" && (cell(row) != unknown || c.spare == 0) }) {
+		if slices.ContainsFunc(rows, func(row *report.Row) bool { return cell(row) != "" && (cell(row) != unknown || c.Spare == 0) }) {
 			s.addColumn(c, func(i int) string { return cell(rows[i]) })
 		}
 	}
 	add(memoryColumn(r), memory)
-	add(column{Title: "On disk", Figure: true, spare: 4}, func(row *report.Row) string { return size(row.FileBytes) })
+	add(column{Title: "On disk", Figure: true, Spare: 4}, func(row *report.Row) string { return size(row.FileBytes) })
 	add(column{Title: "Length", Figure: true}, elements)
 	add(column{Title: "Type"}, typeOf)
-	add(column{Title: "Encoding", spare: 7}, func(row *report.Row) string { return keyname.Escape(row.Encoding) })
-	add(column{Title: "TTL", Figure: true, spare: 2}, ttl)
-	add(column{Title: "Idle", Figure: true, spare: 5}, func(row *report.Row) string { return Span(row.IdleSeconds) })
-	add(column{Title: "LFU", Figure: true, spare: 5}, func(row *report.Row) string { return count(row.Frequency) })
+	add(column{Title: "Encoding", Spare: 7}, func(row *report.Row) string { return keyname.Escape(row.Encoding) })
+	add(column{Title: "TTL", Figure: true, Spare: 2}, ttl)
+	add(column{Title: "Idle", Figure: true, Spare: 5}, func(row *report.Row) string { return Span(row.IdleSeconds) })
+	add(column{Title: "LFU", Figure: true, Spare: 5}, func(row *report.Row) string { return count(row.Frequency) })
 	add(column{Title: "Over the line"}, linesCrossed)
-	add(column{Title: "Owner", spare: 3}, func(row *report.Row) string { return keyname.Escape(row.Owner) })
+	add(column{Title: "Owner", Spare: 3}, func(row *report.Row) string { return keyname.Escape(row.Owner) })
 	if len(r.Nodes) > 1 {
-		add(column{Title: "Node", spare: 6}, func(row *report.Row) string { return keyname.Escape(row.Node) })
+		add(column{Title: "Node", Spare: 6}, func(row *report.Row) string { return keyname.Escape(row.Node) })
 	}
 	if hasDatabases(r) {
 		add(column{Title: "DB", Figure: true}, func(row *report.Row) string { return strconv.Itoa(row.DB) })
@@ -150,8 +148,8 @@ func groupSection[G any](r *report.Report, title, noun string, limit int, all []
 			return report.Percent(s.Lines[i].Share)
 		})
 	}
-	s.addColumn(column{Title: "Keys", Figure: true}, func(i int) string { return count(groups[i].Keys) })
-	s.addColumn(column{Title: "No TTL", Figure: true}, func(i int) string { return count(groups[i].KeysWithoutTTL) })
+	s.addColumn(column{Title: "Keys", Figure: true, Least: countCells}, func(i int) string { return count(groups[i].Keys) })
+	s.addColumn(column{Title: "No TTL", Figure: true, Least: countCells}, func(i int) string { return count(groups[i].KeysWithoutTTL) })
 	s.addColumn(column{Title: "Big", Figure: true}, func(i int) string { return count(groups[i].BigKeys) })
 	s.addColumn(column{Title: noun}, func(i int) string { return groups[i].name })
 	return s
@@ -196,9 +194,9 @@ func skewSections(r *report.Report) []section {
 	slots := section{Title: "Largest slots", Intro: "The mean slot holds " + size(r.SlotMeanBytes) + "."}
 	slots.Lines = make([]line, len(r.Slots))
 	slots.addColumn(memoryColumn(r), func(i int) string { return size(r.Slots[i].MemoryBytes) })
-	slots.addColumn(column{Title: "Keys", Figure: true}, func(i int) string { return count(r.Slots[i].Keys) })
+	slots.addColumn(column{Title: "Keys", Figure: true, Least: countCells}, func(i int) string { return count(r.Slots[i].Keys) })
 	slots.addColumn(column{Title: "Slot", Figure: true}, func(i int) string { return strconv.Itoa(r.Slots[i].Slot) })
-	slots.addColumn(column{Title: "Node", spare: 1}, func(i int) string { return r.Slots[i].Node })
+	slots.addColumn(column{Title: "Node", Spare: 1}, func(i int) string { return r.Slots[i].Node })
 	slots.addColumn(column{Title: "Largest key"}, func(i int) string {
 		if key := r.Slots[i].Largest; key != nil {
 			return fmt.Sprintf("%s (%s)", key.Key, report.Percent(ratio(key.MemoryBytes, r.Slots[i].MemoryBytes)))

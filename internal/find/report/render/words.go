@@ -10,6 +10,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/find/report"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/show/table"
 )
 
 const unknown = "unknown"
@@ -214,7 +215,7 @@ func skewRemark(node report.Node) string {
 	var explained int64
 	for _, key := range node.Largest {
 		if int64(key.MemoryBytes) >= node.ExcessBytes/20 && explained < node.ExcessBytes {
-			keys, explained = append(keys, fmt.Sprintf("%s (%s)", shorten(key.Key, 60), size(key.MemoryBytes))), explained+int64(key.MemoryBytes)
+			keys, explained = append(keys, fmt.Sprintf("%s (%s)", table.Shorten(key.Key, 60), size(key.MemoryBytes))), explained+int64(key.MemoryBytes)
 		}
 	}
 	remark := size(node.ExcessBytes) + " more than the others' mean"
