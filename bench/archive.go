@@ -7,10 +7,6 @@ import (
 	"github.com/keytamer-dev/keytamer/bench/dataset"
 )
 
-func init() {
-	register("archive", "archiving, restoring and deleting the giant hash, beside a bystander", benchArchive)
-}
-
 func benchArchive(b *bench) {
 	const key = "profile:tags"
 	server := b.serverWith(dataset.Giant)
@@ -20,7 +16,7 @@ func benchArchive(b *bench) {
 		var u usage
 		seen := b.bystander(server.Addr, func() { u = b.exec(append(append([]string{b.keytamer()}, args...), server.Addr, key, "--execute")...) })
 		if left := rdb.HLen(b.ctx, key).Val(); left != wantFields {
-			b.check(fmt.Errorf("%s left %d fields, want %d", work, left, wantFields))
+			check(fmt.Errorf("%s left %d fields, want %d", work, left, wantFields))
 		}
 		b.record(work+", time", "s", u.Wall.Seconds(), noTarget)
 		b.record(work+", a bystander's p99", "ms", milliseconds(seen.percentile(99)), atMost(5))
@@ -31,13 +27,13 @@ func benchArchive(b *bench) {
 	store := filepath.Join(b.tempDir(), "archive.db")
 	run("archive to SQLite", 0, "archive", "run", "--keep", "none", "--store", store)
 	run("restore from SQLite", fields, "archive", "restore", "--store", store)
-	b.check(rdb.Do(b.ctx, "acl", "setuser", "default", "-unlink").Err())
+	check(rdb.Do(b.ctx, "acl", "setuser", "default", "-unlink").Err())
 	inBatches := run("delete in batches", 0, "delete")
-	b.check(server.Restart(b.ctx))
+	check(server.Restart(b.ctx))
 	rdb = b.client(server.Addr)
 	run("delete by UNLINK", 0, "delete")
-	b.check(server.Restart(b.ctx))
+	check(server.Restart(b.ctx))
 	rdb = b.client(server.Addr)
-	byDel := b.bystander(server.Addr, func() { b.check(rdb.Del(b.ctx, key).Err()) })
+	byDel := b.bystander(server.Addr, func() { check(rdb.Del(b.ctx, key).Err()) })
 	b.compare("delete in batches, a bystander's worst", "ms", milliseconds(inBatches.percentile(100)), "DEL", milliseconds(byDel.percentile(100)), noTarget)
 }

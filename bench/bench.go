@@ -11,8 +11,10 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/keytamer-dev/keytamer"
 	"github.com/keytamer-dev/keytamer/bench/dataset"
 	"github.com/keytamer-dev/keytamer/internal/redis/localredis"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 )
 
 // bench is one run of a suite. Like a testing.T, it ends the suite at the first
@@ -44,10 +46,16 @@ func (b *bench) run(suite func(*bench)) (err error) {
 }
 
 // check ends the suite if err is not nil.
-func (b *bench) check(err error) {
+func check(err error) {
 	if err != nil {
 		panic(failure{err})
 	}
+}
+
+// must returns value, and ends the suite if err is not nil.
+func must[T any](value T, err error) T {
+	check(err)
+	return value
 }
 
 // cleanup runs f when the suite ends.
@@ -57,8 +65,7 @@ func (b *bench) logf(format string, args ...any) { fmt.Fprintf(os.Stderr, format
 
 // tempDir returns a new folder, which is removed when the suite ends.
 func (b *bench) tempDir() string {
-	dir, err := os.MkdirTemp("", "keytamer-bench-")
-	b.check(err)
+	dir := must(os.MkdirTemp("", "keytamer-bench-"))
 	b.cleanup(func() { _ = os.RemoveAll(dir) })
 	return dir
 }
@@ -74,10 +81,8 @@ func (b *bench) keytamer() string {
 
 // tool returns the path of a program that comes with the server, such as redis-cli.
 func (b *bench) tool(name string) string {
-	server, err := localredis.Find(*serverFlag)
-	b.check(err)
-	server, err = filepath.EvalSymlinks(server) // scripts/ensure-redis may have linked it into another folder
-	b.check(err)
+	// scripts/ensure-redis may have linked the server into another folder.
+	server := must(filepath.EvalSymlinks(must(localredis.Find(*serverFlag))))
 	return filepath.Join(filepath.Dir(server), name)
 }
 
@@ -86,10 +91,7 @@ func (b *bench) server(args ...string) *localredis.Server { return b.serverOf(*s
 
 // serverOf is server for a version such as "valkey-9.1".
 func (b *bench) serverOf(version string, args ...string) *localredis.Server {
-	program, err := localredis.Find(version)
-	b.check(err)
-	server, err := localredis.Start(b.ctx, program, args...)
-	b.check(err)
+	server := must(localredis.Start(b.ctx, must(localredis.Find(version)), args...))
 	b.cleanup(server.Close)
 	return server
 }
@@ -97,8 +99,8 @@ func (b *bench) serverOf(version string, args ...string) *localredis.Server {
 // serverWith starts a server that has loaded a data set. Whatever it saves goes to its own folder.
 func (b *bench) serverWith(profile dataset.Profile, args ...string) *localredis.Server {
 	dump, server := b.dump(profile), b.server(args...)
-	b.check(os.Symlink(dump, filepath.Join(server.Dir, "dump.rdb")))
-	b.check(server.Restart(b.ctx))
+	check(os.Symlink(dump, filepath.Join(server.Dir, "dump.rdb")))
+	check(server.Restart(b.ctx))
 	return server
 }
 
@@ -109,29 +111,44 @@ func (b *bench) client(addr string) *redis.Client {
 	return rdb
 }
 
+// deployment returns an operator's connection, which is closed when the suite ends.
+func (b *bench) deployment(addr string) *topology.Deployment {
+	d := must(topology.Connect(b.ctx, must(topology.Parse(addr, topology.Options{}))))
+	b.cleanup(func() { _ = d.Close() })
+	return d
+}
+
+// attach gives a client the hook, until the suite ends.
+func (b *bench) attach(rdb redis.UniversalClient, rules ...keytamer.Rule) *keytamer.Tamer {
+	tamer := must(keytamer.Attach(rdb, keytamer.Config{Rules: rules}))
+	b.cleanup(tamer.Close)
+	return tamer
+}
+
+func (b *bench) info(rdb *redis.Client, section string) topology.Info {
+	return must(topology.ReadInfo(b.ctx, rdb, section))
+}
+
 // dump returns the path of a data set's dump, at the size that -scale says, and builds it if it is not cached.
 func (b *bench) dump(profile dataset.Profile) string {
 	scale := *scaleFlag
-	path, err := filepath.Abs(filepath.Join(*dataFlag, *serverFlag, fmt.Sprintf("%s-%g.rdb", profile, scale)))
-	b.check(err)
+	path := must(filepath.Abs(filepath.Join(*dataFlag, *serverFlag, fmt.Sprintf("%s-%g.rdb", profile, scale))))
 	if _, err := os.Stat(path); err == nil {
 		return path
 	}
 	b.logf("building %s", path)
-	b.check(os.MkdirAll(filepath.Dir(path), 0o755))
+	check(os.MkdirAll(filepath.Dir(path), 0o755))
 	// The server writes a temporary file and renames it, so the cache never holds half a dump.
 	server := b.server("--dir", filepath.Dir(path), "--dbfilename", filepath.Base(path))
 	defer server.Close()
 	rdb := b.client(server.Addr)
-	b.check(profile.Fill(b.ctx, rdb, scale))
-	b.check(rdb.Save(b.ctx).Err())
+	check(profile.Fill(b.ctx, rdb, scale))
+	check(rdb.Save(b.ctx).Err())
 	return path
 }
 
-func init() {
-	register("data", "builds the data sets and measures nothing", func(b *bench) {
-		for _, profile := range []dataset.Profile{dataset.Many, dataset.Giant, dataset.Mixed} {
-			b.dump(profile)
-		}
-	})
+func buildData(b *bench) {
+	for _, profile := range []dataset.Profile{dataset.Many, dataset.Giant, dataset.Mixed} {
+		b.dump(profile)
+	}
 }

@@ -22,7 +22,7 @@ func (l latencies) percentile(p float64) time.Duration {
 // and returns how long those took.
 func (b *bench) bystander(addr string, work func()) (seen latencies) {
 	rdb := b.client(addr)
-	b.check(rdb.Ping(b.ctx).Err())
+	check(rdb.Ping(b.ctx).Err())
 	ctx, stop := context.WithCancel(b.ctx)
 	defer stop()
 	done := make(chan error, 1)
@@ -42,7 +42,7 @@ func (b *bench) bystander(addr string, work func()) (seen latencies) {
 	}()
 	work()
 	stop()
-	b.check(<-done)
+	check(<-done)
 	slices.Sort(seen)
 	return seen
 }

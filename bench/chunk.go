@@ -3,32 +3,23 @@ package main
 import (
 	"errors"
 	"math/rand/v2"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/keytamer-dev/keytamer"
-	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 )
-
-func init() {
-	register("chunk", "an 8 MB string in chunks through the hook, against a plain one", benchChunk)
-}
 
 func benchChunk(b *bench) {
 	plain, tamed := b.client(b.server().Addr), b.client(b.server().Addr)
-	tamer, err := keytamer.Attach(tamed, keytamer.Config{Rules: []keytamer.Rule{{Match: "chunked", Type: "string", Chunk: &keytamer.Chunk{Mode: keytamer.Enforce, Compress: "none"}}}})
-	b.check(err)
-	b.cleanup(tamer.Close)
+	b.attach(tamed, keytamer.Rule{Match: "chunked", Type: "string", Chunk: &keytamer.Chunk{Mode: keytamer.Enforce, Compress: "none"}})
 	noise := make([]byte, 8<<20)
-	_, err = rand.NewChaCha8([32]byte{}).Read(noise)
-	b.check(err)
+	must(rand.NewChaCha8([32]byte{}).Read(noise))
 	value := string(noise)
 
 	// The server compiles each script once, which is no call's usual cost.
-	b.check(errors.Join(tamed.Set(b.ctx, "chunked", value, 0).Err(), tamed.Get(b.ctx, "chunked").Err(), tamed.ConfigResetStat(b.ctx).Err()))
+	check(errors.Join(tamed.Set(b.ctx, "chunked", value, 0).Err(), tamed.Get(b.ctx, "chunked").Err(), tamed.ConfigResetStat(b.ctx).Err()))
 
 	// Each side runs in turn, so that both meet the same machine.
 	var sets, gets [2][]float64
@@ -37,13 +28,13 @@ func benchChunk(b *bench) {
 			key := []string{"chunked", "plain"}[side]
 			for range 10 {
 				began := time.Now()
-				b.check(rdb.Set(b.ctx, key, value, 0).Err())
+				check(rdb.Set(b.ctx, key, value, 0).Err())
 				set := time.Now()
 				got, err := rdb.Get(b.ctx, key).Result()
 				sets[side], gets[side] = append(sets[side], set.Sub(began).Seconds()*1000), append(gets[side], time.Since(set).Seconds()*1000)
-				b.check(err)
+				check(err)
 				if got != value {
-					b.check(errors.New("GET gave another value"))
+					check(errors.New("GET gave another value"))
 				}
 			}
 		}
@@ -57,20 +48,18 @@ func benchChunk(b *bench) {
 
 // worstCallP99 returns the highest p99 among the commands that a server has run, in milliseconds. It needs Redis 7.
 func (b *bench) worstCallP99(rdb *redis.Client) (worst float64) {
-	info, err := topology.ReadInfo(b.ctx, rdb, "latencystats")
-	b.check(err)
+	info := b.info(rdb, "latencystats")
 	for name := range info {
 		if command, ok := strings.CutPrefix(name, "latency_percentiles_usec_"); ok {
-			micros, err := strconv.ParseFloat(info.Pairs(name)["p99"], 64)
-			b.check(err)
-			worst = max(worst, micros/1000)
-			if micros > 250 {
-				b.logf("%s: the p99 of %s is %.0f µs", rdb.Options().Addr, command, micros)
+			ms := p99(info, command)
+			worst = max(worst, ms)
+			if ms > 0.25 {
+				b.logf("%s: the p99 of %s is %.0f µs", rdb.Options().Addr, command, 1000*ms)
 			}
 		}
 	}
 	if worst == 0 {
-		b.check(errors.New("the server has no latency statistics; use Redis 7 or later"))
+		check(errors.New("the server has no latency statistics; use Redis 7 or later"))
 	}
 	return worst
 }

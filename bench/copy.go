@@ -5,8 +5,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/keytamer-dev/keytamer"
 	"github.com/keytamer-dev/keytamer/bench/dataset"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
@@ -15,18 +13,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/show/progress"
 )
 
-func init() { register("copy", "the first copy of the giant hash", benchCopy) }
-
 const giantHash = "profile:tags"
-
-func (b *bench) deployment(addr string) *topology.Deployment {
-	address, err := topology.Parse(addr, topology.Options{})
-	b.check(err)
-	d, err := topology.Connect(b.ctx, address)
-	b.check(err)
-	b.cleanup(func() { _ = d.Close() })
-	return d
-}
 
 // phaseClock is a migrate.Observer that calls done when the copying is over.
 type phaseClock struct{ done func() }
@@ -45,17 +32,15 @@ func benchCopy(b *bench) {
 	fields := float64(rdb.HLen(b.ctx, giantHash).Val())
 	planner := plan.NewPlanner(d, &keytamer.Config{})
 	defer planner.Close()
-	p, err := planner.Plan(b.ctx, giantHash, plan.Options{})
-	b.check(err)
+	p := must(planner.Plan(b.ctx, giantHash, plan.Options{}))
 
 	// The usual recipe, for as long as it takes to see its rate.
 	began, copied := time.Now(), 0
 	for cursor := uint64(0); time.Since(began) < 5*time.Second; {
-		var page []string
-		page, cursor, err = rdb.HScan(b.ctx, giantHash, cursor, "", 500).Result()
-		b.check(err)
-		for ; len(page) > 0; page, copied = page[2:], copied+1 {
-			b.check(rdb.HSet(b.ctx, "recipe:"+strconv.Itoa(copied%p.Buckets), page[0], page[1]).Err())
+		page, next, err := rdb.HScan(b.ctx, giantHash, cursor, "", 500).Result()
+		check(err)
+		for cursor = next; len(page) > 0; page, copied = page[2:], copied+1 {
+			check(rdb.HSet(b.ctx, "recipe:"+strconv.Itoa(copied%p.Buckets), page[0], page[1]).Err())
 		}
 	}
 	recipe := float64(copied) / time.Since(began).Seconds()
@@ -64,8 +49,9 @@ func benchCopy(b *bench) {
 	defer stop()
 	m := migrate.New(d, migrate.Options{Force: true, Observer: phaseClock{stop}})
 	subject := migrate.Subject{Name: giantHash}
-	b.check(rdb.ConfigResetStat(b.ctx).Err())
+	check(rdb.ConfigResetStat(b.ctx).Err())
 	began = time.Now()
+	var err error
 	seen := b.bystander(server.Addr, func() {
 		_, err = m.Tend(ctx, subject, migrate.Start{Planner: func(context.Context, string) (plan.Shape, error) { return p.Shape, nil }}, nil)
 	})
@@ -73,11 +59,11 @@ func benchCopy(b *bench) {
 	if ctx.Err() != nil {
 		b.compare("First copy, fields a second", "", fields/took.Seconds(), "HSCAN and HSET", recipe, atLeast(7))
 	} else {
-		b.check(err)
+		check(err)
 	}
-	b.record("First copy, server calls' p99", "ms", b.serverP99(rdb, "evalsha"), atMost(1))
+	b.record("First copy, server calls' p99", "ms", p99(b.info(rdb, "latencystats"), "evalsha"), atMost(1))
 	b.record("First copy, a bystander's p99", "ms", milliseconds(seen.percentile(99)), atMost(5))
-	b.check(m.Abort(b.ctx, subject))
+	check(m.Abort(b.ctx, subject))
 
 	var used usage
 	seen = b.bystander(server.Addr, func() {
@@ -88,11 +74,7 @@ func benchCopy(b *bench) {
 	b.record("`split start`, peak memory", "MiB", used.peakMiB(), atMost(64))
 }
 
-// serverP99 returns a command's p99 in milliseconds, as the server has timed it. That needs Redis 7.0.
-func (b *bench) serverP99(rdb *redis.Client, command string) float64 {
-	info, err := topology.ReadInfo(b.ctx, rdb, "latencystats")
-	b.check(err)
-	micros, err := strconv.ParseFloat(info.Pairs("latency_percentiles_usec_" + command)["p99"], 64)
-	b.check(err)
-	return micros / 1000
+// p99 returns a command's p99 in milliseconds, from INFO latencystats. That needs Redis 7.0.
+func p99(latencies topology.Info, command string) float64 {
+	return must(strconv.ParseFloat(latencies.Pairs("latency_percentiles_usec_" + command)["p99"], 64)) / 1000
 }

@@ -10,7 +10,6 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
-	"slices"
 	"syscall"
 	"time"
 
@@ -20,29 +19,20 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/watch/web"
 )
 
-func init() {
-	register("dashboard", "each page on a ledger of 100,000 entries with a year of history, against one of 10", benchDashboard)
-}
-
 var ledgerTargets = []string{"shop", "feed", "auth", "ads"}
 
 func benchDashboard(b *bench) {
 	const fewEntries, requests = 10, 15
 	entries := max(1000, int(100_000**scaleFlag))
-	b.check(os.MkdirAll(*dataFlag, 0o755))
+	check(os.MkdirAll(*dataFlag, 0o755))
 	full := b.ledger(filepath.Join(*dataFlag, fmt.Sprintf("ledger-%d-%d.db", ledger.Format, entries)), entries, 53)
 	small := b.ledger(filepath.Join(b.tempDir(), "ledger.db"), fewEntries, 2)
-	address, err := topology.Parse(b.server().Addr, topology.Options{})
-	b.check(err)
-	d, err := topology.Connect(b.ctx, address)
-	b.check(err)
-	b.cleanup(func() { _ = d.Close() })
+	d := b.deployment(b.server().Addr)
 	fullURL, smallURL := b.dashboard(full, d), b.dashboard(small, d)
 
 	var deep string
 	for range entries / 2 / ledger.MaxLimit {
-		page, err := full.List(b.ctx, ledger.Query{After: deep, Limit: ledger.MaxLimit})
-		b.check(err)
+		page := must(full.List(b.ctx, ledger.Query{After: deep, Limit: ledger.MaxLimit}))
 		deep = page.Next
 	}
 	for _, page := range []struct{ name, path, onlyFull string }{
@@ -67,9 +57,7 @@ func benchDashboard(b *bench) {
 			ours = append(ours, b.fetch(fullURL+page.path+page.onlyFull, &ourCPU))
 			theirs = append(theirs, b.fetch(smallURL+page.path, &theirCPU))
 		}
-		slices.Sort(ours)
-		slices.Sort(theirs)
-		b.compare(page.name, "ms", ours[len(ours)/2], "almost empty", theirs[len(theirs)/2], atMost(10))
+		b.compare(page.name, "ms", median(ours), "almost empty", median(theirs), atMost(10))
 		b.compare(page.name+", CPU", "ms", ourCPU/float64(len(ours)), "almost empty", theirCPU/float64(len(theirs)), noTarget)
 	}
 }
@@ -77,11 +65,9 @@ func benchDashboard(b *bench) {
 // ledger opens a ledger, and fills it up to so many entries, each measured once a week and with an alert.
 func (b *bench) ledger(path string, entries, weeks int) *ledger.Ledger {
 	const chunk, week = 1000, 7 * 24 * time.Hour
-	l, err := ledger.Open(b.ctx, path, ledger.Options{})
-	b.check(err)
+	l := must(ledger.Open(b.ctx, path, ledger.Options{}))
 	b.cleanup(func() { _ = l.Close() })
-	have, err := l.List(b.ctx, ledger.Query{Limit: 1})
-	b.check(err)
+	have := must(l.List(b.ctx, ledger.Query{Limit: 1}))
 	words, types, now := []string{"profile", "cart", "feed", "board", "session", "inbox", "tags"}, []string{"hash", "set", "zset", "list", "hash"}, time.Now()
 	for from := int(have.Total); from < entries; from += chunk - from%chunk {
 		var sightings []ledger.Sighting
@@ -97,16 +83,15 @@ func (b *bench) ledger(path string, entries, weeks int) *ledger.Ledger {
 				sightings = append(sightings, ledger.Sighting{Key: key, Source: ledger.FromClients, Rate: &ledger.Rate{QPS: 2000}, Hot: true})
 			}
 		}
-		b.check(l.Record(b.ctx, ledgerTargets[from/chunk%len(ledgerTargets)], sightings...))
+		check(l.Record(b.ctx, ledgerTargets[from/chunk%len(ledgerTargets)], sightings...))
 		for i := from; i < min(from+10, entries); i++ {
-			_, err := l.Assign(b.ctx, int64(i+1), fmt.Sprint("team-", i%10), "bench")
-			b.check(err)
+			must(l.Assign(b.ctx, int64(i+1), fmt.Sprint("team-", i%10), "bench"))
 		}
 		if from%(10*chunk) == 0 {
 			b.logf("filling %s: %d of %d", path, from, entries)
 		}
 	}
-	b.check(l.Judge(b.ctx, func(e *ledger.Entry) []ledger.Alert { return alert.Of(e, now)[:1] })) // each is a big key
+	check(l.Judge(b.ctx, func(e *ledger.Entry) []ledger.Alert { return alert.Of(e, now)[:1] })) // each is a big key
 	return l
 }
 
@@ -114,7 +99,7 @@ func (b *bench) ledger(path string, entries, weeks int) *ledger.Ledger {
 func (b *bench) dashboard(l *ledger.Ledger, d *topology.Deployment) string {
 	handler, err := web.New(b.ctx, web.Options{Ledger: l, Targets: ledgerTargets,
 		Connect: func(context.Context, string) (*topology.Deployment, error) { return d, nil }})
-	b.check(err)
+	check(err)
 	server := httptest.NewServer(handler)
 	b.cleanup(server.Close)
 	return server.URL
@@ -124,18 +109,16 @@ func (b *bench) dashboard(l *ledger.Ledger, d *topology.Deployment) string {
 func (b *bench) fetch(url string, cpu *float64) float64 {
 	used := func() float64 {
 		var usage syscall.Rusage
-		b.check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+		check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
 		return float64(usage.Utime.Nano()+usage.Stime.Nano()) / float64(time.Millisecond)
 	}
 	defer func(before float64) { *cpu += used() - before }(used())
 	began := time.Now()
-	response, err := http.Get(url)
-	b.check(err)
+	response := must(http.Get(url))
 	defer response.Body.Close()
-	_, err = io.Copy(io.Discard, response.Body)
-	b.check(err)
+	must(io.Copy(io.Discard, response.Body))
 	if response.StatusCode != http.StatusOK {
-		b.check(fmt.Errorf("%s: %s", url, response.Status))
+		check(fmt.Errorf("%s: %s", url, response.Status))
 	}
 	return float64(time.Since(began)) / float64(time.Millisecond)
 }

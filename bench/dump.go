@@ -28,8 +28,6 @@ const (
 	linear     = 1.2 // how far from linear the time may seem, given the noise
 )
 
-func init() { register("dump", "reading dumps, against redis-check-rdb", benchDump) }
-
 func benchDump(b *bench) {
 	compareReaders(b, dataset.Many, atMost(1.0/2), atMost(1.0/3))
 	compareReaders(b, dataset.Giant, atMost(1.0/10), noTarget)
@@ -52,22 +50,20 @@ func tenfold(b *bench, source string) string {
 		return path
 	}
 	b.logf("building %s", path)
-	data, err := os.ReadFile(source)
-	b.check(err)
-	reader, err := rdb.NewReader(bytes.NewReader(data), memory.Options{})
-	b.check(err)
-	file, err := os.Create(path + ".part")
-	b.check(err)
+	data := must(os.ReadFile(source))
+	reader := must(rdb.NewReader(bytes.NewReader(data), memory.Options{}))
+	file := must(os.Create(path + ".part"))
 	var sum rdb.Checksum
 	out := rdbmake.Dump(bytes.Clone(data[:reader.Offset()])) // the header
 	flush := func() {
 		sum.Add(out)
 		_, err := file.Write(out)
-		b.check(cmp.Or(err, b.ctx.Err()))
+		check(cmp.Or(err, b.ctx.Err()))
 		out = out[:0]
 	}
 	var key find.Key
-	for err = reader.Next(&key); err == nil; err = reader.Next(&key) {
+	for err := reader.Next(&key); !errors.Is(err, io.EOF); err = reader.Next(&key) {
+		check(err)
 		record := data[reader.Offset()-key.FileBytes : reader.Offset()]
 		name := 1 // after the type and any expiry
 		if key.ExpireAtMs != find.NoExpiry {
@@ -86,13 +82,10 @@ func tenfold(b *bench, source string) string {
 			flush()
 		}
 	}
-	if !errors.Is(err, io.EOF) {
-		b.check(err)
-	}
 	out.Raw(0xFF)
 	flush()
-	b.check(errors.Join(binary.Write(file, binary.LittleEndian, sum), file.Close()))
-	b.check(os.Rename(file.Name(), path))
+	check(errors.Join(binary.Write(file, binary.LittleEndian, sum), file.Close()))
+	check(os.Rename(file.Name(), path))
 	return path
 }
 

@@ -19,18 +19,10 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 )
 
-func init() { register("hook", "the hook's cost, and the pause at a flip", benchHook) }
-
-var profileRule = keytamer.Config{Rules: []keytamer.Rule{
+var profileRules = []keytamer.Rule{
 	{Match: "cart:*", Owner: "checkout"},
 	{Match: "rank:*", Type: "zset", Split: &keytamer.Split{}},
 	{Match: "profile:*", Type: "hash", Split: &keytamer.Split{Mode: keytamer.Enforce}},
-}}
-
-func (b *bench) attach(rdb redis.UniversalClient) {
-	tamer, err := keytamer.Attach(rdb, profileRule)
-	b.check(err)
-	b.cleanup(tamer.Close)
 }
 
 const hookFields = 200_000
@@ -50,7 +42,7 @@ func (b *bench) callers(n int, length time.Duration, call func(*rand.Rand) error
 		})
 	}
 	group.Wait()
-	b.check(errors.Join(errs...))
+	check(errors.Join(errs...))
 	return float64(calls.Load()) / time.Since(began).Seconds()
 }
 
@@ -59,7 +51,7 @@ func benchHook(b *bench) {
 	plain, hooked := redis.NewClient(&redis.Options{Addr: addr}), redis.NewClient(&redis.Options{Addr: addr})
 	defer plain.Close()
 	b.cleanup(func() { _ = hooked.Close() })
-	b.attach(hooked)
+	b.attach(hooked, profileRules...)
 	b.fillTwins(plain)
 	b.compareTwins("in scope but not split", hooked, plain, noTarget)
 	b.split(addr, "start", "--sample", "0", "--until-ready")
@@ -70,7 +62,7 @@ func benchHook(b *bench) {
 
 	addr = b.cluster(3)[0].Options().Addr
 	plainCluster, hookedCluster := b.clusterClient(addr), b.clusterClient(addr)
-	b.attach(hookedCluster)
+	b.attach(hookedCluster, profileRules...)
 	b.fillTwins(plainCluster)
 	b.split(addr, "run", "--sample", "0", "--stages", "100", "--hold", "0")
 	b.compareTwins("spread over three primaries", hookedCluster, plainCluster, noTarget)
@@ -87,7 +79,7 @@ func (b *bench) fillTwins(rdb redis.UniversalClient) {
 			for i := range 1000 {
 				pairs = append(pairs, "tag_"+strconv.Itoa(from+i), hookValue)
 			}
-			b.check(rdb.HSet(b.ctx, key, pairs).Err())
+			check(rdb.HSet(b.ctx, key, pairs).Err())
 		}
 	}
 }
@@ -140,14 +132,14 @@ func (b *bench) flipPauses(addr string, hooked *redis.Client) {
 	for move := range moves {
 		worst.Store(0)
 		began := time.Now()
-		b.check(m.SetRead(b.ctx, migrate.Subject{Name: giantHash}, 100*(1-move%2)))
+		check(m.SetRead(b.ctx, migrate.Subject{Name: giantHash}, 100*(1-move%2)))
 		pauses = append(pauses, time.Duration(worst.Load()))
 		if move%2 == 1 {
 			rollbacks = append(rollbacks, time.Since(began))
 		}
 	}
 	if err := failure.Load(); err != nil {
-		b.check(*err)
+		check(*err)
 	}
 	slices.Sort(pauses)
 	b.record("Longest pause of a writer while 16 lanes flip, p99", "ms", milliseconds(pauses.percentile(99)), atMost(10))
@@ -183,7 +175,7 @@ func (b *bench) unmatchedCost(addr string) {
 	}
 	bareNs, bareAllocations := measure(b.client(addr))
 	hooked := b.client(addr)
-	b.attach(hooked)
+	b.attach(hooked, profileRules...)
 	ns, allocations := measure(hooked)
 	b.record("Added to a key that none of 3 rules matches", "ns", ns-bareNs, atMost(100))
 	b.record("Allocations added to it", "", allocations-bareAllocations, atMost(0))

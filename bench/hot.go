@@ -12,20 +12,17 @@ import (
 	"github.com/redis/rueidis"
 
 	"github.com/keytamer-dev/keytamer"
-	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/traffic/count"
 )
 
 const saleKey = "product:1"
 
-func init() {
-	register("hot", "counting, the local cache against rueidis and go-redis, and read copies", func(b *bench) {
-		addr := b.server().Addr
-		b.check(b.client(addr).Set(b.ctx, saleKey, strings.Repeat("v", 100), 0).Err())
-		b.hotCounting()
-		b.hotCache(addr)
-		b.hotCopies()
-	})
+func benchHot(b *bench) {
+	addr := b.server().Addr
+	check(b.client(addr).Set(b.ctx, saleKey, strings.Repeat("v", 100), 0).Err())
+	b.hotCounting()
+	b.hotCache(addr)
+	b.hotCopies()
 }
 
 // quickestNanos returns the nanoseconds of each call, in the quickest of many short turns that they take in turn.
@@ -44,14 +41,6 @@ func quickestNanos(calls ...func(i int)) []float64 {
 	return best
 }
 
-func (b *bench) tame(rdb redis.UniversalClient, rule keytamer.Rule) *keytamer.Tamer {
-	rule.Match = "product:*"
-	tamer, err := keytamer.Attach(rdb, keytamer.Config{Rules: []keytamer.Rule{rule}})
-	b.check(err)
-	b.cleanup(tamer.Close)
-	return tamer
-}
-
 func (b *bench) hotCounting() {
 	const n = 1 << 12
 	zipf, keys, counter := rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.01, 1, 1_000_000), make([]string, n), count.New()
@@ -64,24 +53,23 @@ func (b *bench) hotCounting() {
 
 func (b *bench) hotCache(addr string) {
 	ours := b.client(addr)
-	tamer := b.tame(ours, keytamer.Rule{Cache: &keytamer.Cache{TTL: keytamer.Duration(3 * time.Second), MaxEntries: 100_000, MaxBytes: 64 << 20}})
-	peer, err := rueidis.NewClient(rueidis.ClientOption{InitAddress: []string{addr}, ForceSingleClient: true})
-	b.check(err)
+	tamer := b.attach(ours, keytamer.Rule{Match: "product:*", Cache: &keytamer.Cache{TTL: keytamer.Duration(3 * time.Second), MaxEntries: 100_000, MaxBytes: 64 << 20}})
+	peer := must(rueidis.NewClient(rueidis.ClientOption{InitAddress: []string{addr}, ForceSingleClient: true}))
 	b.cleanup(peer.Close)
 	builtIn := redis.NewClient(&redis.Options{Addr: addr, ClientSideCacheConfig: &redis.ClientSideCacheConfig{MaxEntries: 100_000}})
 	defer builtIn.Close()
 	took := quickestNanos(
-		func(int) { b.check(ours.Get(b.ctx, saleKey).Err()) },
-		func(int) { b.check(peer.DoCache(b.ctx, peer.B().Get().Key(saleKey).Cache(), 3*time.Second).Error()) },
-		func(int) { b.check(builtIn.Get(b.ctx, saleKey).Err()) })
+		func(int) { check(ours.Get(b.ctx, saleKey).Err()) },
+		func(int) { check(peer.DoCache(b.ctx, peer.B().Get().Key(saleKey).Cache(), 3*time.Second).Error()) },
+		func(int) { check(builtIn.Get(b.ctx, saleKey).Err()) })
 	b.compare("A cache hit", "ns", took[0], "rueidis DoCache", took[1], atMost(1.5))
 	b.compare("A cache hit", "ns", took[0], "go-redis's own cache", took[2], atMost(1/2.5))
 
 	writer, before := b.client(addr), tamer.Stats().Caches[0]
 	for range 100 {
-		b.check(writer.Set(b.ctx, saleKey, "changed", 0).Err())
+		check(writer.Set(b.ctx, saleKey, "changed", 0).Err())
 		for began := time.Now(); time.Since(began) < 10*time.Millisecond; {
-			b.check(ours.Get(b.ctx, saleKey).Err())
+			check(ours.Get(b.ctx, saleKey).Err())
 		}
 	}
 	after := tamer.Stats().Caches[0]
@@ -93,27 +81,24 @@ func (b *bench) hotCopies() {
 	const primaries, reads = 3, 30_000
 	nodes := b.cluster(primaries)
 	rdb := b.clusterClient(nodes[0].Options().Addr)
-	tamer := b.tame(rdb, keytamer.Rule{Copies: &keytamer.Copies{Count: primaries}})
-	b.check(rdb.Set(b.ctx, saleKey, "v", 0).Err())
+	tamer := b.attach(rdb, keytamer.Rule{Match: "product:*", Copies: &keytamer.Copies{Count: primaries}})
+	check(rdb.Set(b.ctx, saleKey, "v", 0).Err())
 	for tamer.Stats().Copies.Hits == 0 {
-		b.check(rdb.Get(b.ctx, saleKey).Err())
+		check(rdb.Get(b.ctx, saleKey).Err())
 	}
 	for _, node := range nodes {
-		b.check(node.ConfigResetStat(b.ctx).Err())
+		check(node.ConfigResetStat(b.ctx).Err())
 	}
 	for range reads / 100 {
 		pipe := rdb.Pipeline()
 		for range 100 {
 			pipe.Get(b.ctx, saleKey)
 		}
-		_, err := pipe.Exec(b.ctx)
-		b.check(err)
+		must(pipe.Exec(b.ctx))
 	}
 	var total, most float64
 	for _, node := range nodes {
-		info, err := topology.ReadInfo(b.ctx, node, "stats")
-		b.check(err)
-		commands := float64(info.Int("total_commands_processed"))
+		commands := float64(b.info(node, "stats").Int("total_commands_processed"))
 		total, most = total+commands, max(most, commands)
 	}
 	b.record("The busiest of three primaries' share of all commands, with copies", "%", 100*most/total, atMost(40))

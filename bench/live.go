@@ -8,10 +8,7 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/bench/dataset"
-	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 )
-
-func init() { register("live", "scanning a live server, against redis-cli --memkeys", benchLive) }
 
 // scanCosts are the figures of each round of one scanner.
 type scanCosts struct{ wall, serverCPU, clientCPU, p99, peakMiB []float64 }
@@ -19,15 +16,11 @@ type scanCosts struct{ wall, serverCPU, clientCPU, p99, peakMiB []float64 }
 func benchLive(b *bench) {
 	server := b.serverWith(dataset.Many)
 	rdb := b.client(server.Addr)
-	keys, err := rdb.DBSize(b.ctx).Result()
-	b.check(err)
+	keys := must(rdb.DBSize(b.ctx).Result())
 	serverCPU := func() (seconds float64) {
-		info, err := topology.ReadInfo(b.ctx, rdb, "cpu")
-		b.check(err)
+		info := b.info(rdb, "cpu")
 		for _, field := range []string{"used_cpu_user", "used_cpu_sys"} {
-			part, err := strconv.ParseFloat(info[field], 64)
-			b.check(err)
-			seconds += part
+			seconds += must(strconv.ParseFloat(info[field], 64))
 		}
 		return seconds
 	}
@@ -47,9 +40,9 @@ func benchLive(b *bench) {
 		var report struct {
 			Keys int64 `json:"keys_total"`
 		}
-		b.check(json.Unmarshal(run(&ours, b.keytamer(), "scan", "--format", "json", server.Addr), &report))
+		check(json.Unmarshal(run(&ours, b.keytamer(), "scan", "--format", "json", server.Addr), &report))
 		if report.Keys != keys {
-			b.check(fmt.Errorf("the scan saw %d of %d keys", report.Keys, keys))
+			check(fmt.Errorf("the scan saw %d of %d keys", report.Keys, keys))
 		}
 		run(&theirs, b.tool("redis-cli"), "-p", strconv.Itoa(server.Port), "--memkeys")
 	}

@@ -2,7 +2,7 @@
 //
 //	go run ./bench [flags] [suite...]
 //
-// A suite is one file here, which calls register from its init.
+// A suite is one file here, and one row of suites.
 package main
 
 import (
@@ -25,10 +25,21 @@ type suite struct {
 	run   func(b *bench)
 }
 
-var suites = map[string]suite{}
-
-// register adds a suite. Flags of its own are package-level flag variables.
-func register(name, about string, run func(b *bench)) { suites[name] = suite{about, run} }
+// suites are chosen by their names. A suite's own flags are package-level variables in its file.
+var suites = map[string]suite{
+	"archive":   {"archiving, restoring and deleting the giant hash, beside a bystander", benchArchive},
+	"chunk":     {"an 8 MB string in chunks through the hook, against a plain one", benchChunk},
+	"copy":      {"the first copy of the giant hash", benchCopy},
+	"dashboard": {"each page on a ledger of 100,000 entries with a year of history, against one of 10", benchDashboard},
+	"data":      {"builds the data sets and measures nothing", buildData},
+	"dump":      {"reading dumps, against redis-check-rdb", benchDump},
+	"hook":      {"the hook's cost, and the pause at a flip", benchHook},
+	"hot":       {"counting, the local cache against rueidis and go-redis, and read copies", benchHot},
+	"live":      {"scanning a live server, against redis-cli --memkeys", benchLive},
+	"memory":    {"the memory model, against MEMORY USAGE on each server that is installed", benchMemory},
+	"pattern":   {"splitting and merging the big ones among 100,000 hashes", benchPattern},
+	"proxy":     {"the proxy, against twemproxy", benchProxy},
+}
 
 var (
 	dataFlag     = flag.String("data", cmp.Or(os.Getenv("KEYTAMER_BENCH_DATA"), "bench/data"), "`folder` that keeps the data sets between runs; also $KEYTAMER_BENCH_DATA")

@@ -11,10 +11,6 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/localredis"
 )
 
-func init() {
-	register("memory", "the memory model, against MEMORY USAGE on each server that is installed", benchMemory)
-}
-
 func benchMemory(b *bench) {
 	for _, version := range []string{"redis-6.2", "redis-7.2", "redis-7.4", "redis-8.6", "redis-8.8", "valkey-9.0", "valkey-9.1", ""} {
 		if _, err := localredis.Find(version); err != nil {
@@ -23,10 +19,9 @@ func benchMemory(b *bench) {
 		}
 		server := b.serverOf(version)
 		rdb := b.client(server.Addr)
-		b.check(dataset.Mixed.Fill(b.ctx, rdb, *scaleFlag))
-		b.check(rdb.Save(b.ctx).Err())
-		model, err := dump.ModelOf(b.ctx, rdb)
-		b.check(err)
+		check(dataset.Mixed.Fill(b.ctx, rdb, *scaleFlag))
+		check(rdb.Save(b.ctx).Err())
+		model := must(dump.ModelOf(b.ctx, rdb))
 		name := cmp.Or(version, "the server on PATH")
 		if model.Coarse {
 			judgeModel(b, name, server, memory.Options{}, false)
@@ -40,10 +35,8 @@ func benchMemory(b *bench) {
 // judgeModel loads the server's dump twice. The server draws lots each time,
 // so its own first answers, taken as estimates, show how well any model can do.
 func judgeModel(b *bench, name string, server *localredis.Server, opts memory.Options, targets bool) {
-	earlier, err := accuracy.Compare(b.ctx, server, opts)
-	b.check(err)
-	keys, err := accuracy.Compare(b.ctx, server, opts)
-	b.check(err)
+	earlier := must(accuracy.Compare(b.ctx, server, opts))
+	keys := must(accuracy.Compare(b.ctx, server, opts))
 	n := min(100, len(keys))
 	total, p95, top := atMost(1), atMost(3), atLeast(float64(n-2))
 	if !targets {

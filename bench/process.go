@@ -32,10 +32,9 @@ func (b *bench) exec(command ...string) usage { return b.execTo(nil, command...)
 
 // execTo is exec with a place for the command's standard output.
 func (b *bench) execTo(stdout io.Writer, command ...string) (u usage) {
-	self, err := os.Executable()
-	b.check(err)
+	self := must(os.Executable())
 	report, reportWriter, err := os.Pipe()
-	b.check(err)
+	check(err)
 	defer report.Close()
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(b.ctx, self, command...)
@@ -43,11 +42,11 @@ func (b *bench) execTo(stdout io.Writer, command ...string) (u usage) {
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = stdout, &stderr, &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	err = cmd.Run()
-	b.check(reportWriter.Close())
+	check(reportWriter.Close())
 	if err != nil {
-		b.check(fmt.Errorf("run %s: %w\n%s", strings.Join(command, " "), err, &stderr))
+		check(fmt.Errorf("run %s: %w\n%s", strings.Join(command, " "), err, &stderr))
 	}
-	b.check(json.NewDecoder(report).Decode(&u))
+	check(json.NewDecoder(report).Decode(&u))
 	return u
 }
 

@@ -13,6 +13,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/keytamer-dev/keytamer/internal/redis/localredis"
 )
 
 var twemproxyFlag = flag.String("twemproxy", "", "proxy: the nutcracker `program` (default: the one of scripts/install-clients)")
@@ -22,12 +24,10 @@ const (
 	maxIdleMiB  = 64
 )
 
-func init() { register("proxy", "the proxy, against twemproxy", benchProxy) }
-
 func benchProxy(b *bench) {
 	server, dir := b.server(), b.tempDir()
 	write := func(name, text string) string {
-		b.check(os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+		check(os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 		return filepath.Join(dir, name)
 	}
 	ours, theirs := b.freePort(), b.freePort()
@@ -35,8 +35,7 @@ func benchProxy(b *bench) {
 	rules := write("keytamer.yaml", `rules: [{match: "profile:*", type: hash, split: {}}, {match: "followers:*", type: set, split: {}}]`)
 	proxy := b.daemon(ours, b.keytamer(), "proxy", "--config", rules, "--upstream", server.Addr, "--listen", ours)
 	pool := write("nutcracker.yml", fmt.Sprintf("bench:\n  listen: 127.0.0.1:%s\n  redis: true\n  servers:\n   - %s:1\n", theirs, server.Addr))
-	tools := cmp.Or(os.Getenv("KEYTAMER_TOOLS"), os.ExpandEnv("$HOME/.cache/keytamer"))
-	nutcracker := cmp.Or(*twemproxyFlag, filepath.Join(tools, "nutcracker/usr/sbin/nutcracker"))
+	nutcracker := cmp.Or(*twemproxyFlag, filepath.Join(localredis.Tools(), "nutcracker/usr/sbin/nutcracker"))
 	b.daemon(theirs, nutcracker, "-c", pool, "-o", filepath.Join(dir, "nutcracker.log"), "-a", "127.0.0.1", "-s", b.freePort())
 
 	direct := strconv.Itoa(server.Port)
@@ -59,33 +58,24 @@ func benchProxy(b *bench) {
 	}
 
 	for range idleClients {
-		conn, err := new(net.Dialer).DialContext(b.ctx, "tcp", "127.0.0.1:"+ours)
-		b.check(err)
+		conn := must(new(net.Dialer).DialContext(b.ctx, "tcp", "127.0.0.1:"+ours))
 		b.cleanup(func() { _ = conn.Close() })
-		_, err = conn.Write([]byte("GET k\r\n"))
-		b.check(err)
-		_, err = conn.Read(make([]byte, 16))
-		b.check(err)
+		must(conn.Write([]byte("GET k\r\n")))
+		must(conn.Read(make([]byte, 16)))
 	}
 	var rss bytes.Buffer
 	b.execTo(&rss, "ps", "-o", "rss=", "-p", strconv.Itoa(proxy.Pid))
-	kib, err := strconv.ParseFloat(strings.TrimSpace(rss.String()), 64)
-	b.check(err)
+	kib := must(strconv.ParseFloat(strings.TrimSpace(rss.String()), 64))
 	b.record("The whole process with 1,000 idle clients", "MiB", kib/1024, atMost(maxIdleMiB))
 }
 
-func (b *bench) freePort() string {
-	listener, err := new(net.ListenConfig).Listen(b.ctx, "tcp", "127.0.0.1:0")
-	b.check(err)
-	defer listener.Close()
-	return strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
-}
+func (b *bench) freePort() string { return strconv.Itoa(localredis.FreePort(b.ctx)) }
 
 // daemon runs a command until the suite ends, and waits until it listens on a loopback port.
 func (b *bench) daemon(port string, command ...string) *os.Process {
 	cmd := exec.CommandContext(b.ctx, command[0], command[1:]...)
 	if err := cmd.Start(); err != nil {
-		b.check(fmt.Errorf("%w; run scripts/install-clients, or name the program with its flag", err))
+		check(fmt.Errorf("%w; run scripts/install-clients, or name the program with its flag", err))
 	}
 	b.cleanup(func() {
 		_ = cmd.Process.Kill() // it may have exited
@@ -94,11 +84,11 @@ func (b *bench) daemon(port string, command ...string) *os.Process {
 	for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(10 * time.Millisecond) {
 		conn, err := new(net.Dialer).DialContext(b.ctx, "tcp", "127.0.0.1:"+port)
 		if err == nil {
-			b.check(conn.Close())
+			check(conn.Close())
 			return cmd.Process
 		}
 		if time.Now().After(deadline) {
-			b.check(fmt.Errorf("wait for %s: %w", command[0], err))
+			check(fmt.Errorf("wait for %s: %w", command[0], err))
 		}
 	}
 }
@@ -108,9 +98,6 @@ func (b *bench) redisBenchmark(port, command string, pipeline, requests int) flo
 	var out bytes.Buffer
 	b.execTo(&out, b.tool("redis-benchmark"), "-p", port, "-t", command, "-c", "50", "-r", "100000",
 		"-P", strconv.Itoa(pipeline), "-n", strconv.Itoa(int(float64(requests)**scaleFlag)), "--csv")
-	rows, err := csv.NewReader(&out).ReadAll()
-	b.check(err)
-	rate, err := strconv.ParseFloat(rows[len(rows)-1][1], 64)
-	b.check(err)
-	return rate
+	rows := must(csv.NewReader(&out).ReadAll())
+	return must(strconv.ParseFloat(rows[len(rows)-1][1], 64))
 }

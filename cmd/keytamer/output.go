@@ -55,11 +55,6 @@ func styleFor(out io.Writer, format string) (style render.Options, height int) {
 // unknown stands in a table for a figure that is not known.
 const unknown = "-"
 
-func counted[N int | int64](n N, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return config.Count(n).String() + " " + noun + "s"
-}
+func counted[N int | int64](n N, noun string) string { return config.Count(n).Of(noun) }
 
 func moment(t time.Time) string { return t.UTC().Format("2006-01-02 15:04 UTC") }

@@ -127,3 +127,11 @@ func (c *Config) LinesFor(rule *Rule) Lines {
 	}
 	return rule.Big.Or(lines)
 }
+
+// OwnerOf returns the owner that a key's rule names, or "".
+func (c *Config) OwnerOf(key string) string {
+	if rule := RuleFor(c.Rules, key); rule != nil {
+		return rule.Owner
+	}
+	return ""
+}

@@ -96,3 +96,11 @@ func (p *Percent) UnmarshalText(text []byte) error {
 func (p Percent) Of(whole float64) float64 { return whole * float64(p) / 100 }
 
 func (p Percent) String() string { return strconv.FormatFloat(float64(p), 'f', -1, 64) + "%" }
+
+// Of returns the count with a noun, such as "1 key" or "5,000 keys".
+func (c Count) Of(noun string) string {
+	if c != 1 {
+		noun += "s"
+	}
+	return c.String() + " " + noun
+}

@@ -17,6 +17,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/redis/localredis"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/show/progress"
 )
 
@@ -156,23 +157,13 @@ func (s *stage) say(format string, args ...any) {
 	fmt.Fprintf(s.Out, "   "+format+"\n", args...)
 }
 
-// sleep returns after a while, or with the context's error.
-func sleep(ctx context.Context, length time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(length):
-		return nil
-	}
-}
-
 // until asks done a few dozen times a second, until it is true or fails.
 func until(ctx context.Context, done func() (bool, error)) error {
 	for {
 		if ok, err := done(); ok || err != nil {
 			return err
 		}
-		if err := sleep(ctx, 20*time.Millisecond); err != nil {
+		if err := upstream.Sleep(ctx, 20*time.Millisecond); err != nil {
 			return err
 		}
 	}

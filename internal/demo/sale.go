@@ -12,6 +12,7 @@ import (
 	"github.com/keytamer-dev/keytamer"
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/find/hot"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 const (
@@ -50,7 +51,7 @@ func (s *stage) flashSale(ctx context.Context) error {
 
 	began := time.Now()
 	err = s.d.Client.HSet(ctx, saleKey, "price", "7.99").Err()
-	for price := ""; price != "7.99" && err == nil; err = errors.Join(err, sleep(ctx, 100*time.Microsecond)) {
+	for price := ""; price != "7.99" && err == nil; err = errors.Join(err, upstream.Sleep(ctx, 100*time.Microsecond)) {
 		price, err = rdb.HGet(ctx, saleKey, "price").Result()
 	}
 	if err == nil {

@@ -15,6 +15,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 	"github.com/keytamer-dev/keytamer/internal/show/progress"
 )
@@ -117,9 +118,9 @@ func (s *stage) split(ctx context.Context) error {
 			return fmt.Errorf("%s: %w", name, errors.Join(context.Cause(ctx), err))
 		}
 		took := time.Since(began)
-		err := sleep(ctx, s.Hold)
+		_ = upstream.Sleep(ctx, s.Hold) // the cause, below, says more
 		s.say("%-12s %-44s in %7s, %6s writes meanwhile", name, what, brief(took), config.Count(s.shop.writes.Load()-writes))
-		return err
+		return context.Cause(ctx)
 	}
 
 	s.command("start", " --execute    (then read, rollback and finish)")

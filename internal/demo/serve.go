@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/watch"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 	"github.com/keytamer-dev/keytamer/internal/watch/patrol"
@@ -87,7 +88,7 @@ func (s *stage) stock(ctx context.Context) error {
 
 // browse has customers read the banner and sign up, until ctx ends.
 func (s *stage) browse(ctx context.Context) {
-	for user := len(s.shop.versions); sleep(ctx, signUpEvery) == nil; user++ {
+	for user := len(s.shop.versions); upstream.Sleep(ctx, signUpEvery) == nil; user++ {
 		// The dashboard counts the errors of a split, and the rest are from the end of the demo.
 		s.shop.rdb.Get(ctx, bannerKey)
 		if user < 2*len(s.shop.versions) {

@@ -46,6 +46,9 @@ type Node struct {
 	Notes      []string  // what was skipped, lost or touched, each a sentence for the user
 }
 
+// NewNode returns a node of which only the name is known.
+func NewNode(name string) *Node { return &Node{Name: name, UsedMemory: Unknown, KeysTotal: Unknown} }
+
 // Sink takes the keys of one node, from one goroutine at a time.
 type Sink interface {
 	// Add takes one key. It must not keep key or key.Name. An error stops the source.

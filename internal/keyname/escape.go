@@ -4,7 +4,6 @@ package keyname
 
 import (
 	"fmt"
-	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -55,27 +54,22 @@ func AppendEscaped[S ~string | ~[]byte](dst []byte, name S) []byte {
 // Parse reads a name in the form that Escape prints.
 func Parse(text string) (string, error) {
 	name := make([]byte, 0, len(text))
-	for i := 0; i < len(text); i++ {
-		if text[i] != '\\' {
-			name = append(name, text[i])
-			continue
+	for i := 0; i < len(text); {
+		c, size := nameByteAt(text[i:])
+		if c == '\\' && size == 1 {
+			return "", fmt.Errorf(`key name has a stray backslash at byte %d; write a backslash as \\ and any other byte as \xNN`, i)
 		}
-		rest := text[i+1:]
-		if strings.HasPrefix(rest, `\`) {
-			name = append(name, '\\')
-			i++
-			continue
-		}
-		if len(rest) >= 3 && rest[0] == 'x' {
-			if c, err := strconv.ParseUint(rest[1:3], 16, 8); err == nil {
-				name = append(name, byte(c))
-				i += 3
-				continue
-			}
-		}
-		return "", fmt.Errorf(`key name has a stray backslash at byte %d; write a backslash as \\ and any other byte as \xNN`, i)
+		name, i = append(name, c), i+size
 	}
 	return string(name), nil
+}
+
+// nameByteAt is byteAt for a name, in which a doubled backslash stands for one.
+func nameByteAt(text string) (c byte, size int) {
+	if strings.HasPrefix(text, `\\`) {
+		return '\\', 2
+	}
+	return byteAt(text)
 }
 
 // EscapeGlob returns the form in which a pattern is shown. ParseGlob reads it back.

@@ -74,10 +74,7 @@ func appendRange(class []byte, first, last byte) []byte {
 func ParseField(text string) string {
 	var name []byte
 	for text != "" {
-		c, size := byteAt(text)
-		if strings.HasPrefix(text, `\\`) {
-			size = 2
-		}
+		c, size := nameByteAt(text)
 		name, text = append(name, c), text[size:]
 	}
 	return string(name)
@@ -118,9 +115,8 @@ func Prefix(pattern string) string {
 // and without backslashes where a class will do, since xargs and shells take those away.
 func ForACL(pattern string) string {
 	var out strings.Builder
-	for p := 0; p < len(pattern); {
-		next, _ := matchByte(pattern, p, 0)
-		switch item := pattern[p:next]; item {
+	for item := range Items(pattern) {
+		switch item {
 		case "\x00", "\\\x00":
 			out.WriteString("[^\x01-\x7f\x80-\xff]")
 		case `\*`, `\?`, `\[`, `\]`:
@@ -130,7 +126,6 @@ func ForACL(pattern string) string {
 		default:
 			out.WriteString(item)
 		}
-		p = next
 	}
 	return out.String()
 }

@@ -72,7 +72,7 @@ func Scan(ctx context.Context, source string, opts Options, sinks find.Sinks) er
 		if file, ok := opts.Stdin.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
 			return errors.New("- reads a dump from standard input, which is a terminal; pipe a dump in, or give its path")
 		}
-		return j.read(ctx, stream{node: newNode("stdin"), src: opts.Stdin, blocks: true})
+		return j.read(ctx, stream{node: find.NewNode("stdin"), src: opts.Stdin, blocks: true})
 	}
 	files, err := list(ctx, source)
 	if err != nil {
@@ -103,12 +103,8 @@ func joinErrors(ctx context.Context, errs []error) error {
 	return err
 }
 
-func newNode(name string) *find.Node {
-	return &find.Node{Name: name, UsedMemory: find.Unknown, KeysTotal: find.Unknown}
-}
-
 func (j *job) readFile(ctx context.Context, f file, oneOfMany bool) error {
-	s := stream{node: newNode(f.path), blocks: !f.regular, later: f.later, oneOfMany: oneOfMany}
+	s := stream{node: find.NewNode(f.path), blocks: !f.regular, later: f.later, oneOfMany: oneOfMany}
 	s.node.Notes = f.notes
 	src, err := os.Open(f.path)
 	if err != nil {

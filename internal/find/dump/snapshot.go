@@ -34,7 +34,7 @@ func Snapshot(ctx context.Context, d *topology.Deployment, opts Options, sinks f
 	j := &job{Options: opts, sinks: sinks}
 	var errs []error
 	for _, shard := range shards {
-		s := stream{node: newNode(shard.Primary), oneOfMany: len(shards) > 1}
+		s := stream{node: find.NewNode(shard.Primary), oneOfMany: len(shards) > 1}
 		s.node.Cluster = d.Cluster
 		if d.Address.HasDB {
 			s.onlyDB = &d.Address.DB

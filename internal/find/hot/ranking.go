@@ -145,12 +145,9 @@ func (r *Ranking) rank(t tally, opts Options) {
 }
 
 func newKey(id keyID, opts Options) *Key {
-	key := &Key{Key: keyname.Escape(id.name)}
+	key := &Key{Key: keyname.Escape(id.name), Owner: keyname.Escape(opts.Config.OwnerOf(id.name))}
 	if id.db != noDB {
 		key.DB = &id.db
-	}
-	if rule := config.RuleFor(opts.Config.Rules, id.name); rule != nil {
-		key.Owner = keyname.Escape(rule.Owner)
 	}
 	return key
 }

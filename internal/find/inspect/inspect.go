@@ -82,11 +82,8 @@ func Judge(m *live.Measurement, cfg *config.Config, server string) *Result {
 	if part, ok := keyname.ParsePart(name); ok {
 		logical, r.PartOf = part.Key, new(keyname.Escape(part.Key))
 	}
-	rule := config.RuleFor(cfg.Rules, logical)
-	lines := cfg.LinesFor(rule)
-	if rule != nil {
-		r.Owner = keyname.Escape(rule.Owner)
-	}
+	lines := cfg.LinesOf(logical)
+	r.Owner = keyname.Escape(cfg.OwnerOf(logical))
 	if !r.Anchor {
 		r.Over = report.AppendCrossings(nil, &m.Key, &lines)
 	}

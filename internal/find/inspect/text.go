@@ -83,12 +83,8 @@ func (r *Result) facts() [][2]string {
 		access = [2]string{"Frequency", fmt.Sprint(r.Frequency, " of 255 (the LFU counter: a rank, not a rate)")}
 	}
 	verdict := "not big"
-	for i, crossing := range r.Over {
-		if i == 0 {
-			verdict = "big: over " + crossing.String()
-		} else {
-			verdict += " and " + crossing.String()
-		}
+	if r.Big {
+		verdict = "big: over " + report.JoinCrossings(r.Over, " and ")
 	}
 	return [][2]string{
 		{"Type", r.Type}, {"Encoding", r.Encoding}, length, {"Memory", memory}, {"TTL", ttl}, access,

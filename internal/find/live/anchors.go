@@ -38,10 +38,6 @@ func (s *scan) mayBeManifest(it *item) bool {
 	return rule != nil && rule.Chunk != nil
 }
 
-func newAnchors(d *topology.Deployment, shards []topology.Shard) *anchors {
-	return &anchors{deployment: d, shards: shards, sets: map[int]nameBits{}}
-}
-
 // in returns the set of one database, which it reads the first time.
 func (a *anchors) in(ctx context.Context, db int) nameBits {
 	a.mu.Lock()

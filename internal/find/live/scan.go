@@ -75,7 +75,7 @@ func Scan(ctx context.Context, d *topology.Deployment, opts Options, sinks find.
 	case d.Cluster:
 		s.slots = newSlotLedger(shards)
 	}
-	s.anchors = newAnchors(d, shards)
+	s.anchors = &anchors{deployment: d, shards: shards, sets: map[int]nameBits{}}
 
 	walkers := make([]*walker, len(shards))
 	for i, shard := range shards {

@@ -202,12 +202,7 @@ func (w *walker) resume(ctx context.Context, failure error, pause time.Duration)
 	return p.info["run_id"] == old.info["run_id"]
 }
 
-func keyCount(n int64) string {
-	if n == 1 {
-		return "1 key"
-	}
-	return config.Count(n).String() + " keys"
-}
+func keyCount(n int64) string { return config.Count(n).Of("key") }
 
 // finish settles the node's notes and whether it is complete.
 func (w *walker) finish(ctx context.Context) {

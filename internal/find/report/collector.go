@@ -3,7 +3,6 @@ package report
 import (
 	"cmp"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -51,7 +50,7 @@ func New(opts Options) *Collector {
 	c := &Collector{opts: opts}
 	c.dumps.collector = c
 	for i, rule := range opts.Config.Rules {
-		c.prefixes = append(c.prefixes, rule.Match[:strings.IndexAny(rule.Match+"*", `*?[\`)])
+		c.prefixes = append(c.prefixes, keyname.FixedStart(rule.Match))
 		c.lines = append(c.lines, opts.Config.LinesFor(&opts.Config.Rules[i]))
 	}
 	c.lines = append(c.lines, opts.Config.LinesFor(nil))

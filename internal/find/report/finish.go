@@ -41,9 +41,7 @@ func (c *Collector) Finish(stopped error) (*Report, error) {
 }
 
 // Unread puts a source that gave nothing into the report, as an incomplete node of unknown size.
-func (c *Collector) Unread(name string) {
-	c.Open(&find.Node{Name: name, UsedMemory: find.Unknown, KeysTotal: find.Unknown})
-}
+func (c *Collector) Unread(name string) { c.Open(find.NewNode(name)) }
 
 // Nodes returns how many nodes have been opened. It must not be called while a source runs.
 func (c *Collector) Nodes() int { return len(c.nodes) }

@@ -3,11 +3,10 @@ package report
 import (
 	"bytes"
 	"cmp"
-	"container/heap"
 	"slices"
 )
 
-// ranking keeps the largest of the rows that it is offered, as a heap with the least on top.
+// ranking keeps the largest of the rows that it is offered, largest first.
 type ranking struct {
 	limit int
 	rows  []*Row
@@ -27,18 +26,21 @@ func (r *ranking) wants(weight int64) bool { return weight >= r.floor || len(r.r
 
 // offer copies row if it ranks.
 func (r *ranking) offer(row *Row) {
-	switch {
+	var kept *Row
+	switch last := len(r.rows) - 1; {
 	case len(r.rows) < r.limit:
-		heap.Push(r, row.Clone())
-	case compareRows(row, r.rows[0]) < 0:
-		least := r.rows[0]
-		name := least.Name[:0]
-		*least = *row
-		name = append(name, row.Name...)
-		least.Name = name
-		heap.Fix(r, 0)
+		kept = row.Clone()
+	case compareRows(row, r.rows[last]) < 0: // the least row is reused, since a scan must not allocate for each key
+		kept, r.rows = r.rows[last], r.rows[:last]
+		name := append(kept.Name[:0], row.Name...)
+		*kept = *row
+		kept.Name = name
+	default:
+		return
 	}
-	r.floor = weight(&r.rows[0].Key)
+	at, _ := slices.BinarySearchFunc(r.rows, kept, compareRows)
+	r.rows = slices.Insert(r.rows, at, kept)
+	r.floor = weight(&r.rows[len(r.rows)-1].Key)
 }
 
 func (r *ranking) merge(other *ranking) {
@@ -48,19 +50,4 @@ func (r *ranking) merge(other *ranking) {
 }
 
 // sorted returns the rows, largest first. It is never nil.
-func (r *ranking) sorted() []*Row {
-	rows := append([]*Row{}, r.rows...)
-	slices.SortFunc(rows, compareRows)
-	return rows
-}
-
-func (r *ranking) Len() int           { return len(r.rows) }
-func (r *ranking) Less(i, j int) bool { return compareRows(r.rows[i], r.rows[j]) > 0 }
-func (r *ranking) Swap(i, j int)      { r.rows[i], r.rows[j] = r.rows[j], r.rows[i] }
-func (r *ranking) Push(row any)       { r.rows = append(r.rows, row.(*Row)) }
-
-func (r *ranking) Pop() any {
-	last := r.rows[len(r.rows)-1]
-	r.rows = r.rows[:len(r.rows)-1]
-	return last
-}
+func (r *ranking) sorted() []*Row { return append([]*Row{}, r.rows...) }

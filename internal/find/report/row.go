@@ -3,6 +3,7 @@ package report
 import (
 	"bytes"
 	"slices"
+	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/find"
@@ -73,6 +74,15 @@ func (c Crossing) String() string {
 	}
 }
 
+// JoinCrossings returns several lines for people, with a separator such as " and ".
+func JoinCrossings(crossings []Crossing, separator string) string {
+	var lines []string
+	for _, crossing := range crossings {
+		lines = append(lines, crossing.String())
+	}
+	return strings.Join(lines, separator)
+}
+
 // AppendCrossings appends the lines that key is over, of which there are two at most.
 func AppendCrossings(dst []Crossing, key *find.Key, lines *config.Lines) []Crossing {
 	over := func(line Line, value, limit int64) {
@@ -99,17 +109,15 @@ func AppendCrossings(dst []Crossing, key *find.Key, lines *config.Lines) []Cross
 }
 
 // Crossings returns the lines that the key is over.
-func (r *Row) Crossings() []Crossing { return r.appendCrossings(nil) }
-
-func (r *Row) appendCrossings(dst []Crossing) []Crossing {
+func (r *Row) Crossings() []Crossing {
 	if r.Split == nil {
-		return AppendCrossings(dst, &r.Key, &r.Lines)
+		return AppendCrossings(nil, &r.Key, &r.Lines)
 	}
 	if r.Type == "string" && r.Split.LargestElements <= Figure(config.MB) { // its rule has chosen the size of a chunk
-		return dst
+		return nil
 	}
 	bucket := find.Key{Type: r.Type, Elements: int64(r.Split.LargestElements), MemoryBytes: int64(r.Split.LargestBytes), FileBytes: find.Unknown}
-	return AppendCrossings(dst, &bucket, &r.Lines)
+	return AppendCrossings(nil, &bucket, &r.Lines)
 }
 
 // Next returns the shell command to run about a big key, and "" for any other.

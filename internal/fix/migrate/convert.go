@@ -121,7 +121,7 @@ func (c *converter) line(key string) int64 {
 	if c.Type == "string" {
 		return int64(c.chunkRule(key).Over)
 	}
-	return int64(c.Config.LinesFor(config.RuleFor(c.Config.Rules, key)).Elements)
+	return int64(c.Config.LinesOf(key).Elements)
 }
 
 // needed reports whether there is something to do for a key. A list that is named is cut whatever its length.

@@ -94,13 +94,12 @@ func (f *finder) startFirst(ctx context.Context, j *job) error {
 	if err == nil {
 		err = j.withdrawIfOver(ctx, key)
 	}
-	_, refused := errors.AsType[*Refusal](err)
-	switch _, declined := errors.AsType[*Declined](err); {
-	case declined:
+	switch {
+	case is[*Declined](err):
 		if f.declined++; f.declined <= 10 {
 			j.opts.Observer.Printf("leaving %s as it is: %v", keyname.Escape(key), err)
 		}
-	case refused && !f.ended.IsZero(): // the keys of the earlier walks still need their migrator
+	case is[*Refusal](err) && !f.ended.IsZero(): // the keys of the earlier walks still need their migrator
 		j.opts.Observer.Printf("ALARM: %s has grown, and cannot be split now: %v", keyname.Escape(key), err)
 		f.end()
 		return nil

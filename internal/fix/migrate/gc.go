@@ -140,7 +140,7 @@ func (s *sweeper) judgePart(ctx context.Context, part keyname.Part) (bool, error
 	}
 	if !known {
 		a, err := s.store.Peek(ctx, part.Key)
-		if _, unreadable := errors.AsType[bucket.UnreadableError](err); unreadable { // nobody can tell what it names
+		if is[bucket.UnreadableError](err) { // nobody can tell what it names
 			s.opts.Observer.Printf("leaving the parts of a key alone: %v", err)
 			s.layouts[part.Layout], s.examined[part.Key] = nil, true
 			return false, nil
@@ -213,7 +213,7 @@ func (s *sweeper) judgeJob(ctx context.Context, name string) (bool, error) {
 	names, err := s.listed(ctx, subject)
 	for _, name := range names {
 		a, err := s.store.Peek(ctx, name)
-		if _, unreadable := errors.AsType[bucket.UnreadableError](err); unreadable || a != nil && a.Moving() {
+		if is[bucket.UnreadableError](err) || a != nil && a.Moving() {
 			return false, nil
 		} else if err != nil {
 			return false, err

@@ -3,7 +3,6 @@ package migrate
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -93,7 +92,7 @@ func (m *Migrator) readAnchors(ctx context.Context, names []string) (anchors []*
 	anchors, unreadable = make([]*bucket.Anchor, len(names)), map[string]error{}
 	err = inParallel(ctx, len(names), func(ctx context.Context, i int) error {
 		found, err := m.store.Read(ctx, names[i])
-		if _, ok := errors.AsType[bucket.UnreadableError](err); ok {
+		if is[bucket.UnreadableError](err) {
 			mu.Lock()
 			defer mu.Unlock()
 			unreadable[names[i]], err = err, nil

@@ -123,11 +123,8 @@ func (j *job) close() {
 		defer cancel()
 		upstream.Run(ctx, j.conn, upstream.Keyed("del", j.subject.jobKey("beat:"))) // it expires anyway
 	}
-	for _, gate := range []*throttle.Gate{j.copyGate, j.readGate} {
-		if gate != nil {
-			gate.Close()
-		}
-	}
+	j.copyGate.Close()
+	j.readGate.Close()
 }
 
 // relist adds the subject's keys that others have started.
@@ -182,10 +179,8 @@ func (j *job) active() []*key {
 
 // setAside lets a pattern go on without a key, if err is that key's own fault, which it notes in one of the key's fields.
 func (j *job) setAside(k *key, fault *error, err error) bool {
-	_, refused := errors.AsType[*Refusal](err)
-	_, unreadable := errors.AsType[bucket.UnreadableError](err)
 	reply, _ := errors.AsType[resp.ReplyError](err)
-	if !j.subject.Pattern || !refused && !unreadable && !strings.Contains(string(reply), "WRONGTYPE") {
+	if !j.subject.Pattern || !is[*Refusal](err) && !is[bucket.UnreadableError](err) && !strings.Contains(string(reply), "WRONGTYPE") {
 		return false
 	}
 	if reply != "" {
@@ -212,9 +207,9 @@ func (j *job) faults() error {
 	return refusef("%d of the keys of %s had to be left out, and the others are done: %v", len(all), j.subject, errors.Join(all[:min(len(all), 3)]...))
 }
 
-func (j *job) count(is func(*key) bool) (n int) {
+func (j *job) count(counts func(*key) bool) (n int) {
 	for _, k := range j.keys {
-		if is(k) {
+		if counts(k) {
 			n++
 		}
 	}
@@ -242,12 +237,12 @@ func (j *job) until(ctx context.Context, label string, done func() (bool, error)
 			worked, err = j.work(ctx, time.Now().Add(max(idle, passSlice, 2*sweep)))
 			busy, err = busy || worked, cmp.Or(err, j.outage.err())
 		}
-		switch _, final := errors.AsType[*Refusal](err); {
+		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case err == nil || errors.Is(err, bucket.ErrChanged):
 			failingSince = time.Time{}
-		case final || topology.Refused(err):
+		case is[*Refusal](err) || topology.Refused(err):
 			return err
 		case !j.copies && !failingSince.IsZero() && time.Since(failingSince) > giveUpAfter:
 			if errors.Is(err, bucket.ErrUnreachable) {

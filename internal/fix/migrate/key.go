@@ -195,10 +195,7 @@ func (k *key) restIfStill(ctx context.Context, store bucket.Store, a *bucket.Anc
 // the replicas have shown that no deposed primary is to blame.
 func (j *job) reconcile(ctx context.Context, k *key) (estranged bool, err error) {
 	a := k.anchor
-	var unheard []bucket.Lane
-	for _, side := range a.Sides() {
-		unheard = append(unheard, slices.DeleteFunc(a.LanesOn(side), func(lane bucket.Lane) bool { return !k.guards.Estranged(side, lane.Number) })...)
-	}
+	unheard := slices.DeleteFunc(allLanes(a), func(lane bucket.Lane) bool { return !k.guards.Estranged(lane.Side, lane.Number) })
 	if len(unheard) == 0 {
 		k.estrangedSince = time.Time{}
 		return false, nil

@@ -134,6 +134,12 @@ func refusef(format string, args ...any) error {
 	return &Refusal{Message: fmt.Sprintf(format, args...)}
 }
 
+// is reports whether err wraps an error of the type E.
+func is[E error](err error) bool {
+	_, ok := errors.AsType[E](err)
+	return ok
+}
+
 // ErrNothing is wrapped by the error of a command whose subject has no split under way.
 var ErrNothing = errors.New("no split is under way")
 

@@ -64,11 +64,9 @@ func (j *job) awaitReplicas(ctx context.Context, a *bucket.Anchor, guards bucket
 		return "", err
 	}
 	servers := map[string][]string{topology.Owner(shards, keyname.Slot(a.Key)): {home}} // by primary: on which its parts were seen
-	for _, side := range a.Sides() {
-		for _, lane := range a.LanesOn(side) {
-			primary := topology.Owner(shards, lane.Slot())
-			servers[primary] = append(servers[primary], guards[side][lane.Number].Server)
-		}
+	for _, lane := range allLanes(a) {
+		primary := topology.Owner(shards, lane.Slot())
+		servers[primary] = append(servers[primary], guards[lane.Side][lane.Number].Server)
 	}
 	j.replicas.mu.Lock()
 	defer j.replicas.mu.Unlock()

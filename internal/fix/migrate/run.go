@@ -73,7 +73,7 @@ func (m *Migrator) start(ctx context.Context, s Subject, start Start, remedy pla
 	err = j.until(ctx, "dual write", func() (bool, error) {
 		return !j.finding() && j.count(func(k *key) bool { return k.active() && !k.anchor.Ready }) == 0, nil
 	})
-	if _, refused := errors.AsType[*Refusal](err); refused && len(j.keys) == 0 {
+	if is[*Refusal](err) && len(j.keys) == 0 {
 		err = errors.Join(err, j.closeControl(ctx))
 	}
 	return j, err
@@ -284,11 +284,8 @@ func (j *job) hold(ctx context.Context, stage int, length time.Duration, w *watc
 		return trouble != "" || len(j.active()) == 0 || time.Now().After(j.holdUntil) && !w.suspicious(), j.overruled(stage)
 	})
 	j.holdUntil = time.Time{}
-	switch {
-	case err != nil:
+	if err != nil || trouble == "" {
 		return err
-	case trouble == "":
-		return nil
 	}
 	j.opts.Observer.Printf("%s: %s; rolling back", j.subject, trouble)
 	if err := j.setRead(ctx, 0); err != nil {

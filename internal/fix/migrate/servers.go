@@ -88,6 +88,14 @@ func (all primaries) shards() []topology.Shard {
 	return shards
 }
 
+// allLanes returns a key's lanes on each side that it has.
+func allLanes(a *bucket.Anchor) (lanes []bucket.Lane) {
+	for _, side := range a.Sides() {
+		lanes = append(lanes, a.LanesOn(side)...)
+	}
+	return lanes
+}
+
 // serversOf returns the ids of the server processes that hold a key.
 func (m *Migrator) serversOf(ctx context.Context, a *bucket.Anchor) ([]string, error) {
 	all, err := m.primaries(ctx)
@@ -95,14 +103,12 @@ func (m *Migrator) serversOf(ctx context.Context, a *bucket.Anchor) ([]string, e
 		return nil, err
 	}
 	var ids []string
-	for _, side := range a.Sides() {
-		for _, lane := range a.LanesOn(side) {
-			p := all.of(lane.Slot())
-			if p.err != nil {
-				return nil, p.err
-			}
-			ids = append(ids, p.id())
+	for _, lane := range allLanes(a) {
+		p := all.of(lane.Slot())
+		if p.err != nil {
+			return nil, p.err
 		}
+		ids = append(ids, p.id())
 	}
 	slices.Sort(ids)
 	return slices.Compact(ids), nil

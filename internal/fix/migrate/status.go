@@ -160,7 +160,7 @@ func (m *Migrator) addMigrators(ctx context.Context, s Subject, names []string, 
 
 func (m *Migrator) keyStatus(ctx context.Context, all primaries, key string) (KeyStatus, error) {
 	a, guards, err := m.look(ctx, key)
-	if _, unreadable := errors.AsType[bucket.UnreadableError](err); unreadable {
+	if is[bucket.UnreadableError](err) {
 		return KeyStatus{alarm: err.Error()}, nil
 	} else if a == nil {
 		return KeyStatus{}, err

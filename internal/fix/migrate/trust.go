@@ -36,12 +36,7 @@ func (all primaries) doubt(a *bucket.Anchor, guards bucket.Guards) doubt {
 
 // answer reports whether every primary that holds a part of the key does.
 func (all primaries) answer(a *bucket.Anchor) bool {
-	for _, side := range a.Sides() {
-		if slices.ContainsFunc(a.LanesOn(side), func(lane bucket.Lane) bool { return all.of(lane.Slot()).err != nil }) {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(allLanes(a), func(lane bucket.Lane) bool { return all.of(lane.Slot()).err != nil })
 }
 
 // doubtOfLane is doubt for one lane. While some of the key's servers do not answer, and none is known
@@ -52,14 +47,12 @@ func (all primaries) doubtOfLane(a *bucket.Anchor, guards bucket.Guards, number 
 		return d
 	}
 	silent := map[string]bool{}
-	for _, side := range a.Sides() {
-		for _, lane := range a.LanesOn(side) {
-			p := all.of(lane.Slot())
-			if lane.Number == number && (p.err != nil || !slices.Contains(a.Verified, p.id())) {
-				return d
-			} else if errors.Is(p.err, bucket.ErrUnreachable) {
-				silent[p.Primary] = true
-			}
+	for _, lane := range allLanes(a) {
+		p := all.of(lane.Slot())
+		if lane.Number == number && (p.err != nil || !slices.Contains(a.Verified, p.id())) {
+			return d
+		} else if errors.Is(p.err, bucket.ErrUnreachable) {
+			silent[p.Primary] = true
 		}
 	}
 	if all.missing(a.Verified) > len(silent) {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/find/report"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 )
@@ -150,12 +151,8 @@ func readWhole(f *facts, p *Plan) {
 }
 
 func intoBuckets(f *facts, p *Plan) {
-	var lines []string
-	for _, crossing := range f.crossings() {
-		lines = append(lines, crossing.String())
-	}
-	p.decide(Split, "it is over %s", strings.Join(lines, " and "))
-	if len(lines) == 0 {
+	p.decide(Split, "it is over %s", report.JoinCrossings(f.crossings(), " and "))
+	if !f.big() {
 		p.Reason = "--buckets asks for it, although it is under the lines"
 	}
 	p.Verb = "run"

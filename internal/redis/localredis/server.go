@@ -3,6 +3,7 @@
 package localredis
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +20,11 @@ import (
 // startTimeout is generous, because a server may load a large dump on a busy machine.
 const startTimeout = 2 * time.Minute
 
+// Tools returns the folder in which the project's scripts install programs.
+func Tools() string {
+	return cmp.Or(os.Getenv("KEYTAMER_TOOLS"), os.ExpandEnv("$HOME/.cache/keytamer"))
+}
+
 // Find returns the server program of a version such as "redis-7.4" or "valkey-9.1",
 // as scripts/install-servers installs them. For the empty version it looks on PATH.
 func Find(version string) (string, error) {
@@ -30,10 +36,7 @@ func Find(version string) (string, error) {
 		}
 		return "", errors.New("no redis-server or valkey-server is on PATH; install one, or use make, which does")
 	}
-	root := os.Getenv("KEYTAMER_TOOLS")
-	if root == "" {
-		root = os.ExpandEnv("$HOME/.cache/keytamer")
-	}
+	root := Tools()
 	name, _, _ := strings.Cut(version, "-")
 	path, err := exec.LookPath(filepath.Join(root, version, "bin", name+"-server"))
 	if err != nil {
@@ -64,7 +67,7 @@ func Start(ctx context.Context, program string, args ...string) (*Server, error)
 	}
 	s := &Server{Dir: dir, program: program, args: args}
 	for range 20 { // another process may take the port first
-		s.Port = freePort(ctx)
+		s.Port = FreePort(ctx)
 		s.Addr = "127.0.0.1:" + strconv.Itoa(s.Port)
 		if err = s.Restart(ctx); err == nil {
 			return s, nil
@@ -77,9 +80,9 @@ func Start(ctx context.Context, program string, args ...string) (*Server, error)
 	return nil, err
 }
 
-// freePort returns a port that is free now, as is the cluster bus port 10,000 above it.
+// FreePort returns a port that is free now, as is the cluster bus port 10,000 above it.
 // Both lie below the range that outgoing connections draw from.
-func freePort(ctx context.Context) int {
+func FreePort(ctx context.Context) int {
 	free := func(port int) bool {
 		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:"+strconv.Itoa(port))
 		return err == nil && listener.Close() == nil

@@ -5,11 +5,11 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 const (
@@ -53,13 +53,8 @@ func NewGate(ctx context.Context, d *topology.Deployment, limits Limits) (*Gate,
 	ctx, g.stop = context.WithCancel(ctx)
 	go func() {
 		defer close(g.stopped)
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(probeEvery):
-				g.probe(ctx)
-			}
+		for upstream.Sleep(ctx, probeEvery) == nil {
+			g.probe(ctx)
 		}
 	}()
 	return g, nil
@@ -93,10 +88,7 @@ func (g *Gate) Wait(ctx context.Context, paused func(reason string)) error {
 		if paused != nil {
 			paused(reason)
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(probeEvery / 2):
-		}
+		_ = upstream.Sleep(ctx, probeEvery/2) // the loop notices the end of ctx
 	}
 	return ctx.Err()
 }
@@ -183,8 +175,7 @@ func (p *primary) probe(ctx context.Context, d *topology.Deployment) Health {
 func (p *primary) lag(now time.Time, info topology.Info) (lag time.Duration, syncing bool) {
 	written := info.Int("master_repl_offset")
 	reached := written
-	for i := 0; info["slave"+strconv.Itoa(i)] != ""; i++ {
-		replica := info.Pairs("slave" + strconv.Itoa(i))
+	for _, replica := range info.Replicas() {
 		if replica["state"] != "online" {
 			syncing = true
 		} else if offset := replica.Int("offset"); offset > 0 { // tools that follow by SYNC never report one

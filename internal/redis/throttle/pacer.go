@@ -54,16 +54,6 @@ func (p *Pacer) SetRate(rate float64) {
 	p.changed = make(chan struct{})
 }
 
-// Rate returns the cap, or zero if there is none.
-func (p *Pacer) Rate() float64 {
-	if p == nil {
-		return 0
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.rate
-}
-
 func (p *Pacer) charge(now time.Time, units float64) {
 	if p.rate <= 0 {
 		return

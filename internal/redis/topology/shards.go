@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -151,8 +150,8 @@ func (d *Deployment) Replicas(ctx context.Context, shard Shard) (addrs []string,
 		return addrs, err
 	}
 	info, err := ReadInfo(ctx, d.Node(shard.Primary), "replication")
-	for i := 0; info["slave"+strconv.Itoa(i)] != ""; i++ {
-		if replica := info.Pairs("slave" + strconv.Itoa(i)); replica["state"] == "online" && replica.Int("port") > 0 {
+	for _, replica := range info.Replicas() {
+		if replica["state"] == "online" && replica.Int("port") > 0 {
 			addrs = append(addrs, net.JoinHostPort(replica["ip"], replica["port"]))
 		}
 	}

@@ -2,8 +2,6 @@ package ledger
 
 import (
 	"context"
-	"database/sql"
-	"errors"
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/store/sqldb"
@@ -52,11 +50,7 @@ func (l *Ledger) SaveNote(ctx context.Context, target, name string, value any) e
 }
 
 func (l *Ledger) load(ctx context.Context, table, target, name string, value any) error {
-	err := l.read(ctx).row(`SELECT doc FROM `+table+` WHERE target = ? AND name = ?`, target, name).Scan(doc{value})
-	if errors.Is(err, sql.ErrNoRows) {
-		return nil
-	}
-	return err
+	return l.read(ctx).readDoc(value, `SELECT doc FROM `+table+` WHERE target = ? AND name = ?`, target, name)
 }
 
 func (s *session) save(table, target, name string, value any) error {

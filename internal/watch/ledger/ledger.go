@@ -141,6 +141,14 @@ func (s *session) row(query string, args ...any) *sql.Row {
 	return s.on.QueryRowContext(s.ctx, s.db.Rebind(query), args...)
 }
 
+// readDoc reads the one document of a query into value, which stays as it is if there is none.
+func (s *session) readDoc(value any, query string, args ...any) error {
+	if err := s.row(query, args...).Scan(doc{value}); !errors.Is(err, sql.ErrNoRows) {
+		return err
+	}
+	return nil
+}
+
 // collect returns what scan makes of each row of a query. The result is not nil.
 func collect[T any](s *session, scan func(*sql.Rows, *T) error, query string, args ...any) ([]T, error) {
 	rows, err := s.on.QueryContext(s.ctx, s.db.Rebind(query), args...)

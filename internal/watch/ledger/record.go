@@ -106,10 +106,7 @@ func (s *session) record(target string, sightings []Sighting) error {
 	}
 	change := func() {
 		rule := config.RuleFor(s.config.Rules, key)
-		e.RuleOwner, e.Lines = "", report.Lines(s.config.LinesFor(rule))
-		if rule != nil {
-			e.RuleOwner = rule.Owner
-		}
+		e.RuleOwner, e.Lines = s.config.OwnerOf(key), report.Lines(s.config.LinesFor(rule))
 		if !e.Assigned {
 			e.Owner = cmp.Or(e.RuleOwner, report.Unowned)
 		}

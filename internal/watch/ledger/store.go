@@ -1,9 +1,6 @@
 package ledger
 
-import (
-	"database/sql"
-	"errors"
-)
+import "database/sql"
 
 // Total adds up the entries of one target, owner and state.
 type Total struct {
@@ -84,9 +81,7 @@ func (s *session) lookup(target string, db int, key string) (*Entry, error) {
 }
 
 func (s *session) series(id int64) (past series, err error) {
-	if err = s.row(`SELECT doc FROM histories WHERE entry = ?`, id).Scan(doc{&past}); errors.Is(err, sql.ErrNoRows) {
-		err = nil
-	}
+	err = s.readDoc(&past, `SELECT doc FROM histories WHERE entry = ?`, id)
 	return past, err
 }
 

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 // Error is a failed delivery. Its text holds neither the channel's URL nor its secret.
@@ -96,10 +97,8 @@ func (s *Sender) Send(ctx context.Context, message Message) error {
 		first = s.delivered
 	}
 	for i := first; i < len(bodies); i++ {
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(time.Until(s.next)):
+		if err := upstream.Sleep(ctx, time.Until(s.next)); err != nil {
+			return err
 		}
 		fault := s.post(ctx, bodies[i])
 		s.next = time.Now().Add(s.service.gap)

@@ -22,11 +22,7 @@ const (
 )
 
 // recheck looks for skew, and measures the worst keys again, so that growth and cures show before the next scan.
-func (t *target) recheck(ctx context.Context) (string, error) {
-	d, err := t.connect(ctx)
-	if err != nil {
-		return "", err
-	}
+func (t *target) recheck(ctx context.Context, d *topology.Deployment) (string, error) {
 	page, err := t.Ledger.List(ctx, ledger.Query{Target: t.name, States: ledger.Active, Big: true, Limit: rechecked})
 	failure := errors.Join(err, t.checkSkew(ctx, d))
 	var sightings []ledger.Sighting

@@ -14,6 +14,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 	"github.com/keytamer-dev/keytamer/internal/watch/alert"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
@@ -48,17 +49,13 @@ type reader struct {
 
 func (t *target) openClients(context.Context, *sync.WaitGroup) round {
 	r := &reader{target: t, suspects: map[string]suspect{}}
-	return func(ctx context.Context) (string, error) {
-		d, err := t.connect(ctx)
-		if err != nil {
-			return "", err
-		}
+	return t.online(func(ctx context.Context, d *topology.Deployment) (string, error) {
 		reports, err := clients.List(ctx, &goredis.Conn{Client: d.Client})
 		if err != nil {
 			return "", err
 		}
 		return fmt.Sprintf("%d clients", len(reports)), errors.Join(r.readRates(ctx, reports), r.readSizes(ctx, d, reports), r.readGuards(ctx, reports))
-	}
+	})
 }
 
 func (r *reader) readRates(ctx context.Context, reports []clients.Report) error {

@@ -14,15 +14,12 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/find/report"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/form/stored"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 )
 
-func (t *target) scan(ctx context.Context) (string, error) {
-	d, err := t.connect(ctx)
-	if err != nil {
-		return "", err
-	}
+func (t *target) scan(ctx context.Context, d *topology.Deployment) (string, error) {
 	return t.record(ctx, ledger.Scan{Source: ledger.FromScan}, func(sinks find.Sinks) error {
 		return live.Scan(ctx, d, live.Options{Config: &t.Config, Rate: float64(t.settings.Rate), Replicas: *t.settings.Replicas}, sinks)
 	})
@@ -59,21 +56,13 @@ func (t *target) record(ctx context.Context, scan ledger.Scan, run func(find.Sin
 }
 
 // reap frees the parts of split keys that have expired, as the doors do while any runs.
-func (t *target) reap(ctx context.Context) (string, error) {
-	d, err := t.connect(ctx)
-	if err != nil {
-		return "", err
-	}
+func (t *target) reap(ctx context.Context, d *topology.Deployment) (string, error) {
 	conn := &goredis.Conn{Client: d.Client}
 	return "", errors.Join(stored.Reap(ctx, conn), stored.TendStrings(ctx, conn, t.Config.Rules))
 }
 
 // collect is split gc.
-func (t *target) collect(ctx context.Context) (string, error) {
-	d, err := t.connect(ctx)
-	if err != nil {
-		return "", err
-	}
+func (t *target) collect(ctx context.Context, d *topology.Deployment) (string, error) {
 	garbage, err := t.migrator(d, nil).GC(ctx, true, migrate.DefaultGrace)
 	if err != nil {
 		return "", err

@@ -27,11 +27,7 @@ type mark struct {
 }
 
 // readSlowLog takes in the entries that are new. The log names no database, so its keys are taken for the target's.
-func (t *target) readSlowLog(ctx context.Context) (string, error) {
-	d, err := t.connect(ctx)
-	if err != nil {
-		return "", err
-	}
+func (t *target) readSlowLog(ctx context.Context, d *topology.Deployment) (string, error) {
 	marks := map[string]mark{}
 	shards, err := d.Shards(ctx)
 	if err := cmp.Or(err, t.Ledger.Note(ctx, t.name, "slowlog", &marks)); err != nil {

@@ -39,15 +39,11 @@ type worker struct {
 func (t *target) openSplits(ctx context.Context, group *sync.WaitGroup) round {
 	s := &splitter{target: t, ctx: ctx, group: group, workers: map[migrate.Subject]*worker{}}
 	s.watched.name, s.autos.name = "moves", "autos"
-	return s.round
+	return t.online(s.round)
 }
 
 // round goes on past a ledger that fails, because journals grow while nobody drains them.
-func (s *splitter) round(ctx context.Context) (string, error) {
-	d, err := s.connect(ctx)
-	if err != nil {
-		return "", err
-	}
+func (s *splitter) round(ctx context.Context, d *topology.Deployment) (string, error) {
 	failures := []error{s.autos.load(ctx, s.target), s.watched.load(ctx, s.target), s.reap(ctx)}
 	m := s.migrator(d, nil)
 	moves, err := m.Moves(ctx)

@@ -57,9 +57,9 @@ func (s *Service) addTarget(name string, zone *time.Location) (err error) {
 		name, setting, cron string
 		work                round
 	}{
-		{"scan", setting("scan", own.Scan != ""), t.settings.Scan, t.scan},
+		{"scan", setting("scan", own.Scan != ""), t.settings.Scan, t.online(t.scan)},
 		{"dumps", setting("dump_scan", own.DumpScan != ""), t.settings.DumpScan, t.scanDumps},
-		{"gc", setting("gc", own.GC != ""), t.settings.GC, t.collect},
+		{"gc", setting("gc", own.GC != ""), t.settings.GC, t.online(t.collect)},
 	} {
 		when, err := parseSchedule(j.setting, j.cron, t.window, j.name != "gc")
 		if err != nil {
@@ -73,12 +73,23 @@ func (s *Service) addTarget(name string, zone *time.Location) (err error) {
 	s.jobs = append(s.jobs,
 		&job{target: name, name: "clients", every: poll, open: t.openClients},
 		&job{target: name, name: "splits", every: 2 * poll, open: t.openSplits},
-		&job{target: name, name: "slowlog", every: 6 * poll, open: stateless(t.readSlowLog)},
-		&job{target: name, name: "recheck", every: 60 * poll, open: stateless(t.recheck)})
+		&job{target: name, name: "slowlog", every: 6 * poll, open: stateless(t.online(t.readSlowLog))},
+		&job{target: name, name: "recheck", every: 60 * poll, open: stateless(t.online(t.recheck))})
 	if t.settings.GC != "off" {
-		s.jobs = append(s.jobs, &job{target: name, name: "expiry", every: poll, open: stateless(t.reap)})
+		s.jobs = append(s.jobs, &job{target: name, name: "expiry", every: poll, open: stateless(t.online(t.reap))})
 	}
 	return nil
+}
+
+// online returns a round that does work with the target connected.
+func (t *target) online(work func(context.Context, *topology.Deployment) (string, error)) round {
+	return func(ctx context.Context) (string, error) {
+		d, err := t.connect(ctx)
+		if err != nil {
+			return "", err
+		}
+		return work(ctx, d)
+	}
 }
 
 func (t *target) connect(ctx context.Context) (*topology.Deployment, error) {
@@ -127,10 +138,7 @@ func (t *target) ownerOf(ctx context.Context, key string) string {
 	if e, _ := t.entry(ctx, key); e != nil { // the rule will do if the ledger fails
 		return e.Owner
 	}
-	if rule := config.RuleFor(t.Config.Rules, key); rule != nil {
-		return rule.Owner
-	}
-	return ""
+	return t.Config.OwnerOf(key)
 }
 
 // measure sizes one key of the target's database. The result is nil while the key is being moved.

@@ -58,12 +58,7 @@ func size(bytes any) string {
 	return config.Size(whole(bytes)).String()
 }
 
-func plural(number any, noun string) string {
-	if whole(number) != 1 {
-		noun += "s"
-	}
-	return count(number) + " " + noun
-}
+func plural(number any, noun string) string { return config.Count(whole(number)).Of(noun) }
 
 // relative writes a time as "3 days ago" or "in 5 minutes".
 func relative(t, now time.Time) string {

@@ -22,26 +22,18 @@ var sheetHeader = []string{
 // sheet writes one key a row, with an empty cell for what is unknown. A partial report
 // ends with a row whose type is "partial".
 type sheet struct {
-	out      *csv.Writer
-	streamed bool
-	started  bool
-	cells    []string
-	escaped  []byte
+	out     *csv.Writer
+	cells   []string
+	escaped []byte
 }
 
-func newSheet(out io.Writer, streamed bool) *sheet {
-	return &sheet{out: csv.NewWriter(out), streamed: streamed}
-}
-
-func (s *sheet) start() {
-	if !s.started {
-		_ = s.out.Write(sheetHeader)
-		s.started = true
-	}
+func newSheet(out io.Writer) *sheet {
+	s := &sheet{out: csv.NewWriter(out)}
+	_ = s.out.Write(sheetHeader) // it is buffered, like the rows
+	return s
 }
 
 func (s *sheet) row(row *report.Row) {
-	s.start()
 	number := func(n int64) string {
 		if n == find.Unknown {
 			return ""
@@ -73,12 +65,6 @@ func (s *sheet) row(row *report.Row) {
 }
 
 func (s *sheet) finish(r *report.Report) error {
-	s.start()
-	if !s.streamed {
-		for _, row := range r.Top {
-			s.row(row)
-		}
-	}
 	if !r.Complete {
 		cells := make([]string, len(sheetHeader))
 		cells[slices.Index(sheetHeader, "type")], cells[len(cells)-1] = "partial", Cell(r.Partial)

@@ -235,10 +235,6 @@ func hotSheet(r *hot.Ranking) [][]string {
 }
 
 func hotPage(out io.Writer, r *hot.Ranking) error {
-	tmpl, err := pageTemplate()
-	if err != nil {
-		return err
-	}
-	return tmpl.ExecuteTemplate(out, "hot", map[string]any{"CSS": template.CSS(pageCSS + chart.CSS), "Source": hotSource(r),
+	return pageTemplate().ExecuteTemplate(out, "hot", map[string]any{"CSS": template.CSS(pageCSS + chart.CSS), "Source": hotSource(r),
 		"Notes": r.Notes, "Sections": []section{hotKeysSection(r), hotNodesSection(r)}})
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/keytamer-dev/keytamer/internal/find/report"
 	"github.com/keytamer-dev/keytamer/internal/show/chart"
@@ -31,23 +32,19 @@ type page struct{ out io.Writer }
 
 func (page) row(*report.Row) {}
 
-func pageTemplate() (*template.Template, error) {
-	return template.New("page").Funcs(template.FuncMap{
+var pageTemplate = sync.OnceValue(func() *template.Template {
+	return template.Must(template.New("page").Funcs(template.FuncMap{
 		"treemap": chart.Treemap,
 		"columns": chart.Columns,
 		"percent": func(share float64) string { return strconv.FormatFloat(100*min(share, 1), 'f', 1, 64) },
 		"long":    func(s section) bool { return len(s.Lines) > groupsShown },
-	}).Parse(pageSource)
-}
+	}).Parse(pageSource))
+})
 
 func (p page) finish(r *report.Report) error {
-	tmpl, err := pageTemplate()
-	if err != nil {
-		return err
-	}
 	title, detail := sources(r)
 	skew := skewSections(r)
-	return tmpl.Execute(p.out, map[string]any{
+	return pageTemplate().Execute(p.out, map[string]any{
 		"CSS": template.CSS(pageCSS + chart.CSS), "Title": title, "Detail": detail, "Report": r, "Facts": facts(r),
 		"Lines": fmt.Sprintf("a string over %s, or a collection over %s elements or %s", r.Lines.String, r.Lines.Elements, r.Lines.Memory),
 		"Tiles": tiles(r), "Findings": findingsSection(r), "Others": otherKeysSection(r),

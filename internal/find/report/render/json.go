@@ -52,9 +52,8 @@ func (j *jsonObject) finish(r *report.Report) error {
 
 // jsonLines writes one key a line. A partial report ends with a line that says so.
 type jsonLines struct {
-	out      *bufio.Writer
-	streamed bool
-	line     []byte
+	out  *bufio.Writer
+	line []byte
 }
 
 func (j *jsonLines) row(row *report.Row) {
@@ -63,11 +62,6 @@ func (j *jsonLines) row(row *report.Row) {
 }
 
 func (j *jsonLines) finish(r *report.Report) error {
-	if !j.streamed {
-		for _, row := range r.Top {
-			j.row(row)
-		}
-	}
 	if r.Complete {
 		return nil
 	}

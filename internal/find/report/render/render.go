@@ -36,6 +36,8 @@ type format interface {
 type Writer struct {
 	out    *bufio.Writer
 	format format
+	// listsTop says that the format has only rows, and that Finish must give it the top keys.
+	listsTop bool
 }
 
 // New returns a Writer for out.
@@ -47,9 +49,9 @@ func New(out io.Writer, opts Options) (*Writer, error) {
 	case opts.Format == "json":
 		w.format = &jsonObject{out: w.out, streamed: opts.Streamed}
 	case opts.Format == "jsonl":
-		w.format = &jsonLines{out: w.out, streamed: opts.Streamed}
+		w.format, w.listsTop = &jsonLines{out: w.out}, !opts.Streamed
 	case opts.Format == "csv":
-		w.format = newSheet(w.out, opts.Streamed)
+		w.format, w.listsTop = newSheet(w.out), !opts.Streamed
 	case opts.Format == "html" && !opts.Streamed:
 		w.format = page{w.out}
 	case opts.Format == "html":
@@ -69,6 +71,11 @@ func (w *Writer) Row(row *report.Row) error {
 
 // Finish writes the rest of the report.
 func (w *Writer) Finish(r *report.Report) error {
+	if w.listsTop {
+		for _, row := range r.Top {
+			w.format.row(row)
+		}
+	}
 	if err := w.format.finish(r); err != nil {
 		return err
 	}

@@ -29,12 +29,7 @@ func count[N ~int64 | ~int](n N) string {
 	return config.Count(n).String()
 }
 
-func plural[N ~int64 | ~int](n N, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return count(n) + " " + noun
-}
+func plural[N ~int64 | ~int](n N, noun string) string { return config.Count(n).Of(noun) }
 
 // ratio returns part over whole, or 0 where either is unknown.
 func ratio[A, B ~int64](part A, whole B) float64 {
@@ -93,11 +88,7 @@ func linesCrossed(row *report.Row) string {
 	if !row.Big {
 		return ""
 	}
-	var lines []string
-	for _, crossing := range row.Crossings() {
-		lines = append(lines, crossing.String())
-	}
-	return strings.Join(lines, ", ")
+	return report.JoinCrossings(row.Crossings(), ", ")
 }
 
 // splitRemark describes the parts of a split key.
