@@ -116,7 +116,7 @@ func runScan(ctx context.Context, app *app, opts scanOptions, args []string) err
 	bar := app.progress
 	style.Brief = opts.brief
 	if style.Streamed = opts.all || opts.onlyBig; style.Streamed && height > 0 {
-		bar = nil // it would land among the rows
+		bar = nil // it would be printed among the rows
 	}
 	writer, err := render.New(app.out, style)
 	if err != nil {

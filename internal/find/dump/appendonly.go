@@ -15,8 +15,8 @@ import (
 	"strings"
 )
 
-// sequel is the commands that a server has logged after a dump, in other files than the dump's own.
-type sequel struct {
+// laterWrites is the commands that a server has logged after a dump, in other files than the dump's own.
+type laterWrites struct {
 	listed bool     // a manifest has the dump as its base, so there are no other files than these
 	files  []string // the incremental files
 	writes bool     // there are writes that are known of without reading a file
@@ -28,7 +28,7 @@ type tail struct {
 	writes bool // it may change a key. What cannot be understood counts as a write
 }
 
-func (s sequel) read(ctx context.Context) (tail, error) {
+func (s laterWrites) read(ctx context.Context) (tail, error) {
 	all := tail{writes: s.writes}
 	for _, path := range s.files {
 		one, err := readIncrement(ctx, path)
@@ -165,7 +165,7 @@ func readManifest(path string) (file, error) {
 		return file{}, err
 	}
 	folder := filepath.Dir(path)
-	base := file{regular: true, later: sequel{listed: true}, home: filepath.Dir(folder)}
+	base := file{regular: true, later: laterWrites{listed: true}, home: filepath.Dir(folder)}
 	for _, match := range lines {
 		name := match[1]
 		if unquoted, err := strconv.Unquote(name); err == nil {

@@ -28,7 +28,7 @@ type file struct {
 	path    string
 	size    int64
 	regular bool
-	later   sequel
+	later   laterWrites
 	notes   []string
 
 	// Known for the files of a folder.
@@ -115,7 +115,7 @@ func listFolder(ctx context.Context, root string) ([]file, error) {
 	if len(files) == 0 {
 		return nil, fmt.Errorf("the folder %s holds no dump; a server's is where CONFIG GET dir says", root)
 	}
-	files = dropDoubles(files)
+	files = dropDuplicates(files)
 	if doubt := notOneBackup(files); doubt != "" {
 		return nil, fmt.Errorf("%s, so they may be backups of one server, whose keys would count twice; "+
 			"give the folder of one backup, or if they are of different servers, each dump as a source", doubt)
@@ -188,8 +188,8 @@ func (f *file) probe() bool {
 
 func (f *file) isAOF() bool { return f.info.AOF || f.later.listed || strings.HasSuffix(f.path, ".aof") }
 
-// doubles says why f holds the same keys as kept, if it does.
-func (f *file) doubles(kept *file) string {
+// duplicates says why f holds the same keys as kept, if it does.
+func (f *file) duplicates(kept *file) string {
 	switch {
 	case f.start == kept.start && f.info.Format != "":
 		return "it is a copy of this dump"
@@ -216,8 +216,8 @@ func (f *file) saved() (seconds, written time.Time) {
 	return f.info.Time, f.modified
 }
 
-// dropDoubles keeps one dump of each data set: the newest. It answers for the writes that the others have logged after it.
-func dropDoubles(files []file) (kept []file) {
+// dropDuplicates keeps one dump of each data set: the newest. It answers for the writes that the others have logged after it.
+func dropDuplicates(files []file) (kept []file) {
 	slices.SortStableFunc(files, func(a, b file) int {
 		aSeconds, aWritten := a.saved()
 		bSeconds, bWritten := b.saved()
@@ -227,12 +227,12 @@ func dropDoubles(files []file) (kept []file) {
 		return cmp.Or(bSeconds.Compare(aSeconds), bWritten.Compare(aWritten))
 	})
 	for _, f := range files {
-		i := slices.IndexFunc(kept, func(k file) bool { return f.doubles(&k) != "" })
+		i := slices.IndexFunc(kept, func(k file) bool { return f.duplicates(&k) != "" })
 		if i < 0 {
 			kept = append(kept, f)
 			continue
 		}
-		kept[i].notes = append(kept[i].notes, fmt.Sprintf("%s was left out: %s.", f.path, f.doubles(&kept[i])))
+		kept[i].notes = append(kept[i].notes, fmt.Sprintf("%s was left out: %s.", f.path, f.duplicates(&kept[i])))
 		kept[i].inherit(&f)
 	}
 	slices.SortFunc(kept, func(a, b file) int { return strings.Compare(a.path, b.path) })

@@ -22,7 +22,7 @@ type stream struct {
 	blocks    bool           // src may wait for ever, whatever the context says
 	oneOfMany bool
 	onlyDB    *int // the one database whose keys are wanted
-	later     sequel
+	later     laterWrites
 }
 
 // read feeds one dump to its sink.

@@ -11,28 +11,28 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/monitor"
 )
 
-// heard is the commands on one key.
-type heard struct {
+// keyCalls is the commands on one key.
+type keyCalls struct {
 	reads, writes, sent float64
 	gets, wholes, hgets float64 // reads whose replies can be sized
 	fields, callers     map[string]float64
 }
 
-// hearing is the commands of one node, by their keys.
-type hearing map[keyID]*heard
+// callsByKey is the commands of one node, by their keys.
+type callsByKey map[keyID]*keyCalls
 
-func (h hearing) of(id keyID) *heard {
+func (h callsByKey) of(id keyID) *keyCalls {
 	if h[id] == nil {
-		h[id] = &heard{fields: map[string]float64{}, callers: map[string]float64{}}
+		h[id] = &keyCalls{fields: map[string]float64{}, callers: map[string]float64{}}
 	}
 	return h[id]
 }
 
 // listener takes the lines of one turn.
 type listener struct {
-	hearing
+	callsByKey
 	lines, bytes int
-	script       []*heard // the keys of the script under way, while it has only read
+	script       []*keyCalls // the keys of the script under way, while it has only read
 }
 
 func (l *listener) take(cmd monitor.Command) bool {
@@ -96,7 +96,7 @@ func addPart(parts map[string]float64, name string, calls float64) {
 }
 
 // add adds a turn, each of whose lines stands for so many commands.
-func (h hearing) add(turn hearing, weight float64) {
+func (h callsByKey) add(turn callsByKey, weight float64) {
 	for id, more := range turn {
 		key := h.of(id)
 		key.reads, key.writes, key.sent = key.reads+more.reads*weight, key.writes+more.writes*weight, key.sent+more.sent*weight
@@ -115,6 +115,6 @@ func (h hearing) add(turn hearing, weight float64) {
 	}
 }
 
-func (h hearing) busiest() []keyID {
+func (h callsByKey) busiest() []keyID {
 	return slices.SortedFunc(maps.Keys(h), func(a, b keyID) int { return cmp.Compare(h[b].reads+h[b].writes, h[a].reads+h[a].writes) })
 }

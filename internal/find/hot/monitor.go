@@ -76,18 +76,18 @@ func (r *run) monitor(ctx context.Context) error {
 }
 
 // listen returns the commands of one node, and the seconds that they stand for.
-func (r *run) listen(ctx context.Context, node string) (hearing, float64, error) {
+func (r *run) listen(ctx context.Context, node string) (callsByKey, float64, error) {
 	ctx, stop := context.WithCancelCause(ctx)
 	probing := r.probe(ctx, node, stop)
 	defer func() {
 		stop(nil)
 		<-probing
 	}()
-	h, began := hearing{}, time.Now()
+	h, began := callsByKey{}, time.Now()
 	for left := r.opts.For; left > 0 && ctx.Err() == nil; left -= turnLength {
 		length := min(turnLength, left)
 		before, countErr := r.readCounters(ctx, node)
-		l, weight := listener{hearing: hearing{}}, 1.0
+		l, weight := listener{callsByKey: callsByKey{}}, 1.0
 		listened, err := monitor.Sample(ctx, r.d, node, length, l.take)
 		if err != nil && ctx.Err() == nil {
 			return nil, 0, err
@@ -99,7 +99,7 @@ func (r *run) listen(ctx context.Context, node string) (hearing, float64, error)
 				weight = max((after.commands-before.commands)/float64(max(l.lines, 1)), 1)
 			}
 		}
-		h.add(l.hearing, weight)
+		h.add(l.callsByKey, weight)
 		r.mu.Lock()
 		r.Estimated = r.Estimated || weight > 1
 		r.mu.Unlock()
@@ -149,7 +149,7 @@ func (r *run) probe(ctx context.Context, node string, stop context.CancelCauseFu
 }
 
 // replySizes returns the bytes that the reads of each key would return now, as far as the server tells.
-func (r *run) replySizes(ctx context.Context, node string, h hearing, ids []keyID) map[keyID]float64 {
+func (r *run) replySizes(ctx context.Context, node string, h callsByKey, ids []keyID) map[keyID]float64 {
 	type question struct {
 		id    keyID
 		reads float64

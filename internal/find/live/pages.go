@@ -89,13 +89,13 @@ func (w *walker) readScan(into *page) error {
 	return into.read(w.prober.conn, n, func(name []byte) bool { return w.slots == nil || w.slots.belongsTo(w.index, name) })
 }
 
-// nextSize shrinks the page where keys are dear to measure, as MEMORY USAGE walks their elements.
+// nextSize shrinks the page where keys are costly to measure, as MEMORY USAGE walks their elements.
 func (w *walker) nextSize(items []item, size int) int {
-	const dearKey = 5 // cheap keys
+	const costlyKey = 5 // cheap keys
 	cost := len(items)
 	for i := range items {
 		if w.prober.maybeSampled(&items[i]) {
-			cost += dearKey - 1
+			cost += costlyKey - 1
 		}
 	}
 	if cost == 0 {

@@ -40,35 +40,35 @@ func intact(guards []bucket.Guard) bool {
 
 // damage names what a key has lost, and the side that can still be kept.
 func (m *Migrator) damage(a *bucket.Anchor, guards bucket.Guards) error {
-	s, way := Subject{Name: a.Key}, "delete the key and restore it from a backup"
+	s, advice := Subject{Name: a.Key}, "delete the key and restore it from a backup"
 	switch kept, cleaning := a.Kept(); {
 	case !a.Moving():
 	case intact(guards[bucket.Old]) && !a.Ready && !cleaning:
-		way = "nothing rests on that part yet, so copy again: " + m.Command("start", s, "--execute")
+		advice = "nothing rests on that part yet, so copy again: " + m.Command("start", s, "--execute")
 	case intact(guards[bucket.Old]) && kept == bucket.Old:
-		way = "go back to the old side, which may lack the latest writes: " + m.Command("abort", s, "--force --execute")
+		advice = "go back to the old side, which may lack the latest writes: " + m.Command("abort", s, "--force --execute")
 	case intact(guards[bucket.New]) && a.Ready && (!cleaning || kept == bucket.New):
-		way = "keep the new side, which may lack the latest writes: " + m.Command("finish", s, "--force --execute")
+		advice = "keep the new side, which may lack the latest writes: " + m.Command("finish", s, "--force --execute")
 	}
-	return refusef("%s has lost a part, as after a flush or the loss of a node; %s", s, way)
+	return refusef("%s has lost a part, as after a flush or the loss of a node; %s", s, advice)
 }
 
 // lostBucket says that a side has lost a bucket, and how to get its elements back.
 func (m *Migrator) lostBucket(a *bucket.Anchor, side bucket.Side) error {
 	s := Subject{Name: a.Key}
 	accept := m.Command("verify", s, "--execute")
-	way := "restore the key from a backup, or do without the bucket's elements: " + accept
+	advice := "restore the key from a backup, or do without the bucket's elements: " + accept
 	switch {
 	case !a.Moving() || !a.Ready && side == bucket.New:
 	case !a.Ready:
-		way = fmt.Sprintf("restore the key from a backup, or do without the bucket's elements: %s, then %s", m.Command("abort", s, "--force --execute"), accept)
+		advice = fmt.Sprintf("restore the key from a backup, or do without the bucket's elements: %s, then %s", m.Command("abort", s, "--force --execute"), accept)
 	case a.Keep != "":
-		way = "restore the key from a backup, or do without the bucket's elements: " + m.Command(cleanupCommand(a), s, "--force --execute")
+		advice = "restore the key from a backup, or do without the bucket's elements: " + m.Command(cleanupCommand(a), s, "--force --execute")
 	default:
-		way = fmt.Sprintf("the %s side has its elements, but for the latest writes; move traffic to it first with %s, then repair with %s",
+		advice = fmt.Sprintf("the %s side has its elements, but for the latest writes; move traffic to it first with %s, then repair with %s",
 			side.Other(), m.Command("read", s, fmt.Sprint(100*int(side.Other()), " --force --execute")), m.Command("verify", s, "--execute"))
 	}
-	return refusef("something other than keytamer has changed or removed a bucket of %s, and a copy would spread the damage; %s", s, way)
+	return refusef("something other than keytamer has changed or removed a bucket of %s, and a copy would spread the damage; %s", s, advice)
 }
 
 func cleanupCommand(a *bucket.Anchor) string {

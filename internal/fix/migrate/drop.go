@@ -9,8 +9,8 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
-// calm is a time in which the kept side of a key has owned every lane, on the same servers.
-type calm struct {
+// stability is a time in which the kept side of a key has owned every lane, on the same servers.
+type stability struct {
 	since  time.Time // what the replicas must have was written before this; zero if there is no such time
 	home   string    // the anchor's server
 	guards bucket.Guards
@@ -64,8 +64,8 @@ func (j *job) makeSafe(ctx context.Context, k *key) (waiting string, err error) 
 	if err != nil {
 		return "", err
 	}
-	if k.calm.since.IsZero() || k.calm.home != home || !k.guards.SameServers(k.calm.guards) {
-		k.calm = calm{since: time.Now(), home: home, guards: k.guards}
+	if k.stability.since.IsZero() || k.stability.home != home || !k.guards.SameServers(k.stability.guards) {
+		k.stability = stability{since: time.Now(), home: home, guards: k.guards}
 	}
 	// A replica that has been down still has the old side as it was then, as it has any other key. Of the new side it may have nothing.
 	q := healthyReplicas
@@ -76,14 +76,14 @@ func (j *job) makeSafe(ctx context.Context, k *key) (waiting string, err error) 
 		q = allReplicas
 	}
 	for {
-		waiting, err = j.awaitReplicas(ctx, a, k.guards, home, k.calm.since, q)
-		if waiting != "" || err != nil || k.calm.sealed {
+		waiting, err = j.awaitReplicas(ctx, a, k.guards, home, k.stability.since, q)
+		if waiting != "" || err != nil || k.stability.sealed {
 			return waiting, err
 		}
 		if err := j.store.Seal(ctx, a, k.guards); err != nil {
 			return "", err
 		}
-		k.calm.sealed, k.calm.since = true, time.Now()
+		k.stability.sealed, k.stability.since = true, time.Now()
 	}
 }
 

@@ -68,7 +68,7 @@ func (j *job) forced() bool { return j.opts.Force && !j.copies }
 
 // openJob returns a job with the subject's keys that are being moved. The caller closes it.
 func (m *Migrator) openJob(ctx context.Context, s Subject, copies bool) (*job, error) {
-	m, err := m.wary(ctx)
+	m, err := m.withOutages(ctx)
 	if err != nil {
 		return nil, err
 	}

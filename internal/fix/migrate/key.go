@@ -21,9 +21,9 @@ type key struct {
 	// settled says that the anchor has been pushed, and each lane is with the side that it names.
 	settled bool
 	// held says why a lane is not with that side yet, and refusal why it will not get there without the operator.
-	held    string
-	refusal error
-	calm    calm
+	held      string
+	refusal   error
+	stability stability
 	// estrangedSince is since when a side has not been heard by the other, or zero.
 	estrangedSince time.Time
 	// fault is why a pattern goes on without this key, as of the last look at it, and
@@ -129,7 +129,7 @@ func (j *job) tend(ctx context.Context, k *key, servers func() (primaries, error
 	if placed && a.Keep != "" {
 		return j.dropSide(ctx, k)
 	}
-	k.settled, k.calm = placed, calm{}
+	k.settled, k.stability = placed, stability{}
 	if len(misplaced) == 0 {
 		return busy, nil
 	}
@@ -167,7 +167,7 @@ func (j *job) flip(ctx context.Context, k *key, owners []bucket.Lane, servers fu
 	}
 	refused := false
 	for _, owner := range owners {
-		// A way back is never held up; the way forward waits for replicas.
+		// A flip back to the old side is never held up. A flip to the new side waits for the replicas.
 		if paused := j.readGate.Paused(); paused != "" && owner.Side == bucket.Old && a.Keep == "" {
 			k.held = paused
 			continue

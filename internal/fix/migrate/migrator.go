@@ -85,7 +85,7 @@ type Migrator struct {
 	store bucket.Store
 	opts  Options
 
-	outage *outage // nil unless it comes from wary
+	outage *outage // nil unless it comes from withOutages
 	recent *atomic.Pointer[recentReports]
 }
 

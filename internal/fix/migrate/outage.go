@@ -20,22 +20,22 @@ type outage struct {
 	upstream.Conn
 
 	mu   sync.Mutex
-	down map[string]*absentee // by address
+	down map[string]*downNode // by address
 }
 
-type absentee struct {
+type downNode struct {
 	shard   topology.Shard
 	err     error
 	probing bool
 }
 
-// wary returns a Migrator for one command, which works round the primaries that do not answer.
-func (m *Migrator) wary(ctx context.Context) (*Migrator, error) {
+// withOutages returns a Migrator for one command, which works round the primaries that do not answer.
+func (m *Migrator) withOutages(ctx context.Context) (*Migrator, error) {
 	if !m.d.Cluster {
 		return m, nil
 	}
 	w := *m
-	w.outage = &outage{Conn: m.conn, down: map[string]*absentee{}}
+	w.outage = &outage{Conn: m.conn, down: map[string]*downNode{}}
 	w.conn, w.store = w.outage, bucket.Store{Conn: w.outage}
 	_, err := w.primaries(ctx)
 	return &w, err
@@ -79,7 +79,7 @@ func (o *outage) limitTo(shards []topology.Shard) {
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	maps.DeleteFunc(o.down, func(addr string, _ *absentee) bool {
+	maps.DeleteFunc(o.down, func(addr string, _ *downNode) bool {
 		return !slices.ContainsFunc(shards, func(s topology.Shard) bool { return s.Primary == addr })
 	})
 }
@@ -99,7 +99,7 @@ func (o *outage) ask(ctx context.Context, shard topology.Shard, probe func(conte
 	err = fmt.Errorf("%s %w (%w)", shard.Primary, bucket.ErrUnreachable, err)
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.down[shard.Primary] = &absentee{shard: shard, err: err}
+	o.down[shard.Primary] = &downNode{shard: shard, err: err}
 	return nil, err
 }
 

@@ -186,7 +186,7 @@ func (m *Migrator) Run(ctx context.Context, s Subject, run Run) (Outcome, error)
 	defer j.close()
 	j.finder = nil
 	if err == nil { // keys that grow from now on are for the next run
-		err = j.climb(ctx, run)
+		err = j.runStages(ctx, run)
 	}
 	if err == nil && len(j.active()) > 0 {
 		j.opts.Observer.Printf("%s: %s, after a last verify", s, bucket.Cleanup)
@@ -197,8 +197,8 @@ func (m *Migrator) Run(ctx context.Context, s Subject, run Run) (Outcome, error)
 	return j.outcome(), err
 }
 
-// climb moves the read switch through the stages that are left, and holds each.
-func (j *job) climb(ctx context.Context, run Run) error {
+// runStages moves the read switch through the stages that are left, and holds each.
+func (j *job) runStages(ctx context.Context, run Run) error {
 	reached := 100
 	for _, k := range j.active() {
 		if k.anchor.Keep == "" {

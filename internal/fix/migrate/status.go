@@ -80,7 +80,7 @@ type FormStatus struct {
 
 // Status returns where a subject stands.
 func (m *Migrator) Status(ctx context.Context, s Subject) (*Status, error) {
-	m, err := m.wary(ctx)
+	m, err := m.withOutages(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -187,8 +187,8 @@ func (m *Migrator) keyStatus(ctx context.Context, all primaries, key string) (Ke
 		}
 	}
 	// At rest, a lane that is given away means that a failover has lost the anchor of a resize.
-	forsaken := !a.Moving() && slices.ContainsFunc(guards[bucket.Old], func(g bucket.Guard) bool { return !g.Own && !g.Unreachable })
-	if guards.Missing(a) > 0 || forsaken {
+	givenAway := !a.Moving() && slices.ContainsFunc(guards[bucket.Old], func(g bucket.Guard) bool { return !g.Own && !g.Unreachable })
+	if guards.Missing(a) > 0 || givenAway {
 		if now, _ := m.store.Peek(ctx, key); a.SamePlan(now) && !now.Dying {
 			k.alarm = m.damage(a, guards).Error()
 		}

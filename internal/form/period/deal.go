@@ -92,8 +92,8 @@ func (d *Dealer) page(ctx context.Context, skip, n int64) ([]string, error) {
 	return items, err
 }
 
-// hand is the elements of one page that go to one window.
-type hand struct {
+// batch is the elements of one page that go to one window.
+type batch struct {
 	number int64
 	items  []string
 }
@@ -136,8 +136,8 @@ func (d *deal) all(ctx context.Context) error {
 		if items, err = d.page(ctx, skip, int64(size.Next(items))); err != nil || len(items) == 0 {
 			return err
 		}
-		hands, blocked := d.sort(items)
-		whole, err := d.play(ctx, hands)
+		batches, blocked := d.sort(items)
+		whole, err := d.move(ctx, batches)
 		if err != nil {
 			return err
 		}
@@ -155,7 +155,7 @@ func (d *deal) all(ctx context.Context) error {
 }
 
 // sort groups a page by window. If an item of a list cannot move, it also returns the count that the rest belongs to.
-func (d *deal) sort(items []string) (hands []hand, blocked *int64) {
+func (d *deal) sort(items []string) (batches []batch, blocked *int64) {
 	oldest := d.Oldest(time.Now())
 	for len(items) > 0 {
 		name, width := "", 1
@@ -171,26 +171,26 @@ func (d *deal) sort(items []string) (hands []hand, blocked *int64) {
 		if !placed || number < oldest {
 			count := map[bool]*int64{true: &d.Expired, false: &d.Unplaced}[placed]
 			if d.Kind == Feed {
-				return hands, count
+				return batches, count
 			}
 			*count++
 			continue
 		}
-		i := slices.IndexFunc(hands, func(h hand) bool { return h.number == number })
+		i := slices.IndexFunc(batches, func(h batch) bool { return h.number == number })
 		if i < 0 || d.Kind == Feed && number != d.previous {
-			i, hands = len(hands), append(hands, hand{number: number})
+			i, batches = len(batches), append(batches, batch{number: number})
 		} else if d.Kind == Feed {
-			i = len(hands) - 1
+			i = len(batches) - 1
 		}
-		hands[i].items, d.previous = append(hands[i].items, element...), number
+		batches[i].items, d.previous = append(batches[i].items, element...), number
 	}
-	return hands, nil
+	return batches, nil
 }
 
-// play moves hands in order, and reports whether all of each has moved.
-func (d *deal) play(ctx context.Context, hands []hand) (whole bool, err error) {
+// move moves batches in order, and reports whether all of each has moved.
+func (d *deal) move(ctx context.Context, batches []batch) (whole bool, err error) {
 	whole = true
-	for _, h := range hands {
+	for _, h := range batches {
 		if d.counts[h.number] == 0 && len(d.counts) == maxDealt {
 			return false, fmt.Errorf("it would fill more than %d windows; choose larger ones", maxDealt)
 		}

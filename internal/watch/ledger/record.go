@@ -158,7 +158,7 @@ func (e *Entry) take(s *Sighting, past *series) {
 		}
 	}
 	e.LastSeen = later(e.LastSeen, s.At)
-	e.witness(s)
+	e.addEvidence(s)
 	if z := s.Size; z != nil {
 		past.Sizes = append(past.Sizes, point{s.At.Unix(), z.Elements, z.MemoryBytes})
 		e.LastAccess = later(e.LastAccess, stamp(z.LastAccess))
@@ -194,7 +194,7 @@ func (e *Entry) take(s *Sighting, past *series) {
 	}
 }
 
-func (e *Entry) witness(s *Sighting) {
+func (e *Entry) addEvidence(s *Sighting) {
 	i := slices.IndexFunc(e.Evidence, func(v Evidence) bool { return v.Source == s.Source })
 	if i < 0 {
 		i, e.Evidence = len(e.Evidence), append(e.Evidence, Evidence{Source: s.Source, First: s.At})

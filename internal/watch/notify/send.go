@@ -172,9 +172,9 @@ func (s *Sender) judge(response *http.Response, answer []byte) *Error {
 	case inside != nil && inside.RetryAfter > 0: // Feishu may refuse a rate with a 400
 		return inside
 	case status/100 == 3:
-		fault.Reason, fault.RetryAfter = fmt.Sprintf("HTTP %d, a redirect; configure the final URL", status), unmended
+		fault.Reason, fault.RetryAfter = fmt.Sprintf("HTTP %d, a redirect; configure the final URL", status), misconfigured
 	case slices.Contains(channelFaults, status):
-		fault.RetryAfter = unmended
+		fault.RetryAfter = misconfigured
 	default:
 		fault.Permanent = true
 	}

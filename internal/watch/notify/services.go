@@ -41,10 +41,10 @@ var services = map[config.ChannelType]service{
 		bodies: textBodies(19_000, encodedSize, robotText), prepare: signDingTalk, gap: 3100 * time.Millisecond,
 		check: codes{
 			-1: busy, 130101: 10 * time.Minute, 410100: 10 * time.Minute, 660026: 10 * time.Minute,
-			90030:  time.Hour,                                    // the organisation's quota is used up
-			300001: unmended, 300005: unmended, 400101: unmended, // no such token
-			310000: unmended,                                     // the signature, keyword or address
-			400013: unmended, 400102: unmended, 400106: unmended, // the group or the robot is gone or disabled
+			90030:  time.Hour,                                                   // the organisation's quota is used up
+			300001: misconfigured, 300005: misconfigured, 400101: misconfigured, // no such token
+			310000: misconfigured,                                               // the signature, keyword or address
+			400013: misconfigured, 400102: misconfigured, 400106: misconfigured, // the group or the robot is gone or disabled
 		}.check,
 	},
 	// 100 messages a minute and 5 a second, in requests of 20 KB.
@@ -52,9 +52,9 @@ var services = map[config.ChannelType]service{
 		bodies: textBodies(19_000, encodedSize, feishuText), prepare: signFeishu, gap: 650 * time.Millisecond,
 		check: codes{
 			11232: time.Minute, 99991400: time.Minute,
-			9499:  time.Minute,               // "too many request"; it also stands for a malformed body, which ours is not
-			19001: unmended, 19007: unmended, // no such token, or a disabled robot
-			19021: unmended, 19022: unmended, 19024: unmended, // the signature, address or keyword
+			9499:  time.Minute,                         // "too many request"; it also stands for a malformed body, which ours is not
+			19001: misconfigured, 19007: misconfigured, // no such token, or a disabled robot
+			19021: misconfigured, 19022: misconfigured, 19024: misconfigured, // the signature, address or keyword
 		}.check,
 	},
 	// 20 messages a minute, with 2,048 bytes of text.
@@ -62,7 +62,7 @@ var services = map[config.ChannelType]service{
 		bodies: textBodies(2048, plainSize, robotText), gap: 3100 * time.Millisecond,
 		check: codes{
 			-1: busy, 45033: busy, 45009: time.Minute,
-			93000: unmended, 93004: unmended, 93008: unmended, // the robot is gone or disabled
+			93000: misconfigured, 93004: misconfigured, 93008: misconfigured, // the robot is gone or disabled
 		}.check,
 	},
 }
@@ -186,8 +186,8 @@ type codes map[int]time.Duration
 
 const (
 	busy = time.Second
-	// unmended is for a fault of the channel's settings. Its messages wait until a person has mended that.
-	unmended = time.Minute
+	// misconfigured is for a fault of the channel's settings. Its messages wait until a person has mended that.
+	misconfigured = time.Minute
 )
 
 // check reads the code that a robot puts inside a 200.

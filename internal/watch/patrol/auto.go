@@ -202,7 +202,7 @@ func (s *splitter) startAuto(d *topology.Deployment, key string, rule *config.Ru
 			return p.Shape, s.log(ctx, ledger.Self, "split planned", key, fmt.Sprintf("%s elements are over split_elements, %s: %s buckets in %d lanes, placed %s",
 				config.Count(p.Elements), rule.SplitElements(), config.Count(p.Buckets), p.Lanes, p.Placement))
 		}
-		outcome, err := s.migrator(d, narrator{s, subject, true}).Run(s.ctx, subject, run)
+		outcome, err := s.migrator(d, splitLogger{s, subject, true}).Run(s.ctx, subject, run)
 		if err == nil && outcome.Aborted > 0 {
 			return errAborted
 		}

@@ -104,20 +104,20 @@ func (s *splitter) tend(d *topology.Deployment, move migrate.Move) {
 		s.startAuto(d, subject.Name, rule)
 	case move.Migrator == nil && len(s.workers) < maxWorkers && s.autos.all != nil:
 		s.Log.Info("standing in as the migrator", "target", s.name, "subject", subject.String())
-		s.start(subject, false, func() error { return s.migrator(d, narrator{s, subject, false}).Adopt(s.ctx, subject) })
+		s.start(subject, false, func() error { return s.migrator(d, splitLogger{s, subject, false}).Adopt(s.ctx, subject) })
 	}
 }
 
-// narrator logs what a migrator says, and puts the steps of an automatic split in the audit trail.
-type narrator struct {
+// splitLogger logs what a migrator says, and puts the steps of an automatic split in the audit trail.
+type splitLogger struct {
 	*splitter
 	subject migrate.Subject
 	audit   bool
 }
 
-func (narrator) Update(progress.State) {}
+func (splitLogger) Update(progress.State) {}
 
-func (n narrator) Printf(format string, args ...any) {
+func (n splitLogger) Printf(format string, args ...any) {
 	text := fmt.Sprintf(format, args...)
 	n.Log.Info(text, "target", n.name)
 	if n.audit {
