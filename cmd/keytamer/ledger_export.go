@@ -22,7 +22,7 @@ func (c *ledgerCommand) newExport() *cobra.Command {
 	choiceFlag(cmd, &format, "format", "output format", "csv", "jsonl")
 	return c.runs(cmd, func(ctx context.Context, _ []string) error {
 		if format == "jsonl" {
-			encoder := jsonEncoder(c.out)
+			encoder := render.Encoder(c.out, false)
 			return c.book.Each(ctx, query(), func(e *ledger.Entry) error { return encoder.Encode(e) })
 		}
 		out := csv.NewWriter(c.out)

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -31,15 +30,7 @@ func (a *app) repeatNotes(format string, notes []string) {
 
 func (a *app) writeJSON(value any) error {
 	a.progress.Clear()
-	encoder := jsonEncoder(a.out)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
-}
-
-func jsonEncoder(out io.Writer) *json.Encoder {
-	encoder := json.NewEncoder(out)
-	encoder.SetEscapeHTML(false)
-	return encoder
+	return render.Encoder(a.out, true).Encode(value)
 }
 
 // styleFor fits a format to the terminal, if out is one. Its height is 0 otherwise.

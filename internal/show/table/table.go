@@ -85,7 +85,8 @@ func (t *Table) Lines(width int) (lines []string) {
 	for r, row := range rows {
 		var cells []string
 		for i, c := range columns {
-			switch cell := row[i]; {
+			cell := row[i]
+			switch {
 			case widths[i] == 0:
 			case i == len(columns)-1:
 				cells = append(cells, Shorten(cell, widths[i]))

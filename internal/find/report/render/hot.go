@@ -3,7 +3,6 @@ package render
 import (
 	"bufio"
 	"encoding/csv"
-	"encoding/json"
 	"fmt"
 	"html/template"
 	"io"
@@ -24,18 +23,13 @@ const tracedKeys = 3
 // Hot writes a ranking of hot keys. With Streamed, as one of many, JSON takes one line.
 func Hot(out io.Writer, r *hot.Ranking, opts Options) error {
 	w := bufio.NewWriter(out) // it remembers the first error
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
 	var err error
 	switch opts.Format {
 	case "json":
-		if !opts.Streamed {
-			encoder.SetIndent("", "  ")
-		}
-		err = encoder.Encode(r)
+		err = Encoder(w, !opts.Streamed).Encode(r)
 	case "jsonl":
 		for i := 0; i < len(r.Top) && err == nil; i++ {
-			err = encoder.Encode(struct {
+			err = Encoder(w, false).Encode(struct {
 				*hot.Key
 				Source   hot.Source `json:"source"`
 				Complete bool       `json:"complete"`

@@ -4,9 +4,20 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/json"
+	"io"
 
 	"github.com/keytamer-dev/keytamer/internal/find/report"
 )
+
+// Encoder returns an encoder that leaves <, > and & in names as they are. Unless it indents, each value takes one line.
+func Encoder(out io.Writer, indent bool) *json.Encoder {
+	encoder := json.NewEncoder(out)
+	encoder.SetEscapeHTML(false)
+	if indent {
+		encoder.SetIndent("", "  ")
+	}
+	return encoder
+}
 
 // jsonObject writes the report as one object. Streamed keys open it, as its "top".
 type jsonObject struct {
@@ -33,10 +44,7 @@ func (j *jsonObject) finish(r *report.Report) error {
 		rest.Top = nil
 	}
 	var text bytes.Buffer
-	encoder := json.NewEncoder(&text)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(rest); err != nil {
+	if err := Encoder(&text, true).Encode(rest); err != nil {
 		return err
 	}
 	if j.streamed {
