@@ -6,10 +6,13 @@ import "unsafe"
 const streamPiece = 32 << 10
 
 // Size returns about how many bytes of memory v refers to.
-func (v Value) Size() int64 {
-	size := int64(len(v.Str)) + int64(len(v.Elems))*int64(unsafe.Sizeof(v))
+func (v Value) Size() int64 { return v.SizeWith(int64(unsafe.Sizeof(v))) }
+
+// SizeWith returns the length of all text in v, plus perElement for each element at any depth.
+func (v Value) SizeWith(perElement int64) int64 {
+	size := int64(len(v.Str)) + int64(len(v.Elems))*perElement
 	for i := range v.Elems {
-		size += v.Elems[i].Size()
+		size += v.Elems[i].SizeWith(perElement)
 	}
 	return size
 }

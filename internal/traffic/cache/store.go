@@ -269,13 +269,13 @@ func (s *Store) fly(reads []*read.Read, flights []*flight, load read.Loader) {
 func (s *Store) land(f *flight, r *read.Read) {
 	defer close(f.done)
 	own := entryBytes + int64(len(f.id.key)+len(f.id.rest))
-	size, most := own+sizeOf(r.Reply, elementBytes), min(int64(s.MaxBytes)/largestShare, math.MaxInt32)
+	size, most := own+r.Reply.SizeWith(elementBytes), min(int64(s.MaxBytes)/largestShare, math.MaxInt32)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.flights[f.id] == f {
 		delete(s.flights, f.id)
 	}
-	if f.reply, f.bytes, f.wireBytes = r.Reply, size, int(sizeOf(r.Reply, count.ElementBytes))+count.ElementBytes; r.Until.Before(f.until) {
+	if f.reply, f.bytes, f.wireBytes = r.Reply, size, int(r.Reply.SizeWith(count.ElementBytes))+count.ElementBytes; r.Until.Before(f.until) {
 		f.until = r.Until
 	}
 	e := &entry{loaded: f.loaded, store: s}
@@ -285,12 +285,4 @@ func (s *Store) land(f *flight, r *read.Read) {
 	if own <= most && s.current(e.stamp) && time.Until(e.until) > 0 {
 		s.entries.Set(f.id, e)
 	}
-}
-
-func sizeOf(v resp.Value, perElement int64) int64 {
-	size := int64(len(v.Str))
-	for _, element := range v.Elems {
-		size += perElement + sizeOf(element, perElement)
-	}
-	return size
 }

@@ -174,12 +174,12 @@ func (c *Copies) Load(ctx context.Context, conn upstream.Conn, rules []config.Ru
 		c.misses.Add(1)
 		if rest = append(rest, v.Read); v.get.Err == nil && v.get.Reply.Kind == resp.Null && c.mayFill(v.Key()) {
 			v.WantUntil, v.lease = true, lease.Call(stateOf(v.Key()), strconv.Itoa(v.slot), itoa(v.ttl.Milliseconds()))
-			filling, calls = append(filling, v), append(calls, v.lease)
-		}
-	}
-	for i, v := range filling {
-		if call := fieldsTTL(v.Read); call != nil && servers.fieldsExpire {
-			filling[i].fieldsTTL, calls = call, append(calls, call)
+			calls = append(calls, v.lease)
+			if servers.fieldsExpire && v.Args[0][0] == 'h' { // a read of a hash
+				v.fieldsTTL = fieldsTTL(v.Read)
+				calls = append(calls, v.fieldsTTL)
+			}
+			filling = append(filling, v)
 		}
 	}
 	upstream.Run(ctx, conn, calls...)

@@ -26,11 +26,8 @@ for _, left in ipairs(redis.call('HPTTL', KEYS[1], 'FIELDS', #names, unpack(name
 end
 return least`)
 
-// fieldsTTL returns the call for how long it is until a field's expiry changes a read's reply. It is nil unless the read is of a hash.
+// fieldsTTL returns the call for how long it is until a field's expiry changes the reply to a read of a hash.
 func fieldsTTL(r *read.Read) *upstream.Call {
-	if r.Args[0][0] != 'h' {
-		return nil
-	}
 	fields := r.Args[2:]
 	if len(fields) > maxFields {
 		fields = nil

@@ -152,6 +152,7 @@ func millis(d time.Duration) string { return strconv.FormatInt(d.Milliseconds(),
 
 // Note counts a breach.
 func (g *Guard) Note(rule *config.Rule, breach clients.Breach, verdict config.Verdict, key, detail string) {
+	example := keyname.Brief(key)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	event := g.events[eventKind{rule.Match, breach}]
@@ -159,7 +160,7 @@ func (g *Guard) Note(rule *config.Rule, breach clients.Breach, verdict config.Ve
 		event = &clients.GuardEvent{Rule: keyname.EscapeGlob(rule.Match), Kind: breach}
 		g.events[eventKind{rule.Match, breach}] = event
 	}
-	event.Example, event.Detail = keyname.Brief(key), detail
+	event.Example, event.Detail = example, detail
 	if verdict == config.Reject {
 		event.Rejected++
 	} else {
@@ -169,11 +170,11 @@ func (g *Guard) Note(rule *config.Rule, breach clients.Breach, verdict config.Ve
 
 // Events returns the breaches so far, by rule and kind.
 func (g *Guard) Events() (events []clients.GuardEvent) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
+	g.mu.Lock() // only for the copy, which has at most three events for each rule
 	for _, event := range g.events {
 		events = append(events, *event)
 	}
+	g.mu.Unlock()
 	slices.SortFunc(events, func(a, b clients.GuardEvent) int {
 		return cmp.Or(cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Kind, b.Kind))
 	})

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"hash/maphash"
-	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -39,6 +38,12 @@ type probe struct {
 	rule *config.Rule
 }
 
+// bigKey is a measurement past warn_elements. It never changes.
+type bigKey struct {
+	key string // not escaped
+	clients.Oversize
+}
+
 // sizes measures collections off the request path, and remembers the big ones.
 type sizes struct {
 	seed maphash.Seed
@@ -46,14 +51,15 @@ type sizes struct {
 	// short-lived clients measure their share too. Keys in one stripe share its turns.
 	written [stripes]atomic.Uint32
 	queue   chan probe
+	// known has a *bigKey by its name. Commands look keys up in it, and a report can walk it without holding them up.
+	known sync.Map
 
 	mu      sync.Mutex
 	waiting map[string]bool
-	known   map[string]clients.Oversize
 }
 
 func newSizes() *sizes {
-	s := &sizes{seed: maphash.MakeSeed(), queue: make(chan probe, maxWaiting), waiting: map[string]bool{}, known: map[string]clients.Oversize{}}
+	s := &sizes{seed: maphash.MakeSeed(), queue: make(chan probe, maxWaiting), waiting: map[string]bool{}}
 	for i := range s.written {
 		s.written[i].Store(rand.Uint32() / 2)
 	}
@@ -99,52 +105,57 @@ func (s *sizes) Measure(ctx context.Context, measure func(key string) (Size, err
 	}
 }
 
+// record keeps a measurement. Only Measure calls it, so nothing else adds to known meanwhile.
 func (s *sizes) record(p probe, size Size) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	if size.Elements <= int64(p.rule.Guard.WarnElements) {
-		delete(s.known, p.key)
+		s.known.Delete(p.key)
 		return
 	}
-	s.known[p.key] = clients.Oversize{Key: keyname.Escape(p.key), Rule: keyname.EscapeGlob(p.rule.Match), Type: size.Type, Elements: size.Elements,
-		At: time.Now(), WantsSplit: size.Elements > int64(p.rule.Guard.SplitElements) && !size.Split}
-	if len(s.known) > maxKnown {
-		delete(s.known, slices.MinFunc(slices.Collect(maps.Keys(s.known)), func(a, b string) int {
-			return cmp.Compare(s.known[a].Elements, s.known[b].Elements)
-		}))
+	s.known.Store(p.key, &bigKey{p.key, clients.Oversize{Key: keyname.Escape(p.key), Rule: keyname.EscapeGlob(p.rule.Match), Type: size.Type,
+		Elements: size.Elements, At: time.Now(), WantsSplit: size.Elements > int64(p.rule.Guard.SplitElements) && !size.Split}})
+	if all := s.bigKeys(); len(all) > maxKnown {
+		s.known.Delete(slices.MinFunc(all, func(a, b *bigKey) int { return cmp.Compare(a.Elements, b.Elements) }).key)
 	}
+}
+
+// bigKeys returns the keys that are known to be big, and forgets those whose measurement is too old.
+func (s *sizes) bigKeys() (all []*bigKey) {
+	for key, value := range s.known.Range {
+		if big := value.(*bigKey); time.Since(big.At) > keptFor {
+			s.known.CompareAndDelete(key, big)
+		} else {
+			all = append(all, big)
+		}
+	}
+	return all
 }
 
 // knownSize returns the elements of a key that is known to be big, or 0. Asking keeps that up to date.
 func (s *sizes) knownSize(rule *config.Rule, key string) int64 {
-	s.mu.Lock()
-	size, known := s.known[key]
-	s.mu.Unlock()
-	if known && time.Since(size.At) > freshFor {
+	value, known := s.known.Load(key)
+	if !known {
+		return 0
+	}
+	big := value.(*bigKey)
+	if time.Since(big.At) > freshFor {
 		s.Suspect(rule, key)
 	}
-	return size.Elements
+	return big.Elements
 }
 
-func (s *sizes) forget(key string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.known, key)
-}
+func (s *sizes) forget(key string) { s.known.Delete(key) }
 
 // Oversized returns the biggest of the keys that are known to be big, those that want a split first.
 func (s *sizes) Oversized() []clients.Oversize {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	maps.DeleteFunc(s.known, func(_ string, size clients.Oversize) bool { return time.Since(size.At) > keptFor })
-	all := slices.SortedFunc(maps.Values(s.known), func(a, b clients.Oversize) int {
-		switch {
-		case a.WantsSplit == b.WantsSplit:
-			return cmp.Or(cmp.Compare(b.Elements, a.Elements), cmp.Compare(a.Key, b.Key))
-		case a.WantsSplit:
-			return -1
+	all := s.bigKeys()
+	slices.SortFunc(all, func(a, b *bigKey) int { return cmp.Or(cmp.Compare(b.Elements, a.Elements), cmp.Compare(a.Key, b.Key)) })
+	var wantSplit, others []clients.Oversize
+	for _, big := range all {
+		if big.WantsSplit {
+			wantSplit = append(wantSplit, big.Oversize)
+		} else {
+			others = append(others, big.Oversize)
 		}
-		return 1
-	})
-	return all[:min(len(all), maxReported)]
+	}
+	return slices.Concat(wantSplit, others)[:min(len(all), maxReported)]
 }

@@ -1,6 +1,7 @@
 package hook
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -120,9 +121,7 @@ func (h *hook) deliverAll(cmds []redis.Cmder, commands []*engine.Command, first 
 	for i, cmd := range cmds {
 		err := h.deliver(cmd, commands[i])
 		cmd.SetErr(err)
-		if first == nil {
-			first = err
-		}
+		first = cmp.Or(first, err)
 	}
 	return ownError(first)
 }

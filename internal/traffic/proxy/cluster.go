@@ -15,8 +15,8 @@ import (
 // fanOut is the calls that make up one command, and how their replies make up its reply.
 type fanOut struct {
 	calls []*backend.Call
-	// places is for MGET: where each call's elements go in the reply.
-	places  [][]int
+	// callOf has, for each key in order, the index of the call that carries it. MGET's reply is put together by it.
+	callOf  []int
 	combine func(a, b resp.Value) resp.Value
 }
 
@@ -39,16 +39,15 @@ func splitBySlot(r *request) *fanOut {
 		return nil
 	}
 	bySlot := map[int]int{}
-	for place, at := range r.keys {
+	for _, at := range r.keys {
 		slot := keyname.Slot(r.args[at])
 		i, ok := bySlot[slot]
 		if !ok {
 			i, bySlot[slot] = len(f.calls), len(f.calls)
 			f.calls = append(f.calls, &backend.Call{Args: [][]byte{r.args[0]}, Slot: slot, ReadOnly: r.info.ReadOnly})
-			f.places = append(f.places, nil)
 		}
 		f.calls[i].Args = append(f.calls[i].Args, r.args[at:at+width]...)
-		f.places[i] = append(f.places[i], place)
+		f.callOf = append(f.callOf, i)
 	}
 	if len(f.calls) == 1 {
 		return nil
@@ -74,25 +73,15 @@ func (f *fanOut) merge(whole *backend.Call, resp3 bool) {
 		whole.Reply = total.Append(whole.Reply[:0], resp3)
 		return
 	}
-	count := 0
-	for _, places := range f.places {
-		count += len(places)
-	}
-	elements := make([][]byte, count)
+	elements := make([][][]byte, len(f.calls))
 	for i, c := range f.calls {
-		for j, element := range resp.Elements(c.Reply) {
-			elements[f.places[i][j]] = element
-		}
+		elements[i] = resp.Elements(c.Reply)
 	}
-	whole.Reply = appendArray(whole.Reply[:0], elements)
-}
-
-func appendArray(dst []byte, elements [][]byte) []byte {
-	dst = resp.AppendHeader(dst, '*', int64(len(elements)))
-	for _, element := range elements {
-		dst = append(dst, element...)
+	whole.Reply = resp.AppendHeader(whole.Reply[:0], '*', int64(len(f.callOf)))
+	for _, i := range f.callOf {
+		whole.Reply = append(whole.Reply, elements[i][0]...)
+		elements[i] = elements[i][1:]
 	}
-	return dst
 }
 
 func first(a, _ resp.Value) resp.Value { return a }

@@ -3,6 +3,7 @@ package proxy
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -80,12 +81,7 @@ func (s *session) throughEngine(requests []*request, stream bool, answer func(*e
 	for len(commands) > 0 {
 		sc.Do(s.within(sc, due), conn, due...)
 		commands = s.handOver(commands, answer)
-		due = nil
-		for _, c := range commands {
-			if postponed(c) {
-				due = append(due, c)
-			}
-		}
+		due = slices.DeleteFunc(slices.Clone(commands), func(c *engine.Command) bool { return !postponed(c) })
 		if s.broken {
 			return
 		}
@@ -177,27 +173,4 @@ func (s *session) execInEngine(requests []*request) {
 		s.uncounted = 0
 		s.handOver(commands, s.answer)
 	}
-}
-
-// logicalTypes returns the types of those keys that a rule matches and the client may ask about.
-func (s *session) logicalTypes(keys []string) map[string]string {
-	var requests []*request
-	for _, key := range keys {
-		r := &request{args: backend.Args("type", key)}
-		r.info = s.proxy.commands.Load().Lookup(r.args)
-		if s.locate(r); s.matches(r) {
-			requests = append(requests, r)
-		}
-	}
-	types := map[string]string{}
-	s.throughEngine(requests, false, func(c *engine.Command) {
-		reply := c.Reply
-		if c.Passed {
-			reply = c.Origin.(*request).call.Value()
-		}
-		if c.Err == nil && reply.Kind != resp.Error {
-			types[c.Args[1]] = reply.Str
-		}
-	})
-	return types
 }

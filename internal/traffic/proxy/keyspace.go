@@ -12,6 +12,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/backend"
 )
 
@@ -164,12 +165,23 @@ func (s *session) retype(typed, all [][]byte, wanted string) [][]byte {
 	for _, name := range typed {
 		chosen[string(resp.Payload(name))] = true
 	}
-	var keys []string
+	var requests []*request
 	for _, name := range all {
-		keys = append(keys, string(resp.Payload(name)))
+		r := &request{args: [][]byte{[]byte("type"), resp.Payload(name)}}
+		r.info = s.proxy.commands.Load().Lookup(r.args)
+		s.locate(r)
+		if s.matches(r) {
+			requests = append(requests, r)
+		}
 	}
-	for key, kind := range s.logicalTypes(keys) {
-		chosen[key] = kind == wanted
-	}
+	s.throughEngine(requests, false, func(c *engine.Command) {
+		reply := c.Reply
+		if c.Passed {
+			reply = c.Origin.(*request).call.Value()
+		}
+		if c.Err == nil && reply.Kind != resp.Error { // otherwise the client may not ask, and the server's choice stands
+			chosen[c.Args[1]] = reply.Str == wanted
+		}
+	})
 	return slices.DeleteFunc(all, func(name []byte) bool { return !chosen[string(resp.Payload(name))] })
 }

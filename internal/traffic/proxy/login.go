@@ -34,7 +34,7 @@ func (s *session) logInAnonymously() error {
 // become runs a command that leads to another profile, and adopts that if it succeeds.
 // On a connection of that profile the command changes nothing, but gets the server's own answer.
 func (s *session) become(profile backend.Profile, args [][]byte, names bool) *backend.Call {
-	calls := s.toOwn(args)
+	calls := s.client.ToOwn(args)
 	client := s.client
 	if len(calls) == 0 {
 		client = s.proxy.backend.NewClient(profile, nil)
@@ -59,14 +59,6 @@ func (s *session) become(profile backend.Profile, args [][]byte, names bool) *ba
 		s.client.Become(profile)
 	}
 	return first
-}
-
-// toOwn returns a call for each connection that the client has to itself.
-func (s *session) toOwn(args [][]byte) (calls []*backend.Call) {
-	for _, node := range s.client.Own() {
-		calls = append(calls, &backend.Call{Args: args, Node: node})
-	}
-	return calls
 }
 
 func (s *session) auth(r *request) {

@@ -31,9 +31,10 @@ func (p *Proxy) Handler() http.Handler {
 		}
 	}
 	stats := p.backend.Stats
-	add("clients", "Applications that are connected.", func() (n int64) {
-		p.eachSession(func(*session) { n++ })
-		return n
+	add("clients", "Applications that are connected.", func() int64 {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return int64(len(p.sessions))
 	})
 	add("clients_accepted_total", "Connections accepted.", p.stats.accepted.Load)
 	add("clients_rejected_total", "Connections refused because of --max-clients.", p.stats.rejected.Load)

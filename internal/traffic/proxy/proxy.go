@@ -18,6 +18,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/backend"
 )
@@ -77,7 +78,7 @@ type Proxy struct {
 	// own has the proxy's credentials. It never carries an application's command.
 	own      *backend.Client
 	commands atomic.Pointer[command.Table]
-	unknown  chan struct{} // says that a client has sent a command that the table lacks
+	unknown  atomic.Bool // says that a client has sent a command that the table lacks
 	scopes   *scopes
 	draining atomic.Bool
 	// protected says that the server would turn away the clients of other machines.
@@ -100,7 +101,7 @@ func New(ctx context.Context, deployment *topology.Deployment, cfg config.Config
 		return nil, err
 	}
 	address := deployment.Address
-	p := &Proxy{opts: opts, backend: b, deployment: deployment, unknown: make(chan struct{}, 1), sessions: map[*session]struct{}{}}
+	p := &Proxy{opts: opts, backend: b, deployment: deployment, sessions: map[*session]struct{}{}}
 	p.own = b.NewClient(backend.Profile{User: cmp.Or(address.User, "default"), Password: address.Password, DB: address.DB}, nil)
 	p.scopes = &scopes{proxy: p, open: map[scopeKey]*scope{}}
 	if err = p.readCommands(ctx); err == nil {
@@ -150,31 +151,15 @@ func (p *Proxy) readCommands(ctx context.Context) error {
 	return nil
 }
 
-func (p *Proxy) doubtCommands() {
-	select {
-	case p.unknown <- struct{}{}:
-	default:
-	}
-}
-
 // maintain does the proxy's chores until ctx ends. Exposed says that other machines can reach it.
 func (p *Proxy) maintain(ctx context.Context, exposed bool) {
-	ticker := time.NewTicker(commandsMaxAge)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	for upstream.Sleep(ctx, commandsMaxAge) == nil {
 		p.scopes.tend()
 		if exposed {
 			p.followProtection(ctx)
 		}
-		select {
-		case <-p.unknown:
+		if p.unknown.Swap(false) {
 			_ = p.readCommands(ctx) // the old table stays
-		default:
 		}
 	}
 }

@@ -77,10 +77,10 @@ type rights struct{ granted, lacking recent }
 // changeRights runs an ACL command, which then holds for matching keys at once.
 func (s *session) changeRights(r *request) {
 	s.broadcast(r)
-	s.proxy.scopes.each(func(sc *scope) {
+	for _, sc := range s.proxy.scopes.all() {
 		sc.rights.granted.forget()
 		sc.rights.lacking.forget()
-	})
+	}
 }
 
 // authorize returns for each request why the client may not run it, or nil. It returns nil if it may run all.
@@ -182,7 +182,7 @@ func (s *session) ask(known *rights, slot int, commands ...[][]byte) []error {
 		return s.dryRun(known, slot, calls)
 	}
 	asked := time.Now()
-	err := s.client.Sound(s.ctx, slot, calls...)
+	err := s.client.Rehearse(s.ctx, slot, false, calls...)
 	if err != nil && backend.ErrorReply(err).Is("NOPERM") && strings.Contains(err.Error(), "'multi'") {
 		known.lacking.add(multi, asked)
 		return s.dryRun(known, slot, calls)

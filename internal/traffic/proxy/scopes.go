@@ -27,10 +27,11 @@ type scope struct {
 	background *backend.Client // with the proxy's own credentials
 	rights     rights
 
+	mute bool // whether its last report failed; only tend uses it
+
 	// Under scopes.mu.
 	users    int
 	lastUsed time.Time
-	mute     bool // whether its last report failed
 }
 
 // scopes makes engines when they are needed, and closes them when they are not.
@@ -40,10 +41,14 @@ type scopes struct {
 	// that its report is. It is nil until there is a rule: a proxy without any writes nothing.
 	standing atomic.Pointer[scope]
 
+	// Every command that a rule matches takes mu, so no engine's statistics are read under it.
 	mu     sync.Mutex
 	config config.Config
 	open   map[scopeKey]*scope
-	closed engine.Stats // the counts of engines that are gone
+
+	// totalMu keeps counts from seeing an engine that has left open and is not in closed yet. It is taken before mu.
+	totalMu sync.Mutex
+	closed  engine.Stats // the counts of engines that are gone
 }
 
 func (ss *scopes) configure(cfg config.Config) error {
@@ -71,10 +76,9 @@ func (ss *scopes) admit(ctx context.Context, cfg config.Config) (err error) {
 	if err := cfg.Validate(); err != nil {
 		return err
 	}
-	var open []*scope
-	ss.each(func(sc *scope) {
-		sc.users++
-		open = append(open, sc)
+	open := ss.pick(func(_ scopeKey, sc *scope) bool {
+		sc.users++ // so that it is not closed meanwhile
+		return true
 	})
 	for _, sc := range open {
 		if err == nil {
@@ -137,47 +141,60 @@ func (ss *scopes) leave(sc *scope) {
 
 // tend closes the engines that are idle, and tells the operator of reports that fail.
 func (ss *scopes) tend() {
-	ss.closeIf(func(sc *scope) bool {
+	for _, sc := range ss.all() {
 		err := sc.Stats().ReportError
 		if err != nil && !sc.mute {
 			ss.proxy.opts.Log.Warn("cannot report to the server, so no split can start", "db", sc.background.Profile().DB, "error", err)
 		}
 		sc.mute = err != nil
+	}
+	ss.closeIf(func(sc *scope) bool {
 		return sc.users == 0 && time.Since(sc.lastUsed) > scopeIdle && sc != ss.standing.Load()
 	})
 }
 
+// closeIf closes the scopes for which done, which runs under ss.mu, is true.
 func (ss *scopes) closeIf(done func(*scope) bool) {
 	var closing sync.WaitGroup
 	defer closing.Wait()
+	ss.totalMu.Lock()
+	defer ss.totalMu.Unlock()
+	removed := ss.pick(func(key scopeKey, sc *scope) bool {
+		if !done(sc) {
+			return false
+		}
+		delete(ss.open, key)
+		return true
+	})
+	for _, sc := range removed {
+		ss.closed = ss.closed.Plus(sc.Stats().Counts())
+		closing.Go(func() {
+			sc.Close()
+			sc.background.Close()
+		})
+	}
+}
+
+// pick returns the open scopes that choose accepts. Choose runs under ss.mu, so it must be quick.
+func (ss *scopes) pick(choose func(scopeKey, *scope) bool) (chosen []*scope) {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
 	for key, sc := range ss.open {
-		if done(sc) {
-			delete(ss.open, key)
-			ss.closed = ss.closed.Plus(sc.Stats().Counts())
-			closing.Go(func() {
-				sc.Close()
-				sc.background.Close()
-			})
+		if choose(key, sc) {
+			chosen = append(chosen, sc)
 		}
 	}
+	return chosen
 }
 
-func (ss *scopes) each(visit func(*scope)) {
-	ss.mu.Lock()
-	defer ss.mu.Unlock()
-	for _, sc := range ss.open {
-		visit(sc)
-	}
-}
+func (ss *scopes) all() []*scope { return ss.pick(func(scopeKey, *scope) bool { return true }) }
 
 // counts returns the sums over all engines since the start.
 func (ss *scopes) counts() engine.Stats {
-	ss.mu.Lock()
-	defer ss.mu.Unlock()
+	ss.totalMu.Lock()
+	defer ss.totalMu.Unlock()
 	total := ss.closed
-	for _, sc := range ss.open {
+	for _, sc := range ss.all() {
 		total = total.Plus(sc.Stats())
 	}
 	return total

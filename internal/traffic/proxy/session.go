@@ -180,14 +180,13 @@ func (s *session) handle(args [][]byte) {
 	if info == nil {
 		switch {
 		case command.Is(args[0], "quit"): // Redis 6.2 does not list it
-			s.settle()
 			s.quit(nil)
 			return
 		case command.Is(args[0], "post") || command.Is(args[0], "host:"):
 			s.closing = true // a browser was made to send HTTP here
 			return
 		}
-		s.proxy.doubtCommands()
+		s.proxy.unknown.Store(true)
 	} else if !info.Accepts(len(args)) {
 		info = nil // the server says what is wrong, and does nothing
 	}

@@ -17,7 +17,7 @@ func (s *session) pin() {
 	}
 	setup := slices.Collect(maps.Values(s.settings))
 	for _, args := range append([][][]byte{backend.Args("client", "setname", s.name)}, setup...) {
-		if calls := s.toOwn(args); len(calls) > 0 { // those that it has for WATCH
+		if calls := s.client.ToOwn(args); len(calls) > 0 { // those that it has for WATCH
 			s.client.Do(s.ctx, backend.Shared, calls...)
 		}
 	}
@@ -36,13 +36,11 @@ func (s *session) remember(args [][]byte) {
 	if s.settings == nil {
 		s.settings = map[string][][]byte{}
 	}
-	s.settings[what] = cloneArgs(args)
+	s.settings[what] = backend.Args(args...)
 	if s.client.Pinned() {
 		s.client.Pin(slices.Collect(maps.Values(s.settings)))
 	}
 }
-
-func cloneArgs(args [][]byte) [][]byte { return backend.Args(words(args)...) }
 
 // words returns arguments as strings that share one allocation.
 func words(args [][]byte) []string {
@@ -98,7 +96,7 @@ func (s *session) getName(r *request) {
 // setting runs a command that changes how the server treats a connection.
 func (s *session) setting(r *request) {
 	s.pin()
-	calls := s.toOwn(r.args)
+	calls := s.client.ToOwn(r.args)
 	if len(calls) == 0 {
 		calls = []*backend.Call{{Args: r.args}}
 	}

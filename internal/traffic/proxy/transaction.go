@@ -40,7 +40,7 @@ type watch struct {
 func (s *session) multi(r *request) {
 	if s.tx != nil {
 		s.misplaced(r)
-	} else if err := s.client.Rehearse(s.ctx, backend.AnySlot); err != nil {
+	} else if err := s.client.Rehearse(s.ctx, backend.AnySlot, true); err != nil {
 		s.fail(err)
 	} else {
 		s.tx = &transaction{meter: s.client.Meter()}
@@ -52,7 +52,7 @@ func (s *session) multi(r *request) {
 func (s *session) misplaced(r *request) {
 	s.answerQueued()
 	s.locate(r)
-	if err := s.client.Rehearse(s.ctx, r.call.Slot, &r.call); err != nil {
+	if err := s.client.Rehearse(s.ctx, r.call.Slot, true, &r.call); err != nil {
 		r.call.Err = err
 	}
 	if !bytes.Contains(r.call.Reply, []byte("MULTI")) {
@@ -62,7 +62,7 @@ func (s *session) misplaced(r *request) {
 }
 
 func (s *session) queue(next request, h handler) {
-	tx, r := s.tx, &request{args: cloneArgs(next.args), info: next.info}
+	tx, r := s.tx, &request{args: backend.Args(next.args...), info: next.info}
 	for _, arg := range r.args {
 		tx.bytes += len(arg) + 24
 	}
@@ -95,13 +95,10 @@ func callsOf(requests []*request) []*backend.Call {
 }
 
 // slot returns the slot of the transaction's keys, and whether they all have it.
-func (tx *transaction) slot(cluster bool) (slot int, same bool) {
+func (tx *transaction) slot() (slot int, same bool) {
 	slot = backend.AnySlot
 	for _, r := range tx.requests {
 		for _, at := range r.keys {
-			if !cluster {
-				return slot, true
-			}
 			next := keyname.Slot(r.args[at])
 			if slot != backend.AnySlot && next != slot {
 				return slot, false
@@ -119,7 +116,7 @@ func (s *session) answerQueued() {
 	if len(calls) == 0 {
 		return
 	}
-	if err := s.client.Rehearse(s.ctx, calls[0].Slot, calls...); err != nil {
+	if err := s.client.Rehearse(s.ctx, calls[0].Slot, true, calls...); err != nil {
 		for _, c := range calls {
 			c.Err = err
 		}
@@ -149,7 +146,10 @@ func (s *session) exec(r *request) {
 	}
 	defer s.endWatch()
 	defer s.endTransaction()
-	slot, same := tx.slot(s.proxy.backend.Cluster())
+	slot, same := backend.AnySlot, true
+	if s.proxy.backend.Cluster() {
+		slot, same = tx.slot()
+	}
 	if s.watch.node != "" {
 		same = same && !s.watch.scattered && (slot == backend.AnySlot || slot == s.watch.slot)
 		slot = s.watch.slot

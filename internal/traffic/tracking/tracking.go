@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"slices"
 	"strings"
@@ -65,13 +66,7 @@ func (p Primaries) Track(ctx context.Context, prefixes []string, changed func([]
 	defer links.Wait()
 	var mu sync.Mutex
 	faults, stops := map[string]error{}, map[string]context.CancelFunc{}
-	tell := func() { // under mu
-		var all []error
-		for _, err := range faults {
-			all = append(all, err)
-		}
-		state(errors.Join(all...))
-	}
+	tell := func() { state(errors.Join(slices.Collect(maps.Values(faults))...)) } // under mu
 	for {
 		nodes, err := p(ctx)
 		mu.Lock()

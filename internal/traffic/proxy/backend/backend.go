@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 const (
@@ -87,10 +88,9 @@ func Open(ctx context.Context, deployment *topology.Deployment, opts Options) (*
 	b := &Backend{
 		opts: opts, deployment: deployment, stale: make(chan struct{}, 1),
 		pools: map[Profile]*pool{}, links: map[*link]struct{}{},
+		memory:  memory{limit: opts.TotalBytes, patience: max(opts.ReplyTimeout, 2*idleTurn), stall: opts.StallTimeout, fullStall: opts.StallTimeout},
+		caution: caution{broken: make(chan string, 1)},
 	}
-	b.memory.limit, b.memory.patience, b.memory.stall = opts.TotalBytes, max(opts.ReplyTimeout, 2*idleTurn), opts.StallTimeout
-	b.memory.fullStall = opts.StallTimeout
-	b.caution.broken = make(chan string, 1)
 	if err := b.refresh(ctx); err != nil {
 		return nil, err
 	}
@@ -131,14 +131,7 @@ func (b *Backend) allLinks() []*link {
 
 // sweep closes the links that are unused, silent or to a node that has left.
 func (b *Backend) sweep() {
-	ticker := time.NewTicker(sweepEvery)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-b.ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	for upstream.Sleep(b.ctx, sweepEvery) == nil {
 		b.mu.Lock()
 		for _, p := range b.pools {
 			if p.idle++; p.clients == 0 && p.idle > idleSweeps {

@@ -31,12 +31,12 @@ type Client struct {
 	owns     atomic.Bool // whether it is pinned or has links of its own
 	pushed   atomic.Bool
 	lost     atomic.Pointer[error]
+	blocked  atomic.Pointer[Wave] // the wave that waits for a blocking command, and passes pushes on meanwhile
 
 	mu        sync.Mutex
 	own       []*link
 	setup     [][][]byte // not nil once it is pinned: what each new link of its own runs first
 	altered   bool       // whether its own links have left their pool's profile
-	blocked   *Wave
 	pushes    []push
 	pushBytes int
 	pushMeter Meter
@@ -110,24 +110,22 @@ func (c *Client) Unpin() {
 	c.owns.Store(false)
 }
 
-// Own returns the nodes to which the client has a connection of its own, the oldest first.
-func (c *Client) Own() (nodes []string) {
+// ToOwn returns a call of a command for each connection that the client has to itself, the oldest first.
+func (c *Client) ToOwn(args [][]byte) (calls []*Call) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, l := range c.own {
-		nodes = append(nodes, l.node)
+		calls = append(calls, &Call{Args: args, Node: l.node})
 	}
-	return nodes
+	return calls
 }
 
 // Unwatch forgets the watched keys, and gives back the connections that were kept only for them.
-// With executed, an EXEC has made the one such connection forget already.
+// Executed says that an EXEC has run, which has done the same as UNWATCH on its own connection.
 func (c *Client) Unwatch(ctx context.Context, executed bool) {
 	var calls []*Call
-	if own := c.Own(); !executed || len(own) > 1 {
-		for _, node := range own {
-			calls = append(calls, &Call{Args: Args("unwatch"), Node: node})
-		}
+	if !executed || len(c.own) > 1 {
+		calls = c.ToOwn(unwatchArgs)
 		c.Do(ctx, Shared, calls...)
 	}
 	if c.Pinned() {

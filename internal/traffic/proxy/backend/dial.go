@@ -21,6 +21,7 @@ const dialTimeout = 5 * time.Second
 func (p *pool) dial(node string, setup [][][]byte) *link {
 	b := p.backend
 	l := &link{pool: p, node: node, kick: make(chan struct{}, 1), room: make(chan struct{}, 1)}
+	l.pushes.names = map[string]map[string]struct{}{}
 	if setup == nil {
 		setup = [][][]byte{Args("client", "setname", topology.ClientName)}
 	}
@@ -96,27 +97,40 @@ func (l *link) greet(setup [][][]byte) error {
 	}
 	in := bufio.NewReader(l.conn)
 	for i := range steps {
-		reply, err := resp.Read(in)
+		reply, err := readReply(in)
 		if err != nil {
 			return fmt.Errorf("greet the server: %w", err)
 		}
-		if i == required && endpoint != nil && roleIn((&Call{Reply: reply}).Value()) == replica {
+		if i == required && endpoint != nil && roleIn(reply) == replica {
 			l.onReplica.Store(true)
 		}
-		if i >= required || reply[0] != '-' {
-			continue
-		}
-		refusal, _ := resp.Parse(reply)
-		// A service that has no users rejects AUTH as such.
-		if i > 0 || profile.Password != "" || profile.User != "default" || refusal.Is("WRONGPASS") {
-			return resp.ReplyError(refusal.Str)
+		// A service that has no users rejects AUTH as such, which does not stop a client without credentials.
+		harmless := i == 0 && profile.Password == "" && profile.User == "default" && !reply.Is("WRONGPASS")
+		if i < required && reply.Kind == resp.Error && !harmless {
+			return reply.Err()
 		}
 	}
 	return l.conn.SetDeadline(time.Time{})
 }
 
-// Args returns words as the arguments of a Call.
-func Args(words ...string) [][]byte {
+// roundTrip sends one command on a connection that is not a link. An error reply is returned as a value.
+func roundTrip(conn net.Conn, in *bufio.Reader, args ...string) (resp.Value, error) {
+	if _, err := conn.Write(resp.AppendCommand(nil, args...)); err != nil {
+		return resp.Value{}, err
+	}
+	return readReply(in)
+}
+
+func readReply(in *bufio.Reader) (resp.Value, error) {
+	reply, err := resp.Read(in)
+	if err != nil {
+		return resp.Value{}, err
+	}
+	return resp.Parse(reply)
+}
+
+// Args returns copies of words as the arguments of a Call.
+func Args[S string | []byte](words ...S) [][]byte {
 	size := 0
 	for _, word := range words {
 		size += len(word)

@@ -3,10 +3,8 @@ package backend
 import (
 	"bufio"
 	"context"
-	"errors"
 	"net"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -30,23 +28,21 @@ const (
 // keeps asking its server's role. When that is no primary, a new connection shows where the address leads.
 type endpoint struct {
 	backend     *Backend
-	lastPrimary atomic.Pointer[time.Time] // when the address last led to one
-	looks       atomic.Int64              // how many have ended
+	lastPrimary atomic.Pointer[time.Time]       // when the address last led to one
+	looks       atomic.Int64                    // how many have ended
+	stay        atomic.Pointer[context.Context] // ends when the address is found to lead elsewhere
 
 	// Only look uses these.
 	witness  *witness // nil until the address has answered
 	lastDial time.Time
-	hidesID  bool // the server has refused INFO
-
-	mu    sync.Mutex
-	stay  context.Context // ends when the address is found to lead elsewhere
-	leave context.CancelFunc
+	hidesID  bool               // the server has refused INFO
+	leave    context.CancelFunc // ends stay
 }
 
-func newEndpoint(b *Backend) *endpoint {
-	e := &endpoint{backend: b}
-	e.stay, e.leave = context.WithCancel(b.ctx)
-	return e
+func (e *endpoint) beginStay() {
+	stay, leave := context.WithCancel(e.backend.ctx)
+	e.stay.Store(&stay)
+	e.leave = leave
 }
 
 // WhileInPlace runs work until ctx ends, and starts it again whenever the deployment's address
@@ -57,11 +53,8 @@ func (b *Backend) WhileInPlace(ctx context.Context, work func(context.Context)) 
 		return
 	}
 	for ctx.Err() == nil && b.ctx.Err() == nil {
-		b.endpoint.mu.Lock()
-		stay := b.endpoint.stay
-		b.endpoint.mu.Unlock()
 		here, cancel := context.WithCancel(ctx)
-		release := context.AfterFunc(stay, cancel)
+		release := context.AfterFunc(*b.endpoint.stay.Load(), cancel)
 		work(here)
 		<-here.Done()
 		release()
@@ -127,10 +120,9 @@ func (e *endpoint) move(links []*link) {
 	for _, l := range links {
 		l.dismiss()
 	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.leave()
-	e.stay, e.leave = context.WithCancel(e.backend.ctx)
+	leave := e.leave
+	e.beginStay() // first, so that work which starts again does not find the one that has ended
+	leave()
 }
 
 func (e *endpoint) failingOver() bool {
@@ -198,8 +190,8 @@ func (e *endpoint) dial() *witness {
 	w := &witness{conn: conn, in: bufio.NewReader(conn), release: context.AfterFunc(b.ctx, func() { _ = conn.Close() })}
 	_ = conn.SetDeadline(time.Now().Add(witnessTimeout)) // fails only when closed
 	if !e.hidesID {
-		info, err := w.call("info", "server")
-		w.id, e.hidesID = topology.ParseInfo(info.Str)["run_id"], errors.Is(err, resp.ReplyError("NOPERM"))
+		info, _ := roundTrip(conn, w.in, "info", "server") // if the connection has failed, readRole finds that out
+		w.id, e.hidesID = topology.ParseInfo(info.Str)["run_id"], info.Is("NOPERM")
 	}
 	if w.role = w.readRole(); w.role == gone || conn.SetDeadline(time.Time{}) != nil {
 		w.close()
@@ -213,25 +205,13 @@ func (w *witness) close() {
 	_ = w.conn.Close() // it may be closed already
 }
 
-func (w *witness) call(args ...string) (resp.Value, error) {
-	if _, err := w.conn.Write(resp.AppendCommand(nil, args...)); err != nil {
-		return resp.Value{}, err
-	}
-	var c Call
-	if c.Reply, c.Err = resp.Read(w.in); c.Err != nil {
-		return resp.Value{}, c.Err
-	}
-	reply := c.Value()
-	return reply, reply.Err()
-}
-
 func (w *witness) readRole() role {
-	reply, err := w.call("hello")
+	reply, err := roundTrip(w.conn, w.in, "hello")
 	if reply.Kind == resp.Error { // some services lack HELLO
-		reply, err = w.call("info", "replication")
+		reply, err = roundTrip(w.conn, w.in, "info", "replication")
 	}
 	switch {
-	case err != nil && reply.Kind != resp.Error:
+	case err != nil:
 		return gone
 	case topology.ParseInfo(reply.Str)["role"] == "slave":
 		return replica

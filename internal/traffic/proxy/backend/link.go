@@ -238,15 +238,11 @@ func (l *link) abandonCalls() {
 	if owner := l.owner.Load(); owner != nil {
 		owner.lose(err)
 	}
-	waves := map[*Wave]bool{}
-	for _, c := range calls {
-		if c != nil {
-			waves[c.wave] = true
-		}
-	}
+	wanted := slices.DeleteFunc(slices.Clone(calls), func(c *Call) bool { return c == nil })
+	alone := !slices.ContainsFunc(wanted, func(c *Call) bool { return c.wave != wanted[0].wave })
 	for i, c := range calls {
 		if c != nil {
-			c.wave.abort(c, &Failure{Node: l.node, Sent: i < len(calls)-unsent, Cause: err, alone: len(waves) == 1})
+			c.wave.abort(c, &Failure{Node: l.node, Sent: i < len(calls)-unsent, Cause: err, alone: alone})
 		}
 	}
 }

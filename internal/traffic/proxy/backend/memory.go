@@ -89,36 +89,27 @@ func (m *memory) await(ctx context.Context, c *Client, bytes int64, wanted func(
 	m.waiting.Add(1)
 	m.serve()
 	m.mu.Unlock()
-	tick := time.NewTicker(waiterTick)
-	defer tick.Stop()
 	for began := time.Now(); ; {
 		select {
 		case <-w.served:
 			return nil
 		case <-ctx.Done():
-		case <-tick.C:
+		case <-time.After(waiterTick):
 		}
 		idle := m.passIdleTurn()
-		if ctx.Err() == nil && wanted() && min(idle, time.Since(began)) < m.patience {
-			continue
+		if ctx.Err() != nil || !wanted() || min(idle, time.Since(began)) >= m.patience {
+			break
 		}
-		if m.withdraw(w) {
-			return ErrNoRoom
-		}
-		return nil
 	}
-}
-
-// withdraw reports whether the waiter was still in the queue.
-func (m *memory) withdraw(w *waiter) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	i := slices.Index(m.queue, w)
-	if i >= 0 {
-		m.queue = slices.Delete(m.queue, i, i+1)
-		m.waiting.Add(-1)
+	if i < 0 {
+		return nil // it was served at the last moment
 	}
-	return i >= 0
+	m.queue = slices.Delete(m.queue, i, i+1)
+	m.waiting.Add(-1)
+	return ErrNoRoom
 }
 
 // serve lets every waiter go on that can. It needs m.mu.

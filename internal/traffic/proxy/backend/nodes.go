@@ -2,7 +2,6 @@ package backend
 
 import (
 	"context"
-	"errors"
 	"net"
 	"slices"
 	"strings"
@@ -51,9 +50,6 @@ func (b *Backend) refresh(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if len(shards) == 0 {
-		return errors.New("no node of the cluster serves a slot")
-	}
 	next := &layout{shards: shards}
 	for i, shard := range shards {
 		next.primaries = append(next.primaries, shard.Primary)
@@ -93,7 +89,8 @@ func (b *Backend) follow() {
 		_ = b.refresh(ctx) // the old layout stays, and calls report what is wrong
 	}
 	if address.Master == "" && !b.Cluster() {
-		b.endpoint = newEndpoint(b)
+		b.endpoint = &endpoint{backend: b}
+		b.endpoint.beginStay()
 		look = b.endpoint.look
 		look() // the witness must be no younger than any link
 	}

@@ -117,8 +117,6 @@ func (l *link) unhold() {
 func (w *Wave) awaitOwner(deadline time.Time) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.readers++
-	defer func() { w.readers-- }()
 	for w.ownerBehind() {
 		if !deadline.IsZero() && !time.Now().Before(deadline) {
 			return false
@@ -126,13 +124,6 @@ func (w *Wave) awaitOwner(deadline time.Time) bool {
 		w.changed.Wait()
 	}
 	return true
-}
-
-// wakeReaders needs w.mu.
-func (w *Wave) wakeReaders() {
-	if w.readers > 0 {
-		w.changed.Broadcast()
-	}
 }
 
 func (w *Wave) needsRoom() bool {

@@ -5,8 +5,6 @@ import (
 	"context"
 	"net"
 	"time"
-
-	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 )
 
 // Local reports whether an address is one of loopback or of a Unix socket.
@@ -29,18 +27,14 @@ func (b *Backend) Protected(ctx context.Context) (bool, error) {
 	}
 	// Unlike a login that fails, a command without one leaves nothing in ACL LOG.
 	_ = conn.SetDeadline(time.Now().Add(dialTimeout)) // fails only when closed
-	if _, err := conn.Write(resp.AppendCommand(nil, "config", "get", "protected-mode")); err != nil {
+	reply, err := roundTrip(conn, bufio.NewReader(conn), "config", "get", "protected-mode")
+	switch {
+	case err != nil || reply.Is("NOAUTH"):
 		return false, err
-	}
-	var call Call
-	if call.Reply, err = resp.Read(bufio.NewReader(conn)); err != nil || call.Is("NOAUTH") {
-		return false, err
-	}
-	if setting := call.Value().Elems; len(setting) == 2 {
-		return setting[1].Str != "no", nil
-	}
-	if call.Is("BUSY") || call.Is("LOADING") {
-		return false, call.Value().Err()
+	case len(reply.Elems) == 2:
+		return reply.Elems[1].Str != "no", nil
+	case reply.Is("BUSY") || reply.Is("LOADING"):
+		return false, reply.Err()
 	}
 	return b.deployment.Node(node).ConfigGet(ctx, "protected-mode").Val()["protected-mode"] != "no", nil
 }

@@ -69,13 +69,11 @@ func (l *link) sortOut(frame []byte) {
 // note records a confirmation, and returns how many subscriptions of its kind are left.
 func (p *pushState) note(kind, name string) int {
 	family := strings.Replace(kind, "un", "", 1)
-	if p.names == nil {
-		p.names = map[string]map[string]struct{}{}
-	}
-	if p.names[family] == nil {
-		p.names[family] = map[string]struct{}{}
-	}
 	names := p.names[family]
+	if names == nil {
+		names = map[string]struct{}{}
+		p.names[family] = names
+	}
 	before := len(names)
 	if kind == family {
 		names[name] = struct{}{}
@@ -96,13 +94,13 @@ func (c *Client) push(frame []byte) {
 	c.mu.Lock()
 	c.pushes = append(c.pushes, push{c.clock.Add(1), frame})
 	c.pushBytes += len(frame)
-	fits, blocked := c.pushMeter.Set(c.pushBytes), c.blocked
+	fits := c.pushMeter.Set(c.pushBytes)
 	c.pushed.Store(true)
 	c.mu.Unlock()
 	if !fits {
 		c.lose(ErrOverflow)
 	}
-	if blocked != nil {
+	if blocked := c.blocked.Load(); blocked != nil {
 		blocked.wake()
 	}
 	c.door.Wake()

@@ -15,20 +15,12 @@ import (
 // ErrMoved says that a transaction did not run because the keys that it watched have changed servers.
 var ErrMoved = errors.New("the watched keys have moved")
 
-var multiArgs, execArgs, discardArgs = Args("multi"), Args("exec"), Args("discard")
+var multiArgs, execArgs, discardArgs, unwatchArgs = Args("multi"), Args("exec"), Args("discard"), Args("unwatch")
 
 // Rehearse asks the server what it would answer to calls inside a transaction, and runs none:
 // each gets QUEUED or a refusal. It fails if the client cannot open a transaction, even without calls.
-func (c *Client) Rehearse(ctx context.Context, slot int, calls ...*Call) error {
-	return c.rehearse(ctx, slot, true, calls)
-}
-
-// Sound is Rehearse for a caller that any server's answer will do for, so it does not wait for the end of a failover.
-func (c *Client) Sound(ctx context.Context, slot int, calls ...*Call) error {
-	return c.rehearse(ctx, slot, false, calls)
-}
-
-func (c *Client) rehearse(ctx context.Context, slot int, onPrimary bool, calls []*Call) error {
+// With onPrimary it waits for the end of a failover; otherwise the answer of a replica will do.
+func (c *Client) Rehearse(ctx context.Context, slot int, onPrimary bool, calls ...*Call) error {
 	end := &Call{Args: discardArgs, Slot: slot, ReadOnly: true}
 	w := new(Wave)
 	defer w.Finish()

@@ -2,6 +2,7 @@ package backend
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -46,7 +47,6 @@ type Wave struct {
 	wanted   *Call // what the owner waits for
 	draining bool  // whether the owner gets on without waiting for a link
 	sinking  bool  // whether that has a Sink
-	readers  int   // links that wait for the owner
 	buffered int
 	meter    Meter
 	err      error // why replies are no longer kept
@@ -195,8 +195,8 @@ func (w *Wave) wait(c *Call, sink Sink) {
 	client := w.client
 	listening := c.Blocks && sink != nil && client.owns.Load()
 	if listening {
-		client.setBlocked(w)
-		defer client.setBlocked(nil)
+		client.blocked.Store(w)
+		defer client.blocked.Store(nil)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -215,7 +215,7 @@ func (w *Wave) wait(c *Call, sink Sink) {
 			client.flushPushes(before)
 			w.mu.Lock()
 		default:
-			w.wakeReaders()
+			w.changed.Broadcast()
 			w.wanted, w.sinking, w.draining = c, sink != nil, false
 			w.changed.Wait()
 			w.wanted = nil
@@ -225,12 +225,6 @@ func (w *Wave) wait(c *Call, sink Sink) {
 
 func (c *Call) streamable() bool {
 	return len(c.Reply) >= streamPiece && (c.streamed || c.Reply[0] != '-')
-}
-
-func (c *Client) setBlocked(w *Wave) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.blocked = w
 }
 
 // pour gives a sink a piece of c's reply. It needs w.mu, and lets go of it meanwhile.
@@ -245,7 +239,7 @@ func (w *Wave) pour(c *Call, piece []byte, sink Sink) {
 	w.mu.Lock()
 	w.buffered -= len(piece)
 	w.meter.Set(w.buffered)
-	w.wakeReaders()
+	w.changed.Broadcast()
 }
 
 // take adds a piece to c's reply.
@@ -293,7 +287,7 @@ func (w *Wave) wake() {
 func (w *Wave) HangUp() {
 	w.hungUp.Store(true)
 	w.mu.Lock()
-	links := append([]*link(nil), w.borrowed...)
+	links := slices.Clone(w.borrowed)
 	w.mu.Unlock()
 	w.client.mu.Lock()
 	links = append(links, w.client.own...)
@@ -307,7 +301,7 @@ func (w *Wave) HangUp() {
 func (w *Wave) Finish() (reusable bool) {
 	w.mu.Lock()
 	borrowed, reusable := w.borrowed, w.err == nil && !w.hungUp.Load()
-	w.wakeReaders()
+	w.changed.Broadcast()
 	w.borrowed, w.buffered, w.spare, w.draining = nil, 0, nil, false
 	w.meter.Set(0)
 	w.mu.Unlock()
