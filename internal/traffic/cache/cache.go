@@ -42,6 +42,7 @@ type Cache struct {
 	front front
 	rules atomic.Pointer[[]ruleStore] // nil if no rule has a cache
 
+	// mu orders Reload, Tend and Close. No command takes it.
 	mu     sync.Mutex
 	closed bool
 }
@@ -159,7 +160,8 @@ func (c *Cache) Flush() {
 	}
 }
 
-// Tend takes the latest usage, which says what keys are hot.
+// Tend updates the keys of the rules that cache only hot ones. A key becomes hot at the rule's rate and stays so down to half of
+// it, so that a key near the line does not restart the tracking every time.
 func (c *Cache) Tend(usage clients.Usage) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -177,7 +179,7 @@ func (c *Cache) Tend(usage clients.Usage) {
 		}
 		// Only the hot keys are tracked, so a wide pattern does not have every write sent here.
 		if grown || len(now) < len(was) {
-			s.follow(now)
+			s.startTracking(now)
 		}
 	}
 }

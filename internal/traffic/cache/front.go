@@ -9,8 +9,8 @@ import (
 
 const (
 	frontSlots = 1 << 10
-	// One hit in touchEvery goes to otter all the same, which would otherwise take the hottest replies for unused.
-	// It is prime, so that keys which are read in turn all get their share.
+	// Otter does not see the hits that the front answers, and would evict the hottest replies as unused. So one hit in touchEvery goes
+	// to otter. The number is prime, so that keys which are read in rotation all get their share.
 	touchEvery = 31
 )
 
@@ -27,12 +27,14 @@ func (f *front) slotOf(name *id, keyHash uint64) *atomic.Pointer[entry] {
 	return &f[h%frontSlots]
 }
 
-// answers reports whether an entry of the front, or nil, is the current reply. Whatever takes a key from a store also flushes that.
+// answers reports whether an entry of the front, which may be nil, is the current reply. It need not match the key to a rule
+// again, because a store is flushed whenever it loses a key to another rule or stops counting it as hot.
 func (e *entry) answers(name *id) bool {
-	return e != nil && e.id == *name && e.store.hits.Load()%touchEvery != 0 && e.store.current(e.stamp) && time.Until(e.until) > 0
+	return e != nil && e.id == *name && e.store.hits.Load()%touchEvery != 0 && e.store.current(e.keyVersion) && time.Until(e.until) > 0
 }
 
-// promote puts an entry that otter has just given into its slot.
+// promote puts an entry that otter has just returned into its slot. Otter may be evicting it at the same moment. Since drop marks
+// the entry before it clears the slot, and promote reads the mark after it fills the slot, one of the two always takes it out.
 func (e *entry) promote(slot *atomic.Pointer[entry]) {
 	if slot.Load() == e {
 		return

@@ -50,11 +50,11 @@ type Store struct {
 	hits, misses, invalidations atomic.Int64
 	trackingError               atomic.Pointer[error]
 
-	track    Tracker
-	unfollow func() // under the Cache's mutex
+	track        Tracker
+	stopTracking func() // under the Cache's mutex
 
 	mu      sync.Mutex
-	flights map[id]*flight
+	pending map[id]*pendingLoad
 }
 
 // id names a reply. Rest is the one argument after the key, or several, each with its length.
@@ -63,8 +63,9 @@ type id struct {
 	words                  int
 }
 
-// stamp is a key's version at some moment.
-type stamp struct {
+// keyVersion is a key's version at some moment. A write raises the counter of the key's stripe, and a flush the store's epoch.
+// Either ends the replies that have the old number, without having to find them.
+type keyVersion struct {
 	stripe         *atomic.Uint32
 	version, epoch uint32
 }
@@ -79,7 +80,7 @@ type entry struct {
 // loaded is the outcome of a load.
 type loaded struct {
 	id id
-	stamp
+	keyVersion
 	reply     resp.Value
 	until     time.Time
 	bytes     int64 // in memory
@@ -87,14 +88,14 @@ type loaded struct {
 	tooLarge  bool // the reply is not here, and need not be loaded again
 }
 
-// flight is a load under way. It is complete once done is closed.
-type flight struct {
+// pendingLoad is a load under way. It is complete once done is closed.
+type pendingLoad struct {
 	loaded
 	done chan struct{}
 }
 
 func newStore(settings settings, track Tracker, front *front) *Store {
-	s := &Store{settings: settings, track: track, seed: maphash.MakeSeed(), flights: map[id]*flight{}, unfollow: func() {}}
+	s := &Store{settings: settings, track: track, seed: maphash.MakeSeed(), pending: map[id]*pendingLoad{}, stopTracking: func() {}}
 	// No entry weighs less than its share of the bytes, so one bound keeps both.
 	least := (int64(s.MaxBytes)-1)/int64(s.MaxEntries) + 1
 	s.entries = otter.Must(&otter.Options[id, *entry]{
@@ -103,13 +104,14 @@ func newStore(settings settings, track Tracker, front *front) *Store {
 		ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[id, *entry]) time.Duration { return max(time.Until(e.Value.until), 1) }),
 		OnAtomicDeletion: func(event otter.DeletionEvent[id, *entry]) { front.drop(event.Value) },
 	})
-	s.follow(nil)
+	s.startTracking(nil)
 	return s
 }
 
-// follow tracks the rule's keys, or if it caches only hot ones, these.
-func (s *Store) follow(hot map[string]bool) {
-	s.unfollow()
+// startTracking has the servers report changes to the rule's keys or, if it caches only hot keys, to those in hot. It drops every
+// reply, since changes are missed while the tracking starts again.
+func (s *Store) startTracking(hot map[string]bool) {
+	s.stopTracking()
 	s.hot.Store(&hot)
 	s.flush()
 	s.trackingError.Store(new(error))
@@ -123,21 +125,23 @@ func (s *Store) follow(hot map[string]bool) {
 	if s.parts {
 		prefixes = append(prefixes, keyname.OwnPrefix+"{")
 	}
-	if s.copied { // a reply may be loaded from a copy between a write and its fence
+	// Between a write and the dropping of its copies, an old reply may be loaded from a copy. The change of the copy's fence ends that
+	// reply.
+	if s.copied {
 		prefixes = append(prefixes, keyname.CopyFence.Prefix())
 	}
 	s.trackingError.Store(&errStarting)
 	ctx, stop := context.WithCancel(context.Background())
 	var tracking sync.WaitGroup
 	tracking.Go(func() { s.track(ctx, prefixes, s.changed, func(err error) { s.trackingError.Store(&err) }) })
-	s.unfollow = func() {
+	s.stopTracking = func() {
 		stop()
 		tracking.Wait()
 	}
 }
 
 func (s *Store) close() {
-	s.unfollow()
+	s.stopTracking()
 	s.flush()
 	s.entries.InvalidateAll() // which takes them out of the front
 	s.entries.StopAllGoroutines()
@@ -168,13 +172,13 @@ func (s *Store) invalidate(key string) {
 
 func (s *Store) flush() { s.epoch.Add(1) }
 
-func (s *Store) current(at stamp) bool {
+func (s *Store) current(at keyVersion) bool {
 	return at.stripe.Load() == at.version && s.epoch.Load() == at.epoch
 }
 
 // find returns a reply that is current, or nil.
 func (s *Store) find(name id) *entry {
-	if e, ok := s.entries.GetIfPresent(name); ok && s.current(e.stamp) {
+	if e, ok := s.entries.GetIfPresent(name); ok && s.current(e.keyVersion) {
 		return e
 	}
 	return nil
@@ -190,24 +194,26 @@ func idOf(scope string, args []string) id {
 	return name
 }
 
-// Load answers reads from memory, from loads that are under way, and the rest by one call of load.
+// Load answers reads from memory, from loads that are under way, and the rest by one call of load. So when a hot reply expires, a
+// thousand concurrent reads send one command. A read whose shared load has failed tries again, and after two such attempts loads
+// for itself.
 func (s *Store) Load(ctx context.Context, scope string, reads []*read.Read, load read.Loader) {
 	for attempt := 0; len(reads) > 0; attempt++ {
 		var mine, others []*read.Read
-		var led, joined []*flight
+		var started, joined []*pendingLoad
 		began := time.Now()
 		for _, r := range reads {
 			name := idOf(scope, r.Args)
 			if e := s.find(name); e != nil {
 				s.answer(r, &e.loaded)
-			} else if f, leads := s.board(name, began, attempt < 2); leads {
-				r.WantUntil, mine, led = true, append(mine, r), append(led, f)
+			} else if f, starts := s.joinOrStart(name, began, attempt < 2); starts {
+				r.WantUntil, mine, started = true, append(mine, r), append(started, f)
 			} else {
 				others, joined = append(others, r), append(joined, f)
 			}
 		}
 		// Our own loads end before we wait for others', so two pipelines cannot wait for each other.
-		s.fly(mine, led, load)
+		s.runLoads(mine, started, load)
 		reads = nil
 		for i, f := range joined {
 			select {
@@ -233,47 +239,51 @@ func (s *Store) answer(r *read.Read, e *loaded) {
 	s.hits.Add(1)
 }
 
-// board returns a load of the key's present version, and whether it is the caller's to make.
-func (s *Store) board(name id, now time.Time, mayJoin bool) (f *flight, leads bool) {
+// joinOrStart returns a load of the key's present version. If starts is true, the load is new and the caller must run it. A load
+// that began before the last write is never joined, because its reply may lack that write.
+func (s *Store) joinOrStart(name id, now time.Time, mayJoin bool) (f *pendingLoad, starts bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if f = s.flights[name]; f != nil && mayJoin && s.current(f.stamp) && f.until.After(now) {
+	if f = s.pending[name]; f != nil && mayJoin && s.current(f.keyVersion) && f.until.After(now) {
 		return f, false
 	}
 	if e := s.find(name); e != nil { // a load has only just ended
-		f = &flight{loaded: e.loaded, done: make(chan struct{})}
+		f = &pendingLoad{loaded: e.loaded, done: make(chan struct{})}
 		close(f.done)
 		return f, false
 	}
 	// A door may reuse the memory of a command, or keep all of it alive for one word.
 	name.name, name.key, name.rest = strings.Clone(name.name), strings.Clone(name.key), strings.Clone(name.rest)
 	stripe := s.stripeOf(name.key)
-	f = &flight{done: make(chan struct{}), loaded: loaded{id: name, stamp: stamp{stripe, stripe.Load(), s.epoch.Load()}, until: now.Add(time.Duration(s.TTL))}}
-	s.flights[name] = f
+	f = &pendingLoad{done: make(chan struct{}), loaded: loaded{id: name, keyVersion: keyVersion{stripe, stripe.Load(), s.epoch.Load()}, until: now.Add(time.Duration(s.TTL))}}
+	s.pending[name] = f
 	return f, true
 }
 
-func (s *Store) fly(reads []*read.Read, flights []*flight, load read.Loader) {
+// runLoads runs the loads that the caller has started, one for each read.
+func (s *Store) runLoads(reads []*read.Read, pending []*pendingLoad, load read.Loader) {
 	if len(reads) == 0 {
 		return
 	}
 	s.misses.Add(int64(len(reads)))
 	defer func() { // also after a panic in another hook, or the others would wait for ever
-		for i, f := range flights {
-			s.land(f, reads[i])
+		for i, f := range pending {
+			s.finishLoad(f, reads[i])
 		}
 	}()
 	load(reads)
 }
 
-func (s *Store) land(f *flight, r *read.Read) {
+// finishLoad gives a read's reply to those who have joined its load, and stores it unless the key has changed meanwhile. Of a
+// reply that is too large it stores only that fact, so that later reads go straight to the server.
+func (s *Store) finishLoad(f *pendingLoad, r *read.Read) {
 	defer close(f.done)
 	own := entryBytes + int64(len(f.id.key)+len(f.id.rest))
 	size, most := own+r.Reply.SizeWith(elementBytes), min(int64(s.MaxBytes)/largestShare, math.MaxInt32)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.flights[f.id] == f {
-		delete(s.flights, f.id)
+	if s.pending[f.id] == f {
+		delete(s.pending, f.id)
 	}
 	if f.reply, f.bytes, f.wireBytes = r.Reply, size, int(r.Reply.SizeWith(count.ElementBytes))+count.ElementBytes; r.Until.Before(f.until) {
 		f.until = r.Until
@@ -282,7 +292,7 @@ func (s *Store) land(f *flight, r *read.Read) {
 	if size > most {
 		e.reply, e.bytes, e.tooLarge = resp.Value{}, own, true
 	}
-	if own <= most && s.current(e.stamp) && time.Until(e.until) > 0 {
+	if own <= most && s.current(e.keyVersion) && time.Until(e.until) > 0 {
 		s.entries.Set(f.id, e)
 	}
 }

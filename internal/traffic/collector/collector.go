@@ -44,7 +44,7 @@ func New(stats func() engine.Stats) prometheus.Collector {
 	one("split_errors_total", "Failures on split keys that an ordinary key would not have had.", func(s *engine.Stats) int64 { return s.Errors })
 	one("refused_commands_total", "Commands refused because they cannot be right on a split key.", func(s *engine.Stats) int64 { return s.Refused })
 	one("observed_commands_total", "Such commands that were passed on under mode observe.", func(s *engine.Stats) int64 { return s.Observed })
-	one("reporting", "Whether the last report reached the server.", func(s *engine.Stats) int64 { return well(s.ReportError) })
+	one("reporting", "Whether the last report reached the server.", func(s *engine.Stats) int64 { return succeeded(s.ReportError) })
 	one("oversized_keys", "Guarded collections that are reported past warn_elements.", func(s *engine.Stats) int64 { return int64(len(s.Oversized)) })
 	one("copied_keys", "Keys that have read copies because they are hot.", func(s *engine.Stats) int64 { return int64(s.Copies.Keys) })
 	one("copy_hits_total", "Reads that a copy answered.", func(s *engine.Stats) int64 { return s.Copies.Hits })
@@ -70,7 +70,7 @@ func New(stats func() engine.Stats) prometheus.Collector {
 	perCache("invalidations_total", "Changes that ended a key's replies.", func(c cache.Stats) int64 { return c.Invalidations })
 	perCache("entries", "Replies in the local cache.", func(c cache.Stats) int64 { return c.Entries })
 	perCache("bytes", "What they count towards max_bytes.", func(c cache.Stats) int64 { return c.Bytes })
-	perCache("tracking", "Whether every primary reports changes.", func(c cache.Stats) int64 { return well(c.TrackingError) })
+	perCache("tracking", "Whether every primary reports changes.", func(c cache.Stats) int64 { return succeeded(c.TrackingError) })
 
 	// Keys get no labels: their names are without number, and may be secrets.
 	hottest := func(name, help string, count func(clients.HotKey) int64) {
@@ -87,7 +87,7 @@ func New(stats func() engine.Stats) prometheus.Collector {
 	return c
 }
 
-func well(err error) int64 {
+func succeeded(err error) int64 {
 	if err != nil {
 		return 0
 	}

@@ -1,11 +1,16 @@
-// Package copies spreads the reads of a hot key over the primaries of a cluster.
+// Package copies spreads the reads of a hot key over the primaries of a cluster. A copy is a hash of replies in another primary's
+// slot, and a state hash beside the key has the key's version and the slots of its copies.
 //
-//	reader: HGET a copy; on a miss, lease (note the copy, get the version), read the key, put (unless fenced)
-//	writer: write the key, bump (raise the version, get the copies), fence and drop each, acknowledge
+// A reader asks one copy. On a miss it takes a lease, which notes the copy in the state and returns the version. It then reads the
+// key, and puts the reply into the copy. A writer writes the key and bumps it, which raises the version and returns the copies. It
+// then fences each copy, which drops it, and only then acknowledges the write.
+//
+// For example, a reader leases version 7, reads the old value and is paused. A writer bumps the version to 8 and fences the copy
+// with 8. The reader's put still carries 7, so the fence turns it away.
 //
 // Invariants:
-//  1. A lease comes before its read, and a bump after its write. So a reply that lacks a write
-//     has a lower version than that write's bump, and its copy is among those that the bump returns.
+//  1. A lease comes before its read, and a bump after its write. So a reply that lacks a write has a lower version than that
+//     write's bump, and its copy is among those that the bump returns.
 //  2. A fence drops a copy, and turns away lower versions for longer than any lease lasts.
 //  3. A copy expires with its oldest lease, by the clock of the key's node, so no fault keeps it longer.
 //  4. A reply is found only under the servers' generations from before it was read.
@@ -50,7 +55,8 @@ if till > tonumber(redis.call('HGET', KEYS[1], slot) or 0) then redis.call('HSET
 keep(KEYS[1], ARGV[2] + SLACK)
 return {redis.call('HGET', KEYS[1], 'v'), now}`)
 
-	// It opens with a write that frees memory, so that it runs above maxmemory.
+	// bump returns the new version, and for each copy its slot and how long its fence must stand. Its first write is an HDEL of
+	// nothing: above maxmemory, Redis lets a script go on once it has written, and HDEL is always allowed.
 	bump = upstream.NewScript(prelude + `local state = redis.call('HGETALL', KEYS[1])
 if #state == 0 then return {} end
 redis.call('HDEL', KEYS[1], '')
@@ -90,11 +96,11 @@ type Stats struct {
 
 // Copies reads and invalidates copies. The zero value makes none until Tend has run. It is safe for concurrent use.
 type Copies struct {
-	primaries atomic.Pointer[[]primary]
-	counts    atomic.Pointer[map[string]int] // of the hot keys
-	fills     [256]atomic.Int64              // by a hash of the key: a period, then the fills in it
-	survey    atomic.Pointer[survey]
-	wipes     atomic.Int64
+	primaries   atomic.Pointer[[]primary]
+	counts      atomic.Pointer[map[string]int] // of the hot keys
+	fills       [256]atomic.Int64              // by a hash of the key: a period, then the fills in it
+	serverState atomic.Pointer[serverState]
+	flushes     atomic.Int64
 
 	hits, misses, delays atomic.Int64
 }
@@ -106,6 +112,8 @@ func (c *Copies) Stats() Stats {
 	return Stats{Keys: len(c.hot()), Hits: c.hits.Load(), Misses: c.misses.Load(), Delays: c.delays.Load()}
 }
 
+// mayFill counts a fill against the key's allowance. One word has the period above bit 24 and the count below it, so that no lock
+// is needed. A race at the start of a period only allows a few more fills.
 func (c *Copies) mayFill(key string) bool {
 	fills, period := &c.fills[maphash.String(seed, key)%uint64(len(c.fills))], time.Now().UnixNano()/int64(fillPeriod)
 	if fills.Load()>>24 != period {
@@ -114,8 +122,8 @@ func (c *Copies) mayFill(key string) bool {
 	return fills.Add(1)-period<<24 <= fillsEach
 }
 
-// visit is one read's use of one copy.
-type visit struct {
+// copyRead is one read's use of one copy.
+type copyRead struct {
 	*read.Read
 	ttl              time.Duration
 	slot             int
@@ -137,7 +145,7 @@ func itoa(n int64) string { return strconv.FormatInt(n, 10) }
 // Load answers each read from one of its key's copies, and the rest by one call of source. A
 // reply is shared only within its scope. A copy that fails costs a read nothing but time.
 func (c *Copies) Load(ctx context.Context, conn upstream.Conn, rules []config.Rule, scope string, reads []*read.Read, source read.Loader) {
-	var visits, filling []visit
+	var copyReads, filling []copyRead
 	var calls []*upstream.Call
 	var rest []*read.Read
 	servers := c.current()
@@ -148,21 +156,21 @@ func (c *Copies) Load(ctx context.Context, conn upstream.Conn, rules []config.Ru
 			rest = append(rest, r)
 			continue
 		}
-		v := visit{Read: r, ttl: time.Duration(rule.Copies.TTL), slot: place(*c.primaries.Load(), r.Key(), rand.IntN(n)),
+		v := copyRead{Read: r, ttl: time.Duration(rule.Copies.TTL), slot: place(*c.primaries.Load(), r.Key(), rand.IntN(n)),
 			field: string(resp.AppendCommand(resp.AppendBulk(resp.AppendBulk([]byte(servers.tag), scope), r.Args[0]), r.Args[2:]...))}
 		name := keyname.CopyName(keyname.CopyReplies, v.slot, r.Key())
 		if v.get = upstream.Keyed("hget", name, v.field); r.WantUntil {
-			v.pttl = upstream.Keyed("pttl", name) // first, so that it is never of a later copy
+			v.pttl = upstream.Keyed("pttl", name) // before the HGET, or it could be the longer TTL of a newer copy
 			calls = append(calls, v.pttl)
 		}
-		visits, calls = append(visits, v), append(calls, v.get)
+		copyReads, calls = append(copyReads, v), append(calls, v.get)
 	}
 	began := time.Now()
 	if len(calls) > 0 {
 		conn.Do(ctx, calls...)
 	}
 	calls = nil
-	for _, v := range visits {
+	for _, v := range copyReads {
 		if reply, err := resp.Parse([]byte(v.get.Reply.Str)); err == nil && v.get.Failure() == nil {
 			v.SetReply(reply)
 			if v.Shield = count.Copied; v.pttl != nil && v.pttl.Reply.Int > 0 {
@@ -194,13 +202,13 @@ func (c *Copies) Load(ctx context.Context, conn upstream.Conn, rules []config.Ru
 				v.Until = expiry
 			}
 		}
-		if terms := v.lease.Reply.Elems; len(terms) == 2 && time.Until(v.Until) > 0 {
+		if granted := v.lease.Reply.Elems; len(granted) == 2 && time.Until(v.Until) > 0 {
 			text := v.Reply.Append(nil, false)
 			if len(text) > maxReplyBytes {
 				text = nil
 			}
 			life := min(v.ttl, time.Until(v.Until)).Milliseconds()
-			calls = append(calls, put.Call(names(v.slot, v.Key()), terms[0].Str, itoa(terms[1].Int+life), itoa(life), v.field, string(text)))
+			calls = append(calls, put.Call(names(v.slot, v.Key()), granted[0].Str, itoa(granted[1].Int+life), itoa(life), v.field, string(text)))
 		}
 	}
 	upstream.Run(ctx, conn, calls...)
@@ -211,20 +219,20 @@ func (c *Copies) Load(ctx context.Context, conn upstream.Conn, rules []config.Ru
 func (c *Copies) Invalidate(ctx context.Context, conn upstream.Conn, keys []string, ttl time.Duration) error {
 	expired := time.Now().Add(ttl)
 	// The caller may have given up, but its write has run.
-	patience, cancel := context.WithDeadline(context.WithoutCancel(ctx), expired)
+	detached, cancel := context.WithDeadline(context.WithoutCancel(ctx), expired)
 	defer cancel()
 	bumps := make([]*upstream.Call, len(keys))
 	for i, key := range keys {
 		bumps[i] = bump.Call(stateOf(key))
 	}
-	err := upstream.RunAll(patience, conn, bumps...)
+	err := upstream.RunAll(detached, conn, bumps...)
 	var fences []*upstream.Call
 	for i, call := range bumps {
 		for _, held := range call.Reply.Elems[min(1, len(call.Reply.Elems)):] {
 			fences = append(fences, fence.Call(names(int(held.Elems[0].Int), keys[i]), itoa(call.Reply.Elems[0].Int), itoa(held.Elems[1].Int)))
 		}
 	}
-	if fenceErr := upstream.RunAll(patience, conn, fences...); err == nil && fenceErr == nil {
+	if fenceErr := upstream.RunAll(detached, conn, fences...); err == nil && fenceErr == nil {
 		return nil
 	}
 	c.delays.Add(1)

@@ -20,31 +20,31 @@ for _, section in ipairs(ARGV) do
 end
 return text`
 
-// survey is what the primaries said of themselves at the last look.
-type survey struct {
+// serverState is what the primaries said of themselves at the last reading.
+type serverState struct {
 	// tag stands for their generations. It is part of a reply's name in a copy, so a reply
 	// from before a flush or a failover is not found by a client that has noticed that.
 	tag string
 	// fieldsExpire says that a hash's fields can have TTLs.
 	fieldsExpire bool
-	// wipes is the count of Forget from before the look.
-	wipes int64
+	// flushes is how often Forget had been called before the reading.
+	flushes int64
 }
 
 // Forget is for after this client has flushed a node. Copies are not read again until Tend has run.
-func (c *Copies) Forget() { c.wipes.Add(1) }
+func (c *Copies) Forget() { c.flushes.Add(1) }
 
-// current returns the last survey, or nil if copies must not be read.
-func (c *Copies) current() *survey {
-	if s := c.survey.Load(); s != nil && s.wipes == c.wipes.Load() {
+// current returns the last serverState, or nil if copies must not be read.
+func (c *Copies) current() *serverState {
+	if s := c.serverState.Load(); s != nil && s.flushes == c.flushes.Load() {
 		return s
 	}
 	return nil
 }
 
-// look makes a survey, and reports whether its tag has changed.
-func (c *Copies) look(ctx context.Context, conn upstream.Conn, primaries []primary) bool {
-	now := &survey{wipes: c.wipes.Load()}
+// readServerState asks every primary for its generation, and reports whether its tag has changed.
+func (c *Copies) readServerState(ctx context.Context, conn upstream.Conn, primaries []primary) bool {
+	now := &serverState{flushes: c.flushes.Load()}
 	calls := make([]*upstream.Call, len(primaries))
 	for i, p := range primaries {
 		args := []string{upstream.Mark("eval"), infoScript, "1", keyname.CopyName(keyname.CopyState, p[0][0], ""), "keyspace"}
@@ -59,6 +59,6 @@ func (c *Copies) look(ctx context.Context, conn upstream.Conn, primaries []prima
 		now.fieldsExpire = now.fieldsExpire || strings.Contains(info, "subexpiry=") || strings.Contains(info, "keys_with_volatile_items=")
 	}
 	now.tag = string(digest.Sum(nil)[:8])
-	was := c.survey.Swap(now)
+	was := c.serverState.Swap(now)
 	return was != nil && was.tag != now.tag
 }

@@ -15,15 +15,15 @@ import (
 )
 
 const (
-	// busiest is the part of a node's capacity that one copy is planned to take.
-	busiest = 0.8
-	// A client tells of at most maxTold keys, each read at least leastReads times since its last report.
-	maxTold, leastReads = 32, 4
+	// plannedShare is the part of a node's capacity that one copy is planned to take.
+	plannedShare = 0.8
+	// A client adds the reads of at most maxReportedKeys keys, each read at least leastReads times since its last report.
+	maxReportedKeys, leastReads = 32, 4
 )
 
-// demand adds a client's reads to a rate that fades over four seconds, and returns all clients' rate:
-// halfway through this addition, since the rate is a sawtooth.
-var demand = upstream.NewScript(prelude + `local was = redis.call('HMGET', KEYS[1], 'rate', 'at')
+// addReads adds one client's reads to a rate that all clients share, and which decays with a time constant of four seconds. The
+// rate jumps at each addition and then falls, so the script returns its value halfway up the jump, which is about its mean.
+var addReads = upstream.NewScript(prelude + `local was = redis.call('HMGET', KEYS[1], 'rate', 'at')
 local rate = (was[1] or 0) * math.exp(math.min((was[2] or now) - now, 0) / 4000) + ARGV[1] / 4
 redis.call('HSET', KEYS[1], 'rate', rate, 'at', now)
 keep(KEYS[1], SLACK)
@@ -45,7 +45,7 @@ func place(primaries []primary, key string, nth int) int {
 
 // Needed returns how many copies a hot key needs for its reads a second.
 func Needed(rate float64, capacity config.Count) int {
-	return max(2, int(math.Ceil(rate/(busiest*float64(capacity)))))
+	return max(2, int(math.Ceil(rate/(plannedShare*float64(capacity)))))
 }
 
 func (c *Copies) hot() map[string]int {
@@ -78,9 +78,9 @@ func (c *Copies) Tend(ctx context.Context, conn upstream.Conn, rules []config.Ru
 		key, err := keyname.Parse(hot.Key)
 		rule, reads := config.RuleFor(rules, key), hot.Reads-hot.Cached
 		// Each write costs every copy two calls, so a key that is often written is better off without.
-		if err == nil && !hot.Cut && rule != nil && rule.Copies != nil && rule.Copies.Count == 0 && reads >= max(leastReads, 10*hot.Writes) && len(keys) < maxTold {
+		if err == nil && !hot.Cut && rule != nil && rule.Copies != nil && rule.Copies.Count == 0 && reads >= max(leastReads, 10*hot.Writes) && len(keys) < maxReportedKeys {
 			keys = append(keys, key)
-			calls = append(calls, demand.Call([]string{keyname.CopyName(keyname.CopyDemand, keyname.Slot(key), key)}, itoa(reads)))
+			calls = append(calls, addReads.Call([]string{keyname.CopyName(keyname.CopyDemand, keyname.Slot(key), key)}, itoa(reads)))
 		}
 	}
 	upstream.Run(ctx, conn, calls...)
@@ -110,5 +110,5 @@ func (c *Copies) Tend(ctx context.Context, conn upstream.Conn, rules []config.Ru
 		c.primaries.Store(&primaries)
 	}
 	primaries := c.primaries.Load()
-	return primaries != nil && c.look(ctx, conn, *primaries)
+	return primaries != nil && c.readServerState(ctx, conn, *primaries)
 }

@@ -100,7 +100,8 @@ func AddHashed[S Bytes](c *Counter, call *Call[S], keyHash uint64) {
 	case call.Shield == Copied:
 		slot.copied.Add(1)
 	}
-	// Steps of the golden ratio fall evenly on callers and fields that take turns, as chance would, and cost less.
+	// One call in detailEvery is sampled. Multiplying the weight by the golden ratio picks it as evenly as a random number would, even
+	// if callers or fields come in rotation, and costs less.
 	if len(call.Field)+len(call.Caller) == 0 || weight*0x9e3779b9 >= 1<<32/detailEvery || weight < detailWeight+2*c.keys.floor(h) {
 		return
 	}

@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	ways = 8
+	slotsPerSet = 8
 	// MaxKeyBytes is how much of a key's name is kept, and maxDetailBytes of a field's or a caller's.
 	MaxKeyBytes    = 256
 	maxDetailBytes = 64
@@ -36,9 +36,9 @@ type sketch struct {
 
 // set fills one cache line.
 type set struct {
-	marks   atomic.Uint64 // the top byte of each way's hash
-	floor   atomic.Uint32 // no way weighs less
-	weights [ways]atomic.Uint32
+	tags    atomic.Uint64 // the top byte of each slot's hash
+	floor   atomic.Uint32 // no slot weighs less
+	weights [slotsPerSet]atomic.Uint32
 	_       [20]byte
 }
 
@@ -51,63 +51,63 @@ type slot struct {
 }
 
 func newSketch(sets int) sketch {
-	return sketch{sets: make([]set, sets), slots: make([]slot, sets*ways), locks: make([]sync.Mutex, sets)}
+	return sketch{sets: make([]set, sets), slots: make([]slot, sets*slotsPerSet), locks: make([]sync.Mutex, sets)}
 }
 
 // add counts calls of a name, and returns its slot and weight. The slot is nil if it has none.
 func add[S Bytes](s *sketch, hash uint64, db int, key, detail S, calls, bytes int) (*slot, uint32) {
 	index, weight := int(hash)&(len(s.sets)-1), uint32(calls+bytes>>weightShift)
-	set, slots := &s.sets[index], (*[ways]slot)(s.slots[index*ways:])
-	way := set.find(slots, hash)
-	if way < 0 {
-		luck := rand.Uint64()
-		if way = set.yield(weight, luck>>32); way < 0 || !s.locks[index].TryLock() {
-			if luck%othersEvery == 0 {
+	set, slots := &s.sets[index], (*[slotsPerSet]slot)(s.slots[index*slotsPerSet:])
+	pos := set.find(slots, hash)
+	if pos < 0 {
+		random := rand.Uint64()
+		if pos = set.evict(weight, random>>32); pos < 0 || !s.locks[index].TryLock() {
+			if random%othersEvery == 0 {
 				s.others.Add(othersEvery)
 			}
 			return nil, 0
 		}
-		slot := &slots[way]
+		slot := &slots[pos]
 		s.others.Add(slot.take().calls)
 		slot.db, slot.keyBytes, slot.detailBytes = db, len(key), copy(slot.detail[:], detail)
 		copy(slot.key[:], key)
 		slot.hash.Store(hash)
-		set.marks.Store(set.marks.Load()&^(0xff<<(8*way)) | hash>>56<<(8*way))
+		set.tags.Store(set.tags.Load()&^(0xff<<(8*pos)) | hash>>56<<(8*pos))
 		s.locks[index].Unlock()
 	}
-	slots[way].callsAndBytes.Add(uint64(calls)<<byteBits + uint64(bytes))
-	return &slots[way], set.weights[way].Add(weight)
+	slots[pos].callsAndBytes.Add(uint64(calls)<<byteBits + uint64(bytes))
+	return &slots[pos], set.weights[pos].Add(weight)
 }
 
 // floor returns a weight that every name in the set of this hash has at least.
 func (s *sketch) floor(hash uint64) uint32 { return s.sets[int(hash)&(len(s.sets)-1)].floor.Load() }
 
-// find returns the way of a hash, or -1. It compares all eight marks at once, which spares the processor a branch that it cannot foresee.
-func (s *set) find(slots *[ways]slot, hash uint64) int {
+// find returns the position of a hash in the set, or -1. It compares all eight tags at once, which spares the processor a branch that it cannot foresee.
+func (s *set) find(slots *[slotsPerSet]slot, hash uint64) int {
 	const ones = 0x0101010101010101
-	differ := s.marks.Load() ^ hash>>56*ones
+	differ := s.tags.Load() ^ hash>>56*ones
 	for alike := (differ - ones) &^ differ & (ones << 7); alike != 0; alike &= alike - 1 {
-		if way := bits.TrailingZeros64(alike) / 8 % ways; slots[way].hash.Load() == hash {
-			return way
+		if pos := bits.TrailingZeros64(alike) / 8 % slotsPerSet; slots[pos].hash.Load() == hash {
+			return pos
 		}
 	}
 	return -1
 }
 
-// yield returns the way that a new name of some weight may take, or -1. Luck is 32 random bits.
-func (s *set) yield(weight uint32, luck uint64) int {
-	wins := func(against uint32) bool { return luck*(uint64(against)+uint64(weight))>>32 < uint64(weight) }
+// evict returns the position that a new name of some weight may take, or -1. Random is 32 random bits.
+func (s *set) evict(weight uint32, random uint64) int {
+	wins := func(against uint32) bool { return random*(uint64(against)+uint64(weight))>>32 < uint64(weight) }
 	if !wins(s.floor.Load()) {
 		return -1
 	}
-	lightest := ^uint64(0) // its weight, then its way
-	for way := range s.weights {
-		lightest = min(lightest, uint64(s.weights[way].Load())*ways+uint64(way))
+	lightest := ^uint64(0) // its weight, then its position
+	for pos := range s.weights {
+		lightest = min(lightest, uint64(s.weights[pos].Load())*slotsPerSet+uint64(pos))
 	}
-	if s.floor.Store(uint32(lightest / ways)); !wins(uint32(lightest / ways)) {
+	if s.floor.Store(uint32(lightest / slotsPerSet)); !wins(uint32(lightest / slotsPerSet)) {
 		return -1
 	}
-	return int(lightest % ways)
+	return int(lightest % slotsPerSet)
 }
 
 // row is one name's counts since the last take.
@@ -132,12 +132,13 @@ func drain(n *atomic.Uint64) int64 {
 }
 
 // take returns the counts and starts them again. It halves the weights, so that
-// a name which has cooled gives way while one that is still hot keeps its slot.
+// a name which has cooled loses its slot while one that is still hot stays. It holds up no command, since
+// add never waits for a lock.
 func (s *sketch) take() (rows []row) {
 	for index := range s.sets {
 		s.locks[index].Lock()
-		for way := range ways {
-			slot, weight := &s.slots[index*ways+way], &s.sets[index].weights[way]
+		for pos := range slotsPerSet {
+			slot, weight := &s.slots[index*slotsPerSet+pos], &s.sets[index].weights[pos]
 			weight.Store(weight.Load() / 2)
 			if r := slot.take(); r.calls > 0 {
 				r.db, r.cut = slot.db, slot.keyBytes > MaxKeyBytes

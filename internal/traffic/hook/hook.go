@@ -77,7 +77,7 @@ func Attach(rdb redis.UniversalClient, cfg config.Config) (*engine.Engine, error
 }
 
 func (h *hook) addTo(rdb redis.UniversalClient) {
-	h.watches.turn = make(chan struct{}, 1)
+	h.watches.buildLock = make(chan struct{}, 1)
 	rdb.AddHook(buildEnd{&h.watches})
 	rdb.AddHook(h)
 }
@@ -90,7 +90,7 @@ func (h *hook) DialHook(next redis.DialHook) redis.DialHook {
 // connState is what commands sent by hand have done to a connection.
 type connState struct {
 	inMulti atomic.Bool
-	away    atomic.Bool // it has selected another database
+	otherDB atomic.Bool // it has selected another database
 	watch   *watch
 }
 
@@ -113,24 +113,24 @@ func (h *hook) inspect(name string, args []any, keys []int, state *connState) (m
 			h.watches.end(state.watch)
 		}
 	case "select":
-		away := len(args) > 1 && word(args[1]) != strconv.Itoa(h.db)
-		if away && (h.engine.Enforces() || h.engine.Caches()) {
+		other := len(args) > 1 && word(args[1]) != strconv.Itoa(h.db)
+		if other && (h.engine.Enforces() || h.engine.Caches()) {
 			return false, errSelect
 		}
-		state.away.Store(away)
+		state.otherDB.Store(other)
 	}
 	for _, i := range keys {
 		if key, ok := args[i].([]byte); ok && h.engine.MatchesBytes(key) || !ok && h.engine.Matches(word(args[i])) {
-			return !state.away.Load(), nil
+			return !state.otherDB.Load(), nil
 		}
 	}
-	return h.engine.Reaches(name, len(args), func(i int) string { return word(args[i]) }) && !state.away.Load(), nil
+	return h.engine.Reaches(name, len(args), func(i int) string { return word(args[i]) }) && !state.otherDB.Load(), nil
 }
 
-// cached returns the reply to a short command if the local cache has it, at less cost than the engine's way there.
+// cached returns the reply to a short command if the local cache has it, at less cost than going through the engine.
 // It has then counted the command.
 func (h *hook) cached(cmd redis.Cmder, name string, args []any, state *connState) *resp.Value {
-	if len(args) < 2 || len(args) > 3 || state.inMulti.Load() || state.away.Load() || h.onNode || !fillable(cmd) {
+	if len(args) < 2 || len(args) > 3 || state.inMulti.Load() || state.otherDB.Load() || h.onNode || !fillable(cmd) {
 		return nil
 	}
 	key, ok := args[1].(string)
@@ -147,13 +147,13 @@ func (h *hook) cached(cmd redis.Cmder, name string, args []any, state *connState
 func (h *hook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	conn, state := &goredis.Conn{Client: h.client, Process: next}, &connState{watch: h.watches.ofChain()}
 	conn.OriginsOnly = h.onNode // keytamer's own keys may be on any node
-	own := new(ownership)
+	chain := new(chainState)
 	return func(ctx context.Context, cmd redis.Cmder) error {
 		if goredis.Made(cmd) {
 			return next(ctx, cmd)
 		}
-		if asked, ok := cmd.(*whoseChain); ok && asked.asker == h {
-			own.yes.Store(true)
+		if probe, ok := cmd.(*chainProbe); ok && probe.sender == h {
+			chain.isClients.Store(true)
 			return nil
 		}
 		var few [8]int
@@ -174,7 +174,7 @@ func (h *hook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 			if command, err = translate(cmd, state.inMulti.Load()); err != nil {
 				return err
 			}
-			h.serve(ctx, conn, own, command)
+			h.serve(ctx, conn, chain, command)
 			err, shield = h.deliver(cmd, command), command.Shield
 		} else {
 			err = next(ctx, cmd)

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// watchPatience is how long a transaction waits to learn that an open WATCH is somebody else's.
-	watchPatience = time.Second
+	// watchWait is how long a transaction waits to learn that an open WATCH is somebody else's.
+	watchWait = time.Second
 	// watchLifetime is when an open WATCH counts as abandoned, for other chains than its own.
 	watchLifetime = time.Minute
 )
@@ -26,8 +26,8 @@ const (
 // and each hook's DialHook first. So the chains that are built between the hook's DialHook and that
 // of buildEnd, which was added just before it, belong together.
 type watches struct {
-	turn     chan struct{} // full during a build
-	building atomic.Pointer[watch]
+	buildLock chan struct{} // full during a build
+	building  atomic.Pointer[watch]
 
 	mu   sync.Mutex
 	open map[*watch]time.Time // since when
@@ -44,7 +44,7 @@ type buildEnd struct{ *watches }
 
 func (b buildEnd) DialHook(next redis.DialHook) redis.DialHook {
 	if b.building.Swap(nil) != nil {
-		<-b.turn
+		<-b.buildLock
 	}
 	return next
 }
@@ -56,7 +56,7 @@ func (buildEnd) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Proces
 }
 
 func (ws *watches) beginBuild() {
-	ws.turn <- struct{}{}
+	ws.buildLock <- struct{}{}
 	ws.building.Store(&watch{built: time.Now()})
 }
 
@@ -105,7 +105,7 @@ func (ws *watches) covers(ctx context.Context, w *watch) bool {
 		return true
 	}
 	for began := time.Now(); ws.openSince(w.built); {
-		if time.Since(began) > watchPatience || upstream.Sleep(ctx, time.Millisecond) != nil {
+		if time.Since(began) > watchWait || upstream.Sleep(ctx, time.Millisecond) != nil {
 			return true
 		}
 	}

@@ -29,13 +29,13 @@ type batch struct {
 	requests []*request // those past its length are free
 	matched  bool
 	calls    []*backend.Call
-	wave     backend.Wave
+	pipeline backend.Pipeline
 }
 
 var batches = sync.Pool{New: func() any { return new(batch) }}
 
-// rest lets go of what an idle client does not need.
-func (s *session) rest() {
+// releaseBuffers lets go of what an idle client does not need.
+func (s *session) releaseBuffers() {
 	if s.batch != nil {
 		batches.Put(s.batch)
 		s.batch = nil
@@ -50,18 +50,18 @@ func (s *session) locate(r *request) {
 	r.keys, r.fan = r.keys[:0], nil
 	r.call = backend.Call{Args: r.args, Slot: backend.AnySlot, Reply: r.call.Reply[:0], ReadOnly: true}
 	if r.info == nil {
-		r.call.ReadOnly, r.call.Stalls = false, true // a module may have brought it
+		r.call.ReadOnly, r.call.MayWait = false, true // a module may have brought it
 		return
 	}
-	r.call.ReadOnly, r.call.Blocks, r.call.Stalls = r.info.ReadOnly, r.info.Blocks(r.args), stalls(r.info)
+	r.call.ReadOnly, r.call.Blocks, r.call.MayWait = r.info.ReadOnly, r.info.Blocks(r.args), mayWait(r.info)
 	if r.keys = r.info.Keys(r.keys, r.args); len(r.keys) > 0 && s.proxy.backend.Cluster() {
 		r.call.Slot = keyname.Slot(r.args[r.keys[0]])
 		r.fan = splitBySlot(r)
 	}
 }
 
-// stalls reports whether a command can keep its own connection waiting while the server serves others.
-func stalls(info *command.Info) bool {
+// mayWait reports whether a command can keep its own connection waiting while the server serves others.
+func mayWait(info *command.Info) bool {
 	return info.Name == "flushall" || info.Name == "flushdb" || info.Name == "shutdown" || info.Name == "debug"
 }
 
@@ -105,9 +105,9 @@ func (s *session) runBatch() {
 		for _, r := range b.requests {
 			b.calls = r.appendCalls(b.calls)
 		}
-		reusable = s.pass(&b.wave, b.requests, b.calls)
+		reusable = s.pass(&b.pipeline, b.requests, b.calls)
 		clear(b.calls)
-		s.client.Rest()
+		s.client.ReleaseReplies()
 	}
 	if !reusable || s.client.Lost() != nil {
 		s.batch = nil // a link may still hold its calls
@@ -134,61 +134,61 @@ func (r *request) appendCalls(calls []*backend.Call) []*backend.Call {
 	return append(calls, &r.call)
 }
 
-// way returns the kind of link that a request needs. One that needs more than Shared is alone in its batch.
-func (r *request) way() backend.Way {
+// linkKind returns the kind of link that a request needs. One that needs more than Shared is alone in its batch.
+func (r *request) linkKind() backend.LinkKind {
 	switch {
 	case r.call.Blocks:
-		return backend.Alone
+		return backend.Borrowed
 	case r.info != nil && r.info.Name == "watch":
-		return backend.Keep
+		return backend.Owned
 	}
 	return backend.Shared
 }
 
 // pass sends the calls of requests, and gives the application each reply as it comes.
-// It reports whether the wave and the calls may be used again.
-func (s *session) pass(w *backend.Wave, requests []*request, calls []*backend.Call) bool {
-	w.Start(s.ctx, s.client, requests[0].way(), calls)
+// It reports whether the pipeline and the calls may be used again.
+func (s *session) pass(pl *backend.Pipeline, requests []*request, calls []*backend.Call) bool {
+	pl.Start(s.ctx, s.client, requests[0].linkKind(), calls)
 	stop := func() {}
 	if requests[0].call.Blocks {
-		stop = s.whileBlocked(w)
+		stop = s.whileBlocked(pl)
 	}
 	s.uncounted = 0
 	for _, r := range requests {
 		if r.fan == nil {
-			if w.Await(&r.call, s.sink); r.call.Err != nil {
+			if pl.Await(&r.call, s.sink); r.call.Err != nil {
 				s.finish(&r.call)
 			} else {
-				w.Pour(&r.call, s.sink)
+				pl.StreamRest(&r.call, s.sink)
 			}
 			s.count(r, count.Unshielded)
 			continue
 		}
 		for _, c := range r.fan.calls {
-			w.Await(c, nil)
+			pl.Await(c, nil)
 		}
 		r.fan.merge(&r.call, s.client.Profile().RESP3)
 		s.finish(&r.call)
 		s.count(r, count.Unshielded)
 	}
 	stop()
-	return w.Finish()
+	return pl.Finish()
 }
 
-// whileBlocked ends a wave if its client leaves or the proxy stops. Otherwise the
+// whileBlocked ends a pipeline if its client leaves or the proxy stops. Otherwise the
 // server would hand an element to nobody.
-func (s *session) whileBlocked(w *backend.Wave) (stop func()) {
+func (s *session) whileBlocked(pl *backend.Pipeline) (stop func()) {
 	s.flush()
 	s.blocked = true
-	alarm := func(gone bool) {
+	notify := func(gone bool) {
 		if gone || s.proxy.draining.Load() || s.client.Lost() != nil {
 			s.leaving.Store(true)
-			w.HangUp()
+			pl.HangUp()
 		}
 	}
-	unwatch := s.conn.watch(alarm)
+	unwatch := s.conn.watch(notify)
 	if s.broken || s.proxy.draining.Load() {
-		alarm(true)
+		notify(true)
 	}
 	return func() {
 		unwatch()

@@ -97,13 +97,13 @@ func least(a, b resp.Value) resp.Value {
 	return a
 }
 
-// reach says which nodes get a command that has no key, and how their replies combine.
-type reach struct {
+// broadcastRule says which nodes get a command that has no key, and how their replies combine.
+type broadcastRule struct {
 	combine  func(a, b resp.Value) resp.Value // nil if one node's success is enough
 	replicas bool
 }
 
-var broadcasts = map[string]reach{
+var broadcasts = map[string]broadcastRule{
 	"dbsize": {combine: sum}, "flushdb": {combine: first}, "flushall": {combine: first},
 	"script|load": {combine: first, replicas: true}, "script|flush": {combine: first, replicas: true},
 	"script|exists": {combine: least}, "script|kill": {}, "function|kill": {},
@@ -122,9 +122,9 @@ func spansNodes(name string) bool {
 }
 
 // toPrimaries runs a command on every primary, and on request on every replica.
-func (s *session) toPrimaries(r *request, way backend.Way, replicas bool) (calls []*backend.Call) {
+func (s *session) toPrimaries(r *request, linkKind backend.LinkKind, replicas bool) (calls []*backend.Call) {
 	for _, shard := range s.proxy.backend.Shards() {
-		call := &backend.Call{Args: r.args, Slot: shard.Slots[0].First, ReadOnly: r.info.ReadOnly, Stalls: stalls(r.info)}
+		call := &backend.Call{Args: r.args, Slot: shard.Slots[0].First, ReadOnly: r.info.ReadOnly, MayWait: mayWait(r.info)}
 		calls = append(calls, call)
 		for _, node := range shard.Replicas {
 			if replicas {
@@ -132,23 +132,23 @@ func (s *session) toPrimaries(r *request, way backend.Way, replicas bool) (calls
 			}
 		}
 	}
-	s.client.Do(s.ctx, way, calls...)
-	s.client.Keep(calls...)
+	s.client.Do(s.ctx, linkKind, calls...)
+	s.client.CountReplies(calls...)
 	return calls
 }
 
 func (s *session) broadcast(r *request) {
 	s.reaches(r) // it may load a script
-	reach, way := broadcasts[r.info.Name], backend.Shared
-	if reach.combine == nil {
-		way = backend.Control
+	rule, linkKind := broadcasts[r.info.Name], backend.Shared
+	if rule.combine == nil {
+		linkKind = backend.Control
 	}
-	calls := s.toPrimaries(r, way, reach.replicas)
-	if reach.combine == nil {
+	calls := s.toPrimaries(r, linkKind, rule.replicas)
+	if rule.combine == nil {
 		i := max(slices.IndexFunc(calls, func(c *backend.Call) bool { return !c.Is("NOTBUSY") }), 0)
 		calls = calls[i : i+1]
 	}
-	(&fanOut{calls: calls, combine: reach.combine}).merge(&r.call, s.client.Profile().RESP3)
+	(&fanOut{calls: calls, combine: rule.combine}).merge(&r.call, s.client.Profile().RESP3)
 	s.finish(&r.call)
 	s.count(r, count.Unshielded)
 }

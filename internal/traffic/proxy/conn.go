@@ -11,11 +11,12 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/backend"
 )
 
-// stallTick is how often a write that does not get on looks up.
+// stallTick is how often a write that makes no progress asks giveUp.
 const stallTick = 50 * time.Millisecond
 
-// stride is how much a client must read to show that it gets on. A trickle could hold memory for hours.
-const stride = 1 << 20
+// progressBytes is how much a client must read to count as making progress. Otherwise one that reads a byte
+// now and then could hold memory for hours.
+const progressBytes = 1 << 20
 
 var errGaveUp = errors.New("the client does not read")
 
@@ -24,10 +25,10 @@ var errGaveUp = errors.New("the client does not read")
 // it reads a reply, and one that is blocked may leave. Only interrupt is safe for concurrent use.
 type clientConn struct {
 	net.Conn
-	// giveUp says whether a stalled write should fail. It gets how long the client has kept the proxy waiting for its latest stride.
+	// giveUp says whether a stalled write should fail. It gets how long the client has kept the proxy waiting for its latest progressBytes.
 	giveUp  func(stalled time.Duration) bool
 	stalled time.Duration
-	taken   int // bytes of that stride
+	taken   int // how many of those it has read
 
 	ahead    []byte
 	aheadErr error
@@ -69,7 +70,7 @@ func (c *clientConn) Write(p []byte) (written int, err error) {
 	for ticks := 0; ; ticks++ {
 		n, err := c.Conn.Write(p[written:])
 		written, c.taken = written+n, c.taken+n
-		if c.taken >= stride {
+		if c.taken >= progressBytes {
 			c.taken, c.stalled = 0, 0
 		}
 		if err == nil || !interrupted(err) {
@@ -77,7 +78,7 @@ func (c *clientConn) Write(p []byte) (written int, err error) {
 		}
 		if ticks > 0 {
 			c.stalled += stallTick
-			if c.giveUp(c.stalled) && (n == 0 || c.stalled > lastWords) {
+			if c.giveUp(c.stalled) && (n == 0 || c.stalled > closeWait) {
 				return written, errGaveUp
 			}
 		}
@@ -88,9 +89,9 @@ func (c *clientConn) Write(p []byte) (written int, err error) {
 	}
 }
 
-// watch reads ahead until stop is called. From another goroutine, it tells alarm of each
+// watch reads ahead until stop is called. From another goroutine, it tells notify of each
 // interruption, and with true, that nothing more can be read.
-func (c *clientConn) watch(alarm func(gone bool)) (stop func()) {
+func (c *clientConn) watch(notify func(gone bool)) (stop func()) {
 	done := make(chan struct{})
 	c.watching = true
 	go func() {
@@ -102,7 +103,7 @@ func (c *clientConn) watch(alarm func(gone bool)) (stop func()) {
 				c.ahead, c.aheadErr = nil, backend.ErrOverflow
 				_ = c.Close() // a write may be stalled, so an error could not be sent
 			case interrupted(err):
-				alarm(false)
+				notify(false)
 			case err != nil:
 				c.aheadErr = err
 			case n == len(buf) && n < outputBuffer:
@@ -110,7 +111,7 @@ func (c *clientConn) watch(alarm func(gone bool)) (stop func()) {
 			}
 		}
 		if c.aheadErr != nil {
-			alarm(true)
+			notify(true)
 		}
 	}()
 	return func() {
@@ -123,15 +124,15 @@ func (c *clientConn) watch(alarm func(gone bool)) (stop func()) {
 	}
 }
 
-// lastWords is how long a closing connection waits for its peer to finish sending.
-const lastWords = time.Second
+// closeWait is how long a closing connection waits for its peer to finish sending.
+const closeWait = time.Second
 
 // closeGently closes a connection so that unread input does not reset it, and with that
 // destroy the last reply.
 func closeGently(conn net.Conn) {
 	defer conn.Close()
 	if half, ok := conn.(interface{ CloseWrite() error }); ok && half.CloseWrite() == nil {
-		_ = conn.SetReadDeadline(time.Now().Add(lastWords))
+		_ = conn.SetReadDeadline(time.Now().Add(closeWait))
 		_, _ = io.Copy(io.Discard, conn) // it ends one way or another
 	}
 }

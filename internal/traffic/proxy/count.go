@@ -13,11 +13,11 @@ import (
 func (s *session) count(r *request, shield count.Shield) {
 	received := s.uncounted
 	s.uncounted = 0
-	standing := s.proxy.scopes.standing.Load()
-	if standing != nil && r.info != nil && engine.Wipes(r.info.Name) {
-		standing.Forget(r.info.Name)
+	main := s.proxy.scopes.main.Load()
+	if main != nil && r.info != nil && engine.Wipes(r.info.Name) {
+		main.Forget(r.info.Name)
 	}
-	if standing == nil || len(r.keys) == 0 || r.info.Channels {
+	if main == nil || len(r.keys) == 0 || r.info.Channels {
 		return
 	}
 	if s.caller == nil || s.callerName != s.name {
@@ -36,6 +36,6 @@ func (s *session) count(r *request, shield count.Shield) {
 	}
 	for _, at := range r.keys {
 		call.Key = r.args[at]
-		count.Add(standing.Counter(), &call)
+		count.Add(main.Counter(), &call)
 	}
 }

@@ -14,29 +14,29 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/backend"
 )
 
-func (s *session) hasRules() bool { return s.proxy.scopes.standing.Load() != nil }
+func (s *session) hasRules() bool { return s.proxy.scopes.main.Load() != nil }
 
 // matches reports whether the engine has a part in a request.
 func (s *session) matches(r *request) bool { return s.matchesKey(r) || s.reaches(r) }
 
 // reaches reports whether it has one for keys that the request does not declare. The engine sees scripts loaded by this.
 func (s *session) reaches(r *request) bool {
-	standing := s.proxy.scopes.standing.Load()
-	if standing == nil || r.info == nil {
+	main := s.proxy.scopes.main.Load()
+	if main == nil || r.info == nil {
 		return false
 	}
 	name, _, _ := strings.Cut(r.info.Name, "|")
-	return standing.Reaches(name, len(r.args), func(i int) string { return string(r.args[i]) })
+	return main.Reaches(name, len(r.args), func(i int) string { return string(r.args[i]) })
 }
 
 // matchesKey reports whether it has one for a key that the request declares.
 func (s *session) matchesKey(r *request) bool {
-	standing := s.proxy.scopes.standing.Load()
-	if standing == nil {
+	main := s.proxy.scopes.main.Load()
+	if main == nil {
 		return false
 	}
 	for _, at := range r.keys {
-		if !r.info.Channels && standing.MatchesBytes(r.args[at]) {
+		if !r.info.Channels && main.MatchesBytes(r.args[at]) {
 			return true
 		}
 	}
@@ -80,7 +80,7 @@ func (s *session) throughEngine(requests []*request, stream bool, answer func(*e
 	conn := &engineConn{proxy: s.proxy, client: s.client, session: s, stream: stream && len(requests) == 1}
 	for len(commands) > 0 {
 		sc.Do(s.within(sc, due), conn, due...)
-		commands = s.handOver(commands, answer)
+		commands = s.answerReady(commands, answer)
 		due = slices.DeleteFunc(slices.Clone(commands), func(c *engine.Command) bool { return !postponed(c) })
 		if s.broken {
 			return
@@ -95,10 +95,10 @@ func (s *session) within(sc *scope, pipeline []*engine.Command) context.Context 
 
 func postponed(c *engine.Command) bool { return errors.Is(c.Err, engine.ErrPostponed) }
 
-// handOver gives answer the commands up to the first that is postponed, and returns the rest.
+// answerReady gives answer the commands up to the first that is postponed, and returns the rest.
 // A reply counts against the limits until it has gone out.
-func (s *session) handOver(commands []*engine.Command, answer func(*engine.Command)) (rest []*engine.Command) {
-	defer s.client.Rest()
+func (s *session) answerReady(commands []*engine.Command, answer func(*engine.Command)) (rest []*engine.Command) {
+	defer s.client.ReleaseReplies()
 	var held, cached int64
 	for _, c := range commands {
 		size := c.Reply.Size()
@@ -132,7 +132,7 @@ func (s *session) runInEngine(requests []*request) {
 func (s *session) answer(c *engine.Command) {
 	defer s.count(c.Origin.(*request), c.Shield)
 	switch r := c.Origin.(*request); {
-	case c.Passed && c.Err == nil || r.call.Torn():
+	case c.Passed && c.Err == nil || r.call.Truncated():
 		s.finish(&r.call)
 	case r.call.Streamed():
 		s.broken = true // the start of another reply has gone out
@@ -171,6 +171,6 @@ func (s *session) execInEngine(requests []*request) {
 	default:
 		s.write(resp.AppendHeader(nil, '*', int64(len(commands))))
 		s.uncounted = 0
-		s.handOver(commands, s.answer)
+		s.answerReady(commands, s.answer)
 	}
 }

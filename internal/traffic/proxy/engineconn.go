@@ -11,7 +11,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/backend"
 )
 
-// engineConn is the engine's way to the servers: with a client's credentials and
+// engineConn is the engine's connection to the servers: with a client's credentials and
 // connections, or without a session, with the proxy's own for background work.
 type engineConn struct {
 	proxy   *Proxy
@@ -51,20 +51,20 @@ func (ec *engineConn) Do(ctx context.Context, calls ...*upstream.Call) {
 	if r, ok := calls[0].Origin.(*request); ok && ec.stream && len(calls) == 1 && r.fan == nil {
 		ec.prepare(calls[0])
 		ec.passOne(r)
-		ec.client.Keep(&r.call)
+		ec.client.CountReplies(&r.call)
 		report(calls[0], &r.call)
 		return
 	}
-	outcomes, wire, way := make([]*backend.Call, len(calls)), make([]*backend.Call, 0, len(calls)), backend.Shared
+	outcomes, wire, linkKind := make([]*backend.Call, len(calls)), make([]*backend.Call, 0, len(calls)), backend.Shared
 	for i, c := range calls {
 		outcomes[i] = ec.prepare(c)
 		if r, ok := c.Origin.(*request); ok {
-			wire, way = r.appendCalls(wire), max(way, r.way())
+			wire, linkKind = r.appendCalls(wire), max(linkKind, r.linkKind())
 		} else {
 			wire = append(wire, outcomes[i])
 		}
 	}
-	ec.client.Do(ctx, way, wire...)
+	ec.client.Do(ctx, linkKind, wire...)
 	var own []*backend.Call // the application's, whose replies stay as they are until they go out
 	for i, c := range calls {
 		if r, ok := c.Origin.(*request); ok {
@@ -75,18 +75,18 @@ func (ec *engineConn) Do(ctx context.Context, calls ...*upstream.Call) {
 		}
 		report(c, outcomes[i])
 	}
-	ec.client.Keep(own...)
+	ec.client.CountReplies(own...)
 }
 
 func (ec *engineConn) passOne(r *request) {
 	s := ec.session
-	var w backend.Wave
-	w.Start(s.ctx, s.client, r.way(), []*backend.Call{&r.call})
-	defer w.Finish()
+	var pl backend.Pipeline
+	pl.Start(s.ctx, s.client, r.linkKind(), []*backend.Call{&r.call})
+	defer pl.Finish()
 	if r.call.Blocks {
-		defer s.whileBlocked(&w)()
+		defer s.whileBlocked(&pl)()
 	}
-	w.Await(&r.call, s.sink)
+	pl.Await(&r.call, s.sink)
 }
 
 // report gives the engine a call's outcome.

@@ -9,18 +9,18 @@ import (
 // handler is what sets a command apart from those that are simply passed on.
 type handler struct {
 	run     func(*session, *request) // every earlier command has been answered, but for queued ones
-	when    occasion
+	when    availability
 	inMulti multiRole
 }
 
-type occasion uint8
+type availability uint8
 
 const (
-	usually     occasion = iota
-	always               // in every state of a connection
-	beforeLogin          // also before it
-	subscribing          // also while subscribed in RESP2
-	inCluster            // only in front of a cluster
+	normally    availability = iota
+	always                   // in every state of a connection
+	beforeLogin              // also before it
+	subscribing              // also while subscribed in RESP2
+	inCluster                // only in front of a cluster
 )
 
 // multiRole says what becomes of a command between MULTI and EXEC.
@@ -48,7 +48,7 @@ func init() {
 	add("hello", handler{run: (*session).hello, when: beforeLogin, inMulti: refused})
 	add("select", handler{run: (*session).selectDB})
 
-	add("client|setname client|setinfo", handler{run: (*session).describe, inMulti: pinning})
+	add("client|setname client|setinfo", handler{run: (*session).setClientInfo, inMulti: pinning})
 	add("client|getname", handler{run: (*session).getName, inMulti: pinning})
 	add("client|reply", handler{run: (*session).replyMode, inMulti: refused})
 	add("client|no-evict client|no-touch client|capa client|import-source", handler{run: (*session).setting, inMulti: pinning})

@@ -127,7 +127,7 @@ func (s *session) scanPage(args [][]byte, shard topology.Shard) (next []byte, na
 	}
 	for range attempts {
 		s.client.Do(s.ctx, backend.Shared, calls...)
-		s.client.Keep(calls...)
+		s.client.CountReplies(calls...)
 		var pages [][][]byte
 		for _, c := range calls {
 			page := resp.Elements(c.Reply)

@@ -15,27 +15,27 @@ import (
 // transactions under way finish, and returns when every client has been disconnected.
 func (p *Proxy) Serve(ctx context.Context, listener net.Listener) error {
 	work, abort := context.WithCancel(context.WithoutCancel(ctx))
-	var sessions, chores sync.WaitGroup
+	var sessions, maintenance sync.WaitGroup
 	exposed := !backend.Local(listener.Addr())
 	if p.protected.Store(exposed); exposed {
 		if p.followProtection(ctx); p.protected.Load() {
 			p.opts.Log.Warn("clients on other machines are refused: " + protectedAdvice)
 		}
 	}
-	chores.Go(func() { p.maintain(work, exposed) })
-	defer chores.Wait()
+	maintenance.Go(func() { p.maintain(work, exposed) })
+	defer maintenance.Wait()
 	defer abort()
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
 
 	err := p.accept(work, listener, &sessions)
 	p.draining.Store(true)
 	p.eachSession((*session).Wake)
-	overdue := time.AfterFunc(p.opts.DrainTimeout, func() {
+	forceClose := time.AfterFunc(p.opts.DrainTimeout, func() {
 		abort()
 		p.eachSession(func(s *session) { _ = s.conn.Close() })
 		p.backend.Close()
 	})
-	defer overdue.Stop()
+	defer forceClose.Stop()
 	sessions.Wait()
 	if ctx.Err() != nil {
 		return nil // the error only says that the listener was closed
@@ -93,7 +93,7 @@ func (p *Proxy) admit(ctx context.Context, conn net.Conn) *session {
 
 func (p *Proxy) reject(conn net.Conn) {
 	defer closeGently(conn)
-	_ = conn.SetDeadline(time.Now().Add(lastWords))
+	_ = conn.SetDeadline(time.Now().Add(closeWait))
 	stream := conn
 	if p.opts.TLS != nil {
 		stream = tls.Server(conn, p.opts.TLS)
@@ -112,7 +112,8 @@ func (p *Proxy) eachSession(visit func(*session)) {
 const protectedAdvice = "the server is in protected mode and needs no password, so it answers only its own machine; " +
 	"give its default user a password, require client certificates with --tls-client-ca, or set protected-mode no on the server"
 
-// followProtection keeps the proxy from lending its address: the server takes whoever comes through it for a neighbour.
+// followProtection reads whether the server is in protected mode. Such a server trusts its own machine, so a proxy on that machine
+// has to turn away the clients that the server would.
 func (p *Proxy) followProtection(ctx context.Context) {
 	if protected, err := p.backend.Protected(ctx); err == nil { // or else it stays as it was
 		p.protected.Store(protected)

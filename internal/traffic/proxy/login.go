@@ -31,10 +31,10 @@ func (s *session) logInAnonymously() error {
 	return call.Err
 }
 
-// become runs a command that leads to another profile, and adopts that if it succeeds.
+// switchProfile runs a command that leads to another profile, and adopts that if it succeeds.
 // On a connection of that profile the command changes nothing, but gets the server's own answer.
-func (s *session) become(profile backend.Profile, args [][]byte, names bool) *backend.Call {
-	calls := s.client.ToOwn(args)
+func (s *session) switchProfile(profile backend.Profile, args [][]byte, names bool) *backend.Call {
+	calls := s.client.CallsToOwnLinks(args)
 	client := s.client
 	if len(calls) == 0 {
 		client = s.proxy.backend.NewClient(profile, nil)
@@ -56,7 +56,7 @@ func (s *session) become(profile backend.Profile, args [][]byte, names bool) *ba
 		}
 	}
 	if !first.Failed() {
-		s.client.Become(profile)
+		s.client.SetProfile(profile)
 	}
 	return first
 }
@@ -72,7 +72,7 @@ func (s *session) auth(r *request) {
 		s.refuse("ERR syntax error")
 		return
 	}
-	call := s.become(profile, r.args, false)
+	call := s.switchProfile(profile, r.args, false)
 	s.loggedIn = s.loggedIn || !call.Failed()
 	s.finish(call)
 }
@@ -115,7 +115,7 @@ func (s *session) hello(r *request) {
 			return
 		}
 	}
-	call := s.become(profile, r.args, names)
+	call := s.switchProfile(profile, r.args, names)
 	if !call.Failed() {
 		s.loggedIn = true
 		if names {
@@ -131,21 +131,21 @@ func (s *session) selectDB(r *request) {
 	if db, ok := resp.Integer(r.args[1]); ok {
 		profile.DB = int(db)
 	}
-	s.finish(s.become(profile, r.args, false))
+	s.finish(s.switchProfile(profile, r.args, false))
 }
 
 func (s *session) quit(*request) {
-	s.settle()
+	s.answerPending()
 	s.reply(resp.OK)
 	s.closing = true
 }
 
 func (s *session) reset(*request) {
-	s.settle()
+	s.answerPending()
 	s.client.FlushPushes()
 	s.endTransaction()
 	s.client.Unpin()
-	s.client.Become(backend.Anonymous(s.proxy.own.Profile().DB))
+	s.client.SetProfile(backend.Anonymous(s.proxy.own.Profile().DB))
 	s.state = state{}
 	s.reply(resp.Value{Kind: resp.Simple, Str: "RESET"})
 }

@@ -20,9 +20,9 @@ import (
 const (
 	// grantAge is how long a right that was withdrawn directly on a server may still be used.
 	grantAge = time.Second
-	// hintAge is how long the proxy refrains from a question to which the answer was no,
+	// refusalAge is how long the proxy refrains from a question to which the answer was no,
 	// and so from filling ACL LOG. It then asks in a slower way that is just as exact.
-	hintAge = 10 * time.Minute
+	refusalAge = 10 * time.Minute
 	// maxRemembered bounds the entries of each kind, and maxGrantBytes the names in one.
 	maxRemembered = 16 << 10
 	maxGrantBytes = 512
@@ -72,36 +72,36 @@ func (r *recent) forget() {
 	r.since, r.set = time.Now(), nil
 }
 
-type rights struct{ granted, lacking recent }
+type rights struct{ granted, refused recent }
 
 // changeRights runs an ACL command, which then holds for matching keys at once.
 func (s *session) changeRights(r *request) {
 	s.broadcast(r)
 	for _, sc := range s.proxy.scopes.all() {
 		sc.rights.granted.forget()
-		sc.rights.lacking.forget()
+		sc.rights.refused.forget()
 	}
 }
 
 // authorize returns for each request why the client may not run it, or nil. It returns nil if it may run all.
 func (s *session) authorize(known *rights, requests []*request) (refusals []error) {
-	doubtful := map[string][]int{} // by node
+	unchecked := map[string][]int{} // by node
 	for i, r := range requests {
 		// WATCH cannot be queued. The engine never answers for it, nor for a script that is only watched.
 		if r.info.Name == "watch" || !s.matchesKey(r) {
 			continue
 		}
 		if g := s.grantFor(r); !s.mayUseAnyKey(known, g, r) && !known.granted.has(g.on(r), grantAge) {
-			doubtful[g.node] = append(doubtful[g.node], i)
+			unchecked[g.node] = append(unchecked[g.node], i)
 		}
 	}
-	for _, group := range doubtful {
-		var questions [][][]byte
+	for _, group := range unchecked {
+		var checks [][][]byte
 		for _, i := range group {
-			questions = append(questions, question(requests[i], nil))
+			checks = append(checks, checkArgs(requests[i], nil))
 		}
 		asked := time.Now()
-		for j, err := range s.ask(known, requests[group[0]].call.Slot, questions...) {
+		for j, err := range s.ask(known, requests[group[0]].call.Slot, checks...) {
 			r := requests[group[j]]
 			if err == nil {
 				known.granted.add(s.grantFor(r).on(r), asked)
@@ -135,20 +135,20 @@ func (g grant) on(r *request) grant {
 	return g
 }
 
-// mayUseAnyKey spares most users a question for each key. No pattern but * takes
-// both the empty name and a random one.
+// mayUseAnyKey reports whether the user may run a command on every key, which spares most users a check for each key. It asks
+// about the empty name and about a random one, because no pattern but * matches both.
 func (s *session) mayUseAnyKey(known *rights, g grant, r *request) bool {
 	if known.granted.has(g, grantAge) {
 		return true
 	}
-	if known.lacking.has(g, hintAge) {
+	if known.refused.has(g, refusalAge) {
 		return false
 	}
 	asked := time.Now()
-	for _, err := range s.ask(known, r.call.Slot, question(r, []byte{}), question(r, []byte(rand.Text()))) {
+	for _, err := range s.ask(known, r.call.Slot, checkArgs(r, []byte{}), checkArgs(r, []byte(rand.Text()))) {
 		if err != nil {
 			if backend.ErrorReply(err).Is("NOPERM") {
-				known.lacking.add(g, asked)
+				known.refused.add(g, asked)
 			}
 			return false
 		}
@@ -157,8 +157,8 @@ func (s *session) mayUseAnyKey(known *rights, g grant, r *request) bool {
 	return true
 }
 
-// question returns a request without its long values, and with every key replaced unless key is nil.
-func question(r *request, key []byte) [][]byte {
+// checkArgs returns a request without its long values, and with every key replaced unless key is nil.
+func checkArgs(r *request, key []byte) [][]byte {
 	args := slices.Clone(r.args)
 	for i, arg := range args {
 		args[i] = arg[:min(len(arg), 64)]
@@ -178,13 +178,13 @@ func (s *session) ask(known *rights, slot int, commands ...[][]byte) []error {
 		calls[i] = &backend.Call{Args: args}
 	}
 	multi := grant{command: "multi"}
-	if known.lacking.has(multi, hintAge) {
+	if known.refused.has(multi, refusalAge) {
 		return s.dryRun(known, slot, calls)
 	}
 	asked := time.Now()
-	err := s.client.Rehearse(s.ctx, slot, false, calls...)
+	err := s.client.TryQueue(s.ctx, slot, false, calls...)
 	if err != nil && backend.ErrorReply(err).Is("NOPERM") && strings.Contains(err.Error(), "'multi'") {
-		known.lacking.add(multi, asked)
+		known.refused.add(multi, asked)
 		return s.dryRun(known, slot, calls)
 	}
 	for i, c := range calls {
@@ -210,7 +210,7 @@ func (s *session) dryRun(known *rights, slot int, calls []*backend.Call) []error
 		case alive.Err != nil || c.Err != nil:
 			refusals[i] = cmp.Or(alive.Err, c.Err)
 		case verdict.Kind == resp.Error:
-			known.lacking.forget() // the operator will grant one or the other
+			known.refused.forget() // the operator will grant one or the other
 			refusals[i] = resp.ReplyError("NOPERM keytamer: cannot check this user's rights on a key that a rule matches; grant it +multi +discard")
 		case verdict.Kind != resp.Simple:
 			refusals[i] = resp.ReplyError("NOPERM " + verdict.Str)

@@ -27,7 +27,7 @@ type scope struct {
 	background *backend.Client // with the proxy's own credentials
 	rights     rights
 
-	mute bool // whether its last report failed; only tend uses it
+	reportFailed bool // only tend uses it
 
 	// Under scopes.mu.
 	users    int
@@ -37,9 +37,9 @@ type scope struct {
 // scopes makes engines when they are needed, and closes them when they are not.
 type scopes struct {
 	proxy *Proxy
-	// standing is the engine of the proxy's own user and database. It is there without traffic, so
+	// main is the engine of the proxy's own user and database. It is there without traffic, so
 	// that its report is. It is nil until there is a rule: a proxy without any writes nothing.
-	standing atomic.Pointer[scope]
+	main atomic.Pointer[scope]
 
 	// Every command that a rule matches takes mu, so no engine's statistics are read under it.
 	mu     sync.Mutex
@@ -66,8 +66,8 @@ func (ss *scopes) configure(cfg config.Config) error {
 	if len(cfg.Rules) == 0 {
 		return nil
 	}
-	standing, err := ss.find(ss.proxy.own.Profile())
-	ss.standing.Store(standing)
+	main, err := ss.find(ss.proxy.own.Profile())
+	ss.main.Store(main)
 	return err
 }
 
@@ -99,8 +99,8 @@ func (ss *scopes) find(profile backend.Profile) (*scope, error) {
 	own.DB = key.db
 	background := p.backend.NewClient(own, nil)
 	var leader *engine.Engine
-	if standing := ss.standing.Load(); standing != nil {
-		leader = standing.Engine
+	if main := ss.main.Load(); main != nil {
+		leader = main.Engine
 	}
 	e, err := engine.New(ss.config, engine.Options{
 		Conn: &engineConn{proxy: p, client: background}, Cluster: p.backend.Cluster(), Door: "proxy", DB: key.db, User: key.user, Leader: leader,
@@ -116,7 +116,7 @@ func (ss *scopes) find(profile backend.Profile) (*scope, error) {
 
 // track is the cache's Tracker. Its connections are not the backend's, so it starts again when those have moved.
 func (p *Proxy) track(ctx context.Context, prefixes []string, changed func([]string), state func(error)) {
-	p.backend.WhileInPlace(ctx, func(ctx context.Context) {
+	p.backend.RestartOnMove(ctx, func(ctx context.Context) {
 		tracking.OfDeployment(p.deployment, p.backend.Primaries).Track(ctx, prefixes, changed, state)
 	})
 }
@@ -143,13 +143,13 @@ func (ss *scopes) leave(sc *scope) {
 func (ss *scopes) tend() {
 	for _, sc := range ss.all() {
 		err := sc.Stats().ReportError
-		if err != nil && !sc.mute {
+		if err != nil && !sc.reportFailed {
 			ss.proxy.opts.Log.Warn("cannot report to the server, so no split can start", "db", sc.background.Profile().DB, "error", err)
 		}
-		sc.mute = err != nil
+		sc.reportFailed = err != nil
 	}
 	ss.closeIf(func(sc *scope) bool {
-		return sc.users == 0 && time.Since(sc.lastUsed) > scopeIdle && sc != ss.standing.Load()
+		return sc.users == 0 && time.Since(sc.lastUsed) > scopeIdle && sc != ss.main.Load()
 	})
 }
 

@@ -18,8 +18,8 @@ import (
 const (
 	outputBuffer     = 64 << 10
 	handshakeTimeout = 10 * time.Second
-	// strangerBytes is the longest command of a client that has not authenticated.
-	strangerBytes = 16 << 10
+	// maxUnauthenticatedBytes is the longest command of a client that has not authenticated.
+	maxUnauthenticatedBytes = 16 << 10
 )
 
 // session serves one application's connection, on one goroutine. It takes the commands that
@@ -34,7 +34,7 @@ type session struct {
 	inMeter backend.Meter
 	out     []byte
 	sink    backend.Sink // write, made once
-	batch   *batch       // nil between turns
+	batch   *batch       // nil while it waits for input
 	seen    int64        // commands that the statistics lack
 	closing bool
 	blocked bool // it waits for a blocking command, so nothing may wait in out
@@ -63,13 +63,13 @@ type state struct {
 func (p *Proxy) newSession(ctx context.Context, conn net.Conn) *session {
 	s := &session{proxy: p, ctx: ctx}
 	s.client = p.backend.NewClient(backend.Anonymous(p.own.Profile().DB), s)
-	s.conn = &clientConn{Conn: socket.Tune(conn), meter: s.client.Meter(), giveUp: s.overdue}
+	s.conn = &clientConn{Conn: socket.Tune(conn), meter: s.client.Meter(), giveUp: s.shouldGiveUp}
 	s.stream, s.sink, s.inMeter = s.conn, s.write, s.client.Meter()
 	s.in = resp.Requests{MaxArgs: p.opts.MaxArguments, MaxArgBytes: int(p.opts.MaxArgumentBytes)}
 	return s
 }
 
-func (s *session) overdue(stalled time.Duration) bool {
+func (s *session) shouldGiveUp(stalled time.Duration) bool {
 	s.client.Stalled(stalled)
 	return s.leaving.Load() || s.client.Lost() != nil || s.ctx.Err() != nil
 }
@@ -91,7 +91,7 @@ func (s *session) run() {
 	}
 	var err error
 	for err == nil && !s.closing && !s.broken {
-		if err = s.turn(); err == nil && !s.closing {
+		if err = s.answerAll(); err == nil && !s.closing {
 			err = s.fill()
 		}
 	}
@@ -105,8 +105,8 @@ func (s *session) run() {
 	}
 }
 
-// turn answers every command that has come whole.
-func (s *session) turn() (err error) {
+// answerAll answers every command that has come whole.
+func (s *session) answerAll() (err error) {
 	for !s.closing && !s.broken && s.client.Lost() == nil {
 		var args [][]byte
 		if args, err = s.in.Next(); args == nil {
@@ -119,28 +119,28 @@ func (s *session) turn() (err error) {
 		}
 		s.skipNext, s.muted = false, true
 		s.handle(args)
-		s.settle()
+		s.answerPending()
 		s.muted = s.replyOff
 	}
-	s.settle()
-	s.client.Rest()
+	s.answerPending()
+	s.client.ReleaseReplies()
 	s.client.FlushPushes()
 	s.flush()
 	s.proxy.stats.commands.Add(s.seen)
 	s.seen = 0
-	s.rest()
+	s.releaseBuffers()
 	return err
 }
 
-// settle answers the commands that handle has only collected.
-func (s *session) settle() {
+// answerPending answers the commands that handle has only collected.
+func (s *session) answerPending() {
 	s.runBatch()
 	if s.tx != nil {
 		s.answerQueued()
 	}
 }
 
-// fill waits for input, or for a reason to take another turn.
+// fill waits for input, or for another reason to call answerAll.
 func (s *session) fill() error {
 	pending := s.in.Buffered()
 	switch {
@@ -150,7 +150,7 @@ func (s *session) fill() error {
 		return net.ErrClosed
 	case !s.inMeter.Set(pending):
 		return backend.ErrOverflow
-	case !s.loggedIn && pending > strangerBytes && s.logInAnonymously() != nil:
+	case !s.loggedIn && pending > maxUnauthenticatedBytes && s.logInAnonymously() != nil:
 		return resp.ProtocolError("unauthenticated bulk length")
 	}
 	if err := s.in.Fill(s.stream); err != nil && !interrupted(err) {
@@ -174,7 +174,7 @@ func (s *session) close() {
 	}
 }
 
-// handle takes one command, whose arguments die with this turn.
+// handle takes one command, whose arguments are valid only until the next fill.
 func (s *session) handle(args [][]byte) {
 	info := s.proxy.commands.Load().Lookup(args)
 	if info == nil {
@@ -204,7 +204,7 @@ func (s *session) handle(args [][]byte) {
 	switch nodes := s.client.Subscribed(false); {
 	case special.when == always:
 	case len(nodes) > 0 && !s.client.Profile().RESP3 && special.when != subscribing:
-		s.settle()
+		s.answerPending()
 		s.whileSubscribed(args, nodes[0])
 		return
 	case s.tx != nil && special.inMulti != immediate:
@@ -216,17 +216,17 @@ func (s *session) handle(args [][]byte) {
 	}
 	s.runBatch()
 	special.run(s, &request{args: args, info: info})
-	s.client.Rest()
+	s.client.ReleaseReplies()
 }
 
-// write is the way out for replies.
+// write sends a piece of a reply, unless CLIENT REPLY has turned replies off.
 func (s *session) write(piece []byte) {
 	if s.uncounted += len(piece); !s.muted {
 		s.Push(piece)
 	}
 }
 
-// Push implements backend.Door.
+// Push implements backend.Receiver.
 func (s *session) Push(frame []byte) {
 	if len(s.out)+len(frame) > outputBuffer {
 		s.flush()
@@ -238,7 +238,7 @@ func (s *session) Push(frame []byte) {
 	}
 }
 
-// Wake implements backend.Door.
+// Wake implements backend.Receiver.
 func (s *session) Wake() { s.conn.interrupt() }
 
 func (s *session) flush() {
@@ -276,7 +276,7 @@ func (s *session) finish(c *backend.Call) {
 	case c.Err == nil:
 		s.write(c.Reply)
 	case s.leaving.Load(): // as on a server that stops, a blocked client just loses its connection
-	case c.Torn():
+	case c.Truncated():
 		s.flush()
 		s.broken = true // anything more would be read as part of that reply
 	default:
@@ -285,8 +285,8 @@ func (s *session) finish(c *backend.Call) {
 }
 
 // relay sends calls, and answers with the outcome of the first.
-func (s *session) relay(way backend.Way, calls ...*backend.Call) (ok bool) {
-	s.client.Do(s.ctx, way, calls...)
+func (s *session) relay(linkKind backend.LinkKind, calls ...*backend.Call) (ok bool) {
+	s.client.Do(s.ctx, linkKind, calls...)
 	s.finish(calls[0])
 	return !calls[0].Failed()
 }

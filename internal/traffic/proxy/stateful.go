@@ -17,7 +17,7 @@ func (s *session) pin() {
 	}
 	setup := slices.Collect(maps.Values(s.settings))
 	for _, args := range append([][][]byte{backend.Args("client", "setname", s.name)}, setup...) {
-		if calls := s.client.ToOwn(args); len(calls) > 0 { // those that it has for WATCH
+		if calls := s.client.CallsToOwnLinks(args); len(calls) > 0 { // those that it has for WATCH
 			s.client.Do(s.ctx, backend.Shared, calls...)
 		}
 	}
@@ -58,9 +58,9 @@ func words(args [][]byte) []string {
 	return words
 }
 
-// describe runs CLIENT SETNAME and SETINFO. Nearly every library sends them, so they must
-// not cost a connection: a shared one shows what the server makes of them, and is put right again.
-func (s *session) describe(r *request) {
+// setClientInfo runs CLIENT SETNAME and SETINFO. Nearly every library sends them, so they must not cost a connection of its own.
+// The command runs on a shared link, to get the server's answer, and a second one undoes it there.
+func (s *session) setClientInfo(r *request) {
 	if s.client.Pinned() {
 		s.setting(r)
 		return
@@ -96,7 +96,7 @@ func (s *session) getName(r *request) {
 // setting runs a command that changes how the server treats a connection.
 func (s *session) setting(r *request) {
 	s.pin()
-	calls := s.client.ToOwn(r.args)
+	calls := s.client.CallsToOwnLinks(r.args)
 	if len(calls) == 0 {
 		calls = []*backend.Call{{Args: r.args}}
 	}
@@ -143,7 +143,7 @@ func (s *session) subscribe(r *request) {
 		if len(nodes) > 0 {
 			r.call.Node = nodes[i]
 		}
-		s.pass(new(backend.Wave), []*request{r}, []*backend.Call{&r.call})
+		s.pass(new(backend.Pipeline), []*request{r}, []*backend.Call{&r.call})
 	}
 }
 
@@ -161,13 +161,13 @@ func (s *session) whileSubscribed(args [][]byte, node string) {
 // client's writes have travelled on several. So the proxy writes a marker, which is later
 // than all of them, and waits for that.
 func (s *session) wait(r *request) {
-	rehearsal := slices.Clone(r.args) // the same command, content with no acknowledgement
+	trial := slices.Clone(r.args) // the same command, asking for no acknowledgement, so that it returns at once
 	for i, arg := range r.args[1 : len(r.args)-1] {
 		if n, ok := resp.Integer(arg); ok && n > 0 {
-			rehearsal[1+i] = []byte("0")
+			trial[1+i] = []byte("0")
 		}
 	}
-	if !s.permitted(rehearsal) {
+	if !s.permitted(trial) {
 		return
 	}
 	profile := s.proxy.own.Profile()
@@ -181,16 +181,16 @@ func (s *session) wait(r *request) {
 		del := &backend.Call{Args: backend.Args("unlink", marker), Slot: set.Slot}
 		calls, waits = append(calls, set, del, wait), append(waits, wait)
 	}
-	var w backend.Wave
-	w.Start(s.ctx, client, backend.Alone, calls)
-	stop := s.whileBlocked(&w)
+	var pl backend.Pipeline
+	pl.Start(s.ctx, client, backend.Borrowed, calls)
+	stop := s.whileBlocked(&pl)
 	for i, c := range calls {
-		if w.Await(c, nil); i%3 == 0 && c.Failed() {
+		if pl.Await(c, nil); i%3 == 0 && c.Failed() {
 			waits[i/3] = c // what follows has waited for nothing
 		}
 	}
 	stop()
-	w.Finish()
+	pl.Finish()
 	(&fanOut{calls: waits, combine: least}).merge(&r.call, s.client.Profile().RESP3)
 	s.finish(&r.call)
 }

@@ -20,7 +20,7 @@ const (
 
 // transaction is the commands since MULTI. They wait in the proxy, because only EXEC shows
 // which node they are for, and whether for the engine. If the application wants the answers to
-// queuing them sooner, they are rehearsed on the server.
+// queuing them sooner, they are queued and discarded on the server.
 type transaction struct {
 	requests []*request
 	answered int  // how many of them have had their QUEUED or refusal
@@ -31,16 +31,16 @@ type transaction struct {
 
 // watch is where the client watches keys.
 type watch struct {
-	node      string // empty if it watches none
-	slot      int
-	scattered bool // no one transaction can be conditional on them all
-	spent     bool // an EXEC has made the server forget them
+	node         string // empty if it watches none
+	slot         int
+	severalSlots bool // no one transaction can be conditional on them all
+	executed     bool // an EXEC has made the server forget them
 }
 
 func (s *session) multi(r *request) {
 	if s.tx != nil {
-		s.misplaced(r)
-	} else if err := s.client.Rehearse(s.ctx, backend.AnySlot, true); err != nil {
+		s.refuseInMulti(r)
+	} else if err := s.client.TryQueue(s.ctx, backend.AnySlot, true); err != nil {
 		s.fail(err)
 	} else {
 		s.tx = &transaction{meter: s.client.Meter()}
@@ -48,11 +48,11 @@ func (s *session) multi(r *request) {
 	}
 }
 
-// misplaced answers MULTI or WATCH inside a transaction. Newer servers then abort it, and say so in other words.
-func (s *session) misplaced(r *request) {
+// refuseInMulti answers MULTI or WATCH inside a transaction. Newer servers then abort it, and say so in other words.
+func (s *session) refuseInMulti(r *request) {
 	s.answerQueued()
 	s.locate(r)
-	if err := s.client.Rehearse(s.ctx, r.call.Slot, true, &r.call); err != nil {
+	if err := s.client.TryQueue(s.ctx, r.call.Slot, true, &r.call); err != nil {
 		r.call.Err = err
 	}
 	if !bytes.Contains(r.call.Reply, []byte("MULTI")) {
@@ -116,7 +116,7 @@ func (s *session) answerQueued() {
 	if len(calls) == 0 {
 		return
 	}
-	if err := s.client.Rehearse(s.ctx, calls[0].Slot, true, calls...); err != nil {
+	if err := s.client.TryQueue(s.ctx, calls[0].Slot, true, calls...); err != nil {
 		for _, c := range calls {
 			c.Err = err
 		}
@@ -151,7 +151,7 @@ func (s *session) exec(r *request) {
 		slot, same = tx.slot()
 	}
 	if s.watch.node != "" {
-		same = same && !s.watch.scattered && (slot == backend.AnySlot || slot == s.watch.slot)
+		same = same && !s.watch.severalSlots && (slot == backend.AnySlot || slot == s.watch.slot)
 		slot = s.watch.slot
 	}
 	matched := slices.ContainsFunc(tx.requests, s.matches)
@@ -208,12 +208,12 @@ func (s *session) execAsIs(slot int, selects bool) {
 
 // transact runs calls in a transaction that is conditional on the watched keys.
 func (s *session) transact(slot int, alters bool, calls []*backend.Call, sink backend.Sink) *backend.Call {
-	if s.watch.spent {
+	if s.watch.executed {
 		return &backend.Call{Err: backend.ErrMoved}
 	}
 	exec := s.client.Transact(s.ctx, slot, s.watch.node, alters, calls, sink)
-	s.client.Keep(exec)
-	s.watch.spent = s.watch.node != "" && !exec.Failed()
+	s.client.CountReplies(exec)
+	s.watch.executed = s.watch.node != "" && !exec.Failed()
 	if s.watch.node != "" && exec.Failed() {
 		s.watch.node = "nowhere" // a second attempt would not be conditional
 	}
@@ -231,7 +231,7 @@ func (s *session) adoptState(replies [][]byte) {
 			profile := s.client.Profile()
 			db, _ := resp.Integer(r.args[1])
 			profile.DB = int(db)
-			s.client.Become(profile)
+			s.client.SetProfile(profile)
 		case "client|setname", "client|setinfo", "client|no-evict", "client|no-touch":
 			s.remember(r.args)
 		}
@@ -258,20 +258,20 @@ func (s *session) endTransaction() {
 
 func (s *session) watchKeys(r *request) {
 	if s.tx != nil {
-		s.misplaced(r)
+		s.refuseInMulti(r)
 		return
 	}
 	s.locate(r)
 	if s.matches(r) {
 		s.runInEngine([]*request{r})
 	} else {
-		s.pass(new(backend.Wave), []*request{r}, []*backend.Call{&r.call})
+		s.pass(new(backend.Pipeline), []*request{r}, []*backend.Call{&r.call})
 	}
 	switch node := r.call.ServedBy(); {
 	case node != "" && !r.call.Failed() && s.watch.node == "":
 		s.watch = watch{node: node, slot: r.call.Slot}
 	case node != "" && !r.call.Failed():
-		s.watch.scattered = s.watch.scattered || node != s.watch.node || r.call.Slot != s.watch.slot
+		s.watch.severalSlots = s.watch.severalSlots || node != s.watch.node || r.call.Slot != s.watch.slot
 	case s.watch.node == "":
 		s.endWatch()
 	}
@@ -286,7 +286,7 @@ func (s *session) unwatch(r *request) {
 
 func (s *session) endWatch() {
 	if s.watch.node != "" || !s.client.Pinned() {
-		s.client.Unwatch(s.ctx, s.watch.spent)
+		s.client.Unwatch(s.ctx, s.watch.executed)
 	}
 	s.watch = watch{}
 }

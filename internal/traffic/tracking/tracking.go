@@ -23,7 +23,7 @@ import (
 const (
 	// A link is pinged after so much silence, and given up after missedPings.
 	pingEvery, missedPings = time.Second, 3
-	lookEvery              = 2 * time.Second // for other primaries
+	primariesEvery         = 2 * time.Second // how often the list of primaries is read
 	retryAfter             = 250 * time.Millisecond
 	retryRefusedAfter      = time.Minute
 )
@@ -66,7 +66,7 @@ func (p Primaries) Track(ctx context.Context, prefixes []string, changed func([]
 	defer links.Wait()
 	var mu sync.Mutex
 	faults, stops := map[string]error{}, map[string]context.CancelFunc{}
-	tell := func() { state(errors.Join(slices.Collect(maps.Values(faults))...)) } // under mu
+	report := func() { state(errors.Join(slices.Collect(maps.Values(faults))...)) } // under mu
 	for {
 		nodes, err := p(ctx)
 		mu.Lock()
@@ -86,19 +86,19 @@ func (p Primaries) Track(ctx context.Context, prefixes []string, changed func([]
 			stops[node.Addr], faults[node.Addr] = stop, fmt.Errorf("not connected to %s yet", node.Addr)
 			links.Go(func() {
 				defer stop()
-				keep(ctx, node, command, changed, func(err error) {
+				keepTracking(ctx, node, command, changed, func(err error) {
 					mu.Lock()
 					defer mu.Unlock()
 					if ctx.Err() == nil {
 						faults[node.Addr] = err
-						tell()
+						report()
 					}
 				})
 			})
 		}
-		tell()
+		report()
 		mu.Unlock()
-		if upstream.Sleep(ctx, lookEvery) != nil {
+		if upstream.Sleep(ctx, primariesEvery) != nil {
 			return
 		}
 	}
@@ -115,8 +115,8 @@ func trackingArgs(prefixes []string) []any {
 	return args
 }
 
-// keep holds a link to one node until ctx ends.
-func keep(ctx context.Context, node *redis.Options, args []any, changed func([]string), state func(error)) {
+// keepTracking holds a link to one node until ctx ends.
+func keepTracking(ctx context.Context, node *redis.Options, args []any, changed func([]string), state func(error)) {
 	for {
 		up, err := follow(ctx, node, args, changed, state)
 		state(fmt.Errorf("track changes on %s: %w", node.Addr, err))
@@ -132,21 +132,21 @@ func keep(ctx context.Context, node *redis.Options, args []any, changed func([]s
 	}
 }
 
-// follow runs a link and its survey until either ends. It returns whether the link has been up, and why it has ended.
+// follow runs a link and its poller until either ends. It returns whether the link has been up, and why it has ended.
 func follow(ctx context.Context, node *redis.Options, args []any, changed func([]string), state func(error)) (up bool, err error) {
 	ctx, stop := context.WithCancelCause(ctx)
-	s := survey{node: node}
+	s := poller{node: node}
 	defer s.close()
-	s.look(ctx) // before the link, so that a later look shows if the address has moved in between
-	var surveyor sync.WaitGroup
+	s.poll(ctx) // before the link, so that a later poll shows if the address has moved in between
+	var polling sync.WaitGroup
 	stop(listen(ctx, node, args, changed, func() {
 		changed(nil)
 		if !up {
-			surveyor.Go(func() { stop(s.follow(ctx, changed, state)) })
+			polling.Go(func() { stop(s.follow(ctx, changed, state)) })
 		}
 		up = true
 	}))
-	surveyor.Wait()
+	polling.Wait()
 	return up, context.Cause(ctx)
 }
 

@@ -1,15 +1,18 @@
-// Package backend carries commands from the proxy's clients to the servers and
-// the replies back, as bytes. It shares connections, and follows redirects and failovers.
+// Package backend carries commands from the proxy's clients to the servers and the replies back, as bytes. It shares connections,
+// and follows redirects and failovers.
 //
-//	Client ── Wave of Calls ──▶ link (one connection) ──▶ node
+//	Client ── Pipeline of Calls ──▶ link (one connection) ──▶ node
 //	  └── pool: the links of one Profile
+//
+// A link is shared by many clients, borrowed for one pipeline, or owned by one client for as long as that has state on the server,
+// such as a WATCH or a subscription.
 //
 // Invariants:
 //  1. A link serves one Profile, so clients that share it have the same rights and state.
-//  2. A client has one wave under way, and the wave's calls to one node travel on one link.
+//  2. A client has one pipeline under way, and the pipeline's calls to one node travel on one link.
 //  3. A call is sent again only if it is known not to have run, or does not write.
 //  4. A link waits for a slow client only while no other client's call is on it, or for a moment before it drops that client.
-//  5. Waves that only read never share a link with waves that write, so a reply that breaks its link costs no write.
+//  5. Pipelines that only read never share a link with pipelines that write, so a reply that breaks its link costs no write.
 package backend
 
 import (
@@ -65,18 +68,18 @@ type Stats struct {
 type Backend struct {
 	opts       Options
 	deployment *topology.Deployment
-	layout     atomic.Pointer[layout]
-	stale      chan struct{} // asks for a new layout
+	slotMap    atomic.Pointer[slotMap]
+	stale      chan struct{} // asks for a new slot map
 	stop       context.CancelFunc
 	ctx        context.Context
 	running    sync.WaitGroup
 
-	endpoint *endpoint // nil with Sentinels or in cluster mode
-	memory   memory
-	caution  caution
-	uneasy   atomic.Bool // whether the last sweep found a server that owes a reply and is silent
+	endpoint     *endpoint // nil with Sentinels or in cluster mode
+	memory       memory
+	outputLimits outputLimits
+	sawSilence   atomic.Bool // whether the last sweep found a server that owes a reply and is silent
 
-	lanes, redirects, retries, lost atomic.Int64
+	clientCount, redirects, retries, lost atomic.Int64
 
 	mu    sync.Mutex
 	pools map[Profile]*pool
@@ -88,8 +91,8 @@ func Open(ctx context.Context, deployment *topology.Deployment, opts Options) (*
 	b := &Backend{
 		opts: opts, deployment: deployment, stale: make(chan struct{}, 1),
 		pools: map[Profile]*pool{}, links: map[*link]struct{}{},
-		memory:  memory{limit: opts.TotalBytes, patience: max(opts.ReplyTimeout, 2*idleTurn), stall: opts.StallTimeout, fullStall: opts.StallTimeout},
-		caution: caution{broken: make(chan string, 1)},
+		memory:       memory{limit: opts.TotalBytes, maxWait: max(opts.ReplyTimeout, 2*idleTurn), stallLimit: opts.StallTimeout, fullStallLimit: opts.StallTimeout},
+		outputLimits: outputLimits{broken: make(chan string, 1)},
 	}
 	if err := b.refresh(ctx); err != nil {
 		return nil, err
@@ -139,11 +142,11 @@ func (b *Backend) sweep() {
 			}
 		}
 		b.mu.Unlock()
-		primaries, uneasy := b.Primaries(), false
+		primaries, sawSilence := b.Primaries(), false
 		for _, l := range b.allLinks() {
-			uneasy = l.inspect(slices.Contains(primaries, l.node)) || uneasy
+			sawSilence = l.inspect(slices.Contains(primaries, l.node)) || sawSilence
 		}
-		b.uneasy.Store(uneasy)
+		b.sawSilence.Store(sawSilence)
 	}
 }
 
@@ -172,7 +175,7 @@ func (b *Backend) release(p *pool) {
 			unused++
 		}
 	}
-	if unused > maxIdlePools || !p.admitted.Load() {
+	if unused > maxIdlePools || !p.accepted.Load() {
 		b.dropPool(p)
 	}
 }

@@ -20,7 +20,7 @@ type Call struct {
 	// Blocks says that the server may take any time to answer.
 	Blocks bool
 	// Stalls says that the server may serve other connections before it answers, although the command is not one that blocks.
-	Stalls bool
+	MayWait bool
 	// Subscription is the command's name in lower case, if it is MONITOR, SUBSCRIBE or one of their kin.
 	Subscription string
 
@@ -29,20 +29,20 @@ type Call struct {
 	// Err is set if there is no whole reply.
 	Err error
 
-	wave   *Wave
-	node   string
-	link   *link // the last that had it
-	size   int   // about its bytes on the wire
-	queued bool  // inside MULTI, where its reply only says whether the server takes it
-	broken bool  // a link has broken under it
-	due    bool  // it has yet to be given to a link
-	asking bool
-	final  bool // it will not be sent again
+	pipeline *Pipeline
+	node     string
+	link     *link // the last that had it
+	size     int   // about its bytes on the wire
+	queued   bool  // inside MULTI, where its reply only says whether the server takes it
+	broken   bool  // a link has broken under it
+	toSend   bool  // it has yet to be given to a link
+	asking   bool
+	final    bool // it will not be sent again
 
-	// Under wave.mu.
+	// Under pipeline.mu.
 	done     bool
 	streamed bool
-	order    int64
+	order    int64 // its place among the replies and pushes on the client's own links
 }
 
 // ServedBy returns the node that had the call last.
@@ -85,7 +85,7 @@ type Failure struct {
 	Sent  bool // whether the call may have run
 	Cause error
 
-	alone bool // the link owed nothing to any other wave
+	alone bool // the link owed nothing to any other pipeline
 }
 
 func (f *Failure) Error() string {
@@ -100,5 +100,5 @@ func (f *Failure) Unwrap() error { return f.Cause }
 // Streamed reports whether a Sink has had the start of the reply.
 func (c *Call) Streamed() bool { return c.streamed }
 
-// Torn reports whether a Sink has had the start of a reply whose end never came.
-func (c *Call) Torn() bool { return c.Err != nil && c.streamed }
+// Truncated reports whether a Sink has had the start of a reply whose end never came.
+func (c *Call) Truncated() bool { return c.Err != nil && c.streamed }

@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// Door is a client's way back to its application.
-type Door interface {
+// Receiver is the session to which a client gives what no call has asked for.
+type Receiver interface {
 	// Push sends a frame that is not a reply. It runs on the goroutine that awaits a call or flushes pushes.
 	Push(frame []byte)
 	// Wake says, from any goroutine, that there are pushes to flush or that the client is lost. It must not block.
@@ -19,19 +19,19 @@ type Door interface {
 // Client is one application's connection, as the servers see it. Calls may be made
 // concurrently; changes of its state may not, nor while calls are under way.
 type Client struct {
-	backend  *Backend
-	door     Door
-	lane     int
-	pool     *pool
-	buffered atomic.Int64 // bytes under its meters
-	kept     atomic.Int64 // bytes of replies that have outlived their wave
-	composed atomic.Int64 // bytes of replies that the engine puts together
-	clock    atomic.Int64
-	resp3    atomic.Bool
-	owns     atomic.Bool // whether it is pinned or has links of its own
-	pushed   atomic.Bool
-	lost     atomic.Pointer[error]
-	blocked  atomic.Pointer[Wave] // the wave that waits for a blocking command, and passes pushes on meanwhile
+	backend   *Backend
+	receiver  Receiver
+	linkIndex int
+	pool      *pool
+	buffered  atomic.Int64 // bytes under its meters
+	kept      atomic.Int64 // bytes of replies that have outlived their pipeline
+	composed  atomic.Int64 // bytes of replies that the engine puts together
+	clock     atomic.Int64
+	resp3     atomic.Bool
+	owns      atomic.Bool // whether it is pinned or has links of its own
+	pushed    atomic.Bool
+	lost      atomic.Pointer[error]
+	blocked   atomic.Pointer[Pipeline] // the pipeline that waits for a blocking command, and passes pushes on meanwhile
 
 	mu        sync.Mutex
 	own       []*link
@@ -42,9 +42,9 @@ type Client struct {
 	pushMeter Meter
 }
 
-// NewClient returns a client, which must be closed. Its door may be nil if it is never pinned and never watches.
-func (b *Backend) NewClient(profile Profile, door Door) *Client {
-	c := &Client{backend: b, door: door, lane: int(b.lanes.Add(1) % int64(b.opts.Links)), pool: b.acquire(profile)}
+// NewClient returns a client, which must be closed. Its receiver may be nil if it is never pinned and never watches.
+func (b *Backend) NewClient(profile Profile, receiver Receiver) *Client {
+	c := &Client{backend: b, receiver: receiver, linkIndex: int(b.clientCount.Add(1) % int64(b.opts.Links)), pool: b.acquire(profile)}
 	c.pushMeter = c.Meter()
 	c.resp3.Store(profile.RESP3)
 	return c
@@ -53,15 +53,16 @@ func (b *Backend) NewClient(profile Profile, door Door) *Client {
 // Close frees the client's links.
 func (c *Client) Close() {
 	c.Unpin()
-	c.Rest()
+	c.ReleaseReplies()
 	c.backend.release(c.pool)
 }
 
 // Profile returns the client's profile.
 func (c *Client) Profile() Profile { return c.pool.profile }
 
-// Become changes the client's profile. The caller has told the client's own links.
-func (c *Client) Become(profile Profile) {
+// SetProfile changes the client's profile. The caller has already sent the AUTH, HELLO or SELECT on the links that the client
+// owns.
+func (c *Client) SetProfile(profile Profile) {
 	old := c.pool
 	if profile == old.profile {
 		return
@@ -83,7 +84,7 @@ func (c *Client) LogIn(ctx context.Context, calls ...*Call) {
 		defer func() { <-c.pool.logins }()
 	case <-time.After(time.Second):
 	}
-	c.Do(ctx, Alone, calls...)
+	c.Do(ctx, Borrowed, calls...)
 }
 
 // Pin gives the client connections of its own from now on, each of which first runs the setup commands.
@@ -110,8 +111,8 @@ func (c *Client) Unpin() {
 	c.owns.Store(false)
 }
 
-// ToOwn returns a call of a command for each connection that the client has to itself, the oldest first.
-func (c *Client) ToOwn(args [][]byte) (calls []*Call) {
+// CallsToOwnLinks returns a call of a command for each connection that the client has to itself, the oldest first.
+func (c *Client) CallsToOwnLinks(args [][]byte) (calls []*Call) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, l := range c.own {
@@ -125,7 +126,7 @@ func (c *Client) ToOwn(args [][]byte) (calls []*Call) {
 func (c *Client) Unwatch(ctx context.Context, executed bool) {
 	var calls []*Call
 	if !executed || len(c.own) > 1 {
-		calls = c.ToOwn(unwatchArgs)
+		calls = c.CallsToOwnLinks(unwatchArgs)
 		c.Do(ctx, Shared, calls...)
 	}
 	if c.Pinned() {
@@ -171,10 +172,10 @@ func (c *Client) ownLink(node string, needed bool) *link {
 	return l
 }
 
-func (c *Client) lose(err error) {
-	if c.door != nil {
+func (c *Client) markLost(err error) {
+	if c.receiver != nil {
 		c.lost.CompareAndSwap(nil, &err)
-		c.door.Wake()
+		c.receiver.Wake()
 	}
 }
 

@@ -20,7 +20,7 @@ const dialTimeout = 5 * time.Second
 // It first runs the setup commands, whose errors it ignores; nil names the link as keytamer's.
 func (p *pool) dial(node string, setup [][][]byte) *link {
 	b := p.backend
-	l := &link{pool: p, node: node, kick: make(chan struct{}, 1), room: make(chan struct{}, 1)}
+	l := &link{pool: p, node: node, wakeWriter: make(chan struct{}, 1), wakeReader: make(chan struct{}, 1)}
 	l.pushes.names = map[string]map[string]struct{}{}
 	if setup == nil {
 		setup = [][][]byte{Args("client", "setname", topology.ClientName)}
@@ -52,10 +52,10 @@ func (l *link) run(setup [][][]byte) {
 		l.mu.Unlock()
 	}
 	if err == nil {
-		err = cmp.Or(l.greet(setup), l.failure()) // greet may have lifted the deadline that was to end it
+		err = cmp.Or(l.handshake(setup), l.failure()) // the handshake clears the deadline by which fail interrupts a link
 	}
 	if err == nil {
-		l.pool.admitted.Store(true)
+		l.pool.accepted.Store(true)
 		b.running.Go(l.write)
 		err = l.read()
 	}
@@ -70,9 +70,9 @@ func (b *Backend) connect(node string) (net.Conn, error) {
 	return opts.Dialer(ctx, opts.Network, node)
 }
 
-// greet puts the connection in the profile's state. No call is written before it has succeeded.
+// handshake puts the connection in the profile's state. No call is written before it has succeeded.
 // A refusal by the server is a resp.ReplyError.
-func (l *link) greet(setup [][][]byte) error {
+func (l *link) handshake(setup [][][]byte) error {
 	profile := l.pool.profile
 	steps := [][][]byte{Args("auth", profile.User, profile.Password)}
 	if profile.RESP3 {

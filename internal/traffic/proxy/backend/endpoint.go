@@ -19,55 +19,55 @@ const (
 	failoverSpan = time.Minute
 	// replicaDialGap spaces out the new connections to such an address.
 	replicaDialGap = 2 * time.Second
-	witnessSilence = time.Second
-	witnessTimeout = 2 * time.Second
+	probeSilence   = time.Second
+	probeTimeout   = 2 * time.Second
 )
 
-// endpoint follows a deployment that has neither Sentinels nor cluster mode. A failover there points the
-// address at another server and leaves open connections where they are. So one connection, the witness,
-// keeps asking its server's role. When that is no primary, a new connection shows where the address leads.
+// endpoint follows a deployment that has neither Sentinels nor cluster mode, such as a managed service behind one DNS name. A
+// failover there points the address at another server, but open connections stay with the old one. So one connection, the probe,
+// keeps asking its server for its role. When the answer is not "primary", a new connection shows where the address leads now.
 type endpoint struct {
 	backend     *Backend
 	lastPrimary atomic.Pointer[time.Time]       // when the address last led to one
-	looks       atomic.Int64                    // how many have ended
-	stay        atomic.Pointer[context.Context] // ends when the address is found to lead elsewhere
+	checks      atomic.Int64                    // how many calls of check have ended
+	current     atomic.Pointer[context.Context] // ends when the address is found to lead elsewhere
 
-	// Only look uses these.
-	witness  *witness // nil until the address has answered
-	lastDial time.Time
-	hidesID  bool               // the server has refused INFO
-	leave    context.CancelFunc // ends stay
+	// Only check uses these.
+	probe      *probe // nil until the address has answered
+	lastDial   time.Time
+	hidesID    bool // the server has refused INFO
+	endCurrent context.CancelFunc
 }
 
-func (e *endpoint) beginStay() {
-	stay, leave := context.WithCancel(e.backend.ctx)
-	e.stay.Store(&stay)
-	e.leave = leave
+func (e *endpoint) renewCurrent() {
+	current, endCurrent := context.WithCancel(e.backend.ctx)
+	e.current.Store(&current)
+	e.endCurrent = endCurrent
 }
 
-// WhileInPlace runs work until ctx ends, and starts it again whenever the deployment's address
+// RestartOnMove runs work until ctx ends, and starts it again whenever the deployment's address
 // has come to lead to another server. It is for work that has connections of its own.
-func (b *Backend) WhileInPlace(ctx context.Context, work func(context.Context)) {
+func (b *Backend) RestartOnMove(ctx context.Context, work func(context.Context)) {
 	if b.endpoint == nil {
 		work(ctx)
 		return
 	}
 	for ctx.Err() == nil && b.ctx.Err() == nil {
 		here, cancel := context.WithCancel(ctx)
-		release := context.AfterFunc(*b.endpoint.stay.Load(), cancel)
+		release := context.AfterFunc(*b.endpoint.current.Load(), cancel)
 		work(here)
 		<-here.Done()
 		release()
 	}
 }
 
-// look dismisses the links that are not where the address leads.
-func (e *endpoint) look() {
-	defer e.looks.Add(1)
+// check asks the probe for its role, and deposes the links to a server that the address no longer leads to.
+func (e *endpoint) check() {
+	defer e.checks.Add(1)
 	links, was, now := e.backend.allLinks(), gone, gone
-	if e.witness != nil {
-		was = e.witness.role
-		now = e.witness.ask(witnessSilence)
+	if e.probe != nil {
+		was = e.probe.role
+		now = e.probe.ask(probeSilence)
 	}
 	if now == replica || now == primary && was == replica {
 		for _, l := range links {
@@ -75,7 +75,7 @@ func (e *endpoint) look() {
 		}
 	}
 	if now != primary && (now != replica || e.failingOver() || time.Since(e.lastDial) > replicaDialGap) {
-		now = e.dialAfresh(links, now)
+		now = e.redial(links, now)
 	}
 	if now != primary {
 		return
@@ -83,13 +83,13 @@ func (e *endpoint) look() {
 	e.lastPrimary.Store(new(time.Now()))
 	for _, l := range links {
 		if l.onReplica.Load() {
-			l.dismiss()
+			l.depose()
 		}
 	}
 }
 
-// dialAfresh returns the role of the server that a new connection reaches. Old is what the witness has said.
-func (e *endpoint) dialAfresh(links []*link, old role) role {
+// redial returns the role of the server that a new connection reaches. Old is what the probe has said.
+func (e *endpoint) redial(links []*link, old role) role {
 	e.lastDial = time.Now()
 	fresh := e.dial()
 	if fresh == nil {
@@ -99,30 +99,30 @@ func (e *endpoint) dialAfresh(links []*link, old role) role {
 		fresh.close()
 		return replica
 	}
-	if w := e.witness; w != nil {
+	if p := e.probe; p != nil {
 		moved := old == replica
-		if w.id != "" && fresh.id != "" {
-			moved = moved || w.id != fresh.id
+		if p.id != "" && fresh.id != "" {
+			moved = moved || p.id != fresh.id
 		} else if old == silent { // a server that was only busy has answered both by now
-			moved = w.ask(witnessSilence) == silent
+			moved = p.ask(probeSilence) == silent
 		}
-		w.close()
+		p.close()
 		if moved {
 			e.move(links)
 		}
 	}
-	e.witness = fresh
+	e.probe = fresh
 	return fresh.role
 }
 
 func (e *endpoint) move(links []*link) {
 	e.backend.opts.Log.Info("the address leads to another server", "address", e.backend.Node(AnySlot))
 	for _, l := range links {
-		l.dismiss()
+		l.depose()
 	}
-	leave := e.leave
-	e.beginStay() // first, so that work which starts again does not find the one that has ended
-	leave()
+	endCurrent := e.endCurrent
+	e.renewCurrent() // first, so that work which starts again does not find the one that has ended
+	endCurrent()
 }
 
 func (e *endpoint) failingOver() bool {
@@ -130,16 +130,17 @@ func (e *endpoint) failingOver() bool {
 	return last != nil && time.Since(*last) < failoverSpan
 }
 
-// awaitMove is for a call that l has refused as a replica would. It reports whether the server is one, and the
-// address has come to lead to a primary in time. A script can make up any error, so its word is not enough.
+// awaitMove is for a call that got READONLY or the like on l. It waits until l is deposed, and reports whether that happened in
+// time, so that the call can be repeated on the new primary. The error alone is not enough, because a script that has written can
+// return any error; the probe must confirm that the server is a replica.
 func (e *endpoint) awaitMove(ctx context.Context, l *link, until time.Time) bool {
-	for first := e.looks.Load(); ; {
-		looked := e.looks.Load() > first+1 // the one under way may have asked too early
-		if l.onReplica.Load() && l.spent() {
+	for first := e.checks.Load(); ; {
+		checked := e.checks.Load() > first+1 // the one under way may have asked too early
+		if l.onReplica.Load() && l.deposedOrEnded() {
 			return true
 		}
-		e.backend.doubt()
-		if !e.failingOver() || looked && !l.onReplica.Load() || time.Now().After(until) {
+		e.backend.refreshSoon()
+		if !e.failingOver() || checked && !l.onReplica.Load() || time.Now().After(until) {
 			return false
 		}
 		if upstream.Sleep(ctx, refreshGap/5) != nil || e.backend.ctx.Err() != nil {
@@ -148,7 +149,7 @@ func (e *endpoint) awaitMove(ctx context.Context, l *link, until time.Time) bool
 	}
 }
 
-// role is what is known of a witness's server.
+// role is what is known of a probe's server.
 type role uint8
 
 const (
@@ -168,8 +169,8 @@ func roleIn(hello resp.Value) role {
 	return primary
 }
 
-// witness is a connection that stays with the server that it first reached.
-type witness struct {
+// probe is a connection that stays with the server that it first reached.
+type probe struct {
 	conn    net.Conn
 	in      *bufio.Reader
 	id      string    // the server's run_id, if it tells
@@ -179,36 +180,36 @@ type witness struct {
 }
 
 // dial returns nil if the address does not answer.
-func (e *endpoint) dial() *witness {
+func (e *endpoint) dial() *probe {
 	b := e.backend
-	ctx, cancel := context.WithTimeout(b.ctx, witnessTimeout)
+	ctx, cancel := context.WithTimeout(b.ctx, probeTimeout)
 	defer cancel()
 	conn, err := b.deployment.Dial(ctx, b.Node(AnySlot))
 	if err != nil {
 		return nil
 	}
-	w := &witness{conn: conn, in: bufio.NewReader(conn), release: context.AfterFunc(b.ctx, func() { _ = conn.Close() })}
-	_ = conn.SetDeadline(time.Now().Add(witnessTimeout)) // fails only when closed
+	p := &probe{conn: conn, in: bufio.NewReader(conn), release: context.AfterFunc(b.ctx, func() { _ = conn.Close() })}
+	_ = conn.SetDeadline(time.Now().Add(probeTimeout)) // fails only when closed
 	if !e.hidesID {
-		info, _ := roundTrip(conn, w.in, "info", "server") // if the connection has failed, readRole finds that out
-		w.id, e.hidesID = topology.ParseInfo(info.Str)["run_id"], info.Is("NOPERM")
+		info, _ := roundTrip(conn, p.in, "info", "server") // if the connection has failed, readRole finds that out
+		p.id, e.hidesID = topology.ParseInfo(info.Str)["run_id"], info.Is("NOPERM")
 	}
-	if w.role = w.readRole(); w.role == gone || conn.SetDeadline(time.Time{}) != nil {
-		w.close()
+	if p.role = p.readRole(); p.role == gone || conn.SetDeadline(time.Time{}) != nil {
+		p.close()
 		return nil
 	}
-	return w
+	return p
 }
 
-func (w *witness) close() {
-	w.release()
-	_ = w.conn.Close() // it may be closed already
+func (p *probe) close() {
+	p.release()
+	_ = p.conn.Close() // it may be closed already
 }
 
-func (w *witness) readRole() role {
-	reply, err := roundTrip(w.conn, w.in, "hello")
+func (p *probe) readRole() role {
+	reply, err := roundTrip(p.conn, p.in, "hello")
 	if reply.Kind == resp.Error { // some services lack HELLO
-		reply, err = roundTrip(w.conn, w.in, "info", "replication")
+		reply, err = roundTrip(p.conn, p.in, "info", "replication")
 	}
 	switch {
 	case err != nil:
@@ -220,17 +221,17 @@ func (w *witness) readRole() role {
 }
 
 // ask returns the server's role, or silent if that takes too long. The next call then goes on waiting.
-func (w *witness) ask(patience time.Duration) role {
-	if w.pending == nil {
+func (p *probe) ask(maxWait time.Duration) role {
+	if p.pending == nil {
 		answer := make(chan role, 1)
-		w.pending = answer
-		go func() { answer <- w.readRole() }()
+		p.pending = answer
+		go func() { answer <- p.readRole() }()
 	}
 	select {
-	case w.role = <-w.pending:
-		w.pending = nil
-		return w.role
-	case <-time.After(patience):
+	case p.role = <-p.pending:
+		p.pending = nil
+		return p.role
+	case <-time.After(maxWait):
 		return silent
 	}
 }

@@ -16,8 +16,8 @@ const (
 	minReadBuffer = 4 << 10
 	maxReadBuffer = 64 << 10
 	keptOutput    = 256 << 10
-	// lastReplies is how long a deposed primary may be silent before the calls that wait for it are given up.
-	lastReplies = 500 * time.Millisecond
+	// deposedSilence is how long a deposed primary may be silent before the calls that wait for it are given up.
+	deposedSilence = 500 * time.Millisecond
 )
 
 var (
@@ -29,36 +29,36 @@ var (
 
 // link is one connection to a node, with a goroutine for each direction.
 type link struct {
-	pool *pool
-	node string
-	kick chan struct{} // wakes the writer
-	room chan struct{} // wakes a reader that waits for its owner to take pushes
+	pool       *pool
+	node       string
+	wakeWriter chan struct{}
+	wakeReader chan struct{} // for a reader that waits until the link's owner has taken its pushes
 
-	armed      bool                   // inside MULTI; its borrower's to use
+	inMulti    bool                   // only the client that has borrowed the link uses this field
 	owner      atomic.Pointer[Client] // who gets its pushes and must not outlive it, or nil
-	signs      atomic.Int64           // counts the signs of life
+	activity   atomic.Int64           // rises with each read, and during a long write
 	shared     atomic.Bool
 	onReplica  atomic.Bool  // behind one address, whether its server is known to be one
 	unanswered atomic.Int64 // bytes of the calls that await replies
 	pushes     pushState
 
-	mu        sync.Mutex
-	conn      net.Conn
-	out       []byte  // not yet taken by the writer
-	queue     []*Call // awaiting replies from queue[head] on; nil for a reply that nobody wants
-	head      int
-	unsent    int  // how many of the last of them are in out
-	held      bool // the reader waits for a slow client, so other clients must go elsewhere
-	retired   bool // it takes no calls, and ends after the last reply
-	dismissed bool
-	spare     bool
-	swept     int64 // signs at the last sweep
-	quiet     int   // sweeps without a sign of life
-	stranded  int   // sweeps since its node was a primary
-	err       error
+	mu                 sync.Mutex
+	conn               net.Conn
+	out                []byte  // not yet taken by the writer
+	queue              []*Call // awaiting replies from queue[head] on; nil for a reply that nobody wants
+	head               int
+	unsent             int  // how many of the last of them are in out
+	held               bool // the reader waits for a slow client, so other clients must go elsewhere
+	retired            bool // it takes no calls, and ends after the last reply
+	deposed            bool
+	spare              bool
+	sweptActivity      int64 // activity at the last sweep
+	quietSweeps        int
+	sweepsSincePrimary int
+	err                error
 }
 
-// send queues the calls that are due for the link's node: all of them or, if it returns false, none.
+// send queues those of the calls that are yet to be sent to the link's node. If it returns false, it has queued none.
 func (l *link) send(calls []*Call) bool {
 	l.mu.Lock()
 	if l.err != nil || l.held || l.retired {
@@ -66,33 +66,33 @@ func (l *link) send(calls []*Call) bool {
 		return false
 	}
 	if l.head == len(l.queue) {
-		l.quiet = 0
+		l.quietSweeps = 0
 	}
 	size := 0
 	for _, c := range calls {
-		if !c.due || c.node != l.node {
+		if !c.toSend || c.node != l.node {
 			continue
 		}
 		if c.asking {
 			l.out, l.queue = append(l.out, askingWire...), append(l.queue, nil)
 			l.unsent++
 		}
-		c.due, c.link, size = false, l, size+c.size
+		c.toSend, c.link, size = false, l, size+c.size
 		l.out, l.queue = resp.AppendCommand(l.out, c.Args...), append(l.queue, c)
 		l.unsent++
 	}
 	l.unanswered.Add(int64(size))
 	l.mu.Unlock()
-	signal(l.kick)
+	signal(l.wakeWriter)
 	if l.owner.Load() != nil {
-		signal(l.room)
+		signal(l.wakeReader)
 	}
 	return true
 }
 
 func (l *link) write() {
 	var buf []byte
-	for range l.kick {
+	for range l.wakeWriter {
 		runtime.Gosched() // clients that are ready to run join this write
 		l.mu.Lock()
 		if l.err != nil {
@@ -108,7 +108,7 @@ func (l *link) write() {
 				return
 			}
 			if len(part) < len(buf) {
-				l.signs.Add(1) // a long upload is not silence
+				l.activity.Add(1) // a long upload is not silence
 			}
 		}
 		if cap(buf) > keptOutput {
@@ -130,7 +130,7 @@ func (l *link) read() error {
 		if size == 0 && err != nil {
 			return err
 		}
-		l.signs.Add(1)
+		l.activity.Add(1)
 		for data := buf[:size]; len(data) > 0; {
 			if !begun {
 				var expected bool
@@ -148,7 +148,7 @@ func (l *link) read() error {
 			if frame == nil {
 				l.deliver(call, data[:n], done)
 			} else if frame = append(frame, data[:n]...); done {
-				l.sortOut(frame)
+				l.routeFrame(frame)
 				frame = nil
 			}
 			data, begun = data[n:], !done
@@ -187,9 +187,9 @@ func (l *link) deliver(c *Call, piece []byte, done bool) {
 	if done {
 		l.unanswered.Add(-int64(c.size))
 	}
-	w := c.wave // c is its owner's again once it is done
-	if p := w.take(c, piece, done, l.owner.Load()); (p.behind || p.urgent) && l.owes(w) {
-		l.relieve(w, p)
+	pl := c.pipeline // read first, because the caller may reuse c as soon as take has marked it done
+	if p := pl.take(c, piece, done, l.owner.Load()); (p.behind || p.urgent) && l.owes(pl) {
+		l.applyBackpressure(pl, p)
 	}
 }
 
@@ -211,8 +211,8 @@ func (l *link) end(err error) {
 	} else {
 		go l.abandonCalls() // a server that hangs can keep the dial waiting
 	}
-	signal(l.kick)
-	signal(l.room)
+	signal(l.wakeWriter)
+	signal(l.wakeReader)
 }
 
 func (l *link) ended() bool { return l.failure() != nil }
@@ -230,32 +230,32 @@ func (l *link) abandonCalls() {
 	l.queue, l.head, l.unsent, l.out = nil, 0, 0, nil
 	l.mu.Unlock()
 	if !errors.Is(err, errClosed) {
-		l.pool.backend.doubt()
+		l.pool.backend.refreshSoon()
 	}
-	if l.shared.Load() && broke(err) {
+	if l.shared.Load() && closedByPeer(err) {
 		l.pool.backend.noteBreak(l.node, calls[:len(calls)-unsent])
 	}
 	if owner := l.owner.Load(); owner != nil {
-		owner.lose(err)
+		owner.markLost(err)
 	}
 	wanted := slices.DeleteFunc(slices.Clone(calls), func(c *Call) bool { return c == nil })
-	alone := !slices.ContainsFunc(wanted, func(c *Call) bool { return c.wave != wanted[0].wave })
+	alone := !slices.ContainsFunc(wanted, func(c *Call) bool { return c.pipeline != wanted[0].pipeline })
 	for i, c := range calls {
 		if c != nil {
-			c.wave.abort(c, &Failure{Node: l.node, Sent: i < len(calls)-unsent, Cause: err, alone: alone})
+			c.pipeline.abort(c, &Failure{Node: l.node, Sent: i < len(calls)-unsent, Cause: err, alone: alone})
 		}
 	}
 }
 
-// dismiss retires a link whose server is no longer the primary. One that still answers says what became
-// of each call. One that hangs never will, so the link ends when it falls silent.
-func (l *link) dismiss() {
+// depose retires a link whose server is no longer the primary. The link is not closed at once, because a server that still answers
+// tells what became of each call. A server that hangs never will, so the link also ends after deposedSilence without a byte.
+func (l *link) depose() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.dismissed {
+	if l.deposed {
 		return
 	}
-	l.dismissed, l.retired = true, true
+	l.deposed, l.retired = true, true
 	if l.head == len(l.queue) {
 		l.end(errDeposed)
 	} else {
@@ -264,11 +264,11 @@ func (l *link) dismiss() {
 }
 
 func (l *link) endWhenSilent() {
-	signs := l.signs.Load()
-	time.AfterFunc(lastReplies, func() {
+	activity := l.activity.Load()
+	time.AfterFunc(deposedSilence, func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if l.err == nil && (l.held || l.signs.Load() != signs) {
+		if l.err == nil && (l.held || l.activity.Load() != activity) {
 			l.endWhenSilent()
 		} else {
 			l.end(errDeposed)
@@ -276,9 +276,9 @@ func (l *link) endWhenSilent() {
 	})
 }
 
-// isCrowded reports whether the link takes calls, and has too many bytes of them unanswered.
-func (l *link) isCrowded() bool {
-	if l.unanswered.Load() <= crowded {
+// isOverloaded reports whether the link takes calls, and has too many bytes of them unanswered.
+func (l *link) isOverloaded() bool {
+	if l.unanswered.Load() <= maxUnansweredBytes {
 		return false
 	}
 	l.mu.Lock()
@@ -286,11 +286,11 @@ func (l *link) isCrowded() bool {
 	return l.err == nil && !l.held && !l.retired
 }
 
-// spent reports whether the link has been dismissed or has ended.
-func (l *link) spent() bool {
+// deposedOrEnded reports whether the link has been deposed or has ended.
+func (l *link) deposedOrEnded() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.dismissed || l.err != nil
+	return l.deposed || l.err != nil
 }
 
 // retire ends the link once its calls are answered.
@@ -314,33 +314,33 @@ func (l *link) hangUp() {
 	}
 }
 
-// setSpare reports whether the link is still of use.
+// setSpare marks the link as lying unused in its pool, or as taken out. It reports whether the link is still of use.
 func (l *link) setSpare(spare bool) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.spare, l.quiet = spare, 0
+	l.spare, l.quietSweeps = spare, 0
 	return l.err == nil && !l.retired
 }
 
-// inspect is one sweep's look at the link. It reports whether the server owes a reply and is silent.
+// inspect runs at each sweep, and ends a link that is of no more use. It reports whether the server owes a reply and is silent.
 func (l *link) inspect(primary bool) (overdue bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.quiet++
-	if signs := l.signs.Load(); signs != l.swept || l.held {
-		l.quiet, l.swept = 0, signs
+	l.quietSweeps++
+	if activity := l.activity.Load(); activity != l.sweptActivity || l.held {
+		l.quietSweeps, l.sweptActivity = 0, activity
 	}
-	if l.stranded++; primary {
-		l.stranded = 0
+	if l.sweepsSincePrimary++; primary {
+		l.sweepsSincePrimary = 0
 	}
 	waiting := l.head < len(l.queue) && (l.queue[l.head] == nil || !l.queue[l.head].Blocks)
 	switch {
-	case l.stranded > 2 && (l.quiet > 2 || l.owner.Load() != nil):
+	case l.sweepsSincePrimary > 2 && (l.quietSweeps > 2 || l.owner.Load() != nil):
 		l.end(errDeposed)
-	case waiting && time.Duration(l.quiet-1)*sweepEvery >= l.pool.backend.opts.ReplyTimeout:
+	case waiting && time.Duration(l.quietSweeps-1)*sweepEvery >= l.pool.backend.opts.ReplyTimeout:
 		l.end(errSilent)
-	case l.spare && l.quiet > idleSweeps:
+	case l.spare && l.quietSweeps > idleSweeps:
 		l.end(errClosed)
 	}
-	return waiting && l.quiet > 1
+	return waiting && l.quietSweeps > 1
 }

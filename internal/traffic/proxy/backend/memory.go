@@ -10,41 +10,41 @@ import (
 )
 
 const (
-	// Each client that is dropped for stalling halves the time that the next one gets, down to
-	// the full time divided by this. So a crowd of them does not add up to a long wait.
+	// Each client that is dropped for not reading halves the time that the next one gets, down to the full time divided by
+	// stallDivisor. Otherwise 100 such clients would make the others wait 100 times as long.
 	stallDivisor = 8
 	waiterTick   = 250 * time.Millisecond
-	// idleTurn is how long a turn may go unused. Its holder may be waiting for a server, or for a load of the cache
-	// that a client behind it in the queue has begun.
+	// idleTurn is how long the client that has the turn may add nothing before it loses it. It may be waiting for a server, or for a
+	// load of the cache that was begun by a client which is itself waiting for the turn.
 	idleTurn = 3 * time.Second
-	// hoard is how much of a reply a client must hold to be in others' way.
-	hoard = 1 << 20
+	// minStalledBytes is how much of a reply a client must hold before it can be dropped for not reading.
+	minStalledBytes = 1 << 20
 )
 
 // ErrNoRoom says that a reply has waited for memory in vain.
 var ErrNoRoom = errors.New("other clients' replies fill the proxy's memory; try again, or raise --max-buffer")
 
-// memory shares out the limit of all clients.
+// memory divides the limit of all clients, --max-buffer, among them.
 //
 //  1. Replies that can wait take at most half of it, which leaves the rest to commands and to replies that cannot.
-//  2. Past that half, one client at a time has the turn. It may grow up to its own limit, and does not count against
+//  2. Past that half, one client at a time has the turn: it may grow up to its own limit, and its bytes do not count against the
 //     others. So some reply always gets finished, even if it is larger than the limit of all.
-//  3. The turn goes to the oldest and the newest waiter by turns. Nobody starves, and a new client does not
-//     stand behind all of a crowd that never reads.
+//  3. The turn goes to the oldest and to the newest waiter alternately. The first rule keeps anybody from starving, and the second
+//     keeps a new client from waiting behind a whole queue of clients that never read.
 type memory struct {
-	limit     int64
-	patience  time.Duration // how long waiters bear with a turn that is unused and cannot pass on
-	fullStall time.Duration
-	used      atomic.Int64
-	holder    atomic.Pointer[Client] // changes under mu
-	waiting   atomic.Int64           // len(queue)
+	limit          int64
+	maxWait        time.Duration // how long a client waits while the turn is unused and cannot be passed on
+	fullStallLimit time.Duration
+	used           atomic.Int64
+	holder         atomic.Pointer[Client] // changes under mu
+	waiting        atomic.Int64           // len(queue)
 
-	mu       sync.Mutex
-	queue    []*waiter
-	newest   bool
-	stall    time.Duration // what the next client gets
-	lastSize int64         // the holder's at the last look
-	lastUse  time.Time     // when that changed
+	mu         sync.Mutex
+	queue      []*waiter
+	newest     bool
+	stallLimit time.Duration // how long the next client that does not read is given
+	lastSize   int64         // the holder's size at the last passIdleTurn
+	lastUse    time.Time     // when that changed
 }
 
 type waiter struct {
@@ -83,27 +83,27 @@ func (m *memory) await(ctx context.Context, c *Client, bytes int64, wanted func(
 	if m.take(c, bytes) {
 		return nil
 	}
-	w := &waiter{client: c, bytes: bytes, served: make(chan struct{})}
+	pl := &waiter{client: c, bytes: bytes, served: make(chan struct{})}
 	m.mu.Lock()
-	m.queue = append(m.queue, w)
+	m.queue = append(m.queue, pl)
 	m.waiting.Add(1)
 	m.serve()
 	m.mu.Unlock()
 	for began := time.Now(); ; {
 		select {
-		case <-w.served:
+		case <-pl.served:
 			return nil
 		case <-ctx.Done():
 		case <-time.After(waiterTick):
 		}
 		idle := m.passIdleTurn()
-		if ctx.Err() != nil || !wanted() || min(idle, time.Since(began)) >= m.patience {
+		if ctx.Err() != nil || !wanted() || min(idle, time.Since(began)) >= m.maxWait {
 			break
 		}
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	i := slices.Index(m.queue, w)
+	i := slices.Index(m.queue, pl)
 	if i < 0 {
 		return nil // it was served at the last moment
 	}
@@ -112,7 +112,7 @@ func (m *memory) await(ctx context.Context, c *Client, bytes int64, wanted func(
 	return ErrNoRoom
 }
 
-// serve lets every waiter go on that can. It needs m.mu.
+// serve gives a free turn to a waiter, and wakes every waiter whose bytes now fit. It needs m.mu.
 func (m *memory) serve() {
 	if m.holder.Load() == nil && len(m.queue) > 0 {
 		next := m.queue[0]
@@ -122,10 +122,10 @@ func (m *memory) serve() {
 		m.newest = !m.newest
 		m.grant(next.client)
 	}
-	m.queue = slices.DeleteFunc(m.queue, func(w *waiter) bool {
-		served := m.take(w.client, w.bytes)
+	m.queue = slices.DeleteFunc(m.queue, func(pl *waiter) bool {
+		served := m.take(pl.client, pl.bytes)
 		if served {
-			close(w.served)
+			close(pl.served)
 		}
 		return served
 	})
@@ -148,8 +148,9 @@ func (m *memory) tryTurn(c *Client) bool {
 	return m.holder.Load() == c
 }
 
-// passIdleTurn returns for how long the turn has gone unused. It passes such a turn on,
-// unless an earlier holder is still past the limit.
+// passIdleTurn takes the turn from a client that has not used it for idleTurn, and gives it to a waiter. It does not while earlier
+// holders still keep most of the memory, since each new holder may add its own limit. It returns for how long the turn has gone
+// unused.
 func (m *memory) passIdleTurn() time.Duration {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -175,7 +176,7 @@ func (m *memory) endTurn(c *Client) {
 	defer m.mu.Unlock()
 	m.holder.CompareAndSwap(c, nil)
 	if len(m.queue) == 0 {
-		m.stall = m.fullStall
+		m.stallLimit = m.fullStallLimit
 	}
 	m.serve()
 }
@@ -183,7 +184,7 @@ func (m *memory) endTurn(c *Client) {
 func (c *Client) size() int64 { return c.buffered.Load() + c.kept.Load() + c.composed.Load() }
 
 // Reserve says that the replies which are put together for the client are about to take so many bytes
-// in all. It waits until there is room for them. Like Note, Keep and Rest, it is for the client's own goroutine.
+// in all. It waits until there is room for them. Like Note, CountReplies and ReleaseReplies, it is for the client's own goroutine.
 func (c *Client) Reserve(ctx context.Context, bytes int64) error {
 	more := inSteps(bytes) - c.composed.Load()
 	if more <= 0 {
@@ -205,8 +206,8 @@ func (c *Client) Note(bytes int64) {
 	}
 }
 
-// Keep counts the servers' replies that outlive their wave, until Rest.
-func (c *Client) Keep(calls ...*Call) {
+// CountReplies counts the servers' replies that outlive their pipeline, until ReleaseReplies.
+func (c *Client) CountReplies(calls ...*Call) {
 	var bytes int64
 	for _, call := range calls {
 		bytes += int64(len(call.Reply))
@@ -217,8 +218,8 @@ func (c *Client) Keep(calls ...*Call) {
 	}
 }
 
-// Rest says that the client's replies have gone out, and ends its turn.
-func (c *Client) Rest() {
+// ReleaseReplies says that the client's replies have gone out, and ends its turn.
+func (c *Client) ReleaseReplies() {
 	c.Note(0)
 	if c.kept.Load() != 0 {
 		c.backend.memory.add(-c.kept.Swap(0))
@@ -230,13 +231,13 @@ func (c *Client) Rest() {
 // the memory that its replies hold, the client is lost.
 func (c *Client) Stalled(span time.Duration) {
 	m := &c.backend.memory
-	if m.waiting.Load() == 0 || c.Lost() != nil || m.holder.Load() != c && c.kept.Load()+c.composed.Load() < hoard {
+	if m.waiting.Load() == 0 || c.Lost() != nil || m.holder.Load() != c && c.kept.Load()+c.composed.Load() < minStalledBytes {
 		return
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if span >= m.stall {
-		m.stall = max(m.stall/2, m.fullStall/stallDivisor)
-		c.lose(ErrOverflow)
+	if span >= m.stallLimit {
+		m.stallLimit = max(m.stallLimit/2, m.fullStallLimit/stallDivisor)
+		c.markLost(ErrOverflow)
 	}
 }

@@ -18,39 +18,39 @@ import (
 const AnySlot = -1
 
 const (
-	refreshEvery   = time.Second
-	refreshUneasy  = 100 * time.Millisecond // while a server may be hanging
-	refreshGap     = 50 * time.Millisecond
-	refreshTimeout = 3 * time.Second
+	refreshEvery      = time.Second
+	refreshWhenSilent = 100 * time.Millisecond // while a server may be hanging
+	refreshGap        = 50 * time.Millisecond
+	refreshTimeout    = 3 * time.Second
 )
 
-// layout says which node serves what. It never changes.
-type layout struct {
+// slotMap says which node serves what. It never changes.
+type slotMap struct {
 	shards    []topology.Shard
 	primaries []string
 	owner     [keyname.Slots]uint16 // an index into both; the first answers for a slot that nobody serves
 }
 
-func (l *layout) node(slot int) string { return l.primaries[l.owner[max(slot, 0)]] }
+func (l *slotMap) node(slot int) string { return l.primaries[l.owner[max(slot, 0)]] }
 
 // Cluster reports whether the servers run in cluster mode.
 func (b *Backend) Cluster() bool { return b.deployment.Cluster }
 
 // Shards returns the shards in slot order. The caller must not change them.
-func (b *Backend) Shards() []topology.Shard { return b.layout.Load().shards }
+func (b *Backend) Shards() []topology.Shard { return b.slotMap.Load().shards }
 
 // Primaries returns the primaries in slot order. The caller must not change them.
-func (b *Backend) Primaries() []string { return b.layout.Load().primaries }
+func (b *Backend) Primaries() []string { return b.slotMap.Load().primaries }
 
 // Node returns the primary that serves a slot.
-func (b *Backend) Node(slot int) string { return b.layout.Load().node(slot) }
+func (b *Backend) Node(slot int) string { return b.slotMap.Load().node(slot) }
 
 func (b *Backend) refresh(ctx context.Context) error {
 	shards, err := b.deployment.Shards(ctx)
 	if err != nil {
 		return err
 	}
-	next := &layout{shards: shards}
+	next := &slotMap{shards: shards}
 	for i, shard := range shards {
 		next.primaries = append(next.primaries, shard.Primary)
 		for _, slots := range shard.Slots {
@@ -59,19 +59,19 @@ func (b *Backend) refresh(ctx context.Context) error {
 			}
 		}
 	}
-	if old := b.layout.Swap(next); old != nil && !slices.Equal(old.primaries, next.primaries) {
+	if old := b.slotMap.Swap(next); old != nil && !slices.Equal(old.primaries, next.primaries) {
 		b.opts.Log.Info("the primaries changed", "primaries", strings.Join(next.primaries, ","))
 		for _, l := range b.allLinks() {
 			if slices.Contains(old.primaries, l.node) && !slices.Contains(next.primaries, l.node) {
-				l.dismiss()
+				l.depose()
 			}
 		}
 	}
 	return nil
 }
 
-// doubt asks for a new layout soon.
-func (b *Backend) doubt() { signal(b.stale) }
+// refreshSoon asks for a new slot map soon.
+func (b *Backend) refreshSoon() { signal(b.stale) }
 
 func signal(c chan struct{}) {
 	select {
@@ -83,22 +83,22 @@ func signal(c chan struct{}) {
 // follow keeps the links on the primaries.
 func (b *Backend) follow() {
 	address := b.deployment.Address
-	look := func() {
+	check := func() {
 		ctx, cancel := context.WithTimeout(b.ctx, refreshTimeout)
 		defer cancel()
-		_ = b.refresh(ctx) // the old layout stays, and calls report what is wrong
+		_ = b.refresh(ctx) // the old slot map stays, and calls report what is wrong
 	}
 	if address.Master == "" && !b.Cluster() {
 		b.endpoint = &endpoint{backend: b}
-		b.endpoint.beginStay()
-		look = b.endpoint.look
-		look() // the witness must be no younger than any link
+		b.endpoint.renewCurrent()
+		check = b.endpoint.check
+		check() // the probe must be no younger than any link
 	}
 	b.running.Go(func() {
 		for upstream.Sleep(b.ctx, refreshGap) == nil {
 			pause := refreshEvery
-			if b.uneasy.Load() {
-				pause = refreshUneasy
+			if b.sawSilence.Load() {
+				pause = refreshWhenSilent
 			}
 			select {
 			case <-b.ctx.Done():
@@ -106,7 +106,7 @@ func (b *Backend) follow() {
 			case <-b.stale:
 			case <-time.After(pause):
 			}
-			look()
+			check()
 		}
 	})
 	if address.Master != "" {
@@ -125,7 +125,7 @@ func (b *Backend) listenToSentinel(host string) {
 	events := sentinel.Subscribe(b.ctx, "+promoted-slave", "+switch-master")
 	context.AfterFunc(b.ctx, func() { _ = events.Close() }) // ends the loop
 	for range events.Channel() {
-		b.doubt()
+		b.refreshSoon()
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 type pool struct {
 	backend  *Backend
 	profile  Profile
-	admitted atomic.Bool // whether a server has accepted the profile
+	accepted atomic.Bool // whether a server has accepted the profile
 
 	logins chan struct{} // one for each login under way
 
@@ -21,9 +21,9 @@ type pool struct {
 }
 
 type nodeLinks struct {
-	shared []*link // by lane: those for waves that write, those for waves that only read, and one for Control
-	spare  []*link // for one client at a time
-	armed  []*link // the same, and inside MULTI
+	shared  []*link // by index: those for pipelines that write, those for pipelines that only read, and one for Control
+	spare   []*link // for one client at a time
+	inMulti []*link // the same, and inside MULTI
 }
 
 // at needs p.mu.
@@ -36,11 +36,12 @@ func (p *pool) at(node string) *nodeLinks {
 	return links
 }
 
-// shared returns a lane's link. If that is refused, a new one takes its place.
-func (p *pool) shared(node string, lane int, refused *link) *link {
+// shared returns the shared link with an index. A caller whose calls a link has not taken passes that link as refused, and gets a
+// new one in its place.
+func (p *pool) shared(node string, linkIndex int, refused *link) *link {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	slot := &p.at(node).shared[lane]
+	slot := &p.at(node).shared[linkIndex]
 	if *slot == refused {
 		if refused != nil {
 			refused.retire()
@@ -52,12 +53,12 @@ func (p *pool) shared(node string, lane int, refused *link) *link {
 }
 
 // borrow returns a link for the caller alone, who must give it back or end it.
-func (p *pool) borrow(node string, preferArmed bool) *link {
+func (p *pool) borrow(node string, preferInMulti bool) *link {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	links := p.at(node)
-	if preferArmed {
-		if l := takeLast(&links.armed); l != nil {
+	if preferInMulti {
+		if l := takeLast(&links.inMulti); l != nil {
 			return l
 		}
 	}
@@ -84,8 +85,8 @@ func (p *pool) giveBack(l *link) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	list := &p.at(l.node).spare
-	if l.armed {
-		list = &p.at(l.node).armed
+	if l.inMulti {
+		list = &p.at(l.node).inMulti
 	}
 	for len(*list) > 0 && (*list)[0].ended() { // the oldest expire first
 		*list = (*list)[1:]

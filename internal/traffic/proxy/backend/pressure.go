@@ -7,90 +7,98 @@ import (
 	"time"
 )
 
-// A link's reader is often faster than an application. This file slows it down before a wave's buffer passes a limit.
+// A link's reader is often faster than an application. This file slows it down before a pipeline's buffer passes a limit.
 
 const (
 	// highWater is the backlog at which a link waits for its client, if it may.
 	highWater = 4 << 20
-	// pageRoom is what a wave may buffer without a turn when memory is short. The engine's pages are smaller.
+	// pageRoom is what a pipeline may buffer without a turn when memory is short. The engine's pages are smaller.
 	pageRoom = 2 << 20
 )
 
 var errEvicted = errors.New("another client's reply holds up the connection")
 
-// pressure is how a wave's buffer stands. The zero value needs nothing.
+// pressure is the state of a pipeline's buffer, from which a link decides whether to go on reading. At the zero value it does.
 type pressure struct {
-	behind  bool // the owner is working off a backlog
-	urgent  bool // the buffer must not grow as it pleases
+	behind  bool // the caller is passing on a backlog, more slowly than it comes
+	urgent  bool // the buffer is past a limit, or large while memory is short
 	over    bool // it is past a limit
-	mayWait bool // a turn would help
+	mayWait bool // getting the turn (see memory) would let the buffer grow
 	client  *Client
 	ctx     context.Context
 }
 
-// gauge needs w.mu. It charges the wave's buffer to the limits.
-func (w *Wave) gauge() pressure {
-	if w.buffered < meterStep {
+// measurePressure charges the pipeline's buffer to the limits. It needs pl.mu.
+func (pl *Pipeline) measurePressure() pressure {
+	if pl.buffered < meterStep {
 		return pressure{}
 	}
-	c := w.client
+	c := pl.client
 	m := &c.backend.memory
-	p := pressure{behind: w.ownerBehind(), over: !w.meter.Set(w.buffered), client: c, ctx: w.ctx}
-	p.urgent = p.over || w.buffered > pageRoom && m.short() && m.holder.Load() != c
-	p.mayWait = !p.behind && c.door != nil && c.withinOwnLimit()
+	p := pressure{behind: pl.callerBehind(), over: !pl.meter.Set(pl.buffered), client: c, ctx: pl.ctx}
+	p.urgent = p.over || pl.buffered > pageRoom && m.short() && m.holder.Load() != c
+	p.mayWait = !p.behind && c.receiver != nil && c.withinOwnLimit()
 	return p
 }
 
-// ownerBehind needs w.mu. It reports whether there is a backlog that the owner is working off, not one that it must wait out.
-func (w *Wave) ownerBehind() bool {
-	if w.buffered < meterStep || w.err != nil || !w.draining {
+// callerBehind reports whether the caller is passing on a large backlog, so that the buffer would shrink if the link paused. It is
+// false while the caller waits for another reply, since a pause could then last for ever. It needs pl.mu.
+func (pl *Pipeline) callerBehind() bool {
+	if pl.buffered < meterStep || pl.err != nil || !pl.consuming {
 		return false
 	}
-	b := w.client.backend
-	return b.memory.short() || int64(w.buffered) > min(highWater, b.opts.ClientBytes/4)
+	b := pl.client.backend
+	return b.memory.short() || int64(pl.buffered) > min(highWater, b.opts.ClientBytes/4)
 }
 
-// relieve runs on the reader after a piece of a reply to w.
-func (l *link) relieve(w *Wave, p pressure) {
+// applyBackpressure runs on the link's reader after it has added a piece of a reply to pl. It prefers to stop reading, which
+// leaves the rest with the server, but can do that only if no other client waits on the link. In order, it:
+//
+//  1. pauses until the caller has caught up;
+//  2. pauses until the client gets the turn to use more memory;
+//  3. past a limit and with others on the link, gives a slow caller a short grace, or takes the turn if that is free;
+//  4. drops the client.
+func (l *link) applyBackpressure(pl *Pipeline, p pressure) {
 	switch {
-	case p.behind && l.hold(w, p.urgent):
-		w.awaitOwner(time.Time{})
+	case p.behind && l.hold(pl, p.urgent):
+		pl.awaitCaller(time.Time{})
 		l.unhold()
 	case !p.urgent:
-	case p.mayWait && l.hold(w, true):
-		if p.client.backend.memory.await(p.ctx, p.client, 0, func() bool { return w.needsRoom() && !l.ended() }) != nil && !l.ended() {
-			w.overflow()
+	case p.mayWait && l.hold(pl, true):
+		if p.client.backend.memory.await(p.ctx, p.client, 0, func() bool { return pl.needsRoom() && !l.ended() }) != nil && !l.ended() {
+			pl.overflow()
 		}
 		l.unhold()
-		if !w.needsRoom() {
-			p.client.backend.memory.endTurn(p.client) // it may have come after the client's last Rest
+		if !pl.needsRoom() {
+			p.client.backend.memory.endTurn(p.client) // it may have come after the client's last ReleaseReplies
 		}
 	case !p.over:
 	case p.behind:
-		lastChance := p.client.backend.opts.StallTimeout / 2 // other clients' writes wait meanwhile
-		deadline := time.Now().Add(lastChance)
-		defer time.AfterFunc(lastChance, w.wake).Stop()
-		if !w.awaitOwner(deadline) {
-			w.overflow()
+		grace := p.client.backend.opts.StallTimeout / 2 // other clients' writes wait meanwhile
+		deadline := time.Now().Add(grace)
+		defer time.AfterFunc(grace, pl.wake).Stop()
+		if !pl.awaitCaller(deadline) {
+			pl.overflow()
 		}
 	case !p.mayWait || !p.client.backend.memory.tryTurn(p.client):
-		w.overflow()
+		pl.overflow()
 	}
 }
 
-// owes reports whether the link has replies to give to w, which therefore cannot finish.
-func (l *link) owes(w *Wave) bool {
+// owes reports whether the link has replies to give to pl, which therefore cannot finish.
+func (l *link) owes(pl *Pipeline) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.ContainsFunc(l.queue[l.head:], func(c *Call) bool { return c != nil && c.wave == w })
+	return slices.ContainsFunc(l.queue[l.head:], func(c *Call) bool { return c != nil && c.pipeline == pl })
 }
 
-// hold closes the link to other clients, if it owes replies to nobody but w.
-// With evict, it first sends the others' calls elsewhere, if all of them can be repeated.
-func (l *link) hold(w *Wave, evict bool) bool {
+// hold closes the link to other clients so that its reader may pause, and reports whether it could. That needs a link that owes
+// replies only to pl. With evict, the other clients' calls are first failed so that they are repeated elsewhere, provided that all
+// of them are reads.
+func (l *link) hold(pl *Pipeline, evict bool) bool {
 	l.mu.Lock()
 	owed := l.queue[l.head:]
-	foreign := func(c *Call) bool { return c != nil && c.wave != w }
+	foreign := func(c *Call) bool { return c != nil && c.pipeline != pl }
 	held := !slices.ContainsFunc(owed, func(c *Call) bool { return foreign(c) && (!evict || !c.repeatable()) })
 	var evicted []*Call
 	for i := 0; held && i < len(owed); i++ {
@@ -101,7 +109,7 @@ func (l *link) hold(w *Wave, evict bool) bool {
 	l.held = held
 	l.mu.Unlock()
 	for _, c := range evicted {
-		c.wave.abort(c, &Failure{Node: l.node, Cause: errEvicted})
+		c.pipeline.abort(c, &Failure{Node: l.node, Cause: errEvicted})
 	}
 	return held
 }
@@ -112,33 +120,33 @@ func (l *link) unhold() {
 	l.held = false
 }
 
-// awaitOwner waits until the owner has caught up, or needs a link to go on. It reports
-// false if it is woken after the deadline, unless that is zero.
-func (w *Wave) awaitOwner(deadline time.Time) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for w.ownerBehind() {
+// awaitCaller waits until the caller has caught up, or needs a link to go on. It reports false if it is woken after the deadline,
+// unless that is zero.
+func (pl *Pipeline) awaitCaller(deadline time.Time) bool {
+	pl.mu.Lock()
+	defer pl.mu.Unlock()
+	for pl.callerBehind() {
 		if !deadline.IsZero() && !time.Now().Before(deadline) {
 			return false
 		}
-		w.changed.Wait()
+		pl.changed.Wait()
 	}
 	return true
 }
 
-func (w *Wave) needsRoom() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.err == nil && w.buffered >= meterStep
+func (pl *Pipeline) needsRoom() bool {
+	pl.mu.Lock()
+	defer pl.mu.Unlock()
+	return pl.err == nil && pl.buffered >= meterStep
 }
 
-// overflow gives up the wave and its client, unless the buffer has gone meanwhile.
-func (w *Wave) overflow() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.err == nil && w.buffered >= meterStep {
-		w.err = ErrOverflow
-		w.changed.Broadcast()
-		w.client.lose(ErrOverflow)
+// overflow gives up the pipeline and its client, unless the buffer has gone meanwhile.
+func (pl *Pipeline) overflow() {
+	pl.mu.Lock()
+	defer pl.mu.Unlock()
+	if pl.err == nil && pl.buffered >= meterStep {
+		pl.err = ErrOverflow
+		pl.changed.Broadcast()
+		pl.client.markLost(ErrOverflow)
 	}
 }

@@ -23,8 +23,9 @@ func (p *pushState) possible(kind byte, call *Call) bool {
 	return kind == '>' || p.monitoring && kind == '+' || call != nil && call.Subscription != "" || kind == '*' && p.count.Load() > 0
 }
 
-// sortOut passes on a whole frame that may be a push.
-func (l *link) sortOut(frame []byte) {
+// routeFrame gives a whole frame to the call that it answers, or else to the link's owner as a push. A SUBSCRIBE is answered by
+// one confirmation for each name, and an UNSUBSCRIBE without names by as many as it takes to leave none.
+func (l *link) routeFrame(frame []byte) {
 	p, owner := &l.pushes, l.owner.Load()
 	call, expected := l.first()
 	var kind string
@@ -55,8 +56,8 @@ func (l *link) sortOut(frame []byte) {
 	if owner == nil {
 		return
 	}
-	// Waiting leaves the backlog with the server, which has limits for it.
-	for owner.push(frame); owner.backlogged() && !l.ended(); <-l.room {
+	// While the client is behind, the reader waits. That leaves the backlog with the server, which has limits for it.
+	for owner.push(frame); owner.backlogged() && !l.ended(); <-l.wakeReader {
 		l.mu.Lock()
 		asked := l.head < len(l.queue)
 		l.mu.Unlock()
@@ -98,12 +99,12 @@ func (c *Client) push(frame []byte) {
 	c.pushed.Store(true)
 	c.mu.Unlock()
 	if !fits {
-		c.lose(ErrOverflow)
+		c.markLost(ErrOverflow)
 	}
 	if blocked := c.blocked.Load(); blocked != nil {
 		blocked.wake()
 	}
-	c.door.Wake()
+	c.receiver.Wake()
 }
 
 func (c *Client) backlogged() bool {
@@ -112,7 +113,7 @@ func (c *Client) backlogged() bool {
 	return c.pushBytes > highWater
 }
 
-// FlushPushes hands the door every push that has come.
+// FlushPushes hands the receiver every push that has come.
 func (c *Client) FlushPushes() { c.flushPushes(c.clock.Load() + 1) }
 
 func (c *Client) flushPushes(before int64) {
@@ -129,11 +130,11 @@ func (c *Client) flushPushes(before int64) {
 	c.pushed.Store(len(c.pushes) > 0)
 	c.pushMeter.Set(c.pushBytes)
 	for _, l := range c.own {
-		signal(l.room)
+		signal(l.wakeReader)
 	}
 	c.mu.Unlock()
 	for _, p := range ready {
-		c.door.Push(p.frame)
+		c.receiver.Push(p.frame)
 	}
 }
 

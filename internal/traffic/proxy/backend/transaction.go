@@ -9,30 +9,30 @@ import (
 )
 
 // Commands are written behind a MULTI only after the server has accepted it. If an ACL refused
-// it, they would run one by one. To spare that round trip, a borrowed link is armed for the
-// next transaction in the same write that ends this one.
+// it, they would run one by one. To spare that round trip, the write that ends a transaction on a
+// borrowed link also has the MULTI of the next, and the link waits in its pool inside that.
 
 // ErrMoved says that a transaction did not run because the keys that it watched have changed servers.
 var ErrMoved = errors.New("the watched keys have moved")
 
 var multiArgs, execArgs, discardArgs, unwatchArgs = Args("multi"), Args("exec"), Args("discard"), Args("unwatch")
 
-// Rehearse asks the server what it would answer to calls inside a transaction, and runs none:
+// TryQueue asks the server what it would answer to calls inside a transaction, and runs none:
 // each gets QUEUED or a refusal. It fails if the client cannot open a transaction, even without calls.
 // With onPrimary it waits for the end of a failover; otherwise the answer of a replica will do.
-func (c *Client) Rehearse(ctx context.Context, slot int, onPrimary bool, calls ...*Call) error {
+func (c *Client) TryQueue(ctx context.Context, slot int, onPrimary bool, calls ...*Call) error {
 	end := &Call{Args: discardArgs, Slot: slot, ReadOnly: true}
-	w := new(Wave)
-	defer w.Finish()
-	for w.reset(ctx, c, Alone, nil); ; {
+	pl := new(Pipeline)
+	defer pl.Finish()
+	for pl.reset(ctx, c, Borrowed, nil); ; {
 		l := c.pool.borrow(c.backend.Node(slot), true)
-		if len(calls) == 0 && l.armed {
+		if len(calls) == 0 && l.inMulti {
 			c.pool.giveBack(l)
 			return nil
 		}
-		failed := w.transact(l, false, calls, end, nil)
+		failed := pl.transact(l, false, calls, end, nil)
 		if failed == nil {
-			if onPrimary && slices.ContainsFunc(calls, w.outlastsFailover) && w.mayRetry(false) {
+			if onPrimary && slices.ContainsFunc(calls, pl.retryAfterFailover) && pl.mayRetry(false) {
 				continue
 			}
 			return nil
@@ -40,7 +40,7 @@ func (c *Client) Rehearse(ctx context.Context, slot int, onPrimary bool, calls .
 		if failed.Err == nil {
 			return failed.Value().Err()
 		}
-		if !w.remedyFor(failed).again || !w.mayRetry(false) {
+		if !pl.planRetry(failed).again || !pl.mayRetry(false) {
 			return failed.Err
 		}
 	}
@@ -51,10 +51,10 @@ func (c *Client) Rehearse(ctx context.Context, slot int, onPrimary bool, calls .
 // it is nil, but for the end. watched is the node on which the client watches keys, if it does.
 // With alters, the calls change the connection's state.
 func (c *Client) Transact(ctx context.Context, slot int, watched string, alters bool, calls []*Call, sink Sink) *Call {
-	w := new(Wave)
-	defer w.Finish()
-	w.reset(ctx, c, Alone, nil)
-	for r := (remedy{}); ; {
+	pl := new(Pipeline)
+	defer pl.Finish()
+	pl.reset(ctx, c, Borrowed, nil)
+	for r := (retryPlan{}); ; {
 		if r.node == "" {
 			r.node = c.backend.Node(slot)
 		}
@@ -68,7 +68,7 @@ func (c *Client) Transact(ctx context.Context, slot int, watched string, alters 
 			l = c.pool.borrow(r.node, !r.asking)
 		}
 		c.altered = c.altered || alters
-		cause := w.transact(l, r.asking, calls, exec, sink)
+		cause := pl.transact(l, r.asking, calls, exec, sink)
 		if cause != nil {
 			exec.Reply, exec.Err = cause.Reply, cause.Err
 		} else if cause = exec; exec.Is("EXECABORT") {
@@ -76,17 +76,17 @@ func (c *Client) Transact(ctx context.Context, slot int, watched string, alters 
 				cause = calls[i]
 			}
 		}
-		if r = w.remedyFor(cause); r.again && watched != "" {
-			c.backend.doubt()
+		if r = pl.planRetry(cause); r.again && watched != "" {
+			c.backend.refreshSoon()
 			exec.Err = ErrMoved // EXEC has ended the watch
 			return exec
 		}
-		if !r.again || !w.mayRetry(r.node != "") {
+		if !r.again || !pl.mayRetry(r.node != "") {
 			if failure, ok := errors.AsType[*Failure](exec.Err); ok && failure.Sent {
 				c.backend.lost.Add(1)
 			}
-			if exec.Torn() {
-				c.lose(exec.Err)
+			if exec.Truncated() {
+				c.markLost(exec.Err)
 			}
 			return exec
 		}
@@ -95,20 +95,20 @@ func (c *Client) Transact(ctx context.Context, slot int, watched string, alters 
 
 // transact sends calls and end inside a transaction on l, which it gives back unless it is the client's
 // own. It returns nil if end has a reply, and otherwise the call that failed: end, or MULTI.
-func (w *Wave) transact(l *link, asking bool, calls []*Call, end *Call, sink Sink) *Call {
+func (pl *Pipeline) transact(l *link, asking bool, calls []*Call, end *Call, sink Sink) *Call {
 	borrowed := l.owner.Load() == nil
 	multi := &Call{Args: multiArgs, Slot: end.Slot, ReadOnly: true}
 	if borrowed {
 		defer func() {
-			if l.armed = !multi.Failed(); multi.Err == nil && !end.Failed() && l.armed {
-				w.client.pool.giveBack(l)
+			if l.inMulti = !multi.Failed(); multi.Err == nil && !end.Failed() && l.inMulti {
+				pl.client.pool.giveBack(l)
 			} else {
 				l.fail(errClosed)
 			}
 		}()
 	}
-	if !l.armed {
-		if w.exchange(l, asking, []*Call{multi}, nil, nil); multi.Failed() {
+	if !l.inMulti {
+		if pl.exchange(l, asking, []*Call{multi}, nil, nil); multi.Failed() {
 			return multi
 		}
 	}
@@ -116,24 +116,24 @@ func (w *Wave) transact(l *link, asking bool, calls []*Call, end *Call, sink Sin
 	if borrowed {
 		all = append(all, multi)
 	}
-	if w.exchange(l, false, all, end, sink); end.Err != nil {
+	if pl.exchange(l, false, all, end, sink); end.Err != nil {
 		return end
 	}
 	return nil
 }
 
 // exchange sends calls on l once, and waits for them. The reply to streamed may go to sink.
-func (w *Wave) exchange(l *link, asking bool, calls []*Call, streamed *Call, sink Sink) {
+func (pl *Pipeline) exchange(l *link, asking bool, calls []*Call, streamed *Call, sink Sink) {
 	for _, c := range calls {
-		*c = Call{Args: c.Args, Slot: c.Slot, ReadOnly: c.ReadOnly, wave: w, node: l.node, link: l, broken: c.broken, due: true, asking: asking}
+		*c = Call{Args: c.Args, Slot: c.Slot, ReadOnly: c.ReadOnly, pipeline: pl, node: l.node, link: l, broken: c.broken, toSend: true, asking: asking}
 		c.queued = c != streamed || command.Is(c.Args[0], "discard")
 	}
-	w.sendOn(l, calls)
+	pl.sendOn(l, calls)
 	for _, c := range calls {
 		if c == streamed {
-			w.wait(c, sink)
+			pl.wait(c, sink)
 		} else {
-			w.wait(c, nil)
+			pl.wait(c, nil)
 		}
 	}
 }

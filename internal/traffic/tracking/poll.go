@@ -15,32 +15,32 @@ import (
 )
 
 const (
-	surveyEvery = 500 * time.Millisecond
-	// A connection stays with its server when the address moves to another, so a survey connects anew after
+	pollEvery = 500 * time.Millisecond
+	// A connection stays with its server when the address moves to another, so a poller connects anew after
 	// so long. It does so sooner on a replica, which is most likely a primary that has just been replaced.
 	redialAfter, redialReplicaAfter = 10 * time.Second, 2 * time.Second
 )
 
 var errReplaced = errors.New("the address leads to another server, or its role has changed")
 
-// survey looks for the changes that CLIENT TRACKING does not report. It needs a connection of its
+// poller looks for the changes that CLIENT TRACKING does not report. It needs a connection of its
 // own, since a subscribed one takes no INFO. It is for one goroutine at a time.
-type survey struct {
+type poller struct {
 	node   *redis.Options
 	rdb    *redis.Client
 	dialed time.Time
 
-	last *generation.Generation // nil until a look has succeeded
-	err  error                  // of the last look
+	last *generation.Generation // nil until a poll has succeeded
+	err  error                  // of the last poll
 }
 
-func (s *survey) close() {
+func (s *poller) close() {
 	if s.rdb != nil {
 		_ = s.rdb.Close()
 	}
 }
 
-func (s *survey) look(ctx context.Context) {
+func (s *poller) poll(ctx context.Context) {
 	if age := time.Since(s.dialed); age > redialAfter || age > redialReplicaAfter && s.last != nil && s.last.Replica {
 		s.close()
 		s.rdb, s.dialed = redis.NewClient(ownOptions(s.node)), time.Now()
@@ -63,11 +63,11 @@ func (s *survey) look(ctx context.Context) {
 	s.last = new(generation.Of(info.String()))
 }
 
-// follow goes on from a first look until ctx ends, or it returns errReplaced. It tells state why it cannot see, or nil.
-func (s *survey) follow(ctx context.Context, changed func([]string), state func(error)) error {
+// follow goes on from a first poll until ctx ends, or it returns errReplaced. It tells state why it cannot see, or nil.
+func (s *poller) follow(ctx context.Context, changed func([]string), state func(error)) error {
 	for {
 		state(s.err)
-		wait := surveyEvery
+		wait := pollEvery
 		if topology.Refused(s.err) {
 			wait = retryRefusedAfter
 		}
@@ -75,7 +75,7 @@ func (s *survey) follow(ctx context.Context, changed func([]string), state func(
 			return err
 		}
 		was := s.last
-		s.look(ctx)
+		s.poll(ctx)
 		switch now := s.last; {
 		case s.err != nil:
 		case was != nil && (now.History != was.History || now.Replica != was.Replica):

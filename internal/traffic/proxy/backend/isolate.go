@@ -15,30 +15,31 @@ import (
 )
 
 // A server closes a connection whose input or output passes a limit, and with it fails every call on a
-// shared link. This file decides which waves keep apart from other clients', on a borrowed link.
+// shared link. This file decides which pipelines are isolated on a borrowed link, so that, for example, one
+// client's HGETALL past client-output-buffer-limit does not leave another's INCR with an unknown outcome.
 
 const (
-	// A wave of bulky bytes goes apart, as does any that finds a link with crowded bytes unanswered. Together
-	// they stay below the 1 MB to which client-query-buffer-limit and proto-max-bulk-len can be lowered.
-	bulky   = 256 << 10
-	crowded = 512 << 10
+	// A pipeline is isolated if it has largePipelineBytes, or if its shared link has maxUnansweredBytes on it already. Together they
+	// stay below the 1 MB to which client-query-buffer-limit and proto-max-bulk-len can be lowered.
+	largePipelineBytes = 256 << 10
+	maxUnansweredBytes = 512 << 10
 
 	limitsEvery = 10 * time.Second
-	// cautionSpan is how long a broken link makes calls like those on it go apart.
-	cautionSpan = 10 * time.Minute
+	// isolationSpan is for how long after a link has broken calls of the same reply size are isolated.
+	isolationSpan = 10 * time.Minute
 )
 
-// breadth is how much a reply can hold.
-type breadth uint8
+// replySize is how much a reply can hold.
+type replySize uint8
 
 const (
-	manyValues breadth = iota // also for a command that is not listed
+	manyValues replySize = iota // also for a command that is not listed
 	oneValue
 	noValue
 )
 
-var breadths = func() map[string]breadth {
-	table := map[string]breadth{}
+var replySizes = func() map[string]replySize {
+	table := map[string]replySize{}
 	for name := range strings.FieldsSeq(`get getex getdel getset getrange substr hget lindex rpoplpush lmove dump echo
 		lpop rpop spop zpopmin zpopmax`) {
 		table[name] = oneValue
@@ -55,7 +56,7 @@ var breadths = func() map[string]breadth {
 	return table
 }()
 
-func (c *Call) breadth() breadth {
+func (c *Call) replySize() replySize {
 	name := strings.ToLower(string(c.Args[0]))
 	switch {
 	case strings.Contains(name, "pop") && name != "rpoplpush" && len(c.Args) > 2:
@@ -63,24 +64,24 @@ func (c *Call) breadth() breadth {
 	case name == "set" && slices.ContainsFunc(c.Args[min(3, len(c.Args)):], func(arg []byte) bool { return command.Is(arg, "get") }):
 		return oneValue
 	}
-	return breadths[name]
+	return replySizes[name]
 }
 
-func broadest(calls []*Call) breadth {
+func largestReply(calls []*Call) replySize {
 	most := noValue
 	for _, c := range calls {
 		if c != nil {
-			most = min(most, c.breadth())
+			most = min(most, c.replySize())
 		}
 	}
 	return most
 }
 
-// caution is what the backend knows of the servers' limits on a connection's output.
-type caution struct {
+// outputLimits is what the backend knows of the servers' limits on a connection's output.
+type outputLimits struct {
 	limited atomic.Bool // the first primary has one
 	hidden  atomic.Bool // CONFIG is refused
-	// These say until when replies of many values, and of one, are taken to break links. They are Unix times.
+	// Until these Unix times, a reply of many values, or of one, is assumed to be able to break a link.
 	manyUntil, oneUntil atomic.Int64
 	broken              chan string // a node that has closed a shared link
 }
@@ -90,36 +91,38 @@ func inForce(until *atomic.Int64) bool {
 	return end != 0 && time.Now().Unix() < end
 }
 
-func prolong(until *atomic.Int64) { until.Store(time.Now().Add(cautionSpan).Unix()) }
+func extend(until *atomic.Int64) { until.Store(time.Now().Add(isolationSpan).Unix()) }
 
-// risky reports whether the replies to a wave should not share a link. Reads have links of their own, where
-// a break costs others only a repeat, so a read of one value shares until such a read has been at fault.
-// When memory is short, a long reply goes apart too, so that it can wait on the server.
-func (b *Backend) risky(calls []*Call, reads bool) bool {
-	c := &b.caution
+// mayBreakLink reports whether a pipeline must be isolated because of the size of its replies. A read of one value, such as GET,
+// stays on a shared link until such a read has broken one: reads share links only with reads, so a break costs the others no more
+// than a repeat. When memory is short, long replies are isolated too, because then the proxy can stop reading and leave them with
+// the server.
+func (b *Backend) mayBreakLink(calls []*Call, reads bool) bool {
+	c := &b.outputLimits
 	if !c.limited.Load() && !inForce(&c.manyUntil) && !b.memory.short() {
 		return false
 	}
-	most := broadest(calls)
+	most := largestReply(calls)
 	return most == manyValues || most == oneValue && (!reads || inForce(&c.oneUntil))
 }
 
-// noteBreak takes the calls that were on a shared link when the other end closed it. A write among them
-// is not repeated, so nothing can show which was at fault.
+// noteBreak takes the calls that were on a shared link when the server closed it. Writes are not repeated, so there is no telling
+// which call was at fault, and all replies of many values are isolated from now on. followLimits undoes that if the node turns out
+// to have no limit.
 func (b *Backend) noteBreak(node string, calls []*Call) {
-	if broadest(calls) == noValue {
+	if largestReply(calls) == noValue {
 		return
 	}
-	prolong(&b.caution.manyUntil)
+	extend(&b.outputLimits.manyUntil)
 	select {
-	case b.caution.broken <- node:
+	case b.outputLimits.broken <- node:
 	default:
 	}
 }
 
-// followLimits keeps the caution current until the backend closes.
+// followLimits reads the servers' limits again from time to time, and after a break, until the backend closes.
 func (b *Backend) followLimits() {
-	c := &b.caution
+	c := &b.outputLimits
 	for upstream.Sleep(b.ctx, refreshGap) == nil {
 		select {
 		case <-b.ctx.Done():
@@ -127,7 +130,7 @@ func (b *Backend) followLimits() {
 			b.readLimits()
 		case node := <-c.broken:
 			if limited, known := b.limitsOutput(b.ctx, node); known && !limited && !inForce(&c.oneUntil) {
-				c.manyUntil.Store(0) // something else has broken it
+				c.manyUntil.Store(0) // output is not limited, so something else has closed the link
 			}
 		}
 	}
@@ -135,13 +138,13 @@ func (b *Backend) followLimits() {
 
 func (b *Backend) readLimits() {
 	if limited, known := b.limitsOutput(b.ctx, b.Node(AnySlot)); known {
-		b.caution.limited.Store(limited)
+		b.outputLimits.limited.Store(limited)
 	}
 }
 
 // limitsOutput reports whether a node drops ordinary clients whose replies pile up.
 func (b *Backend) limitsOutput(ctx context.Context, node string) (limited, known bool) {
-	if b.caution.hidden.Load() {
+	if b.outputLimits.hidden.Load() {
 		return false, false
 	}
 	ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
@@ -149,7 +152,7 @@ func (b *Backend) limitsOutput(ctx context.Context, node string) (limited, known
 	const output, total = "client-output-buffer-limit", "maxmemory-clients"
 	settings, err := b.deployment.Node(node).ConfigGet(ctx, "*client*").Result()
 	if err != nil || settings[output] == "" {
-		b.caution.hidden.Store(err == nil || topology.Refused(err)) // asking again would only fill ACL LOG
+		b.outputLimits.hidden.Store(err == nil || topology.Refused(err)) // asking again would only fill ACL LOG
 		return false, false
 	}
 	return !strings.HasPrefix(settings[output], "normal 0 0 ") || strings.Trim(settings[total], "0%") != "", true
@@ -157,7 +160,7 @@ func (b *Backend) limitsOutput(ctx context.Context, node string) (limited, known
 
 // hasDropped reports whether output is limited and a node has dropped some client for it. Redis counts those from 7.2.
 func (b *Backend) hasDropped(ctx context.Context, node string) bool {
-	if !b.caution.limited.Load() {
+	if !b.outputLimits.limited.Load() {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
@@ -166,44 +169,46 @@ func (b *Backend) hasDropped(ctx context.Context, node string) bool {
 	return stats.Int("client_output_buffer_limit_disconnections")+stats.Int("evicted_clients") > 0
 }
 
-// broke reports whether a link has ended by another's doing than the proxy's.
-func broke(cause error) bool {
+// closedByPeer reports whether the server or the network has ended a link, and not the proxy.
+func closedByPeer(cause error) bool {
 	return !errors.Is(cause, errClosed) && !errors.Is(cause, errDeposed) && !errors.Is(cause, errSilent)
 }
 
-// keepApart moves the rest of the wave off the shared links.
-func (w *Wave) keepApart() {
-	if w.way == Shared {
-		w.way = Alone
+// isolate moves the rest of the pipeline off the shared links.
+func (pl *Pipeline) isolate() {
+	if pl.linkKind == Shared {
+		pl.linkKind = Borrowed
 	}
 }
 
-// breaksLinks takes a read whose link has ended, and reports whether its wave seems to be the cause.
-// Otherwise the read gets one more attempt, where it can harm nobody.
-func (w *Wave) breaksLinks(c *Call, failure *Failure) bool {
-	if !broke(failure.Cause) {
+// breaksLinks takes a read whose link has ended, and reports whether the pipeline's own replies seem to be the cause. That is so
+// if the read has now been on two broken links, or if it had the link to itself and the server says that it has dropped clients
+// for their output. Repeating it would then only break another link. Any other read gets one more attempt, on a borrowed link,
+// where it can harm nobody.
+func (pl *Pipeline) breaksLinks(c *Call, failure *Failure) bool {
+	if !closedByPeer(failure.Cause) {
 		return false
 	}
-	b := w.client.backend
-	w.keepApart()
-	guilty, judged := w.verdicts[c.link]
-	if !judged {
-		most := broadest(w.calls)
-		guilty = c.broken || failure.alone && most == manyValues && b.hasDropped(w.ctx, c.node)
-		if guilty && most != noValue {
-			prolong(&b.caution.manyUntil)
+	b := pl.client.backend
+	pl.isolate()
+	atFault, known := pl.atFault[c.link]
+	if !known {
+		most := largestReply(pl.calls)
+		atFault = c.broken || failure.alone && most == manyValues && b.hasDropped(pl.ctx, c.node)
+		if atFault && most != noValue {
+			extend(&b.outputLimits.manyUntil)
 		}
-		if guilty && most == oneValue {
-			prolong(&b.caution.oneUntil)
+		if atFault && most == oneValue {
+			extend(&b.outputLimits.oneUntil)
 		}
-		if w.verdicts == nil {
-			w.verdicts = map[*link]bool{}
+		if pl.atFault == nil {
+			pl.atFault = map[*link]bool{}
 		}
-		w.verdicts[c.link] = guilty
+		pl.atFault[c.link] = atFault
 	}
 	c.broken = true
-	if guilty && !c.queued {
+	if atFault && !c.queued {
 		failure.Cause = fmt.Errorf("%w; if the reply is past the server's client-output-buffer-limit, read less at a time", failure.Cause)
 	}
-	return guilty
+	return atFault
 }
