@@ -30,7 +30,7 @@ var unlink = upstream.Mark("unlink")
 // Guard applies the guards of rules, whose defaults must be filled in. It is safe for concurrent use.
 type Guard struct {
 	*sizes
-	untimed chan probe // keys under Warn whose TTL is yet to be looked at
+	ttlChecks chan keyCheck // keys under Warn whose TTL is yet to be looked at
 
 	mu     sync.Mutex
 	events map[eventKind]*clients.GuardEvent
@@ -43,7 +43,7 @@ type eventKind struct {
 
 // New returns a Guard. It looks at no key until Measure and WarnOfTTLs run.
 func New() *Guard {
-	return &Guard{sizes: newSizes(), untimed: make(chan probe, maxWaiting), events: map[eventKind]*clients.GuardEvent{}}
+	return &Guard{sizes: newSizes(), ttlChecks: make(chan keyCheck, maxWaiting), events: map[eventKind]*clients.GuardEvent{}}
 }
 
 // Target is a guarded key that a command stores something in, or may.

@@ -33,7 +33,7 @@ type Size struct {
 	Split    bool
 }
 
-type probe struct {
+type keyCheck struct {
 	key  string
 	rule *config.Rule
 }
@@ -50,7 +50,7 @@ type sizes struct {
 	// written counts elements by a hash of their key. Each count starts at random, so that
 	// short-lived clients measure their share too. Keys in one stripe share its turns.
 	written [stripes]atomic.Uint32
-	queue   chan probe
+	queue   chan keyCheck
 	// known has a *bigKey by its name. Commands look keys up in it, and a report can walk it without holding them up.
 	known sync.Map
 
@@ -59,7 +59,7 @@ type sizes struct {
 }
 
 func newSizes() *sizes {
-	s := &sizes{seed: maphash.MakeSeed(), queue: make(chan probe, maxWaiting), waiting: map[string]bool{}}
+	s := &sizes{seed: maphash.MakeSeed(), queue: make(chan keyCheck, maxWaiting), waiting: map[string]bool{}}
 	for i := range s.written {
 		s.written[i].Store(rand.Uint32() / 2)
 	}
@@ -84,7 +84,7 @@ func (s *sizes) Suspect(rule *config.Rule, key string) {
 	if rule.Type != "string" && !s.waiting[key] && len(s.waiting) < maxWaiting && len(key) <= maxNameBytes {
 		key = strings.Clone(key)
 		s.waiting[key] = true
-		s.queue <- probe{key, rule}
+		s.queue <- keyCheck{key, rule}
 	}
 }
 
@@ -106,7 +106,7 @@ func (s *sizes) Measure(ctx context.Context, measure func(key string) (Size, err
 }
 
 // record keeps a measurement. Only Measure calls it, so nothing else adds to known meanwhile.
-func (s *sizes) record(p probe, size Size) {
+func (s *sizes) record(p keyCheck, size Size) {
 	if size.Elements <= int64(p.rule.Guard.WarnElements) {
 		s.known.Delete(p.key)
 		return

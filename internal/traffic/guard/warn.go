@@ -17,7 +17,7 @@ func (g *Guard) Wrote(t Target) {
 		return
 	}
 	select {
-	case g.untimed <- probe{strings.Clone(t.Key), t.Rule}:
+	case g.ttlChecks <- keyCheck{strings.Clone(t.Key), t.Rule}:
 	default:
 	}
 }
@@ -29,7 +29,7 @@ func (g *Guard) WarnOfTTLs(ctx context.Context, lacksTTL func(ctx context.Contex
 		select {
 		case <-ctx.Done():
 			return
-		case p := <-g.untimed:
+		case p := <-g.ttlChecks:
 			if lacksTTL(ctx, p.key) {
 				g.Note(p.rule, clients.NoExpiry, config.Warn, p.key,
 					fmt.Sprintf("the key was written and has no TTL; without mode: warn it would expire after %s", config.Duration(p.rule.Guard.TTL)))
