@@ -39,7 +39,8 @@ func (v Value) Append(dst []byte, resp3 bool) []byte { return v.encode(dst, resp
 
 // encode is Append that, unless sink is nil, passes dst on and empties it whenever it is full.
 func (v Value) encode(dst []byte, resp3 bool, sink func([]byte)) []byte {
-	switch count := int64(len(v.Elems)); {
+	count := int64(len(v.Elems))
+	switch {
 	case v.Kind == Simple:
 		return appendLine(dst, '+', v.Str)
 	case v.Kind == Error:

@@ -83,7 +83,8 @@ func (r *Requests) Next() ([][]byte, error) {
 		}
 		if data[0] != '*' {
 			args, n, err := r.inline(data)
-			if r.start += n; n == 0 || len(args) > 0 {
+			r.start += n
+			if n == 0 || len(args) > 0 {
 				return args, err
 			}
 			continue

@@ -34,7 +34,8 @@ func (s *Scanner) Scan(data []byte) (n int, done bool, err error) {
 				n++
 			}
 			step, err := s.line(data[n:])
-			if n += step; err != nil {
+			n += step
+			if err != nil {
 				return n, false, err
 			}
 		}

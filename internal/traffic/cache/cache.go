@@ -65,7 +65,8 @@ func (c *Cache) Reload(rules []config.Rule) {
 	old, all := c.stores(), make([]ruleStore, len(rules))
 	var inForce *[]ruleStore
 	for i, rule := range rules {
-		if all[i].match = rule.Match; rule.Cache == nil {
+		all[i].match = rule.Match
+		if rule.Cache == nil {
 			continue
 		}
 		want := settings{match: rule.Match, Cache: *rule.Cache, parts: rule.Split != nil, copied: rule.Copies != nil, guarded: rule.Guard != nil}

@@ -39,7 +39,8 @@ func (e *entry) promote(slot *atomic.Pointer[entry]) {
 	if slot.Load() == e {
 		return
 	}
-	if slot.Store(e); e.dropped.Load() {
+	slot.Store(e)
+	if e.dropped.Load() {
 		slot.CompareAndSwap(e, nil)
 	}
 }

@@ -285,7 +285,8 @@ func (s *Store) finishLoad(f *pendingLoad, r *read.Read) {
 	if s.pending[f.id] == f {
 		delete(s.pending, f.id)
 	}
-	if f.reply, f.bytes, f.wireBytes = r.Reply, size, int(r.Reply.SizeWith(count.ElementBytes))+count.ElementBytes; r.Until.Before(f.until) {
+	f.reply, f.bytes, f.wireBytes = r.Reply, size, int(r.Reply.SizeWith(count.ElementBytes))+count.ElementBytes
+	if r.Until.Before(f.until) {
 		f.until = r.Until
 	}
 	e := &entry{loaded: f.loaded, store: s}

@@ -159,7 +159,8 @@ func (c *Copies) Load(ctx context.Context, conn upstream.Conn, rules []config.Ru
 		v := copyRead{Read: r, ttl: time.Duration(rule.Copies.TTL), slot: place(*c.primaries.Load(), r.Key(), rand.IntN(n)),
 			field: string(resp.AppendCommand(resp.AppendBulk(resp.AppendBulk([]byte(servers.tag), scope), r.Args[0]), r.Args[2:]...))}
 		name := keyname.CopyName(keyname.CopyReplies, v.slot, r.Key())
-		if v.get = upstream.Keyed("hget", name, v.field); r.WantUntil {
+		v.get = upstream.Keyed("hget", name, v.field)
+		if r.WantUntil {
 			v.pttl = upstream.Keyed("pttl", name) // before the HGET, or it could be the longer TTL of a newer copy
 			calls = append(calls, v.pttl)
 		}
@@ -173,14 +174,16 @@ func (c *Copies) Load(ctx context.Context, conn upstream.Conn, rules []config.Ru
 	for _, v := range copyReads {
 		if reply, err := resp.Parse([]byte(v.get.Reply.Str)); err == nil && v.get.Failure() == nil {
 			v.SetReply(reply)
-			if v.Shield = count.Copied; v.pttl != nil && v.pttl.Reply.Int > 0 {
+			v.Shield = count.Copied
+			if v.pttl != nil && v.pttl.Reply.Int > 0 {
 				v.SetUntil(began, v.pttl.Reply)
 			}
 			c.hits.Add(1)
 			continue
 		}
 		c.misses.Add(1)
-		if rest = append(rest, v.Read); v.get.Err == nil && v.get.Reply.Kind == resp.Null && c.mayFill(v.Key()) {
+		rest = append(rest, v.Read)
+		if v.get.Err == nil && v.get.Reply.Kind == resp.Null && c.mayFill(v.Key()) {
 			v.WantUntil, v.lease = true, lease.Call(stateOf(v.Key()), strconv.Itoa(v.slot), itoa(v.ttl.Milliseconds()))
 			calls = append(calls, v.lease)
 			if servers.fieldsExpire && v.Args[0][0] == 'h' { // a read of a hash

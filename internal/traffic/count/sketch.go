@@ -104,7 +104,8 @@ func (s *set) evict(weight uint32, random uint64) int {
 	for pos := range s.weights {
 		lightest = min(lightest, uint64(s.weights[pos].Load())*slotsPerSet+uint64(pos))
 	}
-	if s.floor.Store(uint32(lightest / slotsPerSet)); !wins(uint32(lightest / slotsPerSet)) {
+	s.floor.Store(uint32(lightest / slotsPerSet))
+	if !wins(uint32(lightest / slotsPerSet)) {
 		return -1
 	}
 	return int(lightest % slotsPerSet)

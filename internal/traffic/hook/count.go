@@ -118,7 +118,8 @@ func sliceBytes[T any](items []T, size func(T) int) int {
 func mapBytes[K comparable, V any](items map[K]V, size func(K, V) int) int {
 	total, seen := 0, 0
 	for name, item := range items {
-		if total, seen = total+size(name, item), seen+1; seen == sizedElements {
+		total, seen = total+size(name, item), seen+1
+		if seen == sizedElements {
 			return total * len(items) / seen
 		}
 	}

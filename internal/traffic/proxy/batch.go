@@ -156,7 +156,8 @@ func (s *session) pass(pl *backend.Pipeline, requests []*request, calls []*backe
 	s.uncounted = 0
 	for _, r := range requests {
 		if r.fan == nil {
-			if pl.Await(&r.call, s.sink); r.call.Err != nil {
+			pl.Await(&r.call, s.sink)
+			if r.call.Err != nil {
 				s.finish(&r.call)
 			} else {
 				pl.StreamRest(&r.call, s.sink)

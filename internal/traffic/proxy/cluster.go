@@ -31,7 +31,8 @@ func splitBySlot(r *request) *fanOut {
 	case "del", "unlink", "exists", "touch":
 		f.combine = sum
 	case "mset":
-		if f.combine, width = first, 2; len(r.args)%2 == 0 {
+		f.combine, width = first, 2
+		if len(r.args)%2 == 0 {
 			r.call.Args = r.args[:2] // draws the same complaint about the count, and none about slots
 			return nil
 		}
@@ -160,7 +161,8 @@ var asOneServer = strings.NewReplacer("_mode:cluster\r", "_mode:standalone\r", "
 // info answers with the first primary's figures, and hides the cluster from libraries that detect one.
 func (s *session) info(r *request) {
 	call := &backend.Call{Args: r.args, ReadOnly: true}
-	if s.client.Do(s.ctx, backend.Shared, call); !call.Failed() {
+	s.client.Do(s.ctx, backend.Shared, call)
+	if !call.Failed() {
 		kind := call.Reply[0] // a bulk string, or in RESP3 a verbatim one
 		_, text, _ := bytes.Cut(call.Reply[:len(call.Reply)-2], []byte("\r\n"))
 		call.Reply = resp.AppendBulk(nil, asOneServer.Replace(string(text)))

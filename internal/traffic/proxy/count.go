@@ -22,7 +22,8 @@ func (s *session) count(r *request, shield count.Shield) {
 	}
 	if s.caller == nil || s.callerName != s.name {
 		host, _, _ := net.SplitHostPort(s.conn.RemoteAddr().String()) // a Unix socket has none
-		if s.caller, s.callerName = []byte(host), s.name; s.name != "" {
+		s.caller, s.callerName = []byte(host), s.name
+		if s.name != "" {
 			s.caller = []byte(s.name + " at " + host)
 		}
 	}

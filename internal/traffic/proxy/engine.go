@@ -153,7 +153,8 @@ func (s *session) execInEngine(requests []*request) {
 	}
 	defer s.proxy.scopes.leave(sc)
 	// The engine may do without EXEC, so an empty transaction shows the right to that.
-	if exec, asked := (grant{password: s.client.Profile().Password, command: "exec"}), time.Now(); !sc.rights.granted.has(exec, grantAge) {
+	exec, asked := grant{password: s.client.Profile().Password, command: "exec"}, time.Now()
+	if !sc.rights.granted.has(exec, grantAge) {
 		client := s.proxy.backend.NewClient(s.client.Profile(), nil) // which leaves the watched keys alone
 		defer client.Close()
 		if empty := client.Transact(s.ctx, backend.AnySlot, "", false, nil, nil); empty.Failed() {

@@ -67,7 +67,8 @@ func (s *session) randomKey(r *request) {
 			if part, ok := keyname.ParsePart(name.Str); ok {
 				name.Str = part.Key
 			}
-			if empty = empty && name.Kind == resp.Null; name.Kind != resp.Null && !keyname.IsOwn(name.Str) {
+			empty = empty && name.Kind == resp.Null
+			if name.Kind != resp.Null && !keyname.IsOwn(name.Str) {
 				s.reply(name)
 				return
 			}

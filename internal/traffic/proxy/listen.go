@@ -17,8 +17,10 @@ func (p *Proxy) Serve(ctx context.Context, listener net.Listener) error {
 	work, abort := context.WithCancel(context.WithoutCancel(ctx))
 	var sessions, maintenance sync.WaitGroup
 	exposed := !backend.Local(listener.Addr())
-	if p.protected.Store(exposed); exposed {
-		if p.followProtection(ctx); p.protected.Load() {
+	p.protected.Store(exposed)
+	if exposed {
+		p.followProtection(ctx)
+		if p.protected.Load() {
 			p.opts.Log.Warn("clients on other machines are refused: " + protectedAdvice)
 		}
 	}

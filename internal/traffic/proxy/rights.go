@@ -164,7 +164,8 @@ func checkArgs(r *request, key []byte) [][]byte {
 		args[i] = arg[:min(len(arg), 64)]
 	}
 	for _, at := range r.keys {
-		if args[at] = key; key == nil {
+		args[at] = key
+		if key == nil {
 			args[at] = r.args[at]
 		}
 	}
@@ -189,7 +190,8 @@ func (s *session) ask(known *rights, slot int, commands ...[][]byte) []error {
 	}
 	for i, c := range calls {
 		// The server checks rights before slots, memory and its own state, so other errors are a yes.
-		if refusals[i] = err; err == nil && (c.Is("NOPERM") || c.Is("NOAUTH") || c.Is("ERR")) {
+		refusals[i] = err
+		if err == nil && (c.Is("NOPERM") || c.Is("NOAUTH") || c.Is("ERR")) {
 			refusals[i] = c.Value().Err()
 		}
 	}

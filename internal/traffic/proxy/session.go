@@ -80,7 +80,8 @@ func (s *session) run() {
 		secure := tls.Server(s.conn, config)
 		ctx, cancel := context.WithTimeout(s.ctx, handshakeTimeout)
 		defer cancel()
-		if s.stream = secure; secure.HandshakeContext(ctx) != nil {
+		s.stream = secure
+		if secure.HandshakeContext(ctx) != nil {
 			s.broken = true
 		}
 	}
@@ -221,7 +222,8 @@ func (s *session) handle(args [][]byte) {
 
 // write sends a piece of a reply, unless CLIENT REPLY has turned replies off.
 func (s *session) write(piece []byte) {
-	if s.uncounted += len(piece); !s.muted {
+	s.uncounted += len(piece)
+	if !s.muted {
 		s.Push(piece)
 	}
 }

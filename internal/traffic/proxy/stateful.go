@@ -77,7 +77,8 @@ func (s *session) setClientInfo(r *request) {
 // permitted runs a harmless command, to learn whether the client may run one like it. If not, it answers with the refusal.
 func (s *session) permitted(args [][]byte) bool {
 	call := &backend.Call{Args: args, ReadOnly: true}
-	if s.client.Do(s.ctx, backend.Control, call); call.Failed() {
+	s.client.Do(s.ctx, backend.Control, call)
+	if call.Failed() {
 		s.finish(call)
 	}
 	return !call.Failed()
@@ -150,7 +151,8 @@ func (s *session) subscribe(r *request) {
 // whileSubscribed leaves a command to the node that knows the client to be subscribed in RESP2, and so refuses nearly all.
 func (s *session) whileSubscribed(args [][]byte, node string) {
 	call := &backend.Call{Args: args, Node: node}
-	if s.client.Do(s.ctx, backend.Shared, call); call.Is("MOVED") || call.Is("ASK") || call.Is("CROSSSLOT") {
+	s.client.Do(s.ctx, backend.Shared, call)
+	if call.Is("MOVED") || call.Is("ASK") || call.Is("CROSSSLOT") {
 		s.refuse("ERR Can't execute '" + strings.ToLower(string(args[0])) + "': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context")
 		return
 	}
@@ -185,7 +187,8 @@ func (s *session) wait(r *request) {
 	pl.Start(s.ctx, client, backend.Borrowed, calls)
 	stop := s.whileBlocked(&pl)
 	for i, c := range calls {
-		if pl.Await(c, nil); i%3 == 0 && c.Failed() {
+		pl.Await(c, nil)
+		if i%3 == 0 && c.Failed() {
 			waits[i/3] = c // what follows has waited for nothing
 		}
 	}

@@ -52,7 +52,8 @@ func (s *poller) poll(ctx context.Context) {
 		pipe.Info(ctx, section)
 	}
 	replies, err := pipe.Exec(ctx)
-	if s.err = err; err != nil {
+	s.err = err
+	if err != nil {
 		s.err = fmt.Errorf("read INFO on %s, without which SWAPDB and failovers go unnoticed: %w", s.node.Addr, err)
 		return
 	}

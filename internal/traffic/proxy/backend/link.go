@@ -147,9 +147,11 @@ func (l *link) read() error {
 			}
 			if frame == nil {
 				l.deliver(call, data[:n], done)
-			} else if frame = append(frame, data[:n]...); done {
-				l.routeFrame(frame)
+			} else if done {
+				l.routeFrame(append(frame, data[:n]...))
 				frame = nil
+			} else {
+				frame = append(frame, data[:n]...)
 			}
 			data, begun = data[n:], !done
 		}
@@ -297,7 +299,8 @@ func (l *link) deposedOrEnded() bool {
 func (l *link) retire() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.retired = true; l.head == len(l.queue) {
+	l.retired = true
+	if l.head == len(l.queue) {
 		l.end(errClosed)
 	}
 }
@@ -330,7 +333,8 @@ func (l *link) inspect(primary bool) (overdue bool) {
 	if activity := l.activity.Load(); activity != l.sweptActivity || l.held {
 		l.quietSweeps, l.sweptActivity = 0, activity
 	}
-	if l.sweepsSincePrimary++; primary {
+	l.sweepsSincePrimary++
+	if primary {
 		l.sweepsSincePrimary = 0
 	}
 	waiting := l.head < len(l.queue) && (l.queue[l.head] == nil || !l.queue[l.head].Blocks)

@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strconv"
@@ -163,8 +164,9 @@ func (pl *Pipeline) retry() {
 		if r.node != "" {
 			b.redirects.Add(1)
 			c.node = r.node
-		} else if b.retries.Add(1); c.Node == "" {
-			c.node = slotMap.node(c.Slot)
+		} else {
+			b.retries.Add(1)
+			c.node = cmp.Or(c.Node, slotMap.node(c.Slot))
 		}
 		pl.buffered -= len(c.Reply)
 		c.Reply, c.Err, c.toSend, c.done, c.asking, c.order = c.Reply[:0], nil, true, false, r.asking, 0

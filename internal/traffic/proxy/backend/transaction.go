@@ -68,10 +68,10 @@ func (c *Client) Transact(ctx context.Context, slot int, watched string, alters 
 			l = c.pool.borrow(r.node, !r.asking)
 		}
 		c.altered = c.altered || alters
-		cause := pl.transact(l, r.asking, calls, exec, sink)
-		if cause != nil {
-			exec.Reply, exec.Err = cause.Reply, cause.Err
-		} else if cause = exec; exec.Is("EXECABORT") {
+		cause := exec // the call whose outcome decides whether the transaction is tried again
+		if failed := pl.transact(l, r.asking, calls, exec, sink); failed != nil {
+			cause, exec.Reply, exec.Err = failed, failed.Reply, failed.Err
+		} else if exec.Is("EXECABORT") {
 			if i := slices.IndexFunc(calls, (*Call).Failed); i >= 0 {
 				cause = calls[i]
 			}
@@ -108,7 +108,8 @@ func (pl *Pipeline) transact(l *link, asking bool, calls []*Call, end *Call, sin
 		}()
 	}
 	if !l.inMulti {
-		if pl.exchange(l, asking, []*Call{multi}, nil, nil); multi.Failed() {
+		pl.exchange(l, asking, []*Call{multi}, nil, nil)
+		if multi.Failed() {
 			return multi
 		}
 	}
@@ -116,7 +117,8 @@ func (pl *Pipeline) transact(l *link, asking bool, calls []*Call, end *Call, sin
 	if borrowed {
 		all = append(all, multi)
 	}
-	if pl.exchange(l, false, all, end, sink); end.Err != nil {
+	pl.exchange(l, false, all, end, sink)
+	if end.Err != nil {
 		return end
 	}
 	return nil

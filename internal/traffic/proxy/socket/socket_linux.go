@@ -57,7 +57,8 @@ func (c *conn) Read(p []byte) (int, error) {
 	}
 	c.into = p[:min(len(p), maxTransfer)]
 	err := c.raw.Read(c.receive)
-	switch c.into = nil; {
+	c.into = nil
+	switch {
 	case err != nil:
 		return 0, err
 	case c.errno != 0:
