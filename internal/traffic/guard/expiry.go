@@ -89,8 +89,9 @@ func (d *Due) probes() (calls []*upstream.Call) {
 	return calls
 }
 
-// Owes reports whether a key that has no TTL after the command is to get one. A command that may only read has
-// written a key that was absent or had a TTL before it. The error says why that cannot be told.
+// Owes reports whether a key that has no TTL after the command is to get one. A script may only have read its key, and a read must
+// not make a key expire. So such a key gets a TTL only if it was absent or had a TTL just before, since then the script must have
+// written it. The error says why that cannot be told.
 func (d *Due) Owes(t Target) (bool, error) {
 	probe := d.before[t.Key]
 	switch {

@@ -109,7 +109,8 @@ func (g *Guard) checkValue(rule *config.Rule, name, key string, size int64) erro
 		return nil
 	}
 	detail := fmt.Sprintf("a value of %s bytes is over max_value, %s bytes", config.Count(size), config.Count(limit))
-	if g.Note(rule, clients.ValueTooLarge, rule.Guard.Mode, key, detail); rule.Guard.Mode != config.Reject {
+	g.Note(rule, clients.ValueTooLarge, rule.Guard.Mode, key, detail)
+	if rule.Guard.Mode != config.Reject {
 		return nil
 	}
 	return refusal(ErrTooLarge, rule, name, key, detail+"; store less, compress it, or keep it elsewhere")
@@ -124,7 +125,8 @@ func (g *Guard) checkWholeRead(rule *config.Rule, name, key string) error {
 		return nil
 	}
 	detail := fmt.Sprintf("it would read all %s elements, and warn_elements is %s", config.Count(elements), rule.Guard.WarnElements)
-	if g.Note(rule, clients.WholeRead, rule.Guard.WholeReads, key, detail); rule.Guard.WholeReads != config.Reject {
+	g.Note(rule, clients.WholeRead, rule.Guard.WholeReads, key, detail)
+	if rule.Guard.WholeReads != config.Reject {
 		return nil
 	}
 	return refusal(ErrWholeRead, rule, name, key, detail+"; read it in pages, with HSCAN, SSCAN, ZSCAN or a bounded range")
