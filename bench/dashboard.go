@@ -114,7 +114,8 @@ func (b *bench) fetch(url string, cpu *float64) float64 {
 	}
 	defer func(before float64) { *cpu += used() - before }(used())
 	began := time.Now()
-	response := must(http.Get(url))
+	response, err := http.Get(url)
+	check(err)
 	defer response.Body.Close()
 	must(io.Copy(io.Discard, response.Body))
 	if response.StatusCode != http.StatusOK {

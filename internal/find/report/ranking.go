@@ -32,8 +32,9 @@ func (r *ranking) offer(row *Row) {
 		kept = row.Clone()
 	case compareRows(row, r.rows[last]) < 0: // the least row is reused, since a scan must not allocate for each key
 		kept, r.rows = r.rows[last], r.rows[:last]
-		name := append(kept.Name[:0], row.Name...)
+		name := kept.Name[:0]
 		*kept = *row
+		name = append(name, row.Name...)
 		kept.Name = name
 	default:
 		return
