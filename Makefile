@@ -1,4 +1,4 @@
-.PHONY: build release test race soak lint demo bench redis
+.PHONY: build release test quick race soak lint demo bench redis
 
 # As in a release, so that the tests run what is shipped, and all builds share one cache.
 export CGO_ENABLED := 0
@@ -13,6 +13,10 @@ release:
 
 test: redis
 	go test -timeout 15m ./...
+
+# Leaves out the tests that need more than one ordinary server, or wait for long.
+quick: redis
+	go test -short ./...
 
 # The concurrent packages under the race detector, which needs a C compiler.
 RACE ?= . ./internal/traffic/... ./internal/test/e2e/shield

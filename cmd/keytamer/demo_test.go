@@ -16,6 +16,7 @@ import (
 )
 
 func TestDemoServesItsDashboardUntilInterrupted(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	if _, err := localredis.Find(""); err != nil {
 		redistest.Missing(t, err)

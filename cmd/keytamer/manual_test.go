@@ -35,6 +35,7 @@ import (
 //
 //	<!-- not run "START OF THE COMMAND": why -->
 func TestManualCommands(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	for _, page := range manualPages(t) {
 		if !strings.Contains(page.text, "```sh") {

@@ -252,6 +252,7 @@ func TestManualCoversEverySetting(t *testing.T) {
 
 // Each Go block is compiled as the body of a function that has ctx, rdb and tamer.
 func TestManualGoCompiles(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	var source strings.Builder
 	source.WriteString(`package manual

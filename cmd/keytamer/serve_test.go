@@ -65,6 +65,7 @@ func startServe(t *testing.T, dir, addr string) (string, func()) {
 }
 
 func TestServeWarnsSplitsAndClosesAcrossAKill(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	const key = "profile:1"
 	var mu sync.Mutex

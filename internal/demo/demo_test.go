@@ -28,6 +28,7 @@ func play(ctx context.Context, t *testing.T, out io.Writer) (*Figures, error) {
 }
 
 func TestRun(t *testing.T) {
+	redistest.Slow(t)
 	var out strings.Builder
 	f, err := play(t.Context(), t, &out)
 	if err != nil {
@@ -54,6 +55,7 @@ func (cancel interrupter) Write(line []byte) (int, error) {
 }
 
 func TestInterrupt(t *testing.T) {
+	redistest.Slow(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	if _, err := play(ctx, t, interrupter(cancel)); !errors.Is(err, context.Canceled) {

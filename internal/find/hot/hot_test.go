@@ -100,6 +100,7 @@ func TestRanksAClusterByHarm(t *testing.T) {
 }
 
 func TestReportsThatMissTheTrafficArePassedOver(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	server := redistest.Start(t)
 	splittest.Hook(t, splittest.Standalone(server), config.Config{})
@@ -118,6 +119,7 @@ func TestReportsThatMissTheTrafficArePassedOver(t *testing.T) {
 }
 
 func TestAKeyIsNotRankedByHalfOfItsTraffic(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	server := redistest.Start(t)
 	cache := &config.Cache{TTL: config.Duration(time.Hour), MaxEntries: 10, MaxBytes: config.MB}
@@ -164,6 +166,7 @@ func TestSampledHotKeysAreScaledUp(t *testing.T) {
 }
 
 func TestMonitorStopsWhenItHurts(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	server := redistest.Start(t)
 	rdb := server.Client()

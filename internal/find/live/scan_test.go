@@ -343,6 +343,7 @@ func TestVanishingAndRepeatedKeys(t *testing.T) {
 }
 
 func TestInterruptions(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	server := redistest.Start(t)
 	rdb, d := server.Client(), redistest.Connect(t, server.URL())

@@ -190,6 +190,7 @@ func TestRareStructures(t *testing.T) {
 
 // The size on disk is a fraction of the memory, and must not pass for it.
 func TestCompressibleHashAmongShortStrings(t *testing.T) {
+	redistest.Slow(t)
 	each(t, redistest.All, func(t *testing.T, version redistest.Version) {
 		s := start(t, version)
 		s.fill(300_000, "'HSET', 'big', 'f' .. i, '"+strings.Repeat("x", 80)+"'")

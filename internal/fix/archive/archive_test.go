@@ -177,6 +177,7 @@ func onSQLite(t *testing.T, servers splittest.Servers) *rig {
 }
 
 func TestKilledAnywhere(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	r := onSQLite(t, splittest.Standalone(redistest.Start(t)))
 	killedAnywhere(r, "hash", func(string) {})

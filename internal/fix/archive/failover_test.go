@@ -22,6 +22,7 @@ import (
 )
 
 func TestTheStoreWaitsForReplicas(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	server := redistest.Start(t, "--repl-diskless-sync-delay", "0")
 	r, replica := onSQLite(t, splittest.Standalone(server)), redistest.Start(t, "--replicaof", "127.0.0.1", strconv.Itoa(server.Port)).Client()
@@ -55,6 +56,7 @@ func (l *labels) Update(state progress.State) { l.last.Store(state.Label) }
 
 // A server that starts again from an earlier snapshot stands for a replica that is promoted without the last writes.
 func TestAServerThatForgetsPartOfABatchLosesAndDoublesNothing(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	server, ctx := redistest.Start(t), t.Context()
 	r := onSQLite(t, splittest.Standalone(server))

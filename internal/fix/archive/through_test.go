@@ -94,6 +94,7 @@ func TestReadThroughProxyOnCluster(t *testing.T) {
 }
 
 func TestNoIncrementIsLost(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	servers, ctx := splittest.Standalone(redistest.Start(t)), t.Context()
 	r := onSQLite(t, servers)

@@ -133,6 +133,7 @@ func TestAbortOfAPatternLeavesNoKeyThatWasBeingStarted(t *testing.T) {
 }
 
 func TestAMigratorThatWakesLateLeavesTheNextJobAlone(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	s, start := newSite(t), objectStart
 	start.Planner = splittest.Fixed(plan.Shape{Type: "hash", Buckets: 4, Lanes: 1})

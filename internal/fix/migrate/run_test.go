@@ -29,6 +29,7 @@ func run(t *testing.T, op *splittest.Operator, s migrate.Subject, run migrate.Ru
 }
 
 func TestRunResumesAndThenFindsNothingToDo(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	s := newSite(t)
 	_, err := s.Run(t.Context(), subject, migrate.Run{Start: start, Stages: []int{50, 20}})

@@ -79,6 +79,7 @@ func TestDamageToTheServingSideIsNeitherKeptNorCopied(t *testing.T) {
 }
 
 func TestVerifyRaisesNoFalseAlarmUnderWrites(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	s := newSite(t).ready(50)
 	load := splittest.StartWorkload(key, 100, 1, 0, s.app, s.app, s.app)
@@ -183,6 +184,7 @@ func TestCommandsRefuseOutOfTurn(t *testing.T) {
 }
 
 func TestStatusShowsSwitchesLagAndTraffic(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	s := newSite(t)
 	want(t, "the split keys", len(s.Status(subject).Keys), 0)

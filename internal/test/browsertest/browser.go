@@ -19,6 +19,7 @@ const patience = 5 * time.Minute
 // The browser can resolve no name but 127.0.0.1.
 func Start(tb testing.TB) context.Context {
 	tb.Helper()
+	redistest.Slow(tb)
 	program, err := exec.LookPath("chromium")
 	if err != nil {
 		redistest.Missing(tb, err)

@@ -18,6 +18,7 @@ import (
 )
 
 func TestInstall(t *testing.T) {
+	redistest.Slow(t)
 	if runtime.GOOS != "linux" {
 		t.Skip("the .deb is for Linux")
 	}

@@ -10,10 +10,13 @@ import (
 	"testing"
 
 	"golang.org/x/tools/go/packages"
+
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 )
 
 // TestPlatforms type-checks our code for each platform of a release, which takes seconds where compiling takes minutes.
 func TestPlatforms(t *testing.T) {
+	redistest.Slow(t)
 	root, err := filepath.Abs(checkoutDir)
 	if err != nil {
 		t.Fatal(err)

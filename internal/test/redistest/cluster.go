@@ -27,6 +27,7 @@ func StartCluster(tb testing.TB, primaries, replicasEach int, args ...string) *C
 // StartCluster runs a cluster of this version and waits until every node agrees that it serves.
 func (v Version) StartCluster(tb testing.TB, primaries, replicasEach int, args ...string) *Cluster {
 	tb.Helper()
+	Slow(tb) // a new primary waits for two seconds before it serves
 	ctx, c := tb.Context(), &Cluster{tb: tb}
 	args = append([]string{"--cluster-enabled", "yes", "--repl-diskless-sync-delay", "0", "--repl-ping-replica-period", "1"}, args...)
 	var clients []*redis.Client

@@ -22,6 +22,7 @@ type Sentinel struct {
 // is possible. The arguments go to the primary and the replica.
 func StartSentinel(tb testing.TB, args ...string) *Sentinel {
 	tb.Helper()
+	Slow(tb)
 	args = append([]string{"--repl-diskless-sync-delay", "0"}, args...)
 	s := &Sentinel{Primary: Start(tb, args...), Watcher: Start(tb, "--sentinel")}
 	port := strconv.Itoa(s.Primary.Port)

@@ -52,6 +52,19 @@ func Missing(tb testing.TB, err error) {
 	tb.Skip(err)
 }
 
+// Slow skips a test under -short. The helpers that start something expensive call it, so a test
+// needs to only if it waits or computes for more than about half a second of its own.
+func Slow(tb testing.TB) {
+	tb.Helper()
+	if !testing.Short() {
+		return
+	}
+	if os.Getenv("CI") != "" {
+		tb.Fatal("CI must run every test: drop -short, or unset CI")
+	}
+	tb.Skip("too slow for -short")
+}
+
 // Server is a running server.
 type Server struct {
 	*localredis.Server
@@ -66,8 +79,12 @@ func Start(tb testing.TB, args ...string) *Server {
 }
 
 // Start runs this version with the given redis-server arguments, in which {port} stands for its port.
+// Under -short only the default version runs.
 func (v Version) Start(tb testing.TB, args ...string) *Server {
 	tb.Helper()
+	if v != Default {
+		Slow(tb)
+	}
 	program, err := localredis.Find(string(v))
 	if err != nil && v == Default {
 		tb.Fatal(err)

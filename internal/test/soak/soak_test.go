@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 )
 
 var (
@@ -57,6 +58,7 @@ type soak struct {
 }
 
 func TestSoak(t *testing.T) {
+	redistest.Slow(t)
 	s := &soak{root: t, binaries: strings.Split(*binaries, ","), totals: &totals{tables: map[string]map[string]int{}},
 		aim: &aim{rng: rand.New(rand.NewPCG(*seed, 0)), seen: map[string]float64{}}, played: map[int]int{}}
 	if len(chosenForms()) == 0 || !slices.ContainsFunc(allFaults(), func(f fault) bool { return allows(*onlyFaults, f.String()) }) {

@@ -27,6 +27,7 @@ type StableAddress struct {
 // StartStableAddress runs the two servers and listens until the test ends.
 func StartStableAddress(tb testing.TB, version redistest.Version) *StableAddress {
 	tb.Helper()
+	redistest.Slow(tb)
 	s := &StableAddress{tb: tb, Primary: version.Start(tb, "--repl-diskless-sync-delay", "0"), Replica: version.Start(tb, "--repl-diskless-sync-delay", "0")}
 	s.follow()
 	s.target.Store(&s.Primary.Addr)

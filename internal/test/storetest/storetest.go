@@ -24,6 +24,7 @@ const Password = "pw-not-to-be-printed"
 // find returns a program on PATH, or else the last one in the folders that match a pattern.
 func find(tb testing.TB, name, folders string) string {
 	tb.Helper()
+	redistest.Slow(tb) // every program here takes seconds to start
 	if path, err := exec.LookPath(name); err == nil {
 		return path
 	}

@@ -15,6 +15,7 @@ import (
 // Find returns a program on PATH, or else in the folder where scripts/install-watchers has put it.
 func Find(tb testing.TB, folder, name string) string {
 	tb.Helper()
+	redistest.Slow(tb)
 	tools := cmp.Or(os.Getenv("KEYTAMER_TOOLS"), os.ExpandEnv("$HOME/.cache/keytamer"))
 	for _, file := range []string{name, filepath.Join(tools, folder, "bin", name)} {
 		if path, err := exec.LookPath(file); err == nil {

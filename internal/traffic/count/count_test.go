@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/traffic/count"
 )
 
@@ -29,6 +30,7 @@ func byKey(w clients.Usage) map[string]clients.HotKey {
 }
 
 func TestFindsTheTopOfZipfTraffic(t *testing.T) {
+	redistest.Slow(t)
 	const keys, calls = 1_000_000, 2_000_000
 	for _, skew := range []float64{0.99, 1.2} {
 		cumulative, sum := make([]float64, keys), 0.0

@@ -42,6 +42,7 @@ func script(t *testing.T, env string, command ...string) round {
 }
 
 func TestLibrariesWorkThroughAMigration(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	modules := filepath.Join(cmp.Or(os.Getenv("KEYTAMER_TOOLS"), os.ExpandEnv("$HOME/.cache/keytamer")), "node-clients/node_modules")
 	_, noNode := os.Stat(modules)

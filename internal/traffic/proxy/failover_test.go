@@ -72,6 +72,7 @@ func stop(t *testing.T, server *redistest.Server) {
 }
 
 func TestRefusedWritesFollowTheAddress(t *testing.T) {
+	redistest.Slow(t)
 	for _, version := range []redistest.Version{redistest.Redis62, redistest.Default, redistest.Valkey91} {
 		t.Run(version.String(), func(t *testing.T) {
 			t.Parallel()
@@ -127,6 +128,7 @@ func TestRefusedWritesFollowTheAddress(t *testing.T) {
 }
 
 func TestReadsFollowTheAddress(t *testing.T) {
+	redistest.Slow(t)
 	cached := config.Config{Rules: []config.Rule{{Match: "cached", Cache: &config.Cache{TTL: config.Duration(time.Hour), MaxEntries: 10, MaxBytes: config.MB}}}}
 	for name, depose := range map[string]func(*managed){
 		"demoted": (*managed).demote,

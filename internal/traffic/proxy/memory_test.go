@@ -76,6 +76,7 @@ func peakBuffer(p *proxytest.Proxy) (end func() int64) {
 }
 
 func TestLongRepliesTakeTurns(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	server, cfg := bigKeys(t)
 	const limit = 4 * config.MB
@@ -114,6 +115,7 @@ func TestLongRepliesTakeTurns(t *testing.T) {
 }
 
 func TestPostponedCommandsRunOnceAndInOrder(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	server, cfg := bigKeys(t)
 	w := dial(t, proxytest.Start(t, server.URL(), cfg, proxy.Options{MaxClientBuffer: 4 * config.MB}).Addr)
@@ -127,6 +129,7 @@ func TestPostponedCommandsRunOnceAndInOrder(t *testing.T) {
 }
 
 func TestClientsThatNeverReadHoldNobodyUp(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	server, cfg := bigKeys(t)
 	p := proxytest.Start(t, server.URL(), cfg, proxy.Options{MaxBuffer: 32 * config.MB, StallTimeout: 100 * time.Millisecond})
@@ -144,6 +147,7 @@ func TestClientsThatNeverReadHoldNobodyUp(t *testing.T) {
 }
 
 func TestWhatIsAcceptedIsReturned(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	server, cfg := bigKeys(t)
 	const limit = 2 << 20

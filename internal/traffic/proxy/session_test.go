@@ -205,6 +205,7 @@ func TestScriptKillPassesTheScript(t *testing.T) {
 }
 
 func TestSlowReaderHoldsBackOnlyItself(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	const size = 96 << 20
 	p := proxytest.Start(t, redistest.Start(t).URL(), config.Config{}, proxy.Options{Connections: 1})
@@ -366,6 +367,7 @@ func TestServerDownAndBack(t *testing.T) {
 }
 
 func TestSilentServerTimesOut(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	server := redistest.Start(t, "--enable-debug-command", "yes")
 	w := dial(t, proxytest.Start(t, server.URL(), config.Config{}, proxy.Options{ReplyTimeout: time.Second}).Addr)

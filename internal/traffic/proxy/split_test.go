@@ -207,6 +207,7 @@ func TestReloadKeepsTheRuleOfASplitKey(t *testing.T) {
 }
 
 func TestObserveChangesNoReply(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	rules := config.Config{Rules: []config.Rule{{Match: "k1*", Type: "hash", Split: &config.Split{}}}}
 	g := generator{Rand: rand.New(rand.NewPCG(*seed, 9)), rules: true}

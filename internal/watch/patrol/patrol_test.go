@@ -121,6 +121,7 @@ func fill(t *testing.T, rdb redis.Cmdable, key string, fields int) {
 }
 
 func TestScanGoesOnBesideATargetThatFails(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	server := redistest.Start(t)
 	server.SetUser("serve", redistest.DocumentedACL(t, "Every command", "scan", "inspect", "serve")...)

@@ -30,6 +30,7 @@ func phase(t *testing.T, m *migrate.Migrator, key string) string {
 }
 
 func TestStandsInForAMigratorThatIsGone(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	for _, subject := range []migrate.Subject{{Name: "cart:1"}, {Name: "cart:*", Pattern: true}} {
 		t.Run(subject.Name, func(t *testing.T) {
@@ -79,6 +80,7 @@ func autoRule(hold time.Duration) config.Rule {
 }
 
 func TestAutomaticSplitYieldsToChecksAndPeople(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	server := redistest.Start(t)
 	fill(t, server.Client(), "cart:1", 6000)
@@ -131,6 +133,7 @@ func (s *site) trail(verb string) (n int) {
 }
 
 func TestStalledSplitStaysStalledAcrossARestart(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	server := redistest.Start(t)
 	rdb, op := server.Client(), splittest.NewOperator(t, splittest.Standalone(server))
@@ -158,6 +161,7 @@ func TestStalledSplitStaysStalledAcrossARestart(t *testing.T) {
 }
 
 func TestMigratorThatHangsUnderWrites(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	server := redistest.Start(t)
 	servers := splittest.Standalone(server)
@@ -198,6 +202,7 @@ func TestMigratorThatHangsUnderWrites(t *testing.T) {
 }
 
 func TestScheduledGCDropsOnlyOrphans(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	server := redistest.Start(t)
 	rdb, op := server.Client(), splittest.NewOperator(t, splittest.Standalone(server))
