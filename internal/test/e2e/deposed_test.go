@@ -22,6 +22,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
+	"github.com/keytamer-dev/keytamer/internal/test/doortest"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
@@ -185,6 +186,7 @@ func everyTakeover(t *testing.T, name string, firstOnly bool, wrap func(upstream
 }
 
 func TestAFailoverAtAnyStepCostsNoMoreThanOnAPlainKey(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	if wrong := everyTakeover(t, "sound", false, func(conn upstream.Conn) upstream.Conn { return conn }); len(wrong) > 0 {
 		t.Error(strings.Join(wrong, "\n"))
@@ -192,6 +194,7 @@ func TestAFailoverAtAnyStepCostsNoMoreThanOnAPlainKey(t *testing.T) {
 }
 
 func TestAFailoverLosesWritesWithoutASafeguard(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	for name, change := range map[string][2]string{
 		"a side hears only its peer":     {"(peer or '') == from and", ""},
@@ -213,6 +216,7 @@ func TestAFailoverLosesWritesWithoutASafeguard(t *testing.T) {
 
 // deposedSite is a spread key of one lane that is ready, and a view of its shards that has not heard of any failover.
 func deposedSite(t *testing.T) (op *splittest.Operator, shards [2]shardPair, current, stale *router) {
+	redistest.Slow(t)
 	const key = "profile"
 	first := redistest.Start(t)
 	op = splittest.NewOperator(t, splittest.Standalone(first))
@@ -386,7 +390,7 @@ func TestADeposedPrimarysAnchorAtRestDoesNotEndAMove(t *testing.T) {
 
 func TestAWholeReadDoesNotTrustABackfillThatAFailoverHasForgotten(t *testing.T) {
 	t.Parallel()
-	for name, door := range doors {
+	for name, door := range doortest.All {
 		const key = "profile"
 		ctx, servers := t.Context(), splittest.Standalone(redistest.Start(t))
 		op, app := splittest.NewOperator(t, servers), door(t, servers, splittest.Enforce(key, "hash", config.Together))

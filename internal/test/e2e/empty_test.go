@@ -7,6 +7,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 )
 
 // interrupted is a connection that calls do ahead of its round trip number at.
@@ -26,6 +27,7 @@ func (c *interrupted) Do(ctx context.Context, calls ...*upstream.Call) {
 
 // That is how delete --backup ends, and an element that went with the key would be in no backup.
 func TestAWriteAtAnyStepOutlastsTheDeletionOfAnEmptyKey(t *testing.T) {
+	redistest.Slow(t)
 	inEveryPlace(t, func(t *testing.T, s *shared) {
 		for _, percent := range []int{-1, 50} {
 			for at, over := 0, false; !over; at++ {

@@ -12,6 +12,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+	"github.com/keytamer-dev/keytamer/internal/test/doortest"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 )
@@ -149,7 +150,7 @@ func TestAPromotedReplicaThatForgotAHandOverDoesNotServe(t *testing.T) {
 	for door, f := range map[string]*forgetful{"hook": byHook, "proxy": byProxy} {
 		_, err := f.Store().Edit(t.Context(), f.Anchor(f.subject.Name), func(a *bucket.Anchor) { a.OnNew, a.Plan = 0, a.Plan+1 })
 		f.Must(err)
-		app := doors[door](t, f.servers(), splittest.Enforce("profile:*", "hash", config.Spread))
+		app := doortest.All[door](t, f.servers(), splittest.Enforce("profile:*", "hash", config.Spread))
 		if got, err := app.HGet(t.Context(), f.subject.Name, "e1").Result(); got != "new" {
 			t.Errorf("through the %s, e1=%q, %v", door, got, err)
 		}

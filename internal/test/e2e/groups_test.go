@@ -14,31 +14,10 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/test/doortest"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 )
-
-func TestGroupedHashAnswersLikeAPlainOne(t *testing.T) {
-	t.Parallel()
-	groups := []bucket.Group{{Name: "hot", Fields: []string{"e1", "e20", `\xff\xfe`, ""}}, {Name: "ones", Prefixes: []string{"e1"}}, {Name: "twos", Prefixes: []string{"e2", "e11"}}}
-	for seed, placement := range []config.Placement{config.Together, config.Spread} {
-		t.Run(string(placement), func(t *testing.T) {
-			t.Parallel()
-			servers, groups := splittest.Standalone(redistest.Start(t)), slices.Clone(groups)
-			if placement == config.Spread {
-				servers, groups[2].TTLMs = splittest.Cluster(redistest.StartCluster(t, 3, 0)), 3600_000
-			}
-			tw := newTwins(t, servers, "hash", placement, false, uint64(seed))
-			tw.fresh(250)
-			for tw.phase = range tw.phases(placement, 4, groups...) {
-				tw.exercise(25)
-			}
-			if parts := tw.op.Keys("kt:{*"); len(parts) > 0 {
-				t.Errorf("the merge has left %q", parts)
-			}
-		})
-	}
-}
 
 func TestGroupHasItsOwnKeyAndTTL(t *testing.T) {
 	t.Parallel()
@@ -46,7 +25,7 @@ func TestGroupHasItsOwnKeyAndTTL(t *testing.T) {
 	cfg := splittest.Enforce("p:*", "hash", config.Together)
 	cfg.Rules[0].Split.Groups = []config.Group{{Name: "hot", Fields: []string{"name", "s:kept"}}, {Name: "session", Prefixes: []string{"s:"}, TTL: config.Duration(time.Hour)}}
 	ctx, op := t.Context(), splittest.NewOperator(t, servers)
-	for door, open := range doors {
+	for door, open := range doortest.All {
 		rdb, key := open(t, servers, cfg), "p:"+door
 		shape := plan.Shape{Type: "hash", Buckets: 16, Lanes: 4, Placement: config.Together, Groups: bucket.GroupsOf(&cfg.Rules[0])}
 		splittest.Fill(t, rdb, key, "hash", 100)

@@ -16,6 +16,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
+	"github.com/keytamer-dev/keytamer/internal/test/doortest"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 )
@@ -52,6 +53,7 @@ func untilItSurvives(t *testing.T, op *splittest.Operator, conn upstream.Conn, r
 }
 
 func TestNothingIsLostWhileMigratorsAreKilled(t *testing.T) {
+	redistest.Slow(t)
 	t.Run("spread over a cluster", func(t *testing.T) {
 		t.Parallel()
 		splitWithKilledMigrators(t, splittest.Cluster(redistest.StartCluster(t, 3, 0)), config.Spread, 2)
@@ -68,7 +70,7 @@ func splitWithKilledMigrators(t *testing.T, servers splittest.Servers, placement
 	splittest.Fill(t, op.Direct, historyKey, "hash", historyFields)
 	var clients []redis.UniversalClient
 	for range 2 { // every door at once, each client with its own idea of who owns what
-		for _, door := range doors {
+		for _, door := range doortest.All {
 			rdb := door(t, servers, splittest.Enforce("profile:*", "hash", placement))
 			clients = append(clients, slices.Repeat([]redis.UniversalClient{rdb}, callersEach)...)
 		}

@@ -6,6 +6,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/test/doortest"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 )
@@ -14,7 +15,7 @@ import (
 func TestARuleForABinaryNameServesThatKey(t *testing.T) {
 	t.Parallel()
 	const key = "\xac\xed\x00\x05t\x00\x08a\\[*]'键"
-	for name, door := range doors {
+	for name, door := range doortest.All {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			servers := splittest.Standalone(redistest.Start(t))

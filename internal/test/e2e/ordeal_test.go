@@ -16,6 +16,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
+	"github.com/keytamer-dev/keytamer/internal/test/doortest"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 )
@@ -58,7 +59,7 @@ func newOrdeal(t *testing.T, servers splittest.Servers, cluster *redistest.Clust
 		rdb := splittest.Hook(t, o.appLinks[i].Around(servers), cfg)
 		o.clients = append(o.clients, rdb, rdb)
 	}
-	for _, door := range doors {
+	for _, door := range doortest.All {
 		o.clients = append(o.clients, door(t, servers, cfg))
 	}
 	for i := range o.migrators {

@@ -19,6 +19,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
+	"github.com/keytamer-dev/keytamer/internal/test/doortest"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 )
@@ -53,7 +54,7 @@ func TestAPrimaryThatWakesAfterItsFailoverCannotGiveALaneAway(t *testing.T) {
 	base := newForgetful(t)
 	ctx, hung, send := t.Context(), base.cluster.Primaries[0], make(chan struct{})
 	keys, tasks := map[string]*forgetful{}, map[string]*splittest.Task{}
-	for door := range doors {
+	for door := range doortest.All {
 		f := base.add("profile:" + door)
 		conn := &heldGive{Conn: f.Store().Conn, server: &goredis.Conn{Client: hung.Client()}, reached: make(chan struct{}), send: send}
 		conn.server.Do(ctx, upstream.Keyed("exists", f.subject.Name)) // it is connected before the server hangs
@@ -68,14 +69,14 @@ func TestAPrimaryThatWakesAfterItsFailoverCannotGiveALaneAway(t *testing.T) {
 	close(send)
 	base.promote()
 	for door, f := range keys {
-		app := doors[door](t, base.serversWithin(time.Second), splittest.Enforce("profile:*", "hash", config.Spread))
+		app := doortest.All[door](t, base.serversWithin(time.Second), splittest.Enforce("profile:*", "hash", config.Spread))
 		redistest.Eventually(t, "the new primary takes a write", func() bool { return app.HSet(ctx, f.subject.Name, "meanwhile", 1).Err() == nil })
 	}
 	base.Must(hung.Signal(syscall.SIGCONT))
 	for door, f := range keys {
 		base.Must(tasks[door].Wait())
 		base.Must(base.Finish(ctx, f.subject))
-		app := doors[door](t, base.servers(), splittest.Enforce("profile:*", "hash", config.Spread))
+		app := doortest.All[door](t, base.servers(), splittest.Enforce("profile:*", "hash", config.Spread))
 		if all, err := app.HGetAll(ctx, f.subject.Name).Result(); len(all) != 101 {
 			t.Errorf("through the %s the key has %d fields, and meanwhile=%q: %v", door, len(all), all["meanwhile"], err)
 		}
@@ -124,20 +125,20 @@ func TestAKeyWhoseDELAFailoverForgetsIsNotLeftBroken(t *testing.T) {
 	t.Parallel()
 	base := newForgetful(t)
 	keys := map[string]*forgetful{}
-	for door := range doors {
+	for door := range doortest.All {
 		keys[door] = base.add("profile:" + door)
 		base.Complete(keys[door].subject.Name)
 	}
 	keys["hook"].cutReplica()
 	for door, f := range keys {
-		redistest.Must(t, doors[door](t, base.servers(), splittest.Enforce("profile:*", "hash", config.Spread)).Del(t.Context(), f.subject.Name))
+		redistest.Must(t, doortest.All[door](t, base.servers(), splittest.Enforce("profile:*", "hash", config.Spread)).Del(t.Context(), f.subject.Name))
 	}
 	base.failOver()
 	for door, f := range keys {
 		if base.Anchor(f.subject.Name) == nil {
 			t.Fatal("the replica has not forgotten the DEL")
 		}
-		app := doors[door](t, base.servers(), splittest.Enforce("profile:*", "hash", config.Spread))
+		app := doortest.All[door](t, base.servers(), splittest.Enforce("profile:*", "hash", config.Spread))
 		if got, err := app.HGet(t.Context(), f.subject.Name, "e1").Result(); !errors.Is(err, redis.Nil) {
 			t.Errorf("through the %s HGET gives %q, %v", door, got, err)
 		}
@@ -179,7 +180,7 @@ func TestASplitGoesOnWhenAFailoverForgetsItsNewSide(t *testing.T) {
 	splittest.Fill(t, f.Direct, f.subject.Name, "hash", 100)
 	f.Begin(f.subject.Name, shape)
 	f.failOver()
-	for name, door := range doors {
+	for name, door := range doortest.All {
 		app := door(t, f.servers(), splittest.Enforce("profile:*", "hash", config.Spread))
 		redistest.Must(t, app.HSet(t.Context(), f.subject.Name, name, 1))
 		redistest.Must(t, app.HLen(t.Context(), f.subject.Name))

@@ -16,6 +16,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/test/doortest"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 )
@@ -31,23 +32,27 @@ type shared struct {
 // inEveryPlace runs a test through each door, on keys in one slot and on spread ones.
 func inEveryPlace(t *testing.T, test func(*testing.T, *shared)) {
 	t.Parallel()
-	for name, door := range doors {
-		for _, placement := range []config.Placement{config.Together, config.Spread} {
-			t.Run(name+" "+string(placement), func(t *testing.T) {
-				t.Parallel()
-				var servers splittest.Servers
-				if placement == config.Spread {
-					servers = splittest.Cluster(redistest.StartCluster(t, 2, 0))
-				} else {
-					servers = splittest.Standalone(redistest.Start(t))
-				}
-				var cfg config.Config
-				for _, keyType := range []string{"hash", "set", "zset"} {
-					cfg.Rules = append(cfg.Rules, splittest.Enforce(keyType+":*", keyType, placement).Rules...)
-				}
-				test(t, &shared{splittest.NewOperator(t, servers), t, door(t, servers, cfg), placement})
-			})
-		}
+	for _, placement := range []config.Placement{config.Together, config.Spread} {
+		t.Run(string(placement), func(t *testing.T) {
+			t.Parallel()
+			var servers splittest.Servers
+			if placement == config.Spread {
+				servers = splittest.Cluster(redistest.StartCluster(t, 2, 0))
+			} else {
+				servers = splittest.Standalone(redistest.Start(t))
+			}
+			var cfg config.Config
+			for _, keyType := range []string{"hash", "set", "zset"} {
+				cfg.Rules = append(cfg.Rules, splittest.Enforce(keyType+":*", keyType, placement).Rules...)
+			}
+			for name, door := range doortest.All {
+				t.Run(name, func(t *testing.T) {
+					op := splittest.NewOperator(t, servers)
+					op.FlushAll() // the doors take turns, since a cluster takes seconds to start
+					test(t, &shared{op, t, door(t, servers, cfg), placement})
+				})
+			}
+		})
 	}
 }
 
@@ -148,6 +153,7 @@ func TestWritesAfterAStrangersDELAreKept(t *testing.T) {
 }
 
 func TestAnExpiredKeyIsUnlistedAndFreedByItself(t *testing.T) {
+	redistest.Slow(t)
 	inEveryPlace(t, func(t *testing.T, s *shared) {
 		s.split("hash:stays", -1)
 		s.want(s.app, "expire hash:stays 3600", 1)

@@ -80,6 +80,11 @@ func NewOperator(tb testing.TB, servers Servers) *Operator {
 	return &Operator{migrate.New(d, migrate.Options{Limits: Unthrottled}), d, servers.Client(), tb}
 }
 
+// In returns the same Operator for a subtest, which it fails in place of its own test.
+func (o *Operator) In(tb testing.TB) *Operator {
+	return &Operator{o.Migrator, o.Deployment, o.Direct, tb}
+}
+
 // Fixed returns a planner that gives every key one shape.
 func Fixed(shape plan.Shape) migrate.Planner {
 	return func(context.Context, string) (plan.Shape, error) { return shape, nil }
@@ -149,6 +154,16 @@ func (o *Operator) Keys(pattern string) (names []string) {
 		names = append(names, redistest.Must(o.tb, o.Deployment.Node(shard.Primary).Keys(o.tb.Context(), pattern)).Val()...)
 	}
 	return names
+}
+
+// FlushAll empties every primary.
+func (o *Operator) FlushAll() {
+	o.tb.Helper()
+	shards, err := o.Deployment.Shards(o.tb.Context())
+	o.Must(err)
+	for _, shard := range shards {
+		redistest.Must(o.tb, o.Deployment.Node(shard.Primary).FlushAll(o.tb.Context()))
+	}
 }
 
 // Fill adds the elements e0, e1, ... to a key. Each has its number as its value or score.

@@ -62,6 +62,7 @@ func wantStored(t *testing.T, store chunk.Store, key, want string) {
 
 // The deposed primary answers for the manifest, and whatever follows from its answers reaches the true primaries.
 func TestADeposedPrimaryCannotHaveChunksDropped(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	for _, version := range []redistest.Version{redistest.Default, redistest.Redis88, redistest.Valkey91} {
 		r, ctx := startRivals(t, version), t.Context()
@@ -116,6 +117,7 @@ func TestADeposedPrimaryCannotHaveChunksDropped(t *testing.T) {
 }
 
 func TestAChunkThatADeposedPrimaryLacksIsNotLost(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	r, ctx := startRivals(t, redistest.Default), t.Context()
 	r.depose()
@@ -139,6 +141,7 @@ func TestAChunkThatADeposedPrimaryLacksIsNotLost(t *testing.T) {
 
 // The replica misses one round trip of a value's chunks, or of a merge's pieces, and takes over before the next.
 func TestAFailoverInTheMiddleOfAWriteLeavesNoHole(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	const length = 3 * 128 << 10
 	write := func(seed uint64) chunk.Write {
@@ -175,6 +178,7 @@ func TestAFailoverInTheMiddleOfAWriteLeavesNoHole(t *testing.T) {
 
 // A deposed primary may keep its other replica for a while, which goes on acknowledging.
 func TestOneReplicaDoesNotSpeakForAnotherThatHasLeft(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	r, ctx := startRivals(t, redistest.Default), t.Context()
 	host, port, _ := strings.Cut(r.primary.Addr, ":")

@@ -18,6 +18,7 @@ import (
 )
 
 func TestGCCollectsOnlyWhatIsDead(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	folder := t.TempDir()
 	cfg := chunkRules(folder)

@@ -38,32 +38,33 @@ func (s *site) awaitFreed(key string) {
 
 func TestAnExpiredListIsFreedWithoutACommand(t *testing.T) {
 	t.Parallel()
-	onEveryKind(t, listRule, func(tw *twins) {
-		ctx := tw.Context()
-		for i, rdb := range tw.doors {
+	onEveryKind(t, listRule, func(s *site) {
+		ctx := s.Context()
+		for i, rdb := range s.doors {
 			key := fmt.Sprint("l:moved", i)
-			tw.cutList(key, 300)
-			redistest.Must(tw, rdb.Expire(ctx, key, time.Hour))
+			s.cutList(key, 300)
+			redistest.Must(s, rdb.Expire(ctx, key, time.Hour))
 			// Both ends move, the head past position 0.
-			redistest.Must(tw, rdb.LTrim(ctx, key, 20, -1))
-			redistest.Must(tw, rdb.Do(ctx, append([]any{"lpush"}, numbered(key, 60)[1:]...)...))
-			redistest.Must(tw, rdb.Do(ctx, numbered(key, 40)...))
-			for _, name := range tw.Keys("kt:{*" + key) {
-				tw.want("the TTL of "+name, tw.Direct.PTTL(ctx, name).Val(), time.Duration(-1))
+			redistest.Must(s, rdb.LTrim(ctx, key, 20, -1))
+			redistest.Must(s, rdb.Do(ctx, append([]any{"lpush"}, numbered(key, 60)[1:]...)...))
+			redistest.Must(s, rdb.Do(ctx, numbered(key, 40)...))
+			for _, name := range s.Keys("kt:{*" + key) {
+				s.want("the TTL of "+name, s.Direct.PTTL(ctx, name).Val(), time.Duration(-1))
 			}
-			redistest.Must(tw, rdb.PExpire(ctx, key, 10*time.Millisecond))
+			redistest.Must(s, rdb.PExpire(ctx, key, 10*time.Millisecond))
 		}
 		// The parts of a list that Redis evicts go likewise.
-		tw.cutList("l:evicted", 50)
-		redistest.Must(tw, tw.doors[0].Expire(ctx, "l:evicted", time.Hour))
-		redistest.Must(tw, tw.Direct.Del(ctx, "l:evicted"))
+		s.cutList("l:evicted", 50)
+		redistest.Must(s, s.doors[0].Expire(ctx, "l:evicted", time.Hour))
+		redistest.Must(s, s.Direct.Del(ctx, "l:evicted"))
 		for _, key := range []string{"l:moved0", "l:moved1", "l:evicted"} {
-			tw.awaitFreed(key)
+			s.awaitFreed(key)
 		}
 	})
 }
 
 func TestAnExpiredListIsFreedAboveMaxmemory(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	s, ctx := newSite(t, redistest.Default, false, listRule(t)), t.Context()
 	s.cutList("l:a", 400)
@@ -111,6 +112,7 @@ func TestAStrangersCommandsOnAListsDeadline(t *testing.T) {
 }
 
 func TestAListThatIsCreatedAgainStartsAfresh(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	s, ctx := newSite(t, redistest.Default, false, listRule(t)), t.Context()
 	for i, rdb := range s.doors {
@@ -135,6 +137,7 @@ func TestAListThatIsCreatedAgainStartsAfresh(t *testing.T) {
 
 // Earlier versions stored a list's deadline only in its anchor's text, and no record.
 func TestAListOfAnEarlierVersionExpiresByItself(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	s, ctx := newSite(t, redistest.Default, false, listRule(t)), t.Context()
 	ways := map[string]func(key string) error{

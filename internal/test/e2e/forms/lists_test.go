@@ -1,7 +1,6 @@
 package forms
 
 import (
-	"fmt"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -13,78 +12,11 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/form/segment"
 	"github.com/keytamer-dev/keytamer/internal/form/stored"
-	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 )
 
 func listRule(*testing.T) config.Config { return splittest.Enforce("l:*", "list", "") }
-
-func (tw *twins) listCommand(lethal bool) []any {
-	index := func() any { return pick[any](tw, 0, -1, tw.IntN(12), -tw.IntN(12), tw.IntN(400)-200, 1<<62, -1<<62) }
-	elements := func(verb string) []any {
-		cmd := []any{verb, theKey}
-		for range pick(tw, 1, 1, 2, 1+tw.IntN(30)) {
-			cmd = append(cmd, pick(tw, "", "limit", "1 2", "\x00\xff\r\n", strconv.Itoa(tw.IntN(1e6)), strconv.Itoa(tw.IntN(1e6))))
-		}
-		return cmd
-	}
-	switch tw.IntN(14) {
-	case 0, 1, 2:
-		return elements(pick(tw, "lpush", "rpush", "lpush", "rpush", "lpushx", "rpushx"))
-	case 3:
-		return []any{pick(tw, "lpop", "rpop"), theKey}
-	case 4:
-		if tw.modern {
-			return []any{pick(tw, "lpop", "rpop"), theKey, pick(tw, 0, 1, tw.IntN(20), -1)}
-		}
-		return []any{pick(tw, "lpop", "rpop"), theKey, 1 + tw.IntN(20)}
-	case 5:
-		return []any{"lindex", theKey, index()}
-	case 6:
-		return []any{"lset", theKey, pick(tw, tw.IntN(400)-200, 0, -1), tw.IntN(1000)}
-	case 7, 8:
-		return []any{"lrange", theKey, index(), index()}
-	case 9:
-		return []any{"ltrim", theKey, tw.IntN(10), -1 - tw.IntN(10)}
-	case 10:
-		return pick(tw, []any{"llen", theKey}, []any{"lrange", theKey, "x", 1})
-	case 11:
-		if lethal {
-			return pick(tw, []any{"ltrim", theKey, index(), index()}, []any{"ltrim", theKey, index(), index()}, []any{"del", theKey}, []any{"expire", theKey, 0})
-		}
-	}
-	return tw.keyCommand()
-}
-
-func (tw *twins) exerciseList(rounds int, lethal bool, between func()) {
-	tw.Helper()
-	next := func() []any { return tw.listCommand(lethal) }
-	for range rounds {
-		switch between(); tw.IntN(6) {
-		case 0:
-			tw.both("pipeline", tw.several(10, next)...)
-		case 1:
-			tw.both("transaction", tw.several(5, func() []any {
-				for {
-					if cmd := next(); cmd[0] != "exists" && (cmd[0] != "expire" || len(cmd) > 2) {
-						return cmd
-					}
-				}
-			})...)
-		default:
-			tw.both("alone", next())
-		}
-	}
-	tw.both("alone", []any{"lrange", theKey, 0, -1})
-	if a := tw.describe(tw.key).List; a != nil {
-		for _, name := range tw.Keys("kt:{*:s*") {
-			if part, _ := keyname.ParsePart(name); part.Role == keyname.Segment && (!a.Has(part) || tw.Direct.LLen(tw.Context(), name).Val() > a.Size) {
-				tw.Fatalf("%s: %q is left over or too long in %+v", tw.phase, name, a)
-			}
-		}
-	}
-}
 
 // move takes a few elements across the cut, and reports whether there is more to do.
 func (s *site) move(key string, n int) bool {
@@ -122,39 +54,6 @@ func numbered(key any, n int) []any {
 		cmd = append(cmd, i)
 	}
 	return cmd
-}
-
-func TestSegmentedListAnswersLikeAPlainOne(t *testing.T) {
-	t.Parallel()
-	onEveryKind(t, listRule, func(tw *twins) {
-		still, slowly := func() {}, func() { tw.move(tw.key, 1+tw.IntN(4)) }
-		tw.rename("l:")
-		tw.both("alone", numbered(theKey, 300))
-		tw.phase = "plain"
-		tw.exerciseList(40, false, still)
-		for _, merging := range []bool{false, true, false, true} {
-			tw.phase = fmt.Sprint("merging: ", merging)
-			tw.turn(tw.key, 7, merging)
-			tw.exerciseList(60, false, slowly)
-		}
-		for _, merging := range []bool{false, true} {
-			tw.phase = fmt.Sprint("merged: ", merging)
-			tw.convert(tw.key, 7, 100, merging)
-			tw.exerciseList(100, false, still)
-		}
-		tw.want("the parts after a merge", tw.Keys("kt:{*"), []string(nil))
-
-		// A short list keeps becoming empty, losing its TTL and being deleted.
-		for range 25 {
-			size := pick(tw, 1, 2, 5)
-			tw.phase = fmt.Sprint("short, in segments of ", size)
-			tw.both("alone", numbered(theKey, 12))
-			tw.turn(tw.key, size, tw.IntN(4) == 0)
-			tw.exerciseList(20, true, pick(tw, still, slowly))
-			tw.both("alone", []any{"unlink", theKey, absent})
-			tw.want("the keys after DEL", append(tw.Keys("kt:{*"), tw.Keys("l:*")...), []string(nil))
-		}
-	})
 }
 
 func TestQueueKeepsItsOrderWhileItIsCutAndMerged(t *testing.T) {

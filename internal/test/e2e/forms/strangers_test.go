@@ -40,6 +40,7 @@ func TestChunksFollowAStrangersLaterDeadline(t *testing.T) {
 }
 
 func TestAnExpiredValueLeavesNothing(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	folder, ctx := t.TempDir(), t.Context()
 	s := newSite(t, redistest.Default, false, chunkRules(folder))
@@ -53,6 +54,7 @@ func TestAnExpiredValueLeavesNothing(t *testing.T) {
 }
 
 func TestAValueThatAStrangerRenamesOrCopiesStaysWhole(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	s, ctx := newSite(t, redistest.Default, false, chunkRules(t.TempDir())), t.Context()
 	for i, rdb := range s.doors {

@@ -34,6 +34,7 @@ func TestNoTornReadWhileWritersAreKilled(t *testing.T) {
 }
 
 func readWhileWritersDie(t *testing.T, cluster bool, reads int64) {
+	redistest.Slow(t)
 	const key, readers = "torn", 8
 	rule := config.Chunk{Mode: config.Enforce, Size: config.KB, Compress: "none", Placement: config.Spread}.WithDefaults()
 	s := newSite(t, redistest.Default, cluster, config.Config{Rules: []config.Rule{{Match: key, Type: "string", Chunk: &rule}}})

@@ -18,6 +18,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/test/doortest"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy"
@@ -31,12 +32,12 @@ const (
 )
 
 // cachedAs waits until a read gives a value, and from memory.
-func cachedAs(t *testing.T, rdb app, text string, want any) {
+func cachedAs(t *testing.T, rdb doortest.App, text string, want any) {
 	t.Helper()
 	redistest.Eventually(t, fmt.Sprint(text, " to be cached as ", want), func() bool {
-		before := rdb.stats().Caches[0]
+		before := rdb.Stats().Caches[0]
 		got := rdb.Do(t.Context(), command(text, "")...).Val()
-		return before.TrackingError == nil && got == want && rdb.stats().Caches[0].Hits > before.Hits
+		return before.TrackingError == nil && got == want && rdb.Stats().Caches[0].Hits > before.Hits
 	})
 }
 
@@ -87,7 +88,7 @@ func TestCacheAnswersLikeTheServer(t *testing.T) {
 		for i := range 2000 {
 			rdb.HGet(ctx, "c:h", strconv.Itoa(i))
 		}
-		redistest.Eventually(t, "the bounds", func() bool { c := rdb.stats().Caches[0]; return c.Entries <= 1000 && c.Bytes <= 1<<20 })
+		redistest.Eventually(t, "the bounds", func() bool { c := rdb.Stats().Caches[0]; return c.Entries <= 1000 && c.Bytes <= 1<<20 })
 	})
 }
 
@@ -99,6 +100,7 @@ func withoutTracking(t *testing.T) (splittest.Servers, *redis.Client) {
 }
 
 func TestAProcessReadsItsOwnWrites(t *testing.T) {
+	redistest.Slow(t)
 	eachDoor(t, func(t *testing.T, open door) {
 		servers, direct := withoutTracking(t)
 		rdb, ctx := open(t, servers, cacheRule), t.Context()
@@ -171,6 +173,7 @@ func (c *deafConn) Read(p []byte) (int, error) {
 }
 
 func TestTTLCapsStalenessOverADeadLink(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	server, ctx, deaf := redistest.Start(t), t.Context(), new(atomic.Bool)
 	client := server.Client()
@@ -191,19 +194,20 @@ func TestTTLCapsStalenessOverADeadLink(t *testing.T) {
 			t.Error("a read that began a TTL after the write does not see it")
 		}
 	}
-	redistest.Eventually(t, "the dead link to be noticed", func() bool { return rdb.stats().Caches[0].TrackingError != nil })
+	redistest.Eventually(t, "the dead link to be noticed", func() bool { return rdb.Stats().Caches[0].TrackingError != nil })
 }
 
 func TestOnlyHotKeysAreCached(t *testing.T) {
+	redistest.Slow(t)
 	eachDoor(t, func(t *testing.T, open door) {
 		servers, ctx := standalone(t), t.Context()
 		rdb := open(t, servers, `rules: [{match: "*", cache: {ttl: 1h, max_entries: 10, max_bytes: 1mb, hot_rate: 3}}]`)
 		cachedAs(t, rdb, "get hot", nil)
 		servers.Client().Set(ctx, "hot", "v", 0)
 		cachedAs(t, rdb, "get hot", "v")
-		before := rdb.stats().Caches[0]
+		before := rdb.Stats().Caches[0]
 		rdb.Get(ctx, "cold")
-		if rdb.Get(ctx, "cold"); rdb.stats().Caches[0].Hits != before.Hits {
+		if rdb.Get(ctx, "cold"); rdb.Stats().Caches[0].Hits != before.Hits {
 			t.Error("a cold key was cached")
 		}
 	})
@@ -215,7 +219,7 @@ func TestCacheFollowsBucketsSlotsAndFailovers(t *testing.T) {
 	servers := splittest.Cluster(cluster)
 	op, direct := splittest.NewOperator(t, servers), servers.Client()
 	const rules = `rules: [{match: "c:*", type: hash, split: {mode: enforce}, ` + longCache + `}]`
-	apps := []app{viaHook(t, servers, rules), viaProxy(t, servers, rules)}
+	apps := []doortest.App{viaHook(t, servers, rules), viaProxy(t, servers, rules)}
 	all := func(text string, want any) {
 		t.Helper()
 		for _, rdb := range apps {
@@ -265,10 +269,10 @@ func TestCachedKeysKeepEachUsersRights(t *testing.T) {
 	server.SetUser("other", "~c:*", "+@all")
 	server.SetUser("outsider", "~x:*", "+@all")
 	p := proxytest.Start(t, server.URL(), load(t, cacheRule), proxy.Options{})
-	as := func(user string, db int) app {
+	as := func(user string, db int) doortest.App {
 		rdb := redis.NewClient(&redis.Options{Addr: p.Addr, Username: user, Password: user, DB: db, ReadTimeout: time.Minute})
 		t.Cleanup(func() { _ = rdb.Close() })
-		return app{rdb, p.Stats}
+		return doortest.App{UniversalClient: rdb, Stats: p.Stats}
 	}
 	reader, other := as("reader", 0), as("other", 0)
 	redistest.Must(t, other.Set(ctx, "c:k", "secret", 0))

@@ -16,6 +16,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
+	"github.com/keytamer-dev/keytamer/internal/test/doortest"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 	"github.com/keytamer-dev/keytamer/internal/traffic/copies"
@@ -59,10 +60,10 @@ rules:
 - {match: "c:*", copies: {count: 3, ttl: 1m}}
 - {match: "auto:*", copies: {}}
 - {match: "both:*", copies: {count: 3, ttl: 1m}, ` + longCache + `}`
-	apps := []app{viaHook(t, servers, rules), viaProxy(t, servers, rules)}
+	apps := []doortest.App{viaHook(t, servers, rules), viaProxy(t, servers, rules)}
 	fillTypes(t, direct)
 	for _, rdb := range apps {
-		redistest.Eventually(t, "a copy", func() bool { return rdb.Get(ctx, "c:s").Val() == "v" && rdb.stats().Copies.Hits > 0 })
+		redistest.Eventually(t, "a copy", func() bool { return rdb.Get(ctx, "c:s").Val() == "v" && rdb.Stats().Copies.Hits > 0 })
 		sameAsDirect(t, rdb, direct, slices.DeleteFunc(slices.Clone(reads), func(text string) bool { return strings.HasPrefix(text, "mget") }))
 	}
 
@@ -167,10 +168,10 @@ rules:
 	})
 
 	t.Run("a key that turns hot gets copies", func(t *testing.T) {
-		hits := apps[0].stats().Copies.Hits
+		hits := apps[0].Stats().Copies.Hits
 		redistest.Eventually(t, "copies", func() bool {
 			apps[0].Get(ctx, "auto:k")
-			return apps[0].stats().Copies.Keys == 1 && apps[0].stats().Copies.Hits > hits
+			return apps[0].Stats().Copies.Keys == 1 && apps[0].Stats().Copies.Hits > hits
 		})
 	})
 

@@ -14,6 +14,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form/segment"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
+	"github.com/keytamer-dev/keytamer/internal/test/doortest"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 )
@@ -41,7 +42,7 @@ func TestTheHookLeavesADemotedPrimary(t *testing.T) {
 		op.Must(err)
 		rules := fmt.Sprintf(partedRules, config.Together, "copies: {}")
 		writes := []string{"hincrby h:1 n 1", "hincrby h:plain n 1", "expire h:1 9000", "expire h:plain 9000", "rpush l:1 b", "set s:1 V", "incr p:1"}
-		var alone, pipelined []app
+		var alone, pipelined []doortest.App
 		for range writes { // each has a client of its own, so that none gains from another's recovery
 			alone, pipelined = append(alone, viaHook(t, stable.Servers, rules)), append(pipelined, viaHook(t, stable.Servers, rules))
 		}

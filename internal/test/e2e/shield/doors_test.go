@@ -11,22 +11,13 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
+	"github.com/keytamer-dev/keytamer/internal/test/doortest"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
-	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
-	"github.com/keytamer-dev/keytamer/internal/traffic/hook"
-	"github.com/keytamer-dev/keytamer/internal/traffic/proxy"
-	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/proxytest"
 )
 
-// app is a client whose commands go through keytamer.
-type app struct {
-	redis.UniversalClient
-	stats func() engine.Stats
-}
-
 // door opens an app with the rules in a YAML text.
-type door func(t *testing.T, servers splittest.Servers, yaml string) app
+type door func(t *testing.T, servers splittest.Servers, yaml string) doortest.App
 
 func load(t *testing.T, yaml string) config.Config {
 	t.Helper()
@@ -41,30 +32,22 @@ func load(t *testing.T, yaml string) config.Config {
 	return cfg
 }
 
-func viaHook(t *testing.T, servers splittest.Servers, yaml string) app {
-	t.Helper()
-	rdb := servers.Client()
-	e, err := hook.Attach(rdb, load(t, yaml))
-	if err != nil {
-		t.Fatal(err)
+func withYAML(open doortest.Door) door {
+	return func(t *testing.T, servers splittest.Servers, yaml string) doortest.App {
+		t.Helper()
+		return open(t, servers, load(t, yaml))
 	}
-	t.Cleanup(e.Close)
-	return app{rdb, e.Stats}
 }
 
-func viaProxy(t *testing.T, servers splittest.Servers, yaml string) app {
-	t.Helper()
-	p := proxytest.Start(t, servers.URL, load(t, yaml), proxy.Options{})
-	return app{p.Client(3), p.Stats}
-}
+var viaHook, viaProxy = withYAML(doortest.Hook), withYAML(doortest.Proxy)
 
 // eachDoor runs a test through the hook and through the proxy, beside other tests.
 func eachDoor(t *testing.T, test func(*testing.T, door)) {
 	t.Parallel()
-	for name, open := range map[string]door{"hook": viaHook, "proxy": viaProxy} {
+	for name, open := range doortest.All {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			test(t, open)
+			test(t, withYAML(open))
 		})
 	}
 }

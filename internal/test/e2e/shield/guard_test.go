@@ -30,6 +30,7 @@ func command(text, value string) (args []any) {
 }
 
 func TestMaxValue(t *testing.T) {
+	redistest.Slow(t)
 	eachDoor(t, func(t *testing.T, open door) {
 		servers, ctx := standalone(t), t.Context()
 		direct, rdb := servers.Client(), open(t, servers, `rules:
@@ -130,6 +131,7 @@ func TestWritesGetATTL(t *testing.T) {
 }
 
 func TestTTLIsSetInTheSameStepAndDelUnlinks(t *testing.T) {
+	redistest.Slow(t)
 	eachDoor(t, func(t *testing.T, open door) {
 		servers, ctx := standalone(t), t.Context()
 		direct, rdb := servers.Client(), open(t, servers, `rules: [{match: "g:*", guard: {ttl: 1h}}]`)
@@ -189,13 +191,14 @@ func TestGuardOnACluster(t *testing.T) {
 			t.Errorf("the anchor has the TTL %v", ttl)
 		}
 		redistest.Eventually(t, "the split key's logical size", func() bool {
-			big := rdb.stats().Oversized
+			big := rdb.Stats().Oversized
 			return len(big) == 1 && big[0].Elements == 101 && !big[0].WantsSplit
 		})
 	}
 }
 
 func TestSizesAndWholeReads(t *testing.T) {
+	redistest.Slow(t)
 	eachDoor(t, func(t *testing.T, open door) {
 		servers, ctx := standalone(t), t.Context()
 		direct, rdb := servers.Client(), open(t, servers, `rules: [{match: "g:*", guard: {ttl: forever, whole_reads: reject}}]`)
@@ -223,6 +226,7 @@ func TestSizesAndWholeReads(t *testing.T) {
 }
 
 func TestEveryKeyIsCounted(t *testing.T) {
+	redistest.Slow(t)
 	eachDoor(t, func(t *testing.T, open door) {
 		servers, ctx := standalone(t), t.Context()
 		direct, rdb := servers.Client(), open(t, servers, `rules: [{match: "g:*", guard: {ttl: 1h}}]`)

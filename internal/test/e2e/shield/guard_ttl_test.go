@@ -99,7 +99,7 @@ func TestAGuardThatWarnsChangesNothing(t *testing.T) {
 			t.Errorf("the split key has the TTL %v", ttl)
 		}
 		redistest.Eventually(t, "a warning of the key without a TTL", func() bool {
-			return slices.ContainsFunc(rdb.stats().Guards, func(e clients.GuardEvent) bool { return e.Kind == clients.NoExpiry && e.Example == "h:1" })
+			return slices.ContainsFunc(rdb.Stats().Guards, func(e clients.GuardEvent) bool { return e.Kind == clients.NoExpiry && e.Example == "h:1" })
 		})
 	})
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/form/segment"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
+	"github.com/keytamer-dev/keytamer/internal/test/doortest"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
@@ -29,7 +30,7 @@ var largeValue = strings.Repeat("x", 5000)
 type inParts struct {
 	*splittest.Operator
 	t     *testing.T
-	right app
+	right doortest.App
 	made  int
 }
 
@@ -66,11 +67,12 @@ func (p *inParts) intact(key string) bool {
 }
 
 // forgetful opens a door anew for each command, so that it has not met the key.
-func forgetful(t *testing.T, open door, servers splittest.Servers, rules, name string, test func(*testing.T, app)) {
+func forgetful(t *testing.T, open door, servers splittest.Servers, rules, name string, test func(*testing.T, doortest.App)) {
 	t.Run(name, func(t *testing.T) { test(t, open(t, servers, rules)) })
 }
 
 func TestAKeyInPartsIsServedWhateverRuleComesFirst(t *testing.T) {
+	redistest.Slow(t)
 	eachDoor(t, func(t *testing.T, open door) {
 		servers, ctx := standalone(t), t.Context()
 		parts, wide := newInParts(t, servers), fmt.Sprintf(wideRules, "enforce")
@@ -122,6 +124,7 @@ func TestAKeyInPartsIsServedWhateverRuleComesFirst(t *testing.T) {
 }
 
 func TestNoDoorReadsOrHarmsAnAnchorThatItHasNotMet(t *testing.T) {
+	redistest.Slow(t)
 	anyType := []string{"rename source K", "rename K elsewhere", "copy source K replace", "copy K elsewhere", "sunionstore K source", "sort source store K",
 		"dump K", "restore K 0 V replace", "move K 1", "eval return(redis.call('del',KEYS[1])) 1 K"}
 	onStrings := []string{"get K", "append K x", "getrange K 0 9", "strlen K", "setrange K 0 x", "setbit K 0 1", "bitfield K set u8 0 1", "getdel K", "getset K x"}
@@ -148,7 +151,7 @@ func TestNoDoorReadsOrHarmsAnAnchorThatItHasNotMet(t *testing.T) {
 				for kind, texts := range texts {
 					key := parts.key(kind)
 					for _, text := range texts {
-						forgetful(t, open, servers, rules, kind+" "+text, func(t *testing.T, rdb app) {
+						forgetful(t, open, servers, rules, kind+" "+text, func(t *testing.T, rdb doortest.App) {
 							got, err := rdb.Do(ctx, command(strings.Replace(text, " K", " "+key, 1), dump)...).Result()
 							if !errors.Is(typed(err), engine.ErrRefused) || !parts.intact(key) {
 								t.Fatalf("got %.30q, %v; want a refusal and the key intact", got, err)
@@ -183,7 +186,7 @@ func TestAnOrdinaryKeyBehindANarrowRuleIsUnrestricted(t *testing.T) {
 				}
 			}
 		}
-		if stats := rdb.stats(); stats.Observed+stats.Refused > 0 {
+		if stats := rdb.Stats(); stats.Observed+stats.Refused > 0 {
 			t.Errorf("commands on exempt keys were reported: %v", stats.Refusals)
 		}
 		redistest.Must(t, direct.ACLSetUser(ctx, "default", "-eval", "-evalsha"))

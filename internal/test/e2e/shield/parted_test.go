@@ -155,7 +155,7 @@ func TestShieldsAndGuardsOnEveryServerAndForm(t *testing.T) {
 			splitHash(t, op, "h:1", config.Spread)
 			redistest.Eventually(t, "tracking", func() bool {
 				reader.Get(ctx, "p:1")
-				caches := reader.stats().Caches
+				caches := reader.Stats().Caches
 				return len(caches) == 5 && !slices.ContainsFunc(caches, func(c cache.Stats) bool { return c.TrackingError != nil })
 			})
 			for _, keyType := range []string{"set", "zset"} {
@@ -178,7 +178,7 @@ func TestShieldsAndGuardsOnEveryServerAndForm(t *testing.T) {
 					}
 					redistest.Eventually(t, "the new value of "+key+" from the other's cache", func() bool {
 						hits := func() (n int64) {
-							for _, c := range reader.stats().Caches {
+							for _, c := range reader.Stats().Caches {
 								n += c.Hits
 							}
 							return n

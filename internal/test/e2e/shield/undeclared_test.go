@@ -51,9 +51,9 @@ func TestAnUndeclaredKeyIsReportedWhileOrdinaryAndRefusedInParts(t *testing.T) {
 				}
 			}
 			for name, call := range calls {
-				before := rdb.stats().Observed
-				if got, err := rdb.Do(ctx, call...).Result(); fmt.Sprint(got) != "[1 a []]" || rdb.stats().Observed != before+1 {
-					t.Errorf("%s: %s on an ordinary key = %v, %v; want it run, and reported once and not %d times", version, name, got, err, rdb.stats().Observed-before)
+				before := rdb.Stats().Observed
+				if got, err := rdb.Do(ctx, call...).Result(); fmt.Sprint(got) != "[1 a []]" || rdb.Stats().Observed != before+1 {
+					t.Errorf("%s: %s on an ordinary key = %v, %v; want it run, and reported once and not %d times", version, name, got, err, rdb.Stats().Observed-before)
 				}
 			}
 			parts.Direct.Del(ctx, "h:vip1")
@@ -84,6 +84,7 @@ func TestAnUndeclaredKeyIsReportedWhileOrdinaryAndRefusedInParts(t *testing.T) {
 }
 
 func TestAScriptThatWasLoadedPastTheDoor(t *testing.T) {
+	redistest.Slow(t)
 	eachDoor(t, func(t *testing.T, open door) {
 		servers, ctx := standalone(t), t.Context()
 		parts := newInParts(t, servers)
@@ -173,6 +174,7 @@ func TestAScriptOnAClusterIsWatched(t *testing.T) {
 }
 
 func TestAnUndeclaredKeyKeepsASplitFromStarting(t *testing.T) {
+	redistest.Slow(t)
 	eachDoor(t, func(t *testing.T, open door) {
 		servers, ctx := standalone(t), t.Context()
 		op, rdb := splittest.NewOperator(t, servers), open(t, servers, "rules:\n- {match: 'h:free*', owner: team}"+fmt.Sprintf(wideRules, "enforce"))
@@ -181,7 +183,7 @@ func TestAnUndeclaredKeyKeepsASplitFromStarting(t *testing.T) {
 		splittest.Fill(t, op.Direct, "h:free", "hash", 3)
 		redistest.Must(t, rdb.Eval(ctx, use.body, nil, "eerf:h"))
 		redistest.Must(t, rdb.Eval(ctx, "local send = redis.call return send('sadd', 'names', ARGV[1])", nil, "h:vip1"))
-		if n := rdb.stats().Observed; n != 0 {
+		if n := rdb.Stats().Observed; n != 0 {
 			t.Errorf("%d reports of an exempt key or a value", n)
 		}
 		redistest.Must(t, rdb.Eval(ctx, use.body, nil, use.arg))
@@ -211,6 +213,7 @@ func TestAnUndeclaredKeyKeepsASplitFromStarting(t *testing.T) {
 }
 
 func TestWhatNoDoorCanWatchKeepsASplitFromStarting(t *testing.T) {
+	redistest.Slow(t)
 	eachDoor(t, func(t *testing.T, open door) {
 		servers, ctx := standalone(t), t.Context()
 		op, shape := splittest.NewOperator(t, servers), plan.Shape{Type: "hash", Buckets: 4, Lanes: 4, Placement: config.Together}

@@ -9,6 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/test/doortest"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 )
@@ -20,7 +21,7 @@ func run(t *testing.T, rdb redis.UniversalClient, texts ...string) {
 	}
 }
 
-func allCache(t *testing.T, apps []app, text string, want any) {
+func allCache(t *testing.T, apps []doortest.App, text string, want any) {
 	t.Helper()
 	for _, rdb := range apps {
 		cachedAs(t, rdb, text, want)
@@ -28,6 +29,7 @@ func allCache(t *testing.T, apps []app, text string, want any) {
 }
 
 func TestTheCacheSeesChangesThatNameNoKey(t *testing.T) {
+	redistest.Slow(t)
 	eachGeneration(t, func(t *testing.T, version redistest.Version) {
 		args := []string{"--repl-diskless-sync-delay", "0", "--repl-diskless-load", "swapdb"}
 		if version != redistest.Redis62 {
@@ -35,7 +37,7 @@ func TestTheCacheSeesChangesThatNameNoKey(t *testing.T) {
 		}
 		server, other := version.Start(t, args...), version.Start(t, args...)
 		servers, direct := splittest.Standalone(server), server.Client()
-		apps := []app{viaHook(t, servers, cacheRule), viaProxy(t, servers, cacheRule)}
+		apps := []doortest.App{viaHook(t, servers, cacheRule), viaProxy(t, servers, cacheRule)}
 		run(t, other.Client(), "set c:k other")
 		run(t, direct, "set c:k spare", "move c:k 1", "set c:k first")
 		allCache(t, apps, "get c:k", "first")
@@ -74,7 +76,7 @@ func TestTheCacheSeesChangesThatNameNoKey(t *testing.T) {
 func TestTrackingLeavesADemotedPrimary(t *testing.T) {
 	t.Parallel()
 	stable := splittest.StartStableAddress(t, redistest.Default)
-	apps := []app{viaHook(t, stable.Servers, cacheRule), viaProxy(t, stable.Servers, cacheRule)}
+	apps := []doortest.App{viaHook(t, stable.Servers, cacheRule), viaProxy(t, stable.Servers, cacheRule)}
 	run(t, stable.Primary.Client(), "set c:k old")
 	allCache(t, apps, "get c:k", "old")
 	stable.Promote()
@@ -88,16 +90,16 @@ func TestTrackingLeavesADemotedPrimary(t *testing.T) {
 }
 
 // copiedAs waits until a read gives a value, and from a copy.
-func copiedAs(t *testing.T, rdb app, text string, want any) {
+func copiedAs(t *testing.T, rdb doortest.App, text string, want any) {
 	t.Helper()
 	redistest.Eventually(t, fmt.Sprint(text, " to be copied as ", want), func() bool {
-		before := rdb.stats().Copies.Hits
+		before := rdb.Stats().Copies.Hits
 		for range 20 { // so that every copy is read
 			if rdb.Do(t.Context(), command(text, "")...).Val() != want {
 				return false
 			}
 		}
-		return rdb.stats().Copies.Hits == before+20
+		return rdb.Stats().Copies.Hits == before+20
 	})
 }
 
@@ -116,7 +118,7 @@ func TestCopiesEndWithAFlushOfTheirKeysNode(t *testing.T) {
 	t.Parallel()
 	cluster, ctx := redistest.StartCluster(t, 3, 0), t.Context()
 	servers := splittest.Cluster(cluster)
-	apps := []app{viaHook(t, servers, longCopies), viaProxy(t, servers, longCopies)}
+	apps := []doortest.App{viaHook(t, servers, longCopies), viaProxy(t, servers, longCopies)}
 	home := cluster.Primaries[cluster.FirstOwner(keyname.Slot("k"))].Client()
 	run(t, home, "set k v", "set c:{k} v")
 	for _, rdb := range apps {
@@ -153,7 +155,7 @@ func TestShieldsEndWithAFieldsExpiry(t *testing.T) {
 			direct := servers.Client()
 			run(t, direct, "set k v")
 			const rules = `rules: [{match: "c:*", ` + longCache + `}, {match: "*", copies: {count: 2, ttl: 1m}}]`
-			apps := []app{viaHook(t, servers, rules), viaProxy(t, servers, rules)}
+			apps := []doortest.App{viaHook(t, servers, rules), viaProxy(t, servers, rules)}
 			for _, rdb := range apps {
 				copiedAs(t, rdb, "get k", "v")
 				cachedAs(t, rdb, "get c:k", nil)

@@ -1,8 +1,7 @@
-package e2e
+package conformance
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"reflect"
 	"slices"
 	"strings"
@@ -10,12 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/fix/plan"
-	"github.com/keytamer-dev/keytamer/internal/form/segment"
-	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
-	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 )
 
 // spelling returns a number, or something near one, that parsers disagree on.
@@ -36,12 +30,10 @@ func (g *generator) spelling() string {
 }
 
 // spelt replaces N in a command by a spelling, B by a bound, and M by a member.
-func (g *generator) spelt(text string) []string {
-	words := strings.Fields(text)
+func (g *generator) spelt(text string) command {
+	words := parse(text)
 	for i, word := range words {
 		switch word {
-		case "K":
-			words[i] = theKey
 		case "N":
 			words[i] = g.spelling()
 		case "B":
@@ -65,22 +57,19 @@ var numberCommands = map[string][]string{
 
 func TestNumbersAreReadAsTheServerReadsThem(t *testing.T) {
 	t.Parallel()
-	for i, version := range redistest.All {
+	redistest.Slow(t)
+	for _, version := range redistest.All {
 		t.Run(version.String(), func(t *testing.T) {
 			t.Parallel()
-			servers := splittest.Standalone(version.Start(t))
-			var cfg config.Config
-			for _, keyType := range []string{"zset", "hash", "set", "list"} {
-				cfg.Rules = append(cfg.Rules, splittest.Enforce(keyType, keyType, config.Together).Rules...)
-			}
-			cfg.Rules = append(cfg.Rules, config.Rule{Match: "string", Type: "string", Chunk: &config.Chunk{Mode: config.Enforce, Over: 2 * config.KB, Size: config.KB}})
-			tw := &twins{T: t, op: splittest.NewOperator(t, servers), generator: &generator{Rand: rand.New(rand.NewPCG(uint64(i), 2))},
-				clients: []redis.UniversalClient{doors["hook"](t, servers, cfg), doors["proxy"](t, servers, cfg)}}
-			for _, keyType := range []string{"zset", "hash", "set", "list", "string"} {
-				tw.key, tw.twin, tw.keyType = keyType, "twin of "+keyType, keyType
+			s := newSite(t, version, false)
+			for _, f := range s.forms {
+				if !slices.Contains([]string{"zset", "hash", "set", "list", "chunks in zstd"}, f.name) {
+					continue // the forms of one type read numbers alike
+				}
+				tw := s.newTwins(t, f, s.apps...)
 				tw.renew()
 				for range 12 {
-					for _, text := range numberCommands[keyType] {
+					for _, text := range numberCommands[f.keyType.name] {
 						if cmd := tw.spelt(text); isComparable(version, cmd) {
 							tw.compareSpelt(cmd)
 						}
@@ -93,7 +82,7 @@ func TestNumbersAreReadAsTheServerReadsThem(t *testing.T) {
 
 // isComparable is false where the server lacks the command, or its own arithmetic overflows: LSET
 // of a small list then sets some element, and Redis 6.2 takes an expiry that later versions refuse.
-func isComparable(version redistest.Version, cmd []string) bool {
+func isComparable(version redistest.Version, cmd command) bool {
 	extreme := slices.ContainsFunc(cmd, func(word string) bool { return strings.Contains(word, "922337203685477580") })
 	if version == redistest.Redis62 {
 		popsNone := strings.HasSuffix(cmd[0], "pop") && cmd[2] == "0" // it gives nil, and later versions an empty list
@@ -102,44 +91,25 @@ func isComparable(version redistest.Version, cmd []string) bool {
 	return !extreme || cmd[0] != "lset"
 }
 
-func setsExpiry(cmd []string) bool { return strings.Contains(cmd[0], "expire") || cmd[0] == "getex" }
+func setsExpiry(cmd command) bool { return strings.Contains(cmd[0], "expire") || cmd[0] == "getex" }
 
 // renew gives the key and its twin the same small content, and the key its form.
 func (tw *twins) renew() {
-	ctx, through := tw.Context(), tw.clients[0]
-	for key, rdb := range map[string]redis.UniversalClient{tw.key: through, tw.twin: tw.op.Direct} {
-		redistest.Must(tw, rdb.Del(ctx, key))
-		switch tw.keyType {
-		case "string":
-			redistest.Must(tw, rdb.Set(ctx, key, strings.Repeat("0123456789", 300), 0))
-		case "list":
-			redistest.Must(tw, rdb.RPush(ctx, key, strings.Split("abcdefghijklmnopqrst", "")))
-		default:
-			splittest.Fill(tw, rdb, key, tw.keyType, 20)
-		}
-	}
-	switch tw.keyType {
-	case "string":
-	case "list":
-		_, err := segment.Store{Conn: &goredis.Conn{Client: tw.op.Direct}}.Start(ctx, tw.key, 4)
-		tw.op.Must(err)
-	default:
-		tw.op.Begin(tw.key, plan.Shape{Type: tw.keyType, Buckets: 4, Lanes: 2})
-		tw.op.Complete(tw.key)
-	}
+	redistest.Must(tw, tw.apps[0].Del(tw.Context(), tw.key))
+	redistest.Must(tw, tw.op.Direct.Del(tw.Context(), tw.twin))
+	tw.form.enter(tw.fill(20))
 }
 
 // compareSpelt sends a command to both keys, and compares the replies and what the keys hold afterwards.
-func (tw *twins) compareSpelt(cmd []string) {
-	mode := "alone"
+func (tw *twins) compareSpelt(cmd command) {
+	how := alone
 	if cmd[0] == "zadd" {
-		mode = pick(tw.generator, "alone", "pipeline", "transaction")
+		how = pick(tw.generator, alone, pipeline, transaction)
 	}
-	whole := map[string]string{"zset": "zrange K 0 -1 withscores", "hash": "hgetall K", "set": "smembers K", "list": "lrange K 0 -1", "string": "strlen K"}
 	outcome := func(rdb redis.UniversalClient, key string) []any {
-		replies := tw.send(rdb, key, mode, [][]string{cmd})
-		if text, ok := replies[0].(string); ok && strings.Contains(text, "invalid expire time") {
-			replies[0] = "error: invalid expire time" // Redis 6.2 names the command in other words
+		replies := tw.send(rdb, key, how, cmd)
+		if text, _ := replies[0].(failure); strings.Contains(string(text), "invalid expire time") {
+			replies[0] = failure("invalid expire time") // Redis 6.2 names the command in other words
 		}
 		if _, isPage := replies[0].([]any); isPage && strings.HasSuffix(cmd[0], "scan") {
 			replies[0] = "a page"
@@ -148,14 +118,15 @@ func (tw *twins) compareSpelt(cmd []string) {
 			seconds, _ := rdb.Do(tw.Context(), "ttl", key).Int64()
 			return append(replies, seconds > 3600)
 		}
-		return append(replies, tw.send(rdb, key, "alone", [][]string{tw.spelt(whole[tw.keyType])})...)
+		return append(replies, tw.send(rdb, key, alone, tw.form.keyType.readAll(tw.generator))...)
 	}
-	want, got := outcome(tw.op.Direct, tw.twin), outcome(pick(tw.generator, tw.clients...), tw.key)
+	a := pick(tw.generator, tw.apps...)
+	want, got := outcome(a.direct, tw.twin), outcome(a, tw.key)
 	differ := !reflect.DeepEqual(want, got)
 	if differ {
-		tw.Errorf("%s, %.40q:\n plain: %.200s\n parts: %.200s", mode, cmd, fmt.Sprint(want), fmt.Sprint(got))
+		tw.Errorf("through the %s in RESP%d, %s, %.40q:\n plain: %.200q\n parts: %.200q", a.door, a.protocol, how, cmd, fmt.Sprint(want), fmt.Sprint(got))
 	}
-	failed := strings.HasPrefix(fmt.Sprint(want[0]), "error: ")
+	_, failed := want[0].(failure)
 	if differ || !failed && (setsExpiry(cmd) || slices.Contains([]string{"lpop", "rpop", "ltrim"}, cmd[0])) {
 		tw.renew()
 	}
