@@ -56,7 +56,8 @@ func TestAPatternGoesThroughEveryPhaseAndBack(t *testing.T) {
 	s.app = splittest.Hook(t, servers, splittest.Enforce("profile:*", "hash", config.Spread))
 	fillObjects(t, s.Direct)
 	redistest.Eventually(t, "the application has reported", func() bool { return s.Check(t.Context(), object(0), objectShape) == nil })
-	load := splittest.StartWorkload(object(0), bigFields, 1, 0, s.app)
+	// The workload deletes fields too, so it gets too few of them to take the key under the line.
+	load := splittest.StartWorkload(object(0), bigFields/4, 1, 0, s.app)
 	defer load.Stop()
 
 	candidates := 0
