@@ -145,12 +145,13 @@ func (l *link) read() error {
 			if err != nil {
 				return err
 			}
-			if frame == nil {
+			switch {
+			case frame == nil:
 				l.deliver(call, data[:n], done)
-			} else if done {
+			case done:
 				l.routeFrame(append(frame, data[:n]...))
 				frame = nil
-			} else {
+			default:
 				frame = append(frame, data[:n]...)
 			}
 			data, begun = data[n:], !done
