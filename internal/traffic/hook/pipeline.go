@@ -1,7 +1,6 @@
 package hook
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -121,7 +120,9 @@ func (h *hook) deliverAll(cmds []redis.Cmder, commands []*engine.Command, first 
 	for i, cmd := range cmds {
 		err := h.deliver(cmd, commands[i])
 		cmd.SetErr(err)
-		first = cmp.Or(first, err)
+		if first == nil {
+			first = err
+		}
 	}
 	return ownError(first)
 }
