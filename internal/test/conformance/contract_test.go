@@ -104,7 +104,8 @@ func descriptionAgrees(tw *twins, _ door) {
 		want.Elements = tw.send(tw.op.Direct, tw.twin, alone, parse(tw.form.keyType.length))[0].(int64)
 	}
 	got := tw.describe()
-	if got.Form != want.Form || got.Type != want.Type || got.Elements != want.Elements || got.ExpireAtMs != want.ExpireAtMs || (got.Parts == 0) != (want.Form == stored.Plain) {
+	sameDeadline := alike(millis(want.ExpireAtMs), millis(got.ExpireAtMs)) // it may be worked out from the TTL and the clock
+	if got.Form != want.Form || got.Type != want.Type || got.Elements != want.Elements || !sameDeadline || (got.Parts == 0) != (want.Form == stored.Plain) {
 		tw.Errorf("Describe gives %+v, want %+v", got, want)
 	}
 }
