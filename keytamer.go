@@ -10,6 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
@@ -23,13 +24,13 @@ import (
 // Errors that only keytamer gives. Test for them with errors.Is; the message has the cause and the way out.
 const (
 	// ErrRefused is for a command that cannot be right on a split key. It has not run.
-	ErrRefused = engine.ErrRefused
+	ErrRefused = form.ErrRefused
 	// ErrLimit is for a range or a set operation that would be too much work.
-	ErrLimit = engine.ErrLimit
+	ErrLimit = form.ErrLimit
 	// ErrLagging is for a whole-key command during a split whose migrator has stopped.
 	ErrLagging = bucket.CodeLagging
 	// ErrBroken is for a split key that has lost a part, as after a flush of one node.
-	ErrBroken = engine.ErrBroken
+	ErrBroken = form.ErrBroken
 	// ErrArchive is for a command that needs an archived field while the store cannot be read. It has not run.
 	ErrArchive = cold.ErrStore
 	// ErrTooLarge is for a value over a guard's max_value. The command has not been sent.
@@ -46,11 +47,11 @@ type Refusal = clients.Refusal
 
 // The parts of Stats.
 type (
-	// Usage is a client's heaviest traffic over a short time.
-	Usage = clients.Usage
-	// HotKey is the use of one key in a Usage.
+	// Window is a client's heaviest traffic over a short time.
+	Window = clients.Usage
+	// HotKey is the use of one key in a Window.
 	HotKey = clients.HotKey
-	// LargeReply is one key's large replies in a Usage.
+	// LargeReply is one key's large replies in a Window.
 	LargeReply = clients.LargeReply
 	// CacheStats is the local cache of one rule.
 	CacheStats = cache.Stats

@@ -10,7 +10,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/find/report/render"
 	"github.com/keytamer-dev/keytamer/internal/fix/remove"
-	"github.com/keytamer-dev/keytamer/internal/form/stored"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
 	"github.com/keytamer-dev/keytamer/internal/show/table"
@@ -90,7 +90,7 @@ func (o *deleteOptions) write(c *bulkCommand, d remove.Report) {
 			} else if key.Frequency != nil {
 				access = fmt.Sprint("LFU counter ", *key.Frequency)
 			}
-			if key.Form == stored.Damaged {
+			if key.Form == form.Damaged {
 				key.Type = "damaged"
 			} else if key.Form != "" {
 				key.Type += " in " + string(key.Form)

@@ -12,9 +12,9 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/find/report/render"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
-	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/show/table"
 )
@@ -198,7 +198,7 @@ func describeMigrator(status *migrate.Status) string {
 func (c *splitCommand) printForms(facts *table.Table, forms []migrate.FormStatus) {
 	for _, f := range forms[:min(len(forms), shownKeys)] {
 		layout := fmt.Sprintf("%s %s", config.Count(f.Parts), f.Form)
-		if f.Form == stored.Object {
+		if f.Form == form.Object {
 			layout = "one object in the store"
 		} else if f.Slots > 1 {
 			layout += fmt.Sprintf(" in %d slots", f.Slots)

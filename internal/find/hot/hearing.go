@@ -4,10 +4,9 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/redis/keyspec"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/monitor"
 )
 
@@ -37,10 +36,9 @@ type listener struct {
 
 func (l *listener) take(cmd monitor.Command) bool {
 	l.lines, l.bytes = l.lines+1, l.bytes+cmd.Bytes
-	name, keys := strings.ToLower(cmd.Args[0]), keyspec.Of(cmd.Args)
-	access := keyspec.AccessOf(name)
+	spec, keys := command.Lookup(cmd.Args[0]), command.KeysOf(cmd.Args)
 	if cmd.Client == "lua" {
-		if access.Write && len(keys) > 0 {
+		if spec.Writes() && len(keys) > 0 {
 			for _, key := range l.script {
 				key.reads, key.writes = key.reads-1, key.writes+1
 			}
@@ -48,7 +46,7 @@ func (l *listener) take(cmd monitor.Command) bool {
 		}
 		return true
 	}
-	isScript := strings.HasPrefix(name, "eval") || strings.HasPrefix(name, "fcall")
+	isScript := spec.Has(command.Script)
 	l.script = l.script[:0]
 	for _, at := range keys {
 		logical := keyname.Logical(cmd.Args[at])
@@ -61,20 +59,20 @@ func (l *listener) take(cmd monitor.Command) bool {
 		}
 		key.sent += float64(cmd.Bytes) / float64(len(keys))
 		addPart(key.callers, cmd.Client, 1)
-		if access.Element && len(cmd.Args) > 2 && logical == cmd.Args[at] {
+		if spec.Has(command.Element) && len(cmd.Args) > 2 && logical == cmd.Args[at] {
 			addPart(key.fields, cmd.Args[2][:min(len(cmd.Args[2]), maxNameBytes)], 1)
 		}
 		switch {
 		case isScript:
 			l.script = append(l.script, key)
-		case access.Write:
+		case spec.Writes():
 			key.writes++
 			continue
-		case name == "get" || name == "mget":
+		case spec.Name == "get" || spec.Name == "mget":
 			key.gets++
-		case name == "hget":
+		case spec.Name == "hget":
 			key.hgets++
-		case keyspec.ReadsWhole(name, cmd.Args):
+		case spec.ReadsWhole(cmd.Args):
 			key.wholes++
 		}
 		key.reads++

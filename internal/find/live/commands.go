@@ -7,6 +7,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
+	rediscommand "github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -73,19 +74,20 @@ var (
 
 // These count as an access, unless CLIENT NO-TOUCH is on.
 var (
-	lengthCommands = map[string]*command{
-		"string": newLength("STRLEN"), "hash": newLength("HLEN"), "set": newLength("SCARD"), "zset": newLength("ZCARD"),
-		"list": newLength("LLEN"), "stream": newLength("XLEN"), "array": newLength("ARCOUNT"), "vectorset": newLength("VCARD"),
-	}
+	lengthCommands  = newLengths()
 	anchorCommand   = newCommand("GETRANGE", func(it *item, r reply) { it.ReadAnchor(r.text, it.askedAtMs) }, "0", strconv.Itoa(find.AnchorBytes-1))
 	manifestCommand = newCommand("HEXISTS", func(it *item, r reply) { it.Anchor = r.n == 1 }, keyname.ManifestField)
 )
 
-func newLength(name string) *command {
-	return newCommand(name, func(it *item, r reply) {
-		it.vanishIf(r.n == 0 && slices.Contains([]string{"hash", "set", "zset", "list"}, it.Type))
-		it.Elements = r.n
-	})
+func newLengths() map[string]*command {
+	byType := map[string]*command{}
+	for keyType, verbs := range rediscommand.VerbsByType {
+		byType[keyType] = newCommand(strings.ToUpper(verbs.Length), func(it *item, r reply) {
+			it.vanishIf(r.n == 0 && slices.Contains([]string{"hash", "set", "zset", "list"}, it.Type))
+			it.Elements = r.n
+		})
+	}
+	return byType
 }
 
 // intern returns text as a string, without allocating if it is one of the usual ones.

@@ -27,7 +27,7 @@ var keyFirst = strings.Fields(`GET SET MGET MSET APPEND GETRANGE SETRANGE BITCOU
 	ZREMRANGEBYSCORE ZREMRANGEBYRANK ZUNIONSTORE ZINTERSTORE XADD XRANGE XREVRANGE XTRIM`)
 
 // commandTable asks where the logged commands have their keys. It returns nil if the server will not say.
-func commandTable(ctx context.Context, node *redis.Client, commands [][][]byte) *command.Table {
+func commandTable(ctx context.Context, node *redis.Client, commands [][][]byte) *command.Listing {
 	if len(commands) == 0 {
 		return nil
 	}
@@ -38,12 +38,12 @@ func commandTable(ctx context.Context, node *redis.Client, commands [][][]byte) 
 		}
 	}
 	reply, _ := ask(ctx, node, request...) // keyFirst stands in
-	table, _ := command.NewTable(reply)
+	table, _ := command.NewListing(reply)
 	return table
 }
 
 // describe returns all that may be shown of a logged command.
-func describe(table *command.Table, args [][]byte) (name string, keys []Key) {
+func describe(table *command.Listing, args [][]byte) (name string, keys []Key) {
 	name, kept := strings.ToUpper(keyname.Escape(string(args[0]))), len(args)
 	if more := moreArguments.FindSubmatch(args[kept-1]); more != nil {
 		// Some keys are found by the number of arguments. Too small a number finds fewer, never a wrong one.

@@ -17,6 +17,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/show/progress"
+	"github.com/keytamer-dev/keytamer/internal/traffic/router"
 )
 
 // DefaultBatch is the most elements in a batch.
@@ -75,17 +76,18 @@ type job struct {
 	*Archiver
 	Result
 	key     Key
+	router  *router.Router
 	run     *cold.Run
 	batches []Batch // in the store, oldest first
 	form    stored.Description
-	split   *bucket.Cursor // nil unless the key is split
+	split   *bucket.Anchor // nil unless the key is split
 	total   int64          // for the progress bar
 	shipped bool           // it has put a batch into the store
 	open    bool           // a batch is half done, so the state in Redis must stay
 }
 
 func (a *Archiver) newJob(key string) *job {
-	return &job{Archiver: a, key: Key{a.DB, key}, Result: Result{Key: keyname.Escape(key)}}
+	return &job{Archiver: a, router: router.ForTool(a.Conn, a.Deployment.Cluster, a.Rules), key: Key{a.DB, key}, Result: Result{Key: keyname.Escape(key)}}
 }
 
 // owning takes the key over, finishes what an earlier run has left, and calls work.

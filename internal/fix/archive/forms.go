@@ -45,8 +45,9 @@ func (j *job) look(ctx context.Context) (keyType string, err error) {
 			return "", err
 		}
 	}
-	j.split = store.Follow(found.Anchor)
-	return found.Anchor.Type, nil
+	j.split = found.Anchor
+	_, err = j.router.Look(j.router.Host.Background(ctx), j.key.Name)
+	return found.Anchor.Type, err
 }
 
 // makeOrdinary puts a chunked string or a segmented list together again for its backup. Clients see no change.
@@ -55,7 +56,7 @@ func (j *job) makeOrdinary(ctx context.Context) error {
 		if size := config.Size(m.Length); size > MaxWhole {
 			return tooLarge(size)
 		}
-		store, err := stored.ChunkStore(j.Conn, j.Rules, j.key.Name)
+		store, err := chunk.StoreFor(j.Conn, j.Rules, j.key.Name)
 		if err == nil {
 			_, err = store.Restore(ctx, j.key.Name)
 		}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
-	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 // recover leaves every batch settled and whole, with nothing in it that clients have deleted.
@@ -84,7 +83,7 @@ func (j *job) settleFound(ctx context.Context, b Batch) error {
 	}
 	holders, err := j.holders(ctx)
 	if err == nil && j.split != nil {
-		err = cold.Revoke(ctx, j.Conn, j.split.Anchor)
+		err = cold.Revoke(ctx, j.Conn, j.split)
 	}
 	if err != nil {
 		return err
@@ -159,25 +158,14 @@ func (j *job) absent(ctx context.Context, keyType string, elements []cold.Elemen
 	if err != nil || found != keyType {
 		return strings.Repeat("1", len(elements)), err
 	}
-	verb := verbs[keyType].has
-	steps, calls := make([]bucket.Step, len(elements)), make([]*upstream.Call, len(elements))
+	commands := make([][]string, len(elements))
 	for i, e := range elements {
-		steps[i], calls[i] = bucket.Step{Verb: verb, Args: []string{e.Name}, Hash: bucket.Hash(e.Name)}, upstream.Keyed(verb, j.key.Name, e.Name)
+		commands[i] = []string{verbs[keyType].has, j.key.Name, e.Name}
 	}
-	if j.split == nil {
-		err = upstream.RunAll(ctx, j.Conn, calls...)
-	} else {
-		replies, err := j.split.Do(ctx, steps)
-		if err != nil {
-			return "", err
-		}
-		for i := range calls {
-			calls[i].Reply = replies[i]
-		}
-	}
-	flags := []byte(strings.Repeat("0", len(calls)))
-	for i, call := range calls {
-		if call.Reply.Int == 0 && call.Reply.Str == "" {
+	replies, err := j.each(ctx, commands)
+	flags := []byte(strings.Repeat("0", len(replies)))
+	for i, reply := range replies {
+		if reply.Int == 0 && reply.Str == "" {
 			flags[i] = '1'
 		}
 	}

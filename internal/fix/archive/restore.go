@@ -149,20 +149,14 @@ func (j *job) give(ctx context.Context, b Batch, given int, elements []cold.Elem
 	if j.split == nil {
 		return j.run.Give(ctx, b.Type, b.End, b.Seq, given, b.TTLMs, elements)
 	}
-	if j.split.Anchor.Type != b.Type {
+	if j.split.Type != b.Type {
 		return 0, cold.ErrOtherType
 	}
-	steps := make([]bucket.Step, len(elements))
+	commands := make([][]string, len(elements))
 	for i, e := range elements {
-		steps[i] = bucket.Step{Verb: verbs[b.Type].add, Args: []string{e.Name, e.Value}, Effect: bucket.Adds, Hash: bucket.Hash(e.Name)}
-		switch b.Type {
-		case "set":
-			steps[i].Args = steps[i].Args[:1]
-		case "zset":
-			steps[i].Args, steps[i].Element = []string{"NX", e.Value, e.Name}, 2
-		}
+		commands[i] = append([]string{verbs[b.Type].add, j.key.Name}, map[string][]string{"hash": {e.Name, e.Value}, "set": {e.Name}, "zset": {"NX", e.Value, e.Name}}[b.Type]...)
 	}
-	replies, err := j.split.Do(ctx, steps)
+	replies, err := j.each(ctx, commands)
 	if err == nil {
 		// The batch must not be dropped if a later run may have taken these elements out again.
 		err = j.run.Check(ctx)

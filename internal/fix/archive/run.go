@@ -112,7 +112,7 @@ func (j *job) begin(ctx context.Context, s *Selection) (err error) {
 		return errSegmented
 	case j.Type == "none":
 		return ErrNoKey
-	case s.backup && j.split != nil && j.split.Anchor.Timed() && !j.Force:
+	case s.backup && j.split != nil && j.split.Timed() && !j.Force:
 		return errors.New("a group of its fields has a TTL, which a backup cannot keep; add --force to take them without")
 	case verbs[j.Type].size == "" && s.backup:
 		j.total = 1

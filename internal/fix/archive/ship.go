@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -36,7 +37,8 @@ func (j *job) ship(ctx context.Context, s *Selection, b Batch, elements []cold.E
 	case j.split == nil:
 		b.End = fromKey
 	default:
-		b.End, err = fromBuckets, cold.Permit(ctx, j.Conn, j.split.Anchor, b.Seq)
+		j.split = cmp.Or(bucket.AnchorOf(j.router.Route(j.key.Name)), j.split)
+		b.End, err = fromBuckets, cold.Permit(ctx, j.Conn, j.split, b.Seq)
 	}
 	if err != nil {
 		return 0, err
@@ -104,12 +106,9 @@ func (j *job) removeSplit(ctx context.Context, b Batch, place int, elements []co
 	if err := j.run.Note(ctx, place, "", place+len(elements)); err != nil {
 		return "", err
 	}
-	replies, err := j.split.RemoveUnchanged(ctx, steps)
+	replies, err := bucket.RemoveUnchanged(j.router.Host.Background(ctx), j.key.Name, steps)
 	if err != nil && !errors.Is(err, bucket.ErrChanged) {
 		return "", err
-	}
-	if len(replies) < len(steps) { // some may have left, so this must not pass for the end of the receipt
-		return "", errors.New("its split has changed in the middle of a batch; nothing is lost, so run this again")
 	}
 	flags := flagsOf(replies)
 	if err := j.run.Note(ctx, place, flags, 0); err != nil {

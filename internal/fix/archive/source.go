@@ -30,8 +30,20 @@ func (j *job) send(ctx context.Context, call *upstream.Call) (resp.Value, error)
 	return call.Reply, err
 }
 
+// each runs commands on the key through the router, and returns their replies.
+func (j *job) each(ctx context.Context, commands [][]string) ([]resp.Value, error) {
+	replies := make([]resp.Value, len(commands))
+	for i, cmd := range j.router.Host.Background(ctx).Do(commands...) {
+		if err := cmd.Failure(); err != nil {
+			return nil, err
+		}
+		replies[i] = cmd.Reply
+	}
+	return replies, nil
+}
+
 func (j *job) view(ctx context.Context) (bucket.View, error) {
-	return j.split.Open(ctx, j.split.Anchor, j.split.Anchor.ReadSide())
+	return bucket.Store{Conn: j.Conn}.Open(ctx, j.split, j.split.ReadSide())
 }
 
 func (j *job) length(ctx context.Context) (int64, error) {
@@ -52,7 +64,7 @@ func (j *job) ttl(ctx context.Context) (int64, error) {
 		reply, err := j.call(ctx, "pttl")
 		return max(reply.Int, 0), err
 	}
-	found, err := j.split.Read(ctx, j.key.Name)
+	found, err := bucket.Store{Conn: j.Conn}.Read(ctx, j.key.Name)
 	if a := found.Anchor; a != nil && a.ExpireAt != 0 {
 		return max(a.ExpireAt-a.Now, 1), nil
 	}

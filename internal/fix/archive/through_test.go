@@ -13,10 +13,10 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/archive"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
-	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/proxytest"
 )
@@ -143,7 +143,7 @@ func TestReadThroughRefuses(t *testing.T) {
 		app := door(t, servers, readsThrough(r.url))
 		_, txErr := app.TxPipelined(ctx, func(p redis.Pipeliner) error { return p.HIncrBy(ctx, "cold:1", "n", 1).Err() })
 		for _, err := range []error{txErr, app.Do(ctx, "expire", "cold:1", 10).Err(), app.Eval(ctx, "return 1", []string{"cold:1"}).Err()} {
-			if err == nil || !strings.HasPrefix(err.Error(), string(engine.ErrRefused)) {
+			if err == nil || !strings.HasPrefix(err.Error(), string(form.ErrRefused)) {
 				t.Errorf("%s: %v, want a refusal", name, err)
 			}
 		}

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
-	"github.com/keytamer-dev/keytamer/internal/form/expiry"
+	"github.com/keytamer-dev/keytamer/internal/form/expiring"
 	"github.com/keytamer-dev/keytamer/internal/form/stored"
 )
 
@@ -213,12 +213,12 @@ func (j *job) end(ctx context.Context) error {
 		}
 		return nil
 	})
-	var gone []expiry.Entry
+	var gone []expiring.Entry
 	for _, k := range j.keys {
 		gone = append(gone, k.leftBehind...)
 	}
 	if err == nil {
-		_, err = stored.Free(ctx, j.conn, gone)
+		_, err = stored.Reaper(j.conn).Free(ctx, gone)
 	}
 	if left := j.active(); err == nil && len(left) > 0 {
 		return refusef("%s was started or changed meanwhile, and is still in the phase %q; run the command again", left[0].subject(), left[0].anchor.Phase())

@@ -13,7 +13,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/redis/keyspec"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/monitor"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
@@ -162,11 +162,11 @@ func (m *Migrator) strangersOn(ctx context.Context, s Subject, node string, repl
 		}
 		name := strings.ToLower(cmd.Args[0])
 		// A replica gets its writes from the primary, and with some scripts their reads.
-		followed := replica && (cmd.Client == "lua" || keyspec.AccessOf(name).Write)
+		followed := replica && (cmd.Client == "lua" || command.Lookup(name).Writes())
 		if caller.Args == nil || upstream.Marked(caller.Args[0]) || cmd.DB != m.d.Address.DB || harmless[name] || followed {
 			return true
 		}
-		for _, i := range keyspec.Of(cmd.Args) {
+		for _, i := range command.KeysOf(cmd.Args) {
 			if s.Has(cmd.Args[i]) && !keyname.IsOwn(cmd.Args[i]) {
 				sent[caller.Client] = keyname.Escape(strings.ToUpper(name) + " " + cmd.Args[i])
 				if cmd.Client == "lua" {

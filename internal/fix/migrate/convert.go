@@ -9,11 +9,13 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/keyspace"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/chunk"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/form/segment"
 	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/show/progress"
@@ -93,7 +95,7 @@ func (c *converter) walk(ctx context.Context) error {
 	return keyspace.Each(ctx, c.d, c.subject.Name, walking, func(keys []string) (err error) {
 		lengths := make([]*upstream.Call, len(keys))
 		for i, key := range keys {
-			lengths[i] = upstream.Keyed(map[string]string{"string": "strlen", "list": "llen"}[c.Type], key)
+			lengths[i] = upstream.Keyed(command.VerbsByType[c.Type].Length, key)
 		}
 		upstream.Run(ctx, c.conn, lengths...)
 		for i := 0; i < len(keys) && err == nil; i++ {
@@ -130,7 +132,7 @@ func (c *converter) needed(ctx context.Context, key string, d stored.Description
 	case d.Type != c.Type:
 		return false, nil
 	case c.Merge:
-		return d.Form != stored.Plain, nil
+		return d.Form != form.Plain, nil
 	case d.List != nil:
 		return d.List.Merging || d.List.Left() > 0, nil
 	case d.Manifest != nil:
@@ -204,7 +206,7 @@ func converting(key string) progress.State {
 }
 
 func (c *converter) convertString(ctx context.Context, key string) error {
-	store, err := stored.ChunkStore(c.conn, c.Config.Rules, key)
+	store, err := chunk.StoreFor(c.conn, c.Config.Rules, key)
 	if err != nil {
 		return err
 	}

@@ -9,14 +9,13 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/fix/keyspace"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/show/progress"
 )
 
 // rewalkAfter is how long a standing migrator waits before it looks for keys that have grown.
 const rewalkAfter = 10 * time.Minute
-
-var sizeCommands = map[string]string{"hash": "hlen", "set": "scard", "zset": "zcard"}
 
 // finder walks a pattern's keys, and starts those that are over the lines.
 type finder struct {
@@ -128,8 +127,8 @@ func (m *Migrator) overTheLines(ctx context.Context, keys []string, lines func(s
 	}
 	var calls []*upstream.Call
 	for i, key := range keys {
-		if size := sizeCommands[types[i].Reply.Str]; size != "" {
-			calls = append(calls, upstream.Keyed(size, key), &upstream.Call{Args: []string{"memory", "usage", key}, Key: 2})
+		if verbs := command.VerbsByType[types[i].Reply.Str]; verbs.Scan != "" {
+			calls = append(calls, upstream.Keyed(verbs.Length, key), &upstream.Call{Args: []string{"memory", "usage", key}, Key: 2})
 		}
 	}
 	upstream.Run(ctx, m.conn, calls...)

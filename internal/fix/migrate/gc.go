@@ -70,7 +70,7 @@ func (m *Migrator) GC(ctx context.Context, execute bool, grace time.Duration) (_
 		return nil, fmt.Errorf("read the server's time: %w", err)
 	}
 	if execute { // what the list of expiring keys can free at once should not wait for the grace
-		if s.garbage.Expired, err = stored.ReapAll(ctx, m.conn); err != nil {
+		if s.garbage.Expired, err = stored.Reaper(m.conn).ReapAll(ctx); err != nil {
 			return nil, fmt.Errorf("free the keys that have expired: %w", err)
 		}
 	}
@@ -235,7 +235,7 @@ func (s *sweeper) collectChunks(ctx context.Context, key string) error {
 	if !s.execute {
 		return nil
 	}
-	store, err := stored.ChunkStore(s.conn, s.opts.Rules, key)
+	store, err := chunk.StoreFor(s.conn, s.opts.Rules, key)
 	if err == nil {
 		err = store.Collect(ctx, key)
 	}

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
-	"github.com/keytamer-dev/keytamer/internal/form/expiry"
+	"github.com/keytamer-dev/keytamer/internal/form/expiring"
 )
 
 // restAfterRefusal keeps a lane that will not flip from being frozen again and again.
@@ -34,7 +34,7 @@ type key struct {
 	// loss says what a forced cleanup has dropped over an alarm.
 	loss error
 	// leftBehind names its parts if it has expired or was deleted while it was being moved.
-	leftBehind []expiry.Entry
+	leftBehind []expiring.Entry
 
 	pass       *pass
 	marks      bucket.Guards // as at the start of the pass

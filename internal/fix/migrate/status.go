@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/chunk"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
@@ -63,9 +64,9 @@ type KeyStatus struct {
 
 // FormStatus is where a chunked string or a segmented list stands.
 type FormStatus struct {
-	Key  string      `json:"key"`
-	Type string      `json:"type"`
-	Form stored.Form `json:"form"`
+	Key  string    `json:"key"`
+	Type string    `json:"type"`
+	Form form.Name `json:"form"`
 	// Elements is the length of a string, and StoredBytes what compression has left of it.
 	Elements    int64  `json:"elements"`
 	StoredBytes int64  `json:"stored_bytes,omitempty"`

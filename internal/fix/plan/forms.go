@@ -9,12 +9,13 @@ import (
 	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/chunk"
 	"github.com/keytamer-dev/keytamer/internal/form/segment"
 	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 )
 
 // convertedAlready is for a chunked string or a segmented list.
@@ -24,7 +25,7 @@ func convertedAlready(f *facts, p *Plan) {
 		return
 	}
 	p.Type, p.Encoding, p.Elements, p.MemoryBytes, p.Verb = d.Type, "", d.Elements, -1, "status"
-	if p.decide(None, "it is in %s %s already", config.Count(d.Parts), d.Form); d.Form == stored.Object {
+	if p.decide(None, "it is in %s %s already", config.Count(d.Parts), d.Form); d.Form == form.Object {
 		p.Reason = "it is in an object store already"
 	}
 }
@@ -68,9 +69,14 @@ func (f *facts) warnOfForm(p *Plan, setting string) {
 	if len(f.scopes) == 0 {
 		p.advise("First give every client a rule like {match: %s, type: %s, %s}.", keyname.InRule(keyname.Literal(f.key)), f.Type, setting)
 	}
-	// The evidence has what buckets would object to, which includes all that these forms do.
-	for _, name := range union(slices.Sorted(maps.Keys(f.usage.sample.objections)), slices.Sorted(maps.Keys(f.usage.refusals.objections))) {
-		if why := engine.ObjectionFor(f.Type, name); why != "" && name != "MULTI" {
+	// Of a command that takes any type, the evidence has what buckets would object to. That includes all that these forms do.
+	objections := f.usage.objections()
+	for _, name := range slices.Sorted(maps.Keys(objections)) {
+		why := objections[name]
+		if command.Lookup(name).Type != f.Type {
+			why = stored.Objection(f.Type, []string{name})
+		}
+		if why != "" && name != "MULTI" {
 			p.advise("Its clients send %s, which will be refused: %s.", keyname.Escape(name), why)
 		}
 	}
@@ -118,14 +124,14 @@ type fieldUse struct {
 	total int64
 }
 
-func (u *fieldUse) add(command string, args []string) {
-	fields, step := args[min(2, len(args)):], 1
-	switch command {
-	case "HGET", "HMGET", "HEXISTS", "HSTRLEN", "HDEL":
-	case "HSET", "HMSET", "HSETNX", "HINCRBY", "HINCRBYFLOAT":
-		step = 2
-	default:
+func (u *fieldUse) add(args []string) {
+	spec := command.Lookup(args[0])
+	if spec.Type != "hash" || !spec.Has(command.Element) {
 		return
+	}
+	fields, step := args[min(2, len(args)):], 1
+	if spec.Values != nil { // a value or an increment follows each field
+		step = 2
 	}
 	if u.calls == nil {
 		u.calls = map[string]int64{}

@@ -12,10 +12,10 @@ func TestHotGroupIsProposedOnlyForSkewedTraffic(t *testing.T) {
 		f, p := &facts{usage: &Usage{}}, &Plan{}
 		f.Type, f.Elements = "hash", 5000
 		for i := range 200 {
-			f.usage.fields.add("HSET", []string{"hset", "k", fmt.Sprint("cold", i), "value"})
+			f.usage.fields.add([]string{"hset", "k", fmt.Sprint("cold", i), "value"})
 		}
 		for range hotCalls {
-			f.usage.fields.add("HMGET", []string{"hmget", "k", "name\x00", "level"})
+			f.usage.fields.add([]string{"hmget", "k", "name\x00", "level"})
 		}
 		f.proposeHotGroup(p)
 		if !slices.Equal(p.HotFields, want) || strings.Contains(fmt.Sprint(p.Advice), `fields: ["level", "name\x00"]`) != (want != nil) {

@@ -127,9 +127,7 @@ func hugeElements(f *facts, p *Plan) {
 
 // unservable is for a key whose clients send commands that a split would break.
 func unservable(f *facts, p *Plan) {
-	objections := map[string]string{}
-	maps.Copy(objections, f.usage.sample.objections)
-	maps.Copy(objections, f.usage.refusals.objections)
+	objections := f.usage.objections()
 	if len(objections) == 0 {
 		return
 	}

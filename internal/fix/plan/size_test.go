@@ -154,7 +154,7 @@ func TestBucketsStayCompact(t *testing.T) {
 			}
 			s.Begin("k", p.Shape)
 			s.Complete("k")
-			after, encodings := s.stored("kt:*:b[0-9]*:k")
+			after, encodings := s.stored("kt:*:*:b[0-9]*:k")
 			t.Logf("%d bytes before, %d after, %d forecast", before, after, p.Forecast.MemoryBytes)
 			if encodings[c.encoding] != c.buckets {
 				t.Errorf("encodings %v, want %d of %s", encodings, c.buckets, c.encoding)
@@ -185,7 +185,7 @@ func TestResizeAndMerge(t *testing.T) {
 		t.Errorf("while it moves: %+v, want to be sent to status", p)
 	}
 	s.Complete("k")
-	if _, encodings := s.stored("kt:*:b[0-9]*:k"); encodings["hashtable"] == 0 {
+	if _, encodings := s.stored("kt:*:*:b[0-9]*:k"); encodings["hashtable"] == 0 {
 		t.Fatalf("encodings %v: the mean would have been enough to size by", encodings)
 	}
 	p := s.plan("k", plan.Options{Headroom: 1})

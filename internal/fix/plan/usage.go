@@ -14,12 +14,14 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/find/slowlog"
+	"github.com/keytamer-dev/keytamer/internal/form"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/redis/keyspec"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/monitor"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
-	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
 )
 
 const (
@@ -41,23 +43,23 @@ const (
 	traits
 )
 
-var traitsOf = func() map[string][]trait {
-	table := map[string][]trait{}
-	for t, names := range [traits]string{
-		byElement: `HGET HMGET HEXISTS HSTRLEN SISMEMBER SMISMEMBER ZSCORE ZMSCORE ZRANK ZREVRANK LINDEX GETRANGE GETBIT
-			ZRANGE ZREVRANGE ZRANGEBYSCORE ZREVRANGEBYSCORE LRANGE XRANGE XREVRANGE XREAD XREADGROUP`,
-		whole:     `HGETALL HKEYS HVALS SMEMBERS SUNION SORT SORT_RO GET MGET GETEX`,
-		traverses: `HSCAN SSCAN ZSCAN HGETALL HKEYS HVALS SMEMBERS SUNION SINTER SDIFF SORT SORT_RO`,
-		ordered: `ZRANGE ZREVRANGE ZRANGEBYSCORE ZREVRANGEBYSCORE ZRANGEBYLEX ZREVRANGEBYLEX ZRANK ZREVRANK ZCOUNT ZLEXCOUNT ZRANGESTORE
-			ZPOPMIN ZPOPMAX BZPOPMIN BZPOPMAX ZMPOP BZMPOP ZREMRANGEBYRANK ZREMRANGEBYSCORE ZREMRANGEBYLEX`,
-		atomic: `MULTI WATCH EVAL EVALSHA EVAL_RO EVALSHA_RO FCALL FCALL_RO`,
+// traitsOf returns what a call tells. A call of which only the name is known has no other arguments.
+func traitsOf(args []string) (found []trait) {
+	spec := command.Lookup(args[0])
+	all := spec.ReadsWhole(args)
+	for t, has := range [traits]bool{
+		byElement: spec.Has(command.ReadsPart) && !all,
+		whole:     spec.Has(command.ReadsAll) || all,
+		traverses: spec.Has(command.Traverses) || all,
+		ordered:   spec.Has(command.Ordered) || spec.Has(command.Range) && all,
+		atomic:    spec.Has(command.Script) || spec.Name == "multi" || spec.Name == "watch",
 	} {
-		for name := range strings.FieldsSeq(names) {
-			table[name] = append(table[name], trait(t))
+		if has {
+			found = append(found, trait(t))
 		}
 	}
-	return table
-}()
+	return found
+}
 
 // counts are calls by their command's name.
 type counts map[string]int64
@@ -82,13 +84,19 @@ func (c counts) String() string {
 type evidence struct {
 	calls int64
 	with  [traits]counts
-	// objections has, by command, why buckets could not serve it.
+	// objections has, by command, why the form for its type could not serve it. For a command that takes any type, that is buckets.
 	objections map[string]string
 }
 
-func (e *evidence) add(name string, traits []trait, calls int64, objection string) {
+// see adds one call, with what the form for its keys would object to.
+func (e *evidence) see(args ...string) {
+	e.add(args, 1, stored.Objection(command.Lookup(args[0]).Type, args))
+}
+
+func (e *evidence) add(args []string, calls int64, objection string) {
+	name := strings.ToUpper(args[0])
 	e.calls += calls
-	for _, t := range traits {
+	for _, t := range traitsOf(args) {
 		if e.with[t] == nil {
 			e.with[t] = counts{}
 		}
@@ -108,6 +116,14 @@ type Usage struct {
 	sample, refusals, slow evidence
 	fields                 fieldUse
 	notes                  []string
+}
+
+// objections returns, by command, why a form could not serve what the sample and the clients have seen.
+func (u *Usage) objections() map[string]string {
+	all := map[string]string{}
+	maps.Copy(all, u.sample.objections)
+	maps.Copy(all, u.refusals.objections)
+	return all
 }
 
 // Survey finds out how a key or the keys of a pattern are used: from a MONITOR sample of the given
@@ -142,20 +158,20 @@ func (p *Planner) Survey(ctx context.Context, name string, pattern bool, length 
 			if refusal.Rule != report.ScopeFor(name).Match && !s.has(example) || inspects[refusal.Command] {
 				continue
 			}
-			command, objection := refusal.Command, keyname.Escape(refusal.Reason)
-			if strings.Contains(objection, "transaction") && engine.Objection([]string{command}) == "" {
-				command = "MULTI"
+			verb, objection := refusal.Command, keyname.Escape(refusal.Reason)
+			if strings.Contains(objection, "transaction") && stored.Objection(command.Lookup(verb).Type, []string{verb}) == "" {
+				verb = "MULTI"
 			}
-			if refusal.Passed == 0 || refusal.Reason == engine.NeedsTogether {
+			if refusal.Passed == 0 || refusal.Reason == bucket.NeedsTogether {
 				objection = ""
 			} else if age := time.Since(refusal.LastAt); !refusal.LastAt.IsZero() {
 				objection += fmt.Sprintf(" (last sent to %s, %s ago)", refusal.Example, config.Duration(age.Round(time.Second)))
 				if age > refusalAge {
-					s.notes = union(s.notes, []string{fmt.Sprintf("A client has sent %s, but not in the last day. It will be refused: %s.", keyname.Escape(command), objection)})
+					s.notes = union(s.notes, []string{fmt.Sprintf("A client has sent %s, but not in the last day. It will be refused: %s.", keyname.Escape(verb), objection)})
 					objection = ""
 				}
 			}
-			s.refusals.add(command, traitsOf[command], refusal.Passed+refusal.Refused, objection)
+			s.refusals.add([]string{verb}, refusal.Passed+refusal.Refused, objection)
 		}
 	}
 	return &s.Usage, nil
@@ -164,9 +180,9 @@ func (p *Planner) Survey(ctx context.Context, name string, pattern bool, length 
 // inspects lists the commands that only monitoring sends.
 var inspects = map[string]bool{"MEMORY": true, "OBJECT": true, "MEMORY USAGE": true}
 
-// samples lists the commands with which a scan measures a key, for longer than it can be told by inspects.
-// Spelt as keytamer does, they are no evidence: a hook reports an application's own among its refusals.
-var samples = map[string]bool{"HRANDFIELD": true, "SRANDMEMBER": true, "ZRANDMEMBER": true, "HSTRLEN": true}
+// measures reports whether a scan measures keys with a command, for longer than it can be told by inspects.
+// Spelt as keytamer does, it is no evidence: a hook reports an application's own among its refusals.
+func measures(name string) bool { return name == "HSTRLEN" || command.Lookup(name).Has(command.Random) }
 
 type survey struct {
 	db  int
@@ -198,9 +214,9 @@ func (s *survey) readNode(ctx context.Context, d *topology.Deployment, node stri
 	for _, entry := range entries {
 		ours := slices.ContainsFunc(entry.Keys, func(key slowlog.Key) bool { return !key.Cut && s.has(key.Name) })
 		// A script may be keytamer's own, which the log does not tell.
-		script := slices.Contains(traitsOf[entry.Command], atomic)
+		script := slices.Contains(traitsOf([]string{entry.Command}), atomic)
 		if ours && !script && !inspects[entry.Command] && !entry.Own && time.Since(entry.Time) < slowLogAge {
-			s.slow.add(entry.Command, traitsOf[entry.Command], 1, engine.Objection([]string{entry.Command}))
+			s.slow.see(entry.Command)
 		}
 	}
 	return nil
@@ -225,31 +241,31 @@ func (l *listener) hear(cmd monitor.Command) bool {
 	if inspects[name] && cmd.Client != "lua" {
 		l.tools[cmd.Client] = true
 	}
-	if cmd.DB != l.db || l.tools[cmd.Client] || samples[name] && upstream.Marked(cmd.Args[0]) {
+	if cmd.DB != l.db || l.tools[cmd.Client] || measures(name) && upstream.Marked(cmd.Args[0]) {
 		return true
 	}
 	var ours, inBucket, others bool
-	for _, i := range keyspec.Of(cmd.Args) {
+	for _, i := range command.KeysOf(cmd.Args) {
 		part, isPart := keyname.ParsePart(cmd.Args[i])
 		inBucket = inBucket || isPart && part.Role == keyname.Bucket && l.has(part.Key)
 		ours, others = ours || l.has(cmd.Args[i]), others || !l.has(cmd.Args[i])
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	script := cmd.Client == "lua" || strings.HasPrefix(name, "EVAL") || strings.HasPrefix(name, "FCALL")
+	script := cmd.Client == "lua" || command.Lookup(name).Has(command.Script)
 	switch {
 	case script && upstream.Marked(l.caller): // keytamer's own, in which the application's command is the one on a bucket
 		if cmd.Client == "lua" && inBucket {
-			l.sample.add(name, traitsOf[name], 1, "")
+			l.sample.add([]string{name}, 1, "")
 		}
 	case script:
 		if name = strings.ToUpper(l.caller); ours && !l.counted {
 			l.counted = true
-			l.sample.add(name, traitsOf[name], 1, engine.Objection([]string{name}))
+			l.sample.see(name)
 		}
 	case ours:
-		l.sample.add(name, traitsOfCall(name, cmd.Args), 1, engine.Objection(cmd.Args))
-		l.fields.add(name, cmd.Args)
+		l.sample.see(cmd.Args...)
+		l.fields.add(cmd.Args)
 	}
 	if cmd.Client != "lua" {
 		l.followTransaction(cmd.Client, name, ours, others)
@@ -265,23 +281,11 @@ func (l *listener) followTransaction(client, name string, ours, others bool) {
 	case name == "EXEC" || name == "DISCARD":
 		delete(l.open, client)
 		if tx.ours && tx.others {
-			l.sample.add("MULTI", traitsOf["MULTI"], 1, engine.NeedsOneKey)
+			l.sample.add([]string{"MULTI"}, 1, form.NeedsOneKey)
 		} else if tx.ours {
-			l.sample.add("MULTI", traitsOf["MULTI"], 1, "")
+			l.sample.add([]string{"MULTI"}, 1, "")
 		}
 	default:
 		tx.ours, tx.others = tx.ours || ours, tx.others || others
 	}
-}
-
-// traitsOfCall tells a range over everything from a part.
-func traitsOfCall(name string, args []string) []trait {
-	traits := traitsOf[name]
-	if len(args) >= 4 && slices.Contains(traits, byElement) && strings.Contains(name, "RANGE") {
-		limited := slices.ContainsFunc(args[4:], func(arg string) bool { return strings.EqualFold(arg, "limit") })
-		if span := strings.ToLower(args[2] + " " + args[3]); !limited && (span == "0 -1" || span == "-inf +inf" || span == "+inf -inf") {
-			return []trait{whole, traverses, ordered}
-		}
-	}
-	return traits
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
@@ -61,7 +62,8 @@ func (r *Remover) inBatches(ctx context.Context, key string) error {
 	if err != nil || keyType.Str == "none" {
 		return err
 	}
-	v, known := verbs[keyType.Str]
+	v := command.VerbsByType[keyType.Str]
+	known := v.Remove != "" || slices.Contains([]string{"list", "stream", "string"}, keyType.Str)
 	if !known {
 		size := aboutKey("memory", "usage", key)
 		if err := r.ask(ctx, size); err != nil || figure(size) == nil || config.Size(size.Reply.Int) > config.MB {
@@ -72,7 +74,7 @@ func (r *Remover) inBatches(ctx context.Context, key string) error {
 	var items []string
 	var first, removed int64
 	for cursor := "0"; known && keyType.Str != "string"; {
-		size, err := r.do(ctx, 0, v.size, key)
+		size, err := r.do(ctx, 0, v.Length, key)
 		if err != nil {
 			return err
 		}
@@ -91,7 +93,7 @@ func (r *Remover) inBatches(ctx context.Context, key string) error {
 			_, err = r.do(ctx, n, "xtrim", key, "maxlen", strconv.FormatInt(size.Int-step, 10))
 		default:
 			var reply resp.Value
-			if reply, err = r.do(ctx, 0, v.scan, key, cursor, "count", strconv.Itoa(min(page.Next(items), step))); err != nil {
+			if reply, err = r.do(ctx, 0, v.Scan, key, cursor, "count", strconv.Itoa(min(page.Next(items), step))); err != nil {
 				return err
 			}
 			cursor, items = reply.Elems[0].Str, reply.Elems[1].Strings()
@@ -102,7 +104,7 @@ func (r *Remover) inBatches(ctx context.Context, key string) error {
 				}
 			}
 			if n = len(args) - 1; n > 0 {
-				_, err = r.do(ctx, n, v.remove, args...)
+				_, err = r.do(ctx, n, v.Remove, args...)
 			}
 		}
 		if removed += int64(n); err != nil {

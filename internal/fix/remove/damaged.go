@@ -2,11 +2,13 @@ package remove
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/keytamer-dev/keytamer/internal/fix/keyspace"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
@@ -17,45 +19,50 @@ const maxWrecks = 1000
 
 // lookDamaged reports whether a key's anchor or manifest is beyond reading, and if so gives the key a wreck.
 func (r *Remover) lookDamaged(ctx context.Context, key *Key) (bool, error) {
-	mark, err := r.markOf(ctx, key.Name)
-	if err == nil && mark.Damaged() {
+	mark, health, err := r.markOf(ctx, key.Name)
+	if health == form.Unreadable {
 		key.wrecked(mark)
 	}
 	return key.wreck != nil, err
 }
 
-func (r *Remover) markOf(ctx context.Context, name string) (stored.Mark, error) {
-	keyType := upstream.Keyed("type", name)
-	if err := upstream.RunAll(ctx, r.eyes, keyType); err != nil {
-		return stored.Mark{}, err
+func (r *Remover) markOf(ctx context.Context, name string) (mark form.Mark, health form.Health, err error) {
+	if mark, err = stored.ReadMark(ctx, r.eyes, name); mark.Form != nil {
+		health, err = mark.Form.Check(ctx, r.eyes, mark)
 	}
-	return stored.ReadMark(ctx, r.eyes, name, keyType.Reply.Str)
+	return mark, health, err
 }
 
-func (k *Key) wrecked(mark stored.Mark) {
-	k.Form, k.Elements, k.MemoryBytes, k.wreck = stored.Damaged, nil, nil, &mark
+// stands reports whether a key still has a mark.
+func (r *Remover) stands(ctx context.Context, mark *form.Mark) (bool, error) {
+	now, err := stored.ReadMark(ctx, r.conn, mark.Key)
+	return now == *mark, err
+}
+
+// client returns the client through which the forms delete their keys.
+func (r *Remover) client(ctx context.Context) *form.Client {
+	return r.router.Host.NewClient(ctx, unlinker{r.conn, r})
+}
+
+func (k *Key) wrecked(mark form.Mark) {
+	k.Form, k.Elements, k.MemoryBytes, k.wreck = form.Damaged, nil, nil, &mark
 }
 
 // deleteParted deletes a key that is kept in parts, or gives it a wreck if it cannot be deleted in the regular way.
 // It returns false for an ordinary key.
 func (r *Remover) deleteParted(ctx context.Context, key *Key) (bool, error) {
-	mark, err := r.markOf(ctx, key.Name)
-	damaged := mark.Damaged()
-	if err == nil && !damaged {
-		damaged, err = mark.Misleads(ctx, r.conn)
+	mark, health, err := r.markOf(ctx, key.Name)
+	if err != nil {
+		return true, err
 	}
-	if err == nil && !damaged {
-		var found stored.Description
-		found, err = stored.Remove(ctx, unlinker{r.conn, r}, r.Rules, key.Name)
-		if !stored.Broken(err) || mark.Later() || mark == (stored.Mark{}) {
-			return found.Form != stored.Plain, err
+	if health != form.Unreadable {
+		found, err := stored.Remove(r.client(ctx), key.Name)
+		if !errors.Is(err, form.ErrBroken) || health == form.Later || mark.Form == nil {
+			return found.Form != form.Plain, err
 		}
-		damaged, err = true, nil
 	}
-	if damaged {
-		key.wrecked(mark)
-	}
-	return true, err
+	key.wrecked(mark)
+	return true, nil
 }
 
 func (r *Remover) addWreck(ctx context.Context, key Key) error {
@@ -76,9 +83,9 @@ func (r *Remover) clearWrecks(ctx context.Context) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.wrecks)) {
 		key := r.wrecks[name]
-		stands, err := key.wreck.Stands(ctx, r.conn)
+		stands, err := r.stands(ctx, key.wreck)
 		if stands {
-			err = key.wreck.Unlink(ctx, unlinker{r.conn, r}, r.Rules)
+			err = key.wreck.Form.RemoveMark(r.client(ctx), name)
 		}
 		if err == nil {
 			r.add(key)
@@ -102,7 +109,7 @@ func (r *Remover) unlinkParts(ctx context.Context, names []string) error {
 		}
 		if _, known := stands[part.Key]; !known {
 			var err error
-			if stands[part.Key], err = wreck.Stands(ctx, r.conn); err != nil {
+			if stands[part.Key], err = r.stands(ctx, wreck); err != nil {
 				return err
 			}
 		}

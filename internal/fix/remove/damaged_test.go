@@ -10,6 +10,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/fix/remove"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/segment"
 	"github.com/keytamer-dev/keytamer/internal/form/stored"
@@ -18,14 +19,14 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 )
 
-// parted makes a key in parts of a form, and returns a function that changes its mark after the magic.
-func (s site) parted(servers splittest.Servers, form stored.Form, key string) (edit func(func(string) string)) {
+// inParts makes a key in parts of a form, and returns a function that changes its mark after the magic.
+func (s site) inParts(servers splittest.Servers, kind form.Name, key string) (edit func(func(string) string)) {
 	ctx := s.t.Context()
-	switch form {
-	case stored.Buckets:
+	switch kind {
+	case form.Buckets:
 		splittest.Fill(s.t, s.Direct, key, "hash", 100)
 		s.Begin(key, plan.Shape{Type: "hash", Buckets: 8, Lanes: 4, Placement: config.Spread})
-	case stored.Segments:
+	case form.Segments:
 		redistest.Must(s.t, s.Direct.RPush(ctx, key, strings.Fields(strings.Repeat("item ", 30))))
 		lists := segment.Store{Conn: s.Store().Conn}
 		a, err := lists.Start(ctx, key, 10)
@@ -39,7 +40,7 @@ func (s site) parted(servers splittest.Servers, form stored.Form, key string) (e
 			redistest.Must(s.t, s.Direct.HSet(ctx, key, keyname.ManifestField, change(s.Direct.HGet(ctx, key, keyname.ManifestField).Val())))
 		}
 	}
-	magic := map[stored.Form]string{stored.Buckets: keyname.AnchorMagic, stored.Segments: keyname.ListMagic}[form]
+	magic := map[form.Name]string{form.Buckets: keyname.AnchorMagic, form.Segments: keyname.ListMagic}[kind]
 	return func(change func(string) string) {
 		redistest.Must(s.t, s.Direct.Set(ctx, key, magic+change(strings.TrimPrefix(s.Direct.Get(ctx, key).Val(), magic)), 0))
 	}
@@ -53,14 +54,14 @@ func (s site) left(key string) []string {
 	})
 }
 
-var partedForms = []stored.Form{stored.Buckets, stored.Segments, stored.Chunks}
+var markedForms = []form.Name{form.Buckets, form.Segments, form.Chunks}
 
 func TestADamagedKeyGoesWithItsParts(t *testing.T) {
 	t.Parallel()
 	servers := splittest.Cluster(redistest.StartCluster(t, 3, 0))
 	s := newSite(t, servers)
 	var keys []string
-	for _, form := range partedForms {
+	for _, kind := range markedForms {
 		for name, damage := range map[string]func(string) string{
 			"empty":    func(string) string { return "" },
 			"cut":      func(mark string) string { return mark[:len(mark)/2] },
@@ -69,16 +70,16 @@ func TestADamagedKeyGoesWithItsParts(t *testing.T) {
 			"version":  func(mark string) string { return "0" + mark[1:] },
 			"sign":     func(mark string) string { return strings.Replace(mark, " ", " -", 1) },
 		} {
-			key := fmt.Sprintf("junk:%s:%s[", form, name)
-			s.parted(servers, form, key)(damage)
+			key := fmt.Sprintf("junk:%s:%s[", kind, name)
+			s.inParts(servers, kind, key)(damage)
 			keys = append(keys, key)
 		}
 	}
-	s.parted(servers, stored.Segments, "junk:endless")(func(mark string) string {
+	s.inParts(servers, form.Segments, "junk:endless")(func(mark string) string {
 		return regexp.MustCompile(`\d+ 0 0$`).ReplaceAllString(mark, "999999999999999 0 0")
 	})
 	keys = append(keys, "junk:endless")
-	s.parted(servers, stored.Buckets, "sound:"+keys[0]) // the names of its parts end like those of a damaged key
+	s.inParts(servers, form.Buckets, "sound:"+keys[0]) // the names of its parts end like those of a damaged key
 	sound := s.left("sound:" + keys[0])
 
 	redistest.Must(t, s.Direct.SRem(t.Context(), keyname.Index(bucket.Hash(keys[1])), keys[1]))
@@ -102,9 +103,9 @@ func TestALaterFormatIsNoDamage(t *testing.T) {
 	t.Parallel()
 	servers := splittest.Standalone(redistest.Start(t))
 	s := newSite(t, servers)
-	for _, form := range partedForms {
-		key := string(form)
-		s.parted(servers, form, key)(func(mark string) string { return "9" + mark[1:] })
+	for _, kind := range markedForms {
+		key := string(kind)
+		s.inParts(servers, kind, key)(func(mark string) string { return "9" + mark[1:] })
 		before := s.left(key)
 		_, err := s.try(remove.Options{Execute: true}, key)
 		if splittest.WantError(t, err, "upgrade"); len(s.left(key)) != len(before) {
@@ -117,8 +118,14 @@ func FuzzMark(f *testing.F) {
 	f.Add("1 1 0 0 0 id {}")
 	f.Add("list2 id")
 	f.Fuzz(func(t *testing.T, text string) {
-		if mark := (stored.Mark{Key: "k", Text: keyname.AnchorMagic + text}); mark.Damaged() && mark.Later() {
-			t.Errorf("%q is both damaged and of a later format", text)
+		mark := form.Mark{Key: "k", Text: keyname.AnchorMagic + text}
+		list, _ := segment.Parse(mark.Key, mark.Text)
+		if list != nil && list.Segments() > 10_000 {
+			return // the server would be asked
+		}
+		health, err := stored.MarkedBy(mark.Text).Check(t.Context(), nil, mark)
+		if anchor, _ := bucket.ParseAnchor(mark.Key, mark.Text); err != nil || health == form.Sound && anchor == nil && list == nil {
+			t.Errorf("%q cannot be read, and has the health %v: %v", text, health, err)
 		}
 	})
 }

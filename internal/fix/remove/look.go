@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/chunk"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
@@ -29,11 +30,11 @@ type Key struct {
 	Key  string `json:"key"`  // escaped
 	Type string `json:"type"` // "none" if there is no such key
 	// Form is how keytamer has split it, or empty.
-	Form        stored.Form `json:"form,omitempty"`
-	Elements    *int64      `json:"elements,omitempty"`
-	MemoryBytes *int64      `json:"memory_bytes,omitempty"` // an estimate
-	IdleSeconds *int64      `json:"idle_seconds,omitempty"`
-	Frequency   *int64      `json:"frequency,omitempty"` // the LFU counter
+	Form        form.Name `json:"form,omitempty"`
+	Elements    *int64    `json:"elements,omitempty"`
+	MemoryBytes *int64    `json:"memory_bytes,omitempty"` // an estimate
+	IdleSeconds *int64    `json:"idle_seconds,omitempty"`
+	Frequency   *int64    `json:"frequency,omitempty"` // the LFU counter
 
 	// listed, chunked and windowed say that there is a sign of such parts, which examine follows up.
 	listed, chunked, windowed bool
@@ -41,8 +42,8 @@ type Key struct {
 	witnesses []string
 	// windows are its other keys, if it is kept so. The last lists the others.
 	windows []string
-	// wreck is set if the Form is stored.Damaged.
-	wreck *stored.Mark
+	// wreck is set if the Form is form.Damaged.
+	wreck *form.Mark
 }
 
 func aboutKey(command, subcommand, key string) *upstream.Call {
@@ -142,7 +143,7 @@ func (r *Remover) lookWindows(ctx context.Context, key *Key) error {
 	if key.MemoryBytes != nil {
 		memory += *key.MemoryBytes
 	}
-	key.Type, key.Form, key.MemoryBytes, key.Frequency, key.windows = w.Kind.Type(), stored.Windows, &memory, nil, slices.Concat(parts, []string{w.Index()})
+	key.Type, key.Form, key.MemoryBytes, key.Frequency, key.windows = w.Kind.Type(), form.Windows, &memory, nil, slices.Concat(parts, []string{w.Index()})
 	return errors.Join(err, r.lastUse(ctx, key, append([]string{key.Name}, parts...)))
 }
 
@@ -157,15 +158,15 @@ func (r *Remover) lookSplit(ctx context.Context, key *Key) error {
 	}
 	if a == nil {
 		d, err := stored.Describe(ctx, r.eyes, key.Name)
-		if err == nil && d.Form != stored.Plain {
+		if err == nil && d.Form != form.Plain {
 			key.Type, key.Form, key.Elements, key.MemoryBytes = d.Type, d.Form, &d.Elements, nil
 		}
-		if d.Form == stored.Chunks {
+		if d.Form == form.Chunks {
 			key.MemoryBytes = new(int64(d.Manifest.Stored))
 		}
 		return err
 	}
-	key.Type, key.Form, key.Frequency = a.Type, stored.Buckets, nil
+	key.Type, key.Form, key.Frequency = a.Type, form.Buckets, nil
 	var guards []string
 	var memory int64
 	for _, side := range a.Sides() {

@@ -14,24 +14,21 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/keyspace"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
 	"github.com/keytamer-dev/keytamer/internal/form/period"
-	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
+	"github.com/keytamer-dev/keytamer/internal/traffic/router"
 )
 
 // maxListed is how many keys a Report names. Its totals count all.
 const maxListed = 100
-
-var verbs = map[string]struct{ size, scan, remove string }{
-	"hash": {"hlen", "hscan", "hdel"}, "set": {"scard", "sscan", "srem"}, "zset": {"zcard", "zscan", "zrem"},
-	"list": {size: "llen"}, "stream": {size: "xlen"}, "string": {size: "strlen"},
-}
 
 // Options say which keys are deleted, and how.
 type Options struct {
@@ -78,6 +75,7 @@ type Remover struct {
 	servers servers
 	// Keys are changed through conn. Eyes is that, or if it can be, one that leaves idle times alone.
 	conn, eyes upstream.Conn
+	router     *router.Router
 	// wrecks are the damaged keys that wait for their parts to be looked for.
 	wrecks map[string]Key
 }
@@ -85,7 +83,8 @@ type Remover struct {
 // New returns a Remover, which the caller must Close.
 func New(ctx context.Context, d *topology.Deployment, opts Options) (*Remover, error) {
 	conn := &goredis.Conn{Client: d.Client}
-	r := &Remover{opts, Report{Executed: opts.Execute, Keys: []Key{}}, servers{d: d, clients: map[string]*redis.Client{}}, conn, conn, map[string]Key{}}
+	r := &Remover{opts, Report{Executed: opts.Execute, Keys: []Key{}}, servers{d: d, clients: map[string]*redis.Client{}}, conn, conn,
+		router.ForTool(conn, d.Cluster, opts.Rules), map[string]Key{}}
 	if opts.Execute && opts.IfIdle == 0 {
 		return r, nil
 	}
@@ -196,7 +195,7 @@ func (r *Remover) one(ctx context.Context, key Key) (found bool, err error) {
 		r.InUse++
 		return true, nil
 	}
-	if verb := verbs[key.Type].size; verb != "" && key.Form == "" && (r.Execute || r.servers.noTouch) {
+	if verb := command.VerbsByType[key.Type].Length; verb != "" && key.Form == "" && (r.Execute || r.servers.noTouch) {
 		count := upstream.Keyed(verb, key.Name)
 		upstream.Run(ctx, r.eyes, count)
 		key.Elements = figure(count)
@@ -240,7 +239,7 @@ func (r *Remover) dispose(ctx context.Context, key *Key) error {
 	switch {
 	case r.Backup != nil && key.wreck != nil:
 		return fmt.Errorf("%s is damaged, so its contents cannot be backed up; delete it without --backup", keyname.Shell(key.Name))
-	case r.Backup != nil && key.Form == stored.Windows:
+	case r.Backup != nil && key.Form == form.Windows:
 		return fmt.Errorf("%s is kept in windows, each of which has a backup of its own; first delete those, with --backup and --match %s",
 			keyname.Shell(key.Name), keyname.Quote(keyname.EscapeGlob(keyname.Literal(period.Layout{Name: key.Name}.Key(""))+"*")))
 	case !r.Execute || key.wreck != nil:
@@ -263,7 +262,7 @@ func (r *Remover) dispose(ctx context.Context, key *Key) error {
 // backUp moves a key to the store, and then deletes the empty parts of a split key. It never
 // deletes anything else: what stands at an ordinary key's name afterwards is new, and not in the backup.
 func (r *Remover) backUp(ctx context.Context, key *Key) error {
-	if err := r.Backup(ctx, key.Name); err != nil || key.Form != stored.Buckets {
+	if err := r.Backup(ctx, key.Name); err != nil || key.Form != form.Buckets {
 		return err
 	}
 	store := bucket.Store{Conn: unlinker{r.conn, r}}
@@ -295,7 +294,7 @@ func (r *Remover) delete(ctx context.Context, key *Key) error {
 	if err := r.Throttle.Do(ctx, 1, func() error { return upstream.RunAll(ctx, r.conn, calls...) }); err != nil && !mark.Reply.Is("WRONGTYPE") {
 		return err
 	}
-	if key.Form != "" && key.Form != stored.Windows || mark.Reply.Int == 1 || mark.Reply.Str == keyname.AnchorMagic || mark.Reply.Is("WRONGTYPE") {
+	if key.Form != "" && key.Form != form.Windows || mark.Reply.Int == 1 || mark.Reply.Str == keyname.AnchorMagic || mark.Reply.Is("WRONGTYPE") {
 		if parted, err := r.deleteParted(ctx, key); parted || err != nil {
 			return err
 		}
@@ -303,5 +302,6 @@ func (r *Remover) delete(ctx context.Context, key *Key) error {
 	if err := upstream.RunAll(ctx, conn, upstream.Keyed("unlink", key.Name)); err != nil || archived.Reply.Int == 0 {
 		return err
 	}
-	return upstream.RunAll(ctx, r.conn, cold.Query{Verb: "UNLINK", Key: key.Name, Writes: true}.Call())
+	_, err := cold.Query{Verb: "UNLINK", Key: key.Name, Writes: true}.Run(ctx, r.conn, nil, 0) // which needs no index
+	return err
 }

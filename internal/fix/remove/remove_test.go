@@ -15,7 +15,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/fix/remove"
-	"github.com/keytamer-dev/keytamer/internal/form/stored"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 	"github.com/keytamer-dev/keytamer/window"
@@ -175,7 +175,7 @@ func TestWindowsGoWithTheirKey(t *testing.T) {
 	redistest.Must(t, s.Direct.RPush(ctx, "{other}", "a list whose name would have the same windows"))
 	redistest.Must(t, s.Direct.ZAdd(ctx, "{feed:foreign}:windows", redis.Z{Member: "an application's own"}))
 
-	if report := s.want(remove.Options{}, "feed:*", 3, 0); report.Keys[0].Form != stored.Windows || report.Keys[0].Type != "list" {
+	if report := s.want(remove.Options{}, "feed:*", 3, 0); report.Keys[0].Form != form.Windows || report.Keys[0].Type != "list" {
 		t.Errorf("the preview has %+v", report.Keys[0])
 	}
 	_, err = s.try(remove.Options{Execute: true, Backup: func(context.Context, string) error { return nil }}, "game")

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/keytamer-dev/keytamer/internal/form/expiry"
+	"github.com/keytamer-dev/keytamer/internal/form/expiring"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -138,10 +138,10 @@ type entryParts struct {
 }
 
 // Entries returns what the list of expiring keys needs to know of a key: an entry for each side.
-func (a *Anchor) Entries() (entries []expiry.Entry) {
+func (a *Anchor) Entries() (entries []expiring.Entry) {
 	for _, side := range a.Sides() {
 		parts, _ := json.Marshal(entryParts{a.Lanes, *a.Layout(side)}) // it has only numbers and strings
-		entries = append(entries, expiry.Entry{Form: EntryForm, Parts: string(parts), Key: a.Key})
+		entries = append(entries, expiring.Entry{Form: EntryForm, Parts: string(parts), Key: a.Key})
 	}
 	return entries
 }
@@ -150,15 +150,15 @@ func (a *Anchor) Entries() (entries []expiry.Entry) {
 func (s Store) Watch(ctx context.Context, a *Anchor, within time.Duration) error {
 	var calls []*upstream.Call
 	for _, entry := range a.Entries() {
-		calls = append(calls, expiry.Add(entry, within))
+		calls = append(calls, expiring.Add(entry, within))
 	}
 	return upstream.RunAll(ctx, s.Conn, calls...)
 }
 
 // unwatch takes layouts that are gone off that list. If it fails, gc does.
-func (s Store) unwatch(ctx context.Context, entries ...expiry.Entry) {
+func (s Store) unwatch(ctx context.Context, entries ...expiring.Entry) {
 	for _, entry := range entries {
-		upstream.Run(ctx, s.Conn, expiry.Remove(entry))
+		upstream.Run(ctx, s.Conn, expiring.Remove(entry))
 	}
 }
 
@@ -172,7 +172,7 @@ func (s Store) AdoptTTL(ctx context.Context, key string) error {
 }
 
 // entryAnchor returns an anchor that has the entry's layout alone, or nil if the entry is damaged.
-func entryAnchor(entry expiry.Entry) *Anchor {
+func entryAnchor(entry expiring.Entry) *Anchor {
 	var parts entryParts
 	err := json.Unmarshal([]byte(entry.Parts), &parts)
 	a := &Anchor{Key: entry.Key, Type: "hash", Lanes: parts.Lanes, Old: parts.Layout}
@@ -183,7 +183,7 @@ func entryAnchor(entry expiry.Entry) *Anchor {
 }
 
 // InUse reports whether the anchor at an entry's key names its layout, or may: nobody can tell of an unreadable one.
-func (s Store) InUse(ctx context.Context, entry expiry.Entry) (bool, error) {
+func (s Store) InUse(ctx context.Context, entry expiring.Entry) (bool, error) {
 	a, err := s.Peek(ctx, entry.Key)
 	if _, unreadable := errors.AsType[UnreadableError](err); unreadable {
 		return true, nil
@@ -194,7 +194,7 @@ func (s Store) InUse(ctx context.Context, entry expiry.Entry) (bool, error) {
 
 // Free takes an entry off the list if no anchor names its layout, and drops the layout if it had a deadline.
 // One without a deadline is left to gc, which waits: its anchor may have been renamed, or be restored from a backup.
-func (s Store) Free(ctx context.Context, entry expiry.Entry) (dropped bool, err error) {
+func (s Store) Free(ctx context.Context, entry expiring.Entry) (dropped bool, err error) {
 	if used, err := s.InUse(ctx, entry); used || err != nil {
 		return false, err
 	}
@@ -208,5 +208,5 @@ func (s Store) Free(ctx context.Context, entry expiry.Entry) (dropped bool, err 
 			return false, err
 		}
 	}
-	return dropped, upstream.RunAll(ctx, s.Conn, expiry.Remove(entry))
+	return dropped, upstream.RunAll(ctx, s.Conn, expiring.Remove(entry))
 }

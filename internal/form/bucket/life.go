@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -251,27 +252,10 @@ func (a *Anchor) holders(side Side) []Lane {
 	return a.LanesOn(side)
 }
 
-// Expiry is a command of the EXPIRE family.
-type Expiry struct {
-	Kind       ExpiryKind
-	Ms         int64
-	Conditions string // any of NX, XX, GT and LT
-}
-
-// ExpiryKind says what the Ms of an Expiry means.
-type ExpiryKind string
-
-// The kinds, as in header.lua.
-const (
-	ExpireIn    ExpiryKind = "in"
-	ExpireAt    ExpiryKind = "at"
-	ExpireNever ExpiryKind = "never"
-)
-
 // Expire changes the key's deadline, and returns whether it did and the anchor as it is
 // then. That is nil if the deadline was in the past, and the key is destroyed.
-func (s Store) Expire(ctx context.Context, a *Anchor, e Expiry) (bool, *Anchor, error) {
-	done, now, err := s.change(ctx, a, "expire", string(e.Kind), itoa(e.Ms), e.Conditions)
+func (s Store) Expire(ctx context.Context, a *Anchor, e form.Expiry) (bool, *Anchor, error) {
+	done, now, err := s.change(ctx, a, "expire", e.Args()...)
 	switch {
 	case err != nil:
 		return false, nil, err

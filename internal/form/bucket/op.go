@@ -3,6 +3,7 @@ package bucket
 import (
 	"slices"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -28,17 +29,14 @@ type Step struct {
 	Hash    uint32 // of the element
 }
 
-// WideStep returns the step for DEL or UNLINK, if expiry is nil, or for a command of the EXPIRE family.
-func WideStep(verb string, args []string, expiry *Expiry) Step {
+// wideStep returns the step for DEL or UNLINK, if expiry is nil, or for a command of the EXPIRE family.
+func wideStep(verb string, args []string, expiry *form.Expiry) Step {
 	head := []string{"del", "", ""}
 	if expiry != nil {
-		head = []string{string(expiry.Kind), itoa(expiry.Ms), expiry.Conditions}
+		head = expiry.Args()
 	}
 	return Step{Verb: verb, Args: append(head, args...), Effect: KeyWide}
 }
-
-// GuardStep returns the last step of a transaction on a guarded key, which sets a deadline unless there is one.
-func GuardStep(expiry Expiry) Step { return WideStep("GUARD", nil, &expiry) }
 
 // Deadline is what a caller counts on. An Op is refused as Stale if a guard says otherwise. The values are as in op.lua.
 type Deadline byte
@@ -84,13 +82,17 @@ type Outcome struct {
 
 // NewOp returns the call for up to Batch steps whose lanes share a slot.
 func NewOp(a *Anchor, owners Owners, steps []Step, deadline Deadline) Op {
+	return newOp(opScript, a, owners, steps, deadline)
+}
+
+func newOp(script upstream.Script, a *Anchor, owners Owners, steps []Step, deadline Deadline) Op {
 	op := Op{lanes: make([]Lane, 0, min(len(steps), a.Lanes))}
 	for i := range steps {
 		if lane := owners.Lane(a, a.LaneOf(a.PlaceStep(&steps[i]))); !slices.Contains(op.lanes, lane) {
 			op.lanes = append(op.lanes, lane)
 		}
 	}
-	op.build(opScript, steps, deadline, nil, nil)
+	op.build(script, steps, deadline, nil, nil)
 	return op
 }
 

@@ -4,13 +4,11 @@ import (
 	"context"
 	"slices"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
-
-// CodeBroken is the code of a LostError.
-const CodeBroken = resp.ReplyError("KTBROKEN")
 
 // LostError says that a bucket which a command needs has been removed by something other than keytamer.
 type LostError struct{ Lane Lane }
@@ -18,7 +16,7 @@ type LostError struct{ Lane Lane }
 func (e LostError) Error() string { return e.Unwrap().Error() }
 
 func (e LostError) Unwrap() error {
-	return CodeBroken + resp.ReplyError(" a bucket of the split key "+keyname.Brief(e.Lane.Anchor.Key)+
+	return form.ErrBroken + resp.ReplyError(" a bucket of the split key "+keyname.Brief(e.Lane.Anchor.Key)+
 		" is missing, as after an eviction or a DEL of it; keytamer split status names the way out")
 }
 

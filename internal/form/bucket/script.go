@@ -3,11 +3,11 @@ package bucket
 import (
 	"context"
 	"embed"
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -18,6 +18,9 @@ var sources embed.FS
 func source(names ...string) string {
 	var text strings.Builder
 	for _, name := range names {
+		if name == "header" {
+			text.WriteString(form.ExpirySource)
+		}
 		part, err := sources.ReadFile("lua/" + name + ".lua")
 		if err != nil {
 			panic(err) // the files are embedded
@@ -28,19 +31,20 @@ func source(names ...string) string {
 }
 
 var (
-	anchorScript  = upstream.NewScript(source("prelude", "common", "header", "anchor"))
-	opScript      = upstream.NewScript(source("prelude") + "local wide\n" + source("op"))
-	txScript      = upstream.NewScript(source("prelude", "common", "header", "wide", "op"))
-	peekScript    = upstream.NewScript(source("prelude", "common", "peek"))
-	laneScript    = upstream.NewScript(source("prelude", "common", "lane"))
-	pairScript    = upstream.NewScript(source("prelude", "common", "header", "pair"))
-	rejoinScript  = upstream.NewScript(source("prelude", "common", "rejoin"))
-	pullScript    = upstream.NewScript(source("prelude", "common", "transfer", "pull"))
-	applyScript   = upstream.NewScript(source("prelude", "common", "transfer", "apply"))
-	copyScript    = upstream.NewScript(source("prelude", "common", "transfer", "copy"))
-	recountScript = upstream.NewScript(source("prelude", "common", "recount"))
-	dropScript    = upstream.NewScript(source("prelude", "header", "drop"))
-	readScript    = upstream.NewScript(source("prelude", "common", "read"))
+	anchorScript    = upstream.NewScript(source("prelude", "common", "header", "anchor"))
+	opScript        = upstream.NewScript(source("prelude") + "local wide\n" + source("op"))
+	txScript        = upstream.NewScript(source("prelude", "common", "header", "wide", "op"))
+	peekScript      = upstream.NewScript(source("prelude", "common", "peek"))
+	laneScript      = upstream.NewScript(source("prelude", "common", "lane"))
+	pairScript      = upstream.NewScript(source("prelude", "common", "header", "pair"))
+	rejoinScript    = upstream.NewScript(source("prelude", "common", "rejoin"))
+	pullScript      = upstream.NewScript(source("prelude", "common", "transfer", "pull"))
+	applyScript     = upstream.NewScript(source("prelude", "common", "transfer", "apply"))
+	copyScript      = upstream.NewScript(source("prelude", "common", "transfer", "copy"))
+	recountScript   = upstream.NewScript(source("prelude", "common", "recount"))
+	dropScript      = upstream.NewScript(source("prelude", "header", "drop"))
+	unchangedScript = upstream.NewScript(source("prelude", "unchanged", "op"))
+	readScript      = upstream.NewScript(source("prelude", "common", "read"))
 )
 
 // Status is the code with which a script answers. With any but OK it has changed nothing.
@@ -65,7 +69,7 @@ const CodeLagging = resp.ReplyError("KTLAGGING")
 // Errors that callers act on.
 var (
 	// ErrChanged says that the anchor no longer describes the key. Read it again and start over.
-	ErrChanged = errors.New("the split has changed")
+	ErrChanged = form.ErrChanged
 	// ErrLagging says that a whole-key read would have too much to copy first.
 	ErrLagging = CodeLagging + resp.ReplyError(" the key's two layouts are too far apart for a whole-key command, so no migrator is keeping up; run keytamer split start or split run for it")
 	// ErrBehind says that the side which serves whole-key reads lacks writes that no journal lists.

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -42,7 +42,7 @@ func (s Store) TakeOver(ctx context.Context, key string, rule config.Chunk) (boo
 func (s Store) rewrite(ctx context.Context, m *Manifest, rule config.Chunk, lease time.Duration) error {
 	value, err := s.Read(ctx, m)
 	if err == nil {
-		_, _, err = s.Set(ctx, Write{Key: m.Key, Value: value, Rule: rule, Expiry: bucket.Expiry{Kind: KeepTTL}, Over: &Found{Manifest: m}, Lease: lease})
+		_, _, err = s.Set(ctx, Write{Key: m.Key, Value: value, Rule: rule, Expiry: form.Expiry{Kind: KeepTTL}, Over: &Found{Manifest: m}, Lease: lease})
 	}
 	return err
 }
@@ -87,7 +87,7 @@ func (s Store) Restore(ctx context.Context, key string) (done bool, err error) {
 		return false, err
 	}
 	m := whole(key, len(value), found.Manifest.Size)
-	if _, _, err := s.begin(ctx, m, pacedLease, "", bucket.Expiry{Kind: bucket.ExpireNever}); err != nil {
+	if _, _, err := s.begin(ctx, m, pacedLease, "", form.Expiry{Kind: form.ExpireNever}); err != nil {
 		return false, err
 	}
 	defer func() {

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -20,7 +20,7 @@ var (
 
 // Expire changes the key's deadline, if m is still its manifest, and returns whether it did.
 // With KeepTTL it only fits the chunks to the deadline that the key has.
-func (s Store) Expire(ctx context.Context, m *Manifest, e bucket.Expiry) (bool, error) {
+func (s Store) Expire(ctx context.Context, m *Manifest, e form.Expiry) (bool, error) {
 	epoch, cover := int64(-1), int64(0)
 	for {
 		code, values, err := s.script(ctx, m.Key, nil, "expire", m.ID, string(e.Kind), itoa(e.Ms), e.Conditions, itoa(epoch), itoa(cover))

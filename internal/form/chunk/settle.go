@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -87,7 +87,7 @@ func (s Store) settle(ctx context.Context, m *Manifest, waiting string, next tim
 // mend fits the chunks to the key's deadline, and writes those that are missing again from the spare.
 // It returns the manifest as it is then, and what its node and those of its chunks say after that.
 func (s Store) mend(ctx context.Context, m *Manifest) (*Manifest, []node, error) {
-	if _, err := s.Expire(ctx, m, bucket.Expiry{Kind: KeepTTL}); err != nil {
+	if _, err := s.Expire(ctx, m, form.Expiry{Kind: KeepTTL}); err != nil {
 		return nil, nil, err
 	}
 	// The manifest's node is asked on both sides of the look, so that its offset is of the history that was looked at.

@@ -9,6 +9,7 @@ import (
 	"strconv"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
@@ -25,7 +26,7 @@ var (
 	//go:embed lua/verbs.lua
 	verbsSource string
 
-	manifestScript = upstream.NewScript(replicasSource + manifestSource + ledgerSource + verbsSource)
+	manifestScript = upstream.NewScript(form.ExpirySource + replicasSource + manifestSource + ledgerSource + verbsSource)
 )
 
 // The codes of manifest.lua.
@@ -43,7 +44,7 @@ const callsAtOnce = 16
 // Errors that callers act on.
 var (
 	// ErrChanged says that the manifest is no longer the key's. Look again and start over.
-	ErrChanged = errors.New("the value has changed")
+	ErrChanged = form.ErrChanged
 	// ErrLost says that a part of the current value is gone, as after an eviction. The key counts as missing.
 	ErrLost = errors.New("a part of the value is gone")
 	// ErrNoObjects says that a value is in an object store, and the Store has none.

@@ -11,14 +11,14 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 // KeepTTL is the kind of expiry that leaves a key's deadline as it is.
-const KeepTTL bucket.ExpiryKind = "keep"
+const KeepTTL form.ExpiryKind = "keep"
 
 // errLate is the outcome of a write that has not taken effect.
 const errLate = resp.ReplyError("TRYAGAIN keytamer: the chunks took too long to write, or a failover or an eviction took some meanwhile, and the command has not run")
@@ -33,7 +33,7 @@ type Write struct {
 	Rule config.Chunk
 	// Condition is NX, XX or empty.
 	Condition string
-	Expiry    bucket.Expiry
+	Expiry    form.Expiry
 	// Over, unless nil, is what must still stand at the key, or else the error is ErrChanged. If it has
 	// no manifest, any plain string or none will do, and Set returns that.
 	Over *Found
@@ -135,7 +135,7 @@ func (s Store) witnesses(ctx context.Context, m *Manifest) (parts []string, hist
 
 // begin enters a generation in the ledger, and returns until when its parts are to live.
 // It moves the generation into the key's slot if the ledger has no room for another outside it.
-func (s Store) begin(ctx context.Context, m *Manifest, lease time.Duration, condition string, e bucket.Expiry) (cover int64, begun bool, err error) {
+func (s Store) begin(ctx context.Context, m *Manifest, lease time.Duration, condition string, e form.Expiry) (cover int64, begun bool, err error) {
 	lease = cmp.Or(lease, Lease+time.Duration(m.Stored>>20)*time.Second)
 	code, values, err := s.script(ctx, m.Key, nil, "begin", m.ID, m.body(), itoa(lease.Milliseconds()), condition, string(e.Kind), itoa(e.Ms))
 	if code == codeCrowded {

@@ -87,3 +87,13 @@ type Oversize struct {
 	// WantsSplit asks for an automatic split: it has more than split_elements, and is not split yet.
 	WantsSplit bool `json:"wants_split,omitempty"`
 }
+
+// Shield says what kept a read from the key's own node.
+type Shield uint8
+
+// The shields.
+const (
+	Unshielded Shield = iota
+	Cached
+	Copied
+)

@@ -53,9 +53,6 @@ type Query struct {
 	Writes bool
 }
 
-// Call returns the first attempt, which is the last unless it needs the archive.
-func (q Query) Call() *upstream.Call { return q.call("", nil) }
-
 func (q Query) call(gen string, rows []string) *upstream.Call {
 	args := append([]string{gen, q.Verb, itoa(len(q.Fields))}, q.Fields...)
 	call := throughScript.Call(Keys(q.Key), append(append(args, q.Last), rows...)...)
@@ -63,11 +60,12 @@ func (q Query) call(gen string, rows []string) *upstream.Call {
 	return call
 }
 
-// Finish takes the outcome of Call, asks the index if need be, and returns the command's reply.
-func (q Query) Finish(ctx context.Context, conn upstream.Conn, index Index, db int, call *upstream.Call) (resp.Value, error) {
+// Run returns the command's reply. Its first attempt is the last, unless that says to ask the index.
+func (q Query) Run(ctx context.Context, conn upstream.Conn, index Index, db int) (resp.Value, error) {
+	call := q.call("", nil)
 	var backoff upstream.Backoff
 	for tries := 0; ; tries++ {
-		if err := call.Failure(); err != nil {
+		if err := upstream.RunAll(ctx, conn, call); err != nil {
 			return resp.Value{}, err
 		}
 		reply := call.Reply.Elems
@@ -86,7 +84,6 @@ func (q Query) Finish(ctx context.Context, conn upstream.Conn, index Index, db i
 			return resp.Value{}, resp.ReplyError(fmt.Sprintf("%s cannot read the archive: %q", ErrStore, err))
 		}
 		call = q.call(reply[1].Str, rows)
-		upstream.Run(ctx, conn, call)
 	}
 }
 

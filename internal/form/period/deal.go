@@ -11,6 +11,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/form/stamp"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/show/progress"
@@ -51,7 +52,7 @@ func (d *Dealer) ask(ctx context.Context, call *upstream.Call) (*upstream.Call, 
 }
 
 func (d *Dealer) size(ctx context.Context, key string) (int64, error) {
-	call, err := d.ask(ctx, upstream.Keyed(map[Kind]string{Feed: "llen", Timeline: "zcard"}[d.Kind], key))
+	call, err := d.ask(ctx, upstream.Keyed(command.VerbsByType[d.Kind.Type()].Length, key))
 	return call.Reply.Int, err
 }
 

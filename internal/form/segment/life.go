@@ -4,11 +4,11 @@ import (
 	"context"
 	"crypto/rand"
 	_ "embed" // the scripts
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
@@ -22,7 +22,7 @@ var (
 	//go:embed lua/life.lua
 	lifeSource string
 
-	stepsScript = upstream.NewScript(anchorSource + stepsSource)
+	stepsScript = upstream.NewScript(form.ExpirySource + anchorSource + stepsSource)
 	lifeScript  = upstream.NewScript(anchorSource + lifeSource)
 )
 
@@ -35,7 +35,7 @@ const (
 )
 
 // ErrGone says that the key is no longer this segmented list.
-var ErrGone = errors.New("the list is no longer segmented")
+var ErrGone = form.ErrChanged
 
 // Store runs the scripts through one connection. It keeps no state.
 type Store struct{ Conn upstream.Conn }

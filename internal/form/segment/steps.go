@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -32,11 +31,6 @@ type Step struct {
 	Verb    string
 	Indexes []int64  // the numbers that come first
 	Args    []string // the rest
-}
-
-// ExpireStep returns the step for a command of the EXPIRE family.
-func ExpireStep(e bucket.Expiry) Step {
-	return Step{Verb: "EXPIRE", Args: []string{string(e.Kind), itoa(e.Ms), e.Conditions}}
 }
 
 // OverLimit reports whether a step has not run, because it would return over 10,000 elements in one script.

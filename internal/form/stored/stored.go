@@ -1,115 +1,105 @@
-// Package stored describes and removes a key in whichever form it is kept.
+// Package stored is the list of the forms, and what works on a key in whichever of them it is.
 package stored
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/chunk"
+	"github.com/keytamer-dev/keytamer/internal/form/cold"
+	"github.com/keytamer-dev/keytamer/internal/form/expiring"
 	"github.com/keytamer-dev/keytamer/internal/form/segment"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
-// Form is how a key is kept.
-type Form string
+// Forms is every form. A command goes to the first that takes its key's rule and does not decline it.
+var Forms = []form.Form{cold.Form{}, bucket.Form{}, segment.Form{}, chunk.Form{}}
 
-// The forms.
-const (
-	Plain    Form = "plain"
-	Buckets  Form = "buckets" // field groups too
-	Chunks   Form = "chunks"
-	Object   Form = "object"
-	Segments Form = "segments"
-	// Windows lie beside a key and not at its name, so Describe never gives this; see period.Find.
-	Windows Form = "windows"
-	// Damaged is a key whose anchor or manifest is beyond reading. Describe fails on one; see Mark.
-	Damaged Form = "damaged"
-)
+// Marked is those of the Forms that replace a key by a mark.
+var Marked = func() (marked []form.Marked) {
+	for _, f := range Forms {
+		if m, ok := f.(form.Marked); ok {
+			marked = append(marked, m)
+		}
+	}
+	return marked
+}()
 
-// Description is a key as applications see it, and how it is kept.
+// FormOf returns the form in which a rule's keys are stored once they are big, or nil.
+func FormOf(rule *config.Rule) form.Marked {
+	for _, f := range Marked {
+		if f.Takes(rule) {
+			return f
+		}
+	}
+	return nil
+}
+
+// Objection returns why a call cannot be right on a key of a type once that is in parts, with the way out, or "" if it can.
+// It asks the form that would serve the key, so it says just what a door reports under observe and refuses under enforce.
+func Objection(keyType string, args []string) string {
+	rule := config.RuleForParts("*", keyType, nil)
+	cmd := &form.Command{Args: args, Keys: command.KeysOf(args)}
+	return FormOf(rule).Handle(&form.Request{Command: cmd, Spec: command.Lookup(args[0]), Name: strings.ToLower(args[0]), Rule: rule}).Objection
+}
+
+// Description has the mark by its own type too, for the commands that move keys between forms.
 type Description struct {
-	Form Form
-	// Type is as TYPE names it through keytamer, and "none" if there is nothing at the name.
-	Type string
-	// The figures are set unless the form is Plain. Elements is the length of a string.
-	Elements, Parts, ExpireAtMs int64
-
-	// One of these is set, unless the form is Plain.
+	form.Description
 	Anchor   *bucket.Anchor
 	Manifest *chunk.Manifest
 	List     *segment.Anchor
 }
 
 // Describe says what stands at a key's name. It changes nothing, so a key in buckets or segments may have expired.
-func Describe(ctx context.Context, conn upstream.Conn, key string) (Description, error) {
-	found, err := chunk.Store{Conn: conn}.Look(ctx, key)
-	if m := found.Manifest; m != nil {
-		d := Description{Form: Chunks, Type: "string", Elements: int64(m.Length), Parts: int64(m.Count()), ExpireAtMs: found.ExpireAt, Manifest: m}
-		if m.Kind == chunk.Object {
-			d.Form, d.Parts = Object, 1
-		}
-		return d, nil
-	}
-	if err != nil || found.Type != "string" {
-		return Description{Form: Plain, Type: found.Type}, err
-	}
-	list, keyType, err := segment.Store{Conn: conn}.Look(ctx, key)
-	if list != nil {
-		return Description{Form: Segments, Type: "list", Elements: list.Len(), Parts: list.Segments(), ExpireAtMs: list.ExpireAt, List: list}, nil
-	}
-	store := bucket.Store{Conn: conn}
-	var a *bucket.Anchor
-	if err == nil {
-		a, err = store.Peek(ctx, key)
-	}
-	if a == nil {
-		return Description{Form: Plain, Type: keyType}, err
-	}
-	d := Description{Form: Buckets, Type: a.Type, Parts: int64(cmp.Or(a.New, &a.Old).Buckets), ExpireAtMs: a.ExpireAt, Anchor: a}
-	if d.Elements, err = store.Raw(a, a.ReadSide()).Len(ctx); errors.Is(err, bucket.ErrChanged) || Broken(err) {
-		err = nil // it is half deleted or broken, and can still be removed
-	}
+func Describe(ctx context.Context, conn upstream.Conn, key string) (d Description, err error) {
+	_, d.Description, err = describe(ctx, conn, key)
+	d.Anchor, _ = d.Mark.(*bucket.Anchor)
+	d.Manifest, _ = d.Mark.(*chunk.Manifest)
+	d.List, _ = d.Mark.(*segment.Anchor)
 	return d, err
 }
 
-// Remove deletes a key that is kept in parts, at one instant, and frees the parts in short calls. It leaves a
-// plain key alone. It returns what it found last. Rules name the object store, if the value is in one.
-func Remove(ctx context.Context, conn upstream.Conn, rules []config.Rule, key string) (Description, error) {
+func describe(ctx context.Context, conn upstream.Conn, key string) (form.Marked, form.Description, error) {
 	for {
-		d, err := Describe(ctx, conn, key)
-		switch {
-		case err != nil || d.Form == Plain:
-		case d.Anchor != nil:
-			store, ours := bucket.Store{Conn: conn}, false
-			if ours, err = store.Delete(ctx, d.Anchor); err == nil && !ours {
-				_, err = store.Read(ctx, key) // which finishes another's delete
-				err = cmp.Or(err, bucket.ErrChanged)
-			}
-		case d.List != nil:
-			_, _, err = segment.Store{Conn: conn}.Do(ctx, d.List, segment.Step{Verb: "DEL"})
-		default:
-			var store chunk.Store
-			if store, err = ChunkStore(conn, rules, key); err == nil && d.Form == Object && store.Objects == nil {
-				err = chunk.ErrNoObjects
-			}
-			if err == nil {
-				err = store.Replace(ctx, d.Manifest, "UNLINK", key)
-			}
+		f, keyType, err := FormAt(ctx, conn, key)
+		if f == nil {
+			return nil, form.Description{Form: form.Plain, Type: keyType}, err
 		}
-		if !errors.Is(err, bucket.ErrChanged) && !errors.Is(err, segment.ErrGone) && !errors.Is(err, chunk.ErrChanged) {
+		if d, err := f.Describe(ctx, conn, key); !errors.Is(err, form.ErrChanged) {
+			return f, d, err
+		}
+	}
+}
+
+// Remove deletes a key that is kept in parts, at one instant, and frees the parts in
+// short calls. It leaves a plain key alone. It returns what it found last.
+func Remove(c *form.Client, key string) (form.Description, error) {
+	defer c.Remember(key, nil)
+	for {
+		f, d, err := describe(c.Ctx, c.Conn, key)
+		if f != nil && err == nil {
+			err = f.Remove(c, key, d)
+		}
+		if !errors.Is(err, form.ErrChanged) {
 			return d, err
 		}
 	}
 }
 
-// ChunkStore returns the store for a string, with the object store that its rule names.
-func ChunkStore(conn upstream.Conn, rules []config.Rule, key string) (store chunk.Store, err error) {
-	store.Conn = conn
-	if rule := config.RuleFor(rules, key); rule != nil {
-		store.Objects, err = chunk.OpenObjects(rule.Chunk)
-	}
-	return store, err
+// Reaper returns what frees the parts of expired keys in every form.
+func Reaper(conn upstream.Conn) expiring.Reaper {
+	return expiring.Reaper{Conn: conn, KeeperOf: func(conn upstream.Conn, entry expiring.Entry) expiring.Keeper {
+		for _, f := range Marked {
+			if keeper := f.Keeper(conn, entry); keeper != nil {
+				return keeper
+			}
+		}
+		return nil
+	}}
 }

@@ -1,137 +1,123 @@
 package command
 
 import (
-	"github.com/keytamer-dev/keytamer/internal/redis/keyspec"
-	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"slices"
+	"strconv"
+	"strings"
 )
 
-// keySpec finds one run of keys among a command's arguments.
-type keySpec struct {
-	// The run begins at index, or with a keyword, after its first occurrence from index on.
-	index   int
-	keyword string
-
-	// If counted, the argument countAt places after the beginning is the number of keys, and
-	// the first is first places after it. Otherwise the last key is last places after the
-	// beginning; a negative last counts from the end, and a share of 2 keeps the first half.
-	counted        bool
-	countAt, first int
-	last, share    int
-	step           int
+// layout says where a command's keys are: a run from first to last, which counts from the end if negative,
+// then as many as the argument at count says, then the one after the last STORE among the options.
+type layout struct {
+	first, last, step int
+	count             int
+	options           int  // where the options begin that may name a destination
+	streams           bool // half of what follows STREAMS
 }
 
-func readSpecs(list resp.Value) (specs []keySpec) {
-	for _, entry := range list.Elems {
-		begin, keys := field(entry, "begin_search"), field(entry, "find_keys")
-		if field(begin, "type").Str == "unknown" || field(keys, "type").Str == "unknown" {
-			continue
-		}
-		number := func(part resp.Value, name string) int { return int(field(field(part, "spec"), name).Int) }
-		specs = append(specs, keySpec{
-			index:   number(begin, "index") + number(begin, "startfrom"), // it has one of them
-			keyword: field(field(begin, "spec"), "keyword").Str,
-			counted: field(keys, "type").Str == "keynum",
-			countAt: number(keys, "keynumidx"), first: number(keys, "firstkey"),
-			last: number(keys, "lastkey"), share: number(keys, "limit"),
-			step: max(number(keys, "keystep"), 1),
-		})
-	}
-	return specs
-}
+var (
+	none             = &layout{}
+	all              = &layout{first: 1, last: -1}
+	allButLast       = &layout{first: 1, last: -2}
+	pairs            = &layout{first: 1, last: -1, step: 2}
+	two              = &layout{first: 1, last: 2}
+	second           = &layout{first: 2, last: 2}
+	fromSecond       = &layout{first: 2, last: -1}
+	fromThird        = &layout{first: 3, last: -1} // more than MIGRATE's keys, which follow KEYS if there are several
+	countedPairs     = &layout{count: 1, step: 2}
+	firstThenCounted = &layout{first: 1, last: 1, count: 2}
+	streams          = &layout{streams: true}
+)
 
-func field(pairs resp.Value, name string) resp.Value {
-	for i := 0; i+1 < len(pairs.Elems); i += 2 {
-		if pairs.Elems[i].Str == name {
-			return pairs.Elems[i+1]
-		}
-	}
-	return resp.Value{}
-}
+func countedAt(position int) *layout { return &layout{count: position} }
 
-// Keys appends the positions of the keys in args, which the command must accept.
-func (i *Info) Keys(dst []int, args [][]byte) []int {
-	switch i.Name { // the table admits that it cannot describe these two
-	case "sort":
-		return sortKeys(dst, args)
-	case "migrate":
-		return migrateKeys(dst, args)
-	}
-	if i.undescribed {
-		return keyspec.Append(dst, i.Name, len(args), func(at int) string { return string(args[at]) })
-	}
-	for s := range i.specs {
-		dst = i.specs[s].keys(dst, args)
-	}
-	return dst
-}
+func storeAfter(options int) *layout { return &layout{first: 1, last: 1, options: options} }
 
-func (s *keySpec) keys(dst []int, args [][]byte) []int {
-	first := s.index
-	if s.keyword != "" {
-		direction := 1
-		if first < 0 {
-			first, direction = len(args)+first, -1
+// StoresByOption reports whether the command's second key is one that its STORE option replaces.
+func (s *Spec) StoresByOption() bool { return s.keys != nil && s.keys.options > 0 }
+
+// AppendKeys appends the positions of a call's keys to dst. The call has n words, which word returns.
+func (s *Spec) AppendKeys(dst []int, n int, word func(int) string) []int {
+	l := s.keys
+	if l == nil {
+		if n > 1 {
+			dst = append(dst, 1)
 		}
-		for first > 0 && first < len(args) && !Is(args[first], s.keyword) {
-			first += direction
-		}
-		if first <= 0 {
-			return dst
-		}
-		first++
-	}
-	last := first + s.last
-	switch {
-	case first+s.countAt >= len(args):
 		return dst
-	case s.counted:
-		count, ok := resp.Integer(args[first+s.countAt])
-		if !ok || count < 1 || count > int64(len(args)) {
-			return dst
-		}
-		first += s.first
-		last = first + (int(count)-1)*s.step
-	case s.last < 0:
-		last = first + (len(args)-first)/max(s.share, 1) + s.last
 	}
-	for at := first; at <= last && last < len(args); at += s.step {
+	run := func(first, last int) {
+		for i := first; i <= min(last, n-1); i += max(l.step, 1) {
+			dst = append(dst, i)
+		}
+	}
+	switch {
+	case l.last > 0:
+		run(l.first, l.last)
+	case l.last < 0:
+		run(l.first, n+l.last)
+	}
+	if l.count > 0 && l.count < n {
+		keys, _ := strconv.Atoi(word(l.count))
+		run(l.count+1, l.count+min(keys, n)*max(l.step, 1))
+	}
+	for i := 1; l.streams && i < n-1; i++ {
+		if strings.EqualFold(word(i), "streams") && (s.Name == "xread" || i > 3) {
+			run(i+1, i+(n-1-i)/2)
+			break
+		}
+	}
+	if at := destination(l.options, n, word); at > 0 {
 		dst = append(dst, at)
 	}
 	return dst
 }
 
-func sortKeys(dst []int, args [][]byte) []int {
-	store := 0
-	for at := 2; at+1 < len(args); at++ {
-		switch {
-		case Is(args[at], "limit"):
-			at += 2
-		case Is(args[at], "by") || Is(args[at], "get"):
-			at++
-		case Is(args[at], "store"):
-			at++
-			store = at
+// destination returns the position of the key that the options from first on store in, or 0.
+func destination(first, n int, word func(int) string) (at int) {
+	for i := first; first > 0 && i < n-1; i++ {
+		switch option := word(i); {
+		case IsOneOf(option, "store", "storedist"):
+			i++
+			at = i
+		case IsOneOf(option, "by", "get"): // a pattern follows, which may be any word
+			i++
 		}
 	}
-	if store == 0 {
-		return append(dst, 1)
-	}
-	return append(dst, 1, store)
+	return at
 }
 
-func migrateKeys(dst []int, args [][]byte) []int {
-	for at := 6; at < len(args) && len(args[3]) == 0; at++ {
-		switch {
-		case Is(args[at], "auth"):
-			at++
-		case Is(args[at], "auth2"):
-			at += 2
-		case Is(args[at], "keys"):
-			for at++; at < len(args); at++ {
-				dst = append(dst, at)
-			}
-			return dst
-		}
+// KeysOf returns the positions of the keys in a call.
+func KeysOf(args []string) []int {
+	if len(args) == 0 {
+		return nil
 	}
-	return append(dst, 3)
+	return Lookup(args[0]).AppendKeys(nil, len(args), func(i int) string { return args[i] })
+}
+
+// Layout says where the keys of some commands may be, for code that cannot call AppendKeys: from First to Last, which
+// counts from the end if negative, and then as many as the argument at Count says. A zero means none, or a Step of 1.
+type Layout struct {
+	Names                    []string
+	First, Last, Step, Count int
+}
+
+// Layouts returns the layouts of all commands but those with one key, first, always in the same order.
+// Where a keyword says which arguments are keys, it has them all.
+func Layouts() (layouts []Layout) {
+	var seen []layout
+	for _, spec := range All() {
+		if spec.keys == nil {
+			continue
+		}
+		l := *spec.keys
+		if l.streams || l.options > 0 {
+			l = *all
+		}
+		if !slices.Contains(seen, l) {
+			seen, layouts = append(seen, l), append(layouts, Layout{nil, l.first, l.last, l.step, l.count})
+		}
+		at := slices.Index(seen, l)
+		layouts[at].Names = append(layouts[at].Names, spec.Name)
+	}
+	return layouts
 }

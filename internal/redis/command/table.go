@@ -1,144 +1,195 @@
-// Package command knows a server's commands from its reply to COMMAND: their
-// arity, where their keys are, and whether they write or block.
 package command
 
-import (
-	"bytes"
-	"errors"
-	"slices"
-	"strings"
+import "github.com/keytamer-dev/keytamer/internal/redis/resp"
 
-	"github.com/keytamer-dev/keytamer/internal/redis/resp"
-)
+// table has a row for each command. Commands that are alike in every way share one.
+var table = []Spec{
+	// Keys of any type.
+	{Name: "del unlink", Arity: -2, keys: all, access: removes, traits: EachKey | TakesString | Everyday | Replaces},
+	{Name: "exists", Arity: -2, keys: all, access: reads, traits: EachKey | TakesString | Everyday | Shareable},
+	{Name: "touch", Arity: -2, keys: all, access: reads, traits: EachKey | TakesString | Everyday},
+	{Name: "ttl pttl expiretime pexpiretime", Arity: 2, access: reads, traits: TakesString | Everyday},
+	{Name: "expire pexpire expireat pexpireat", Arity: -3, access: removes, traits: TakesString | Everyday},
+	{Name: "persist", Arity: 2, access: removes, traits: TakesString | Everyday},
+	{Name: "type", Arity: 2, access: reads, traits: TakesString, Reply: resp.Simple},
+	{Name: "watch", Arity: -2, keys: all, access: reads, traits: TakesString | Everyday | NoScript},
+	{Name: "dump", Arity: 2, access: reads, traits: TakesString},
+	{Name: "restore", Arity: -4, access: stores, traits: TakesString, Reply: resp.Simple},
+	{Name: "restore-asking", Arity: -4, access: stores, traits: TakesString | NoScript},
+	{Name: "rename", Arity: 3, keys: two, access: storesSecond, traits: TakesString, Reply: resp.Simple},
+	{Name: "renamenx", Arity: 3, keys: two, access: storesSecond, traits: TakesString | NoScript},
+	{Name: "copy", Arity: -3, keys: two, access: storesSecond, traits: TakesString | NoScript},
+	{Name: "move", Arity: 3, access: removes, traits: TakesString | NoScript},
+	{Name: "migrate", Arity: -6, keys: fromThird, access: removes, traits: TakesString | NoScript},
+	{Name: "object memory", Arity: -2, keys: second, access: reads, traits: TakesString | NoScript},
+	{Name: "sort", Arity: -2, keys: storeAfter(2), access: storesSecond, traits: ReadsAll | Traverses},
+	{Name: "sort_ro", Arity: -2, access: reads, traits: ReadsAll | Traverses},
+	{Name: "eval evalsha fcall", Arity: -3, keys: countedAt(2), access: mayStore, traits: Script | TakesString | Everyday | NoScript},
+	{Name: "eval_ro evalsha_ro fcall_ro", Arity: -3, keys: countedAt(2), access: reads, traits: Script | TakesString | Everyday | NoScript},
 
-// Info describes a command, or a subcommand on servers that list them.
-type Info struct {
-	// Name is in lower case, with a bar before a subcommand: "get", "client|setname".
-	Name string
-	// ReadOnly says that running the command twice does no harm.
-	ReadOnly bool
-	// Channels says that its "keys" are shard channels: they pick a slot, but no rule applies.
-	Channels bool
+	// Strings, bitmaps and HyperLogLogs. Counters and PFADD fail on a string that is not of their kind.
+	{Name: "get", Arity: 2, Type: "string", access: reads, traits: TakesString | ReadsAll | Shareable},
+	{Name: "mget", Arity: -2, Type: "string", keys: all, access: reads, traits: TakesString | ReadsAll},
+	{Name: "getex", Arity: -2, Type: "string", access: removes, traits: TakesString | ReadsAll},
+	{Name: "getdel", Arity: 2, Type: "string", access: removes, traits: TakesString},
+	{Name: "strlen", Arity: 2, Type: "string", access: reads, traits: TakesString | Shareable},
+	{Name: "getrange", Arity: 4, Type: "string", access: reads, traits: TakesString | ReadsPart | Shareable},
+	{Name: "substr", Arity: 4, Type: "string", access: reads, traits: TakesString | ReadsPart},
+	{Name: "getbit", Arity: 3, Type: "string", access: reads, traits: TakesString | ReadsPart | Shareable},
+	{Name: "bitcount", Arity: -2, Type: "string", access: reads, traits: TakesString | Shareable},
+	{Name: "bitpos", Arity: -3, Type: "string", access: reads, traits: TakesString},
+	{Name: "bitfield_ro", Arity: -2, Type: "string", access: reads, traits: TakesString | NoScript},
+	{Name: "digest", Arity: 2, Type: "string", access: reads, traits: TakesString | NoScript},
+	{Name: "lcs", Arity: -3, Type: "string", keys: two, access: reads, traits: TakesString | NoScript},
+	{Name: "stralgo", Arity: -2, Type: "string", access: reads, traits: TakesString | NoScript},
+	{Name: "set", Arity: -3, Type: "string", access: stores, traits: TakesString | Everyday | Replaces, Reply: resp.Simple, Values: oneAt(2)},
+	{Name: "setex psetex", Arity: 4, Type: "string", access: stores, traits: TakesString | Everyday | Replaces, Reply: resp.Simple, Values: oneAt(3)},
+	{Name: "setnx", Arity: 3, Type: "string", access: stores, traits: TakesString | Everyday, Values: oneAt(2)},
+	{Name: "getset append", Arity: 3, Type: "string", access: stores, traits: TakesString, Values: oneAt(2)},
+	{Name: "setrange", Arity: 4, Type: "string", access: stores, traits: TakesString, Values: oneAt(3)},
+	{Name: "setbit", Arity: 4, Type: "string", access: stores, traits: TakesString, Values: noValue},
+	{Name: "mset", Arity: -3, Type: "string", keys: pairs, access: storesEach, traits: TakesString | Everyday | Replaces, Reply: resp.Simple, Values: paired},
+	{Name: "msetnx", Arity: -3, Type: "string", keys: pairs, access: storesEach, traits: TakesString | Everyday, Values: paired},
+	{Name: "msetex", Arity: -4, Type: "string", keys: countedPairs, access: storesEach, traits: TakesString | Everyday | NoScript, Values: paired},
+	{Name: "bitfield", Arity: -2, Type: "string", access: stores, traits: TakesString | NoScript},
+	{Name: "bitop", Arity: -4, Type: "string", keys: fromSecond, access: stores, traits: TakesString},
+	{Name: "delex", Arity: -2, Type: "string", access: removes, traits: TakesString | NoScript},
+	{Name: "delifeq", Arity: 3, Type: "string", access: removes, traits: TakesString | NoScript},
+	{Name: "incr decr", Arity: 2, Type: "string", access: stores, Reply: resp.Int, Values: noValue},
+	{Name: "incrby decrby", Arity: 3, Type: "string", access: stores, Reply: resp.Int, Values: noValue},
+	{Name: "incrbyfloat", Arity: 3, Type: "string", access: stores, Values: noValue},
+	{Name: "increx", Arity: -2, Type: "string", access: stores},
+	{Name: "pfadd", Arity: -2, Type: "string", access: stores, Values: noValue},
+	{Name: "pfcount", Arity: -2, Type: "string", keys: all, access: reads},
+	{Name: "pfmerge", Arity: -2, Type: "string", keys: all, access: stores, traits: TakesString, Reply: resp.Simple},
+	{Name: "pfdebug", Arity: 3, Type: "string", keys: second, access: removes},
 
-	arity    int
-	blocking bool
-	specs    []keySpec
-	// undescribed is for Redis 6.2, whose table says of some commands only that their keys move.
-	undescribed bool
-	subs        map[string]*Info
+	// Hashes.
+	{Name: "hget hexists hstrlen", Arity: 3, Type: "hash", access: reads, traits: Element | ReadsPart | Shareable},
+	{Name: "hmget", Arity: -3, Type: "hash", access: reads, traits: Element | ReadsPart | Shareable},
+	{Name: "hlen", Arity: 2, Type: "hash", access: reads, traits: Shareable},
+	{Name: "hgetall", Arity: 2, Type: "hash", access: reads, traits: ReadsAll | Traverses | Shareable, Reply: resp.Map},
+	{Name: "hkeys hvals", Arity: 2, Type: "hash", access: reads, traits: ReadsAll | Traverses | Shareable},
+	{Name: "hscan", Arity: -3, Type: "hash", access: reads, traits: Traverses},
+	{Name: "hrandfield", Arity: -2, Type: "hash", access: reads, traits: Random},
+	{Name: "httl hpttl hexpiretime hpexpiretime", Arity: -5, Type: "hash", access: reads},
+	{Name: "hset", Arity: -4, Type: "hash", access: stores, traits: Element, Values: elements(from(3, 2), Sum)},
+	{Name: "hmset", Arity: -4, Type: "hash", access: stores, traits: Element, Reply: resp.Simple, Values: elements(from(3, 2), Last)},
+	{Name: "hsetnx", Arity: 4, Type: "hash", access: stores, traits: Element, Values: elements(from(3, 2), "")},
+	{Name: "hsetex", Arity: -6, Type: "hash", access: stores, Values: elements(afterFields, "")},
+	{Name: "hincrby", Arity: 4, Type: "hash", access: stores, traits: Element, Reply: resp.Int, Values: elements(nil, "")},
+	{Name: "hincrbyfloat", Arity: 4, Type: "hash", access: stores, traits: Element, Values: elements(nil, "")},
+	{Name: "hdel", Arity: -3, Type: "hash", access: removes, traits: Element},
+	{Name: "hgetdel hgetex hpersist", Arity: -5, Type: "hash", access: removes},
+	{Name: "hexpire hpexpire hexpireat hpexpireat", Arity: -6, Type: "hash", access: removes},
+	{Name: "himport", Type: "hash", keys: second, access: mayStore},
+
+	// Sets.
+	{Name: "sismember", Arity: 3, Type: "set", access: reads, traits: Element | ReadsPart | Shareable},
+	{Name: "smismember", Arity: -3, Type: "set", access: reads, traits: Element | ReadsPart | Shareable},
+	{Name: "scard", Arity: 2, Type: "set", access: reads, traits: Shareable},
+	{Name: "smembers", Arity: 2, Type: "set", access: reads, traits: ReadsAll | Traverses | Shareable, Reply: resp.Set},
+	{Name: "sscan", Arity: -3, Type: "set", access: reads, traits: Traverses},
+	{Name: "srandmember", Arity: -2, Type: "set", access: reads, traits: Random},
+	{Name: "sunion", Arity: -2, Type: "set", keys: all, access: reads, traits: ReadsAll | Traverses},
+	{Name: "sinter sdiff", Arity: -2, Type: "set", keys: all, access: reads, traits: Traverses},
+	{Name: "sintercard", Arity: -3, Type: "set", keys: countedAt(1), access: reads},
+	{Name: "sadd", Arity: -3, Type: "set", access: stores, traits: Element, Values: elements(from(2, 1), Sum)},
+	{Name: "srem", Arity: -3, Type: "set", access: removes, traits: Element},
+	{Name: "spop", Arity: -2, Type: "set", access: removes},
+	{Name: "smove", Arity: 4, Type: "set", keys: two, access: storesSecond},
+	{Name: "sinterstore sunionstore sdiffstore", Arity: -3, Type: "set", keys: all, access: stores, traits: TakesString},
+
+	// Sorted sets, and the geographic commands on them.
+	{Name: "zscore", Arity: 3, Type: "zset", access: reads, traits: Element | ReadsPart | Shareable, Reply: resp.Double},
+	{Name: "zmscore", Arity: -3, Type: "zset", access: reads, traits: Element | ReadsPart | Shareable, Reply: resp.Double},
+	{Name: "zrank zrevrank", Arity: -3, Type: "zset", access: reads, traits: Element | ReadsPart | Shareable | Ordered},
+	{Name: "zcard", Arity: 2, Type: "zset", access: reads, traits: Shareable},
+	{Name: "zcount zlexcount", Arity: 4, Type: "zset", access: reads, traits: Ordered | Shareable},
+	{Name: "zrange zrevrange zrangebyscore zrevrangebyscore zrangebylex zrevrangebylex", Arity: -4, Type: "zset", access: reads, traits: Range | ReadsPart | Ordered | Shareable},
+	{Name: "zscan", Arity: -3, Type: "zset", access: reads, traits: Traverses},
+	{Name: "zrandmember", Arity: -2, Type: "zset", access: reads, traits: Random},
+	{Name: "zinter zintercard zunion zdiff", Arity: -3, Type: "zset", keys: countedAt(1), access: reads},
+	{Name: "zadd", Arity: -4, Type: "zset", access: stores, Reply: resp.Double, Values: elements(afterOptions(2), Sum)},
+	{Name: "zincrby", Arity: 4, Type: "zset", access: stores, Reply: resp.Double, Values: elements(from(3, 1), "")},
+	{Name: "zrem", Arity: -3, Type: "zset", access: removes, traits: Element},
+	{Name: "zremrangebyrank zremrangebyscore zremrangebylex", Arity: 4, Type: "zset", access: removes, traits: Ordered},
+	{Name: "zpopmin zpopmax", Arity: -2, Type: "zset", access: removes, traits: Ordered},
+	{Name: "bzpopmin bzpopmax", Arity: -3, Type: "zset", keys: allButLast, access: removes, traits: Blocks | Ordered},
+	{Name: "zmpop", Arity: -4, Type: "zset", keys: countedAt(1), access: removes, traits: Ordered},
+	{Name: "bzmpop", Arity: -5, Type: "zset", keys: countedAt(2), access: removes, traits: Blocks | Ordered},
+	{Name: "zinterstore zunionstore zdiffstore", Arity: -4, Type: "zset", keys: firstThenCounted, access: stores, traits: TakesString},
+	{Name: "zrangestore", Arity: -5, Type: "zset", keys: two, access: stores, traits: TakesString | Ordered},
+	{Name: "geoadd", Arity: -5, Type: "zset", access: stores, Values: elements(afterOptions(3), "")},
+	{Name: "geopos geohash", Arity: -2, Type: "zset", access: reads},
+	{Name: "geodist", Arity: -4, Type: "zset", access: reads},
+	{Name: "geosearch", Arity: -7, Type: "zset", access: reads},
+	{Name: "georadius_ro", Arity: -6, Type: "zset", access: reads},
+	{Name: "georadiusbymember_ro", Arity: -5, Type: "zset", access: reads},
+	{Name: "georadius", Arity: -6, Type: "zset", keys: storeAfter(6), access: storesSecond},
+	{Name: "georadiusbymember", Arity: -5, Type: "zset", keys: storeAfter(5), access: storesSecond},
+	{Name: "geosearchstore", Arity: -8, Type: "zset", keys: two, access: stores, traits: TakesString},
+
+	// Lists.
+	{Name: "llen", Arity: 2, Type: "list", access: reads},
+	{Name: "lindex", Arity: 3, Type: "list", access: reads, traits: ReadsPart},
+	{Name: "lrange", Arity: 4, Type: "list", access: reads, traits: Range | ReadsPart},
+	{Name: "lpos", Arity: -3, Type: "list", access: reads},
+	{Name: "lpush rpush lpushx rpushx", Arity: -3, Type: "list", access: stores, Values: elements(from(2, 1), Last)},
+	{Name: "linsert", Arity: 5, Type: "list", access: stores, Values: elements(from(4, 1), "")},
+	{Name: "lset", Arity: 4, Type: "list", access: stores, Reply: resp.Simple, Values: oneAt(3)},
+	{Name: "lpop rpop", Arity: -2, Type: "list", access: removes},
+	{Name: "lrem ltrim", Arity: 4, Type: "list", access: removes},
+	{Name: "blpop brpop", Arity: -3, Type: "list", keys: allButLast, access: removes, traits: Blocks},
+	{Name: "lmpop", Arity: -4, Type: "list", keys: countedAt(1), access: removes},
+	{Name: "blmpop", Arity: -5, Type: "list", keys: countedAt(2), access: removes, traits: Blocks},
+	{Name: "rpoplpush", Arity: 3, Type: "list", keys: two, access: storesSecond},
+	{Name: "brpoplpush", Arity: 4, Type: "list", keys: two, access: storesSecond, traits: Blocks},
+	{Name: "lmove", Arity: 5, Type: "list", keys: two, access: storesSecond},
+	{Name: "blmove", Arity: 6, Type: "list", keys: two, access: storesSecond, traits: Blocks},
+
+	// Streams.
+	{Name: "xlen", Arity: 2, Type: "stream", access: reads},
+	{Name: "xrange xrevrange", Arity: -4, Type: "stream", access: reads, traits: Range | ReadsPart},
+	{Name: "xread", Arity: -4, Type: "stream", keys: streams, access: reads, traits: Blocks | ReadsPart},
+	{Name: "xpending", Arity: -3, Type: "stream", access: reads},
+	{Name: "xinfo", Arity: -2, Type: "stream", keys: second, access: reads},
+	{Name: "xadd", Arity: -5, Type: "stream", access: stores, Values: elements(streamValues, "")},
+	{Name: "xreadgroup", Arity: -7, Type: "stream", keys: streams, access: removes, traits: Blocks | ReadsPart},
+	{Name: "xgroup", Arity: -2, Type: "stream", keys: second, access: mayStore},
+	{Name: "xdel xdelex xtrim xack xackdel xnack xclaim xautoclaim xcfgset xsetid xidmprecord", Type: "stream", access: removes},
+
+	// Arrays, vector sets and common modules.
+	{Name: `arcount arget argetrange argrep arinfo arlastitems arlen armget arnext arop arscan vcard vdim vemb vgetattr vinfo vismember vlinks
+		vrandmember vrange vsim json.get json.mget json.type bf.exists bf.mexists`, access: reads},
+	{Name: "ardel ardelrange vrem json.del json.forget", access: removes},
+	{Name: `arset armset arinsert arring vadd vsetattr json.set json.merge json.arrappend json.arrinsert json.strappend json.numincrby
+		bf.add bf.madd bf.insert cf.add cf.addnx cf.insert cf.insertnx cms.incrby topk.add topk.incrby tdigest.add ts.add ts.incrby ts.decrby`, access: stores},
+
+	// Commands without keys.
+	{Name: "flushall flushdb swapdb exec", keys: none, traits: Wipes},
+	{Name: `acl asking auth backup bgrewriteaof bgsave client cluster clusterscan command commandlog config dbsize debug discard
+		echo failover function hello hotkeys info keys lastsave latency lolwut module monitor multi pfselftest
+		ping psubscribe psync publish pubsub punsubscribe quit randomkey readonly readwrite replconf replicaof reset role save scan
+		script select sentinel sflush shutdown slaveof slowlog spublish ssubscribe subscribe sunsubscribe sync time trimslots
+		unsubscribe unwatch wait waitaof`, keys: none},
 }
 
-// Table is the commands of one server. It never changes.
-type Table struct{ byName map[string]*Info }
-
-// Redis 6.2 has no flag for blocking commands, and lists no subcommands. These are the ones that a proxy tells apart.
-var (
-	blockingIn62 = strings.Fields("blpop brpop brpoplpush blmove bzpopmin bzpopmax xread xreadgroup")
-	subsIn62     = map[string]string{
-		"client": "setname:3 getname:2 reply:3 id:2 info:2 list:-2 kill:-3 unblock:-3 unpause:2 tracking:-3 trackinginfo:2 caching:3 getredir:2",
-		"script": "load:3 exists:-3 flush:-2 kill:2 debug:3",
-		"config": "set:4 resetstat:2 rewrite:2",
-		"acl":    "setuser:-3 deluser:-3 load:2 save:2",
-	}
-)
-
-// NewTable reads the reply to COMMAND.
-func NewTable(reply resp.Value) (*Table, error) {
-	if err := reply.Err(); err != nil {
-		return nil, err
-	}
-	t := &Table{byName: map[string]*Info{}}
-	for _, entry := range reply.Elems {
-		if len(entry.Elems) >= 6 {
-			info := newInfo(entry.Elems)
-			t.byName[info.Name] = info
-		}
-	}
-	if len(t.byName) == 0 {
-		return nil, errors.New("the server lists no commands")
-	}
-	return t, nil
+// Verbs are the commands that do the same job on each type. One that a type lacks is empty.
+type Verbs struct {
+	Length, Scan string
+	// These take one element. Add leaves an element that exists as it is, if a sorted set's is given NX.
+	Has, Add, Remove string
 }
 
-func newInfo(entry []resp.Value) *Info {
-	name, flags := strings.ToLower(entry[0].Str), entry[2]
-	info := &Info{
-		Name: name, arity: int(entry[1].Int), subs: map[string]*Info{},
-		ReadOnly: has(flags, "readonly") || name == "ping" || name == "echo" || name == "info" || name == "time",
-		Channels: has(flags, "pubsub"),
-		blocking: has(flags, "blocking") || slices.Contains(blockingIn62, name),
-	}
-	if len(entry) < 10 {
-		if name == "stralgo" { // which no later version has
-			info.specs = []keySpec{{index: 2, keyword: "keys", last: 1, step: 1}}
-		} else {
-			info.undescribed = has(flags, "movablekeys")
-		}
-		for sub := range strings.FieldsSeq(subsIn62[name]) {
-			sub, arity, _ := strings.Cut(sub, ":")
-			n, _ := resp.Integer([]byte(arity))
-			info.subs[sub] = &Info{Name: name + "|" + sub, arity: int(n)}
-		}
-	} else {
-		info.specs = readSpecs(entry[8])
-		for _, entry := range entry[9].Elems {
-			if len(entry.Elems) >= 6 {
-				sub := newInfo(entry.Elems)
-				info.subs[strings.TrimPrefix(sub.Name, name+"|")] = sub
-			}
-		}
-	}
-	if first := int(entry[3].Int); info.specs == nil && first > 0 {
-		last := int(entry[4].Int)
-		if last >= 0 {
-			last -= first
-		}
-		info.specs = []keySpec{{index: first, last: last, step: max(int(entry[5].Int), 1)}}
-	}
-	return info
-}
-
-func has(list resp.Value, word string) bool {
-	return slices.ContainsFunc(list.Elems, func(v resp.Value) bool { return v.Str == word })
-}
-
-// Lookup returns what args would run, or nil if the server has no such command. It does not allocate.
-func (t *Table) Lookup(args [][]byte) *Info {
-	info := find(t.byName, args[0])
-	if info != nil && len(info.subs) > 0 && len(args) > 1 {
-		if sub := find(info.subs, args[1]); sub != nil {
-			return sub
-		}
-	}
-	return info
-}
-
-func find(infos map[string]*Info, name []byte) *Info {
-	var lower [64]byte
-	if len(name) > len(lower) {
-		return nil
-	}
-	for i, c := range name {
-		if c-'A' < 26 {
-			c += 'a' - 'A'
-		}
-		lower[i] = c
-	}
-	return infos[string(lower[:len(name)])]
-}
-
-// Accepts reports whether the command takes this many arguments, its name included.
-func (i *Info) Accepts(count int) bool { return count == i.arity || i.arity < 0 && count >= -i.arity }
-
-// Blocks reports whether the server may hold args back until another client acts.
-func (i *Info) Blocks(args [][]byte) bool {
-	if i.blocking && strings.HasPrefix(i.Name, "xread") {
-		return slices.ContainsFunc(args, func(arg []byte) bool { return Is(arg, "block") })
-	}
-	return i.blocking
-}
-
-// Is reports whether arg is the given keyword, in either case.
-func Is(arg []byte, keyword string) bool {
-	return len(arg) == len(keyword) && bytes.EqualFold(arg, []byte(keyword))
+// VerbsByType has them by the name that TYPE gives.
+var VerbsByType = map[string]Verbs{
+	"hash":      {Length: "hlen", Scan: "hscan", Has: "hexists", Add: "hsetnx", Remove: "hdel"},
+	"set":       {Length: "scard", Scan: "sscan", Has: "sismember", Add: "sadd", Remove: "srem"},
+	"zset":      {Length: "zcard", Scan: "zscan", Has: "zscore", Add: "zadd", Remove: "zrem"},
+	"list":      {Length: "llen"},
+	"stream":    {Length: "xlen"},
+	"string":    {Length: "strlen"},
+	"array":     {Length: "arcount"},
+	"vectorset": {Length: "vcard"},
 }

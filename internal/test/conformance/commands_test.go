@@ -104,7 +104,9 @@ func (g *generator) spoilable(name string) bool {
 
 // nowAndThenSpoilt gives one command in ten too few arguments, too many, or a wrong one.
 func (g *generator) nowAndThenSpoilt(cmd command) command {
-	if g.IntN(10) > 0 || !g.spoilable(cmd[0]) {
+	// One more word would make a command of another type right, and an empty split key keeps its type.
+	tooShort := len(cmd) == 2 && slices.Contains([]string{"hset", "sadd", "zrem"}, cmd[0])
+	if g.IntN(10) > 0 || !g.spoilable(cmd[0]) || tooShort {
 		return cmd
 	}
 	if len(cmd) == 2 || g.IntN(3) == 0 {

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/form/stored"
+	storedform "github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 )
 
@@ -77,7 +77,7 @@ func TestLives(t *testing.T) {
 			t.Parallel()
 			s := newSite(t, version, cluster, otherCodecs...)
 			for _, f := range s.forms {
-				if cluster && f.described == stored.Buckets && !f.needsCluster {
+				if cluster && f.described == storedform.Buckets && !f.needsCluster {
 					continue // in one slot it lives as on one server
 				}
 				for name, live := range f.lives {
@@ -97,15 +97,15 @@ func servedCommandsAnswerAlike(tw *twins, _ door) {
 
 func descriptionAgrees(tw *twins, _ door) {
 	tw.create()
-	want := stored.Description{Form: tw.form.described, Type: tw.form.keyType.name}
-	if want.Form != stored.Plain {
+	want := storedform.Description{Form: tw.form.described, Type: tw.form.keyType.name}
+	if want.Form != storedform.Plain {
 		want.ExpireAtMs = year2100 * 1000
 		tw.same(alone, on("pexpireat", want.ExpireAtMs))
 		want.Elements = tw.send(tw.op.Direct, tw.twin, alone, parse(tw.form.keyType.length))[0].(int64)
 	}
 	got := tw.describe()
 	sameDeadline := alike(millis(want.ExpireAtMs), millis(got.ExpireAtMs)) // it may be worked out from the TTL and the clock
-	if got.Form != want.Form || got.Type != want.Type || got.Elements != want.Elements || !sameDeadline || (got.Parts == 0) != (want.Form == stored.Plain) {
+	if got.Form != want.Form || got.Type != want.Type || got.Elements != want.Elements || !sameDeadline || (got.Parts == 0) != (want.Form == storedform.Plain) {
 		tw.Errorf("Describe gives %+v, want %+v", got, want)
 	}
 }
@@ -259,12 +259,7 @@ var firstCommands = []func(*twins, app){
 		tw.sameContent()
 	},
 	func(tw *twins, a app) {
-		if tw.stage == "" {
-			tw.sameThrough(a, alone, parse("del K S"))
-		} else { // the count is left out, since a stale route may count the key twice
-			tw.send(a, tw.key, alone, parse("del K S"))
-			tw.send(a.direct, tw.twin, alone, parse("del K S"))
-		}
+		tw.sameThrough(a, alone, parse("del K S"))
 		tw.wantNothingLeft()
 	},
 }

@@ -7,8 +7,8 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/archive"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
+	storedform "github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
-	"github.com/keytamer-dev/keytamer/internal/form/stored"
 )
 
 // form is one way to store a key.
@@ -19,7 +19,7 @@ type form struct {
 	rule func(*site, config.Mode) config.Rule
 	// enter brings an ordinary key into the form, and leave makes it ordinary again. Neither uses a door.
 	enter, leave func(*twins)
-	described    stored.Form
+	described    storedform.Name
 	needsCluster bool
 	quick        bool // it is checked under -short too
 	// checkParts, unless it is nil, fails the test if the physical keys are not as the form promises.
@@ -74,7 +74,7 @@ func split(name string, keyType *keyType, placement config.Placement, groups ...
 		tw.op.Complete(tw.key)
 	}
 	f := &form{
-		name: name, keyType: keyType, described: stored.Buckets, needsCluster: placement == config.Spread,
+		name: name, keyType: keyType, described: storedform.Buckets, needsCluster: placement == config.Spread,
 		rule: func(_ *site, mode config.Mode) config.Rule {
 			return config.Rule{Split: &config.Split{Mode: mode, Placement: placement}}
 		},
@@ -111,7 +111,7 @@ func groups(ttl time.Duration) []bucket.Group {
 
 func chunked(codec string) *form {
 	return &form{
-		name: "chunks in " + codec, keyType: stringType, described: stored.Chunks,
+		name: "chunks in " + codec, keyType: stringType, described: storedform.Chunks,
 		rule: func(_ *site, mode config.Mode) config.Rule {
 			return config.Rule{Chunk: &config.Chunk{Mode: mode, Size: config.KB, Compress: codec}}
 		},
@@ -123,7 +123,7 @@ func chunked(codec string) *form {
 
 func offloaded() *form {
 	f := chunked("")
-	f.name, f.described = "offloaded", stored.Object
+	f.name, f.described = "offloaded", storedform.Object
 	f.rule = func(s *site, mode config.Mode) config.Rule {
 		return config.Rule{Chunk: &config.Chunk{Mode: mode, Size: config.KB, Offload: &config.Offload{Over: 4 * config.KB, Store: s.folder}}}
 	}
@@ -132,7 +132,7 @@ func offloaded() *form {
 
 func segmented() *form {
 	return &form{
-		name: "list", keyType: listType, described: stored.Segments,
+		name: "list", keyType: listType, described: storedform.Segments,
 		rule:       func(_ *site, mode config.Mode) config.Rule { return config.Rule{Split: &config.Split{Mode: mode}} },
 		enter:      func(tw *twins) { tw.convertList(false) },
 		leave:      func(tw *twins) { tw.convertList(true) },
@@ -155,7 +155,7 @@ func halfSegmented() *form {
 
 func archived() *form {
 	return &form{
-		name: "archived hash", keyType: archivedHashType, described: stored.Plain,
+		name: "archived hash", keyType: archivedHashType, described: storedform.Plain,
 		rule: func(s *site, _ config.Mode) config.Rule {
 			return config.Rule{Archive: &config.Archive{Store: s.archiveURL()}}
 		},

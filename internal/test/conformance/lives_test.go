@@ -8,10 +8,10 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
+	storedform "github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/chunk"
 	"github.com/keytamer-dev/keytamer/internal/form/segment"
-	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 )
 
@@ -96,8 +96,7 @@ func dieInPhases(tw *twins, shape plan.Shape) {
 		}
 		tw.lethal, tw.apps = false, tw.site.apps
 		tw.exercise(75, nil)
-		// One engine does the deleting, since another's stale route may count a key that is gone.
-		tw.lethal, tw.apps = true, []app{pick(tw.generator, tw.apps...)}
+		tw.lethal = true
 		for tw.op.Anchor(tw.key) != nil {
 			tw.exercise(10, nil)
 		}
@@ -107,7 +106,7 @@ func dieInPhases(tw *twins, shape plan.Shape) {
 }
 
 func (tw *twins) chunkStore() chunk.Store {
-	store, err := stored.ChunkStore(tw.site.archiver.Conn, tw.site.rules(config.Enforce), tw.key)
+	store, err := chunk.StoreFor(tw.site.archiver.Conn, tw.site.rules(config.Enforce), tw.key)
 	tw.op.Must(err)
 	return store
 }
@@ -125,7 +124,7 @@ func (tw *twins) restoreString() {
 func (tw *twins) checkChunksOutliveManifest() {
 	tw.Helper()
 	d := tw.describe()
-	if d.Form != stored.Chunks {
+	if d.Form != storedform.Chunks {
 		return
 	}
 	names := tw.op.Keys("kt:*:" + d.Manifest.ID + ":c*")
@@ -136,9 +135,9 @@ func (tw *twins) checkChunksOutliveManifest() {
 }
 
 func liveAsString(tw *twins) {
-	seen := map[stored.Form]int{}
-	for seen[tw.form.described] < 30 || seen[stored.Plain] < 30 {
-		if seen[stored.Plain] > 5000 {
+	seen := map[storedform.Name]int{}
+	for seen[tw.form.described] < 30 || seen[storedform.Plain] < 30 {
+		if seen[storedform.Plain] > 5000 {
 			tw.Fatalf("the key was seen as %v, want much of %s too", seen, tw.form.described)
 		}
 		tw.exercise(50, func() {

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/keytamer-dev/keytamer/internal/form/stored"
+	storedform "github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 )
 
@@ -90,7 +90,7 @@ func (s *site) expiryLeavesNothing(t *testing.T) {
 	var expiring []*twins
 	for _, a := range s.oneAppOfEachDoor() {
 		for _, tw := range s.oneOfEach(t, "expires", a) {
-			if tw.form.refusesExpiry || tw.form.described == stored.Object { // an object may stay for an hour
+			if tw.form.refusesExpiry || tw.form.described == storedform.Object { // an object may stay for an hour
 				continue
 			}
 			tw.same(alone, on("pexpire", 50))

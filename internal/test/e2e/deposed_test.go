@@ -26,6 +26,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
+	trafficrouter "github.com/keytamer-dev/keytamer/internal/traffic/router"
 )
 
 // A real cluster lets a deposed primary answer for only a moment, and its replica forget only by luck. Here two shards are
@@ -263,7 +264,7 @@ func TestAVerifyOfADeposedPrimaryDoesNotVouchForItsHeir(t *testing.T) {
 	op, shards, current, stale := deposedSite(t)
 	ctx, subject := t.Context(), migrate.Subject{Name: "profile"}
 	shards[1].promote(t)
-	_, err := op.Store().Follow(op.Anchor("profile")).Do(ctx, []bucket.Step{{Verb: "HSET", Args: []string{"late", "1"}, Effect: bucket.Adds, Hash: bucket.Hash("late")}})
+	_, err := trafficrouter.ForTool(current, true, nil).Host.Background(ctx).Call("hset", "profile", "late", "1")
 	op.Must(err)
 	op.Read("profile", 0) // drains the journal
 	current.shards[1].Store(shards[1][1])
@@ -342,7 +343,7 @@ func TestAFollowerWithWritesThatItsOwnerHasForgottenServesNoWholeRead(t *testing
 	ctx, store := t.Context(), op.Store()
 	op.Read("profile", 100)
 	shards[1].promote(t)
-	_, err := store.Follow(op.Anchor("profile")).Do(ctx, []bucket.Step{{Verb: "HSET", Args: []string{"forgotten", "1"}, Effect: bucket.Adds, Hash: bucket.Hash("forgotten")}})
+	_, err := trafficrouter.ForTool(store.Conn, true, nil).Host.Background(ctx).Call("hset", "profile", "forgotten", "1")
 	op.Must(err)
 	op.Read("profile", 100) // drains the journal
 	current.shards[1].Store(shards[1][1])

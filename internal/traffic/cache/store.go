@@ -15,6 +15,7 @@ import (
 	"github.com/maypok86/otter/v2"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/traffic/count"
@@ -235,7 +236,7 @@ func (s *Store) answer(r *read.Read, e *loaded) {
 		s.misses.Add(1)
 		return
 	}
-	r.Reply, r.Shield = e.reply, count.Cached
+	r.Reply, r.Shield = e.reply, clients.Cached
 	s.hits.Add(1)
 }
 

@@ -26,10 +26,10 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
-	"github.com/keytamer-dev/keytamer/internal/traffic/count"
 	"github.com/keytamer-dev/keytamer/internal/traffic/read"
 )
 
@@ -174,7 +174,7 @@ func (c *Copies) Load(ctx context.Context, conn upstream.Conn, rules []config.Ru
 	for _, v := range copyReads {
 		if reply, err := resp.Parse([]byte(v.get.Reply.Str)); err == nil && v.get.Failure() == nil {
 			v.SetReply(reply)
-			v.Shield = count.Copied
+			v.Shield = clients.Copied
 			if v.pttl != nil && v.pttl.Reply.Int > 0 {
 				v.SetUntil(began, v.pttl.Reply)
 			}

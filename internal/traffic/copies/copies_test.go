@@ -16,7 +16,6 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/traffic/copies"
-	"github.com/keytamer-dev/keytamer/internal/traffic/count"
 	"github.com/keytamer-dev/keytamer/internal/traffic/read"
 )
 
@@ -58,7 +57,7 @@ func (d *door) readsOnly(scope, key, value string) (copied int) {
 		if r.Reply.Str != value {
 			d.t.Fatalf("read %.20q from %s, want %.20q", r.Reply.Str, key, value)
 		}
-		if r.Shield == count.Copied {
+		if r.Shield == clients.Copied {
 			copied++
 		}
 	}

@@ -39,18 +39,8 @@ type Call[S Bytes] struct {
 	// Sent and Received are the bytes of the arguments and of the reply.
 	Sent, Received int
 	Write          bool
-	Shield         Shield
+	Shield         clients.Shield
 }
-
-// Shield says what kept a read from the key's own node.
-type Shield uint8
-
-// The shields.
-const (
-	Unshielded Shield = iota
-	Cached
-	Copied
-)
 
 // Counter counts calls from one Take to the next. It takes about 700 KB, and is safe for concurrent use.
 type Counter struct {
@@ -95,9 +85,9 @@ func AddHashed[S Bytes](c *Counter, call *Call[S], keyHash uint64) {
 		return
 	case call.Write:
 		slot.writes.Add(1)
-	case call.Shield == Cached:
+	case call.Shield == clients.Cached:
 		slot.cached.Add(1)
-	case call.Shield == Copied:
+	case call.Shield == clients.Copied:
 		slot.copied.Add(1)
 	}
 	// One call in detailEvery is sampled. Multiplying the weight by the golden ratio picks it as evenly as a random number would, even

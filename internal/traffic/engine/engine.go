@@ -1,10 +1,11 @@
-// Package engine serves an application's commands on keys that are, or may become, split.
-// The go-redis hook and the proxy are doors to it, and it knows neither.
+// Package engine is what the doors have in common. It puts an application's commands to the guards, then to
+// the shields, then to the router, and reports on all that. The go-redis hook and the proxy are its doors, and it knows neither.
 package engine
 
 import (
 	"context"
 	"crypto/rand"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -12,23 +13,24 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
-	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/traffic/cache"
-	"github.com/keytamer-dev/keytamer/internal/traffic/count"
 	"github.com/keytamer-dev/keytamer/internal/traffic/guard"
-	"github.com/keytamer-dev/keytamer/internal/traffic/script"
+	"github.com/keytamer-dev/keytamer/internal/traffic/router"
+	"github.com/keytamer-dev/keytamer/internal/traffic/undeclared"
 )
 
 // Options say where an Engine runs.
 type Options struct {
-	// Conn is for background work: the client's report, and watching over keys that are being moved.
+	// Conn is for work that belongs to no one caller, such as the client's report.
 	Conn upstream.Conn
+	// OwnRights says that Conn may have rights that the callers lack. The engine uses them for its upkeep, never for a caller's command.
+	OwnRights bool
 	// Cluster says whether the servers run in cluster mode.
 	Cluster bool
-	// Door is "hook" or "proxy".
+	// Door is what the report calls this client, such as "hook". Nothing else depends on it.
 	Door string
 	// DB is the database, and User whose rights the door checks, if it serves several.
 	DB   int
@@ -41,123 +43,107 @@ type Options struct {
 	Leader *Engine
 }
 
+// Command is one of an application's commands, and its outcome.
+type Command = form.Command
+
 // Engine serves one database as one user. It is safe for concurrent use.
 type Engine struct {
-	opts     Options
-	id       string
-	rules    atomic.Pointer[[]config.Rule]
-	routes   routes
-	forms    forms
-	refusals refusals
-	counters counters
-	archives archives
-	guard    *guard.Guard
-	limits   atomic.Pointer[config.Hot]
-	scope    string // with whom it shares replies
+	opts       Options
+	id         string
+	scope      string // with whom it shares replies
+	host       *form.Host
+	router     *router.Router
+	undeclared *undeclared.Checker
+	guard      *guard.Guard
 	*shared
 
-	watcher   atomic.Pointer[script.Watcher] // nil while no rule has split or chunk
-	survey    atomic.Pointer[survey]
-	glances   glances
-	lacksEval atomic.Bool // the user may not send scripts
-
-	stop    context.CancelFunc
-	stopped chan struct{}
+	limits      atomic.Pointer[config.Hot]
+	reportError atomic.Pointer[error]
+	stop        context.CancelFunc
+	background  sync.WaitGroup
 }
 
 // New returns an Engine, which reports itself to the server until it is closed.
 func New(cfg config.Config, opts Options) (*Engine, error) {
-	e := &Engine{opts: opts, id: strings.ToLower(rand.Text()[:16]), stopped: make(chan struct{})}
-	e.routes.mortal = make(chan *bucket.Anchor, 1024)
+	e := &Engine{opts: opts, id: strings.ToLower(rand.Text()[:16]), guard: guard.New()}
 	if opts.User != "" {
 		e.scope = strconv.Itoa(opts.DB) + ":" + opts.User
 	}
-	if e.guard = guard.New(); opts.Leader != nil {
+	if opts.Leader != nil {
 		e.shared = opts.Leader.shared
 	} else {
 		e.shared = newShared(opts.Track)
 	}
+	e.host = &form.Host{Own: opts.Conn, OwnRights: opts.OwnRights, Cluster: opts.Cluster, DB: opts.DB, IsHot: e.isHot}
+	e.router = router.New(e.host)
+	e.router.ShowsAnchor = opts.ShowsAnchor
+	e.undeclared = undeclared.New(e.router, &e.texts)
 	if err := e.Reload(cfg); err != nil {
 		return nil, err
 	}
 	var ctx context.Context
 	ctx, e.stop = context.WithCancel(context.Background())
-	go e.background(ctx)
+	e.background.Go(func() { e.guard.Measure(ctx, func(key string) (guard.Size, error) { return e.measure(ctx, key) }) })
+	e.background.Go(func() { e.guard.WarnOfTTLs(ctx, e.lacksTTL) })
+	e.background.Go(func() { e.router.Run(ctx) })
+	e.background.Go(func() { e.keepReporting(ctx) })
 	return e, nil
 }
 
 // Close ends the background work and withdraws the report. Commands are still served.
 func (e *Engine) Close() {
 	e.stop()
-	<-e.stopped
+	e.background.Wait()
 	if e.opts.Leader == nil {
 		e.cache.Close()
 	}
-	e.archives.close()
+	e.host.CloseStores()
 }
 
-// Command is one of an application's commands, and its outcome.
-type Command struct {
-	// Args may be nil if Origin is set and no key matches.
-	Args []string
-	// Keys holds the positions of the keys in Args.
-	Keys []int
-	// Origin is the door's own. It comes back in the Call that passes the command on.
-	Origin any
-	// Opaque says that the door cannot have the command replaced by others, as inside a MULTI
-	// that it does not hold whole. Such a command cannot be right on a split key.
-	Opaque bool
-	// Verbatim says that the door can deliver only the server's own reply, so no stage may make one up.
-	Verbatim bool
-	// MayShare says that any connection will do, so the command may share a script with others', through the engine's own Conn.
-	MayShare bool
-
-	// Reply is the answer, an error reply too, unless Passed or Err is set.
-	Reply resp.Value
-	// Passed says that the server answered a Call with this Origin, and not with an error.
-	Passed bool
-	// Err is set if there is no answer. A write may or may not have run.
-	Err error
-	// Shield says what answered a read in place of the key's own node.
-	Shield count.Shield
-
-	ttl    time.Duration // what a guard wants its key to have
-	ttlSet bool          // a key that is stored in parts has it
-}
-
-// session is one call of Do or Multi.
-type session struct {
-	*Engine
-	ctx   context.Context
-	store bucket.Store
-}
-
-// routePipeline is Do after the stages.
-func (e *Engine) routePipeline(ctx context.Context, conn upstream.Conn, cmds []*Command) {
-	s := session{e, ctx, bucket.Store{Conn: conn}}
-	requests := e.classifyAll(cmds)
-	for _, r := range requests {
-		// What surrounds an opaque command must not run without it: a MULTI would stay open.
-		if r.Opaque && s.wayOf(r) == alone {
-			fail(requests, e.refuse(r, r.objection).Err())
-			return
-		}
+// Reload puts other rules in force.
+func (e *Engine) Reload(cfg config.Config) error {
+	cfg = cfg.WithPatterns()
+	if err := cfg.Validate(); err != nil {
+		return err
 	}
-	s.serve(requests)
+	rules := cfg.RulesInForce(e.opts.Cluster)
+	if err := e.router.Reload(rules); err != nil {
+		return err
+	}
+	e.undeclared.Reload()
+	e.limits.Store(new(cfg.Hot.Or(config.DefaultHot)))
+	if e.opts.Leader == nil {
+		e.cache.Reload(withPartsTracked(rules))
+	}
+	return nil
 }
 
-func (e *Engine) background(ctx context.Context) {
-	defer close(e.stopped)
-	var helpers sync.WaitGroup
-	defer helpers.Wait()
-	helpers.Go(func() { e.guard.Measure(ctx, func(key string) (guard.Size, error) { return e.measure(ctx, key) }) })
-	helpers.Go(func() { e.guard.WarnOfTTLs(ctx, e.lacksTTL) })
-	helpers.Go(func() { e.reap(ctx) })
-	helpers.Go(func() { e.tendStrings(ctx) })
+// Admits returns an error if other rules would leave a key that is stored in parts without a rule. A door asks before Reload.
+func (e *Engine) Admits(ctx context.Context, cfg config.Config) error {
+	return e.router.Admits(ctx, cfg.WithPatterns().Rules)
+}
+
+// Enforces reports whether any rule allows its keys to be split.
+func (e *Engine) Enforces() bool {
+	return slices.ContainsFunc(e.router.Rules(), func(rule config.Rule) bool { return rule.Enforces() })
+}
+
+// Matches reports whether commands on key have to go through the engine. It does not allocate.
+func (e *Engine) Matches(key string) bool { return e.router.Matches(key) }
+
+// MatchesBytes is Matches for a key that is not a string yet.
+func (e *Engine) MatchesBytes(key []byte) bool { return e.router.MatchesBytes(key) }
+
+// Reaches reports whether a command has to go through the engine for keys that it does not declare; see undeclared.Checker.
+func (e *Engine) Reaches(name string, n int, word func(int) string) bool {
+	return e.undeclared.Reaches(name, n, word)
+}
+
+func (e *Engine) keepReporting(ctx context.Context) {
 	tick := time.NewTicker(clients.Interval)
 	defer tick.Stop()
 	for sequence := int64(1); ; sequence++ {
-		e.tend(ctx, sequence)
+		e.report(ctx, sequence)
 		select {
 		case <-tick.C:
 		case <-ctx.Done():

@@ -7,122 +7,108 @@ import (
 	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/form/bucket"
-	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/traffic/guard"
 	"github.com/keytamer-dev/keytamer/internal/traffic/read"
 )
 
-// staged reports whether a rule asks for a stage before routing.
-func staged(rule *config.Rule) bool {
-	return rule != nil && (rule.Guard != nil || rule.Cache != nil || rule.Copies != nil || rule.Archive != nil)
+// Do serves commands as a pipeline, and sets the outcome of each; see router.Router.Do.
+func (e *Engine) Do(ctx context.Context, conn upstream.Conn, cmds ...*Command) {
+	c := e.host.NewClient(ctx, conn)
+	cmds, conn = e.undeclared.Check(c, cmds, false)
+	cmds = e.router.LookAhead(c, cmds, false)
+	c.Conn = conn
+	b := e.newBatch(c, cmds)
+	if b == nil {
+		e.router.Do(c, cmds...)
+		return
+	}
+	// What surrounds an opaque command must not run without it: a MULTI would stay open.
+	if err := b.checkGuards(); err != nil && slices.ContainsFunc(b.entries, func(en entry) bool { return en.Opaque && en.answered }) {
+		b.abort(err)
+		return
+	}
+	b.askShields()
+	e.router.Do(b.routingClient(), b.unanswered()...)
+	e.router.LearnFrom(c, cmds)
+	b.afterWrites()
+	_ = b.invalidate() // the commands have it
 }
 
-// passage is one pipeline or transaction on its way through the stages round routing.
-type passage struct {
-	session
-	rules  []config.Rule
-	stops  []stop
-	expiry guard.Expiry
+// Multi serves the commands between MULTI and EXEC, and sets the outcome of each; see router.Router.Multi.
+func (e *Engine) Multi(ctx context.Context, conn upstream.Conn, watching bool, cmds ...*Command) error {
+	c := e.host.NewClient(ctx, conn)
+	fit, conn := e.undeclared.Check(c, cmds, true)
+	if len(e.router.LookAhead(c, fit, true)) < len(cmds) {
+		return cmds[0].Failure()
+	}
+	c.Conn = conn
+	b := e.newBatch(c, cmds)
+	if b == nil {
+		return e.router.Multi(c, watching, cmds...)
+	}
+	if err := b.checkGuards(); err != nil {
+		b.abort(err)
+		return err
+	}
+	err := e.router.Multi(b.routingClient(), watching, cmds...)
+	e.router.LearnFrom(c, cmds)
+	b.afterWrites()
+	return cmp.Or(err, b.invalidate())
 }
 
-// stop is one command of a passage.
-type stop struct {
+// batch is one pipeline or transaction that has a key with a guard or a shield.
+type batch struct {
+	*Engine
+	client  *form.Client
+	rules   []config.Rule
+	entries []entry
+	expiry  guard.Expiry
+}
+
+// entry is one command of a batch.
+type entry struct {
 	*Command
-	name     string // in lower case; empty if no key has a stage
-	answered bool   // by a stage, so it is not routed
+	name     string // in lower case; empty if no key has a guard or a shield
+	answered bool   // by a guard or a shield, so it is not routed
 	targets  []guard.Target
 	due      *guard.Due
 	reads    []*read.Read
 }
 
-// enter returns nil if no command has a key with a stage.
-func (e *Engine) enter(ctx context.Context, conn upstream.Conn, cmds []*Command) *passage {
-	var p *passage
-	rules := *e.rules.Load()
+// newBatch returns nil if no command has a key with a guard or a shield.
+func (e *Engine) newBatch(c *form.Client, cmds []*Command) *batch {
+	var b *batch
+	rules := e.router.Rules()
 	for i, cmd := range cmds {
-		if !slices.ContainsFunc(cmd.Keys, func(at int) bool { return staged(config.RuleFor(rules, cmd.Args[at])) }) {
+		if !slices.ContainsFunc(cmd.Keys, func(at int) bool { return config.RuleFor(rules, cmd.Args[at]).GuardsOrShields() }) {
 			continue
 		}
-		if p == nil {
-			p = &passage{session: session{e, ctx, bucket.Store{Conn: conn}}, rules: rules, stops: make([]stop, len(cmds))}
-			p.expiry.Conn, p.expiry.Cluster = conn, e.opts.Cluster
+		if b == nil {
+			b = &batch{Engine: e, client: c, rules: rules, entries: make([]entry, len(cmds))}
+			b.expiry.Conn, b.expiry.Cluster = c.Conn, c.Cluster
 			for i, cmd := range cmds {
-				p.stops[i].Command = cmd
-				cmd.Reply, cmd.Passed, cmd.Err, cmd.ttl, cmd.ttlSet = resp.Value{}, false, nil, 0, false
+				b.entries[i].Command = cmd
+				cmd.Fail(nil) // a door hands a postponed command in again
+				cmd.TTL, cmd.HasTTL = 0, false
 			}
 		}
-		p.stops[i].name = strings.ToLower(cmd.Args[0])
+		b.entries[i].name = strings.ToLower(cmd.Args[0])
 	}
-	return p
+	return b
 }
 
-// Do serves commands as a pipeline, and sets the outcome of each. It never repeats a write.
-//
-// Commands on one element take effect in order, and a command on a whole key sees all before it.
-// A command on a key that is not split waits for earlier ones on keys that are known to be.
-func (e *Engine) Do(ctx context.Context, conn upstream.Conn, cmds ...*Command) {
-	s := session{e, ctx, bucket.Store{Conn: conn}}
-	cmds, conn = s.vetReach(cmds, false)
-	cmds = s.lookAhead(cmds, false)
-	p := e.enter(ctx, conn, cmds)
-	if p == nil {
-		e.routePipeline(ctx, conn, cmds)
-		return
-	}
-	// What surrounds an opaque command must not run without it: a MULTI would stay open.
-	if err := p.check(); err != nil && slices.ContainsFunc(p.stops, func(s stop) bool { return s.Opaque && s.answered }) {
-		p.abort(err)
-		return
-	}
-	p.shield()
-	if rest := p.unanswered(); len(rest) > 0 {
-		p.throughArchives(rest, func(run []*Command) { e.routePipeline(ctx, p.conn(), run) })
-	}
-	s.learnFrom(cmds)
-	p.afterWrites()
-	_ = p.invalidate() // the commands have it
-}
-
-// Multi serves the commands between MULTI and EXEC, and sets the outcome of each. Watching says
-// that conn has keys under WATCH. It returns an error if the transaction did not run as a whole,
-// or may not have: a resp.ReplyError, upstream.ErrWatched, or the connection's own.
-func (e *Engine) Multi(ctx context.Context, conn upstream.Conn, watching bool, cmds ...*Command) error {
-	s := session{e, ctx, bucket.Store{Conn: conn}}
-	fit, conn := s.vetReach(cmds, true)
-	if len(s.lookAhead(fit, true)) < len(cmds) {
-		return cmds[0].failure()
-	}
-	p := e.enter(ctx, conn, cmds)
-	if p == nil {
-		return e.routeTransaction(ctx, conn, watching, cmds)
-	}
-	if err := p.check(); err != nil {
-		p.abort(err)
-		return err
-	}
-	if err := p.refuseArchived(cmds, true); err != nil {
-		return err
-	}
-	err := e.routeTransaction(ctx, p.conn(), watching, cmds)
-	s.learnFrom(cmds)
-	p.afterWrites()
-	return cmp.Or(err, p.invalidate())
-}
-
-func (p *passage) abort(err error) {
-	for _, s := range p.stops {
-		if !s.answered {
-			s.Reply = resp.NewError(err.Error())
-		}
+func (b *batch) abort(err error) {
+	for _, cmd := range b.unanswered() {
+		cmd.Fail(err)
 	}
 }
 
-func (p *passage) unanswered() (rest []*Command) {
-	for _, s := range p.stops {
-		if !s.answered {
-			rest = append(rest, s.Command)
+func (b *batch) unanswered() (rest []*Command) {
+	for _, en := range b.entries {
+		if !en.answered {
+			rest = append(rest, en.Command)
 		}
 	}
 	return rest

@@ -5,14 +5,54 @@ import (
 	"slices"
 
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
+	"github.com/keytamer-dev/keytamer/internal/traffic/cache"
+	"github.com/keytamer-dev/keytamer/internal/traffic/copies"
 )
 
-// stageStats fills in what the stages have counted. What is shared shows in the leader's alone.
-func (e *Engine) stageStats(stats *Stats) {
-	stats.Guards, stats.Oversized = e.guard.Events(), e.guard.Oversized()
-	if e.opts.Leader == nil {
-		stats.Hot, stats.Caches, stats.Copies = *e.window.Load(), e.cache.Stats(), e.copies.Stats()
+// Stats counts what an engine has done since it started.
+type Stats struct {
+	// SplitKeys is how many keys are known to be stored in parts.
+	SplitKeys int
+	// Served counts commands on split keys.
+	Served int64
+	// Retries counts attempts that were turned away and repeated, as during a flip.
+	Retries int64
+	// Errors counts failures on split keys that an ordinary key would not have had, and lost connections.
+	Errors int64
+	// Refused counts commands that cannot be right on a split key, and were refused.
+	Refused int64
+	// Observed counts such commands that were passed on under Observe.
+	Observed int64
+	// Refusals tells those two apart by rule and command, the most frequent first.
+	Refusals []clients.Refusal
+	// Hot is the heaviest traffic of the last two seconds or so, on any key.
+	Hot clients.Usage
+	// Guards counts the commands that ran into a guard, by rule and kind.
+	Guards []clients.GuardEvent
+	// Oversized has the biggest guarded collections that are past warn_elements.
+	Oversized []clients.Oversize
+	// Caches has the local cache of each rule that has one.
+	Caches []cache.Stats
+	// Copies counts the use of read copies.
+	Copies copies.Stats
+	// ReportError is why the last report did not reach the server. Without reports, splits cannot start.
+	ReportError error
+}
+
+// Stats returns the counts so far. What engines share shows in the leader's alone.
+func (e *Engine) Stats() Stats {
+	stats := Stats{SplitKeys: e.router.KeysInParts(), Served: e.host.Served.Load(), Retries: e.host.Retries.Load(), Errors: e.host.Errors.Load(),
+		Refusals: e.router.Refusals(), Guards: e.guard.Events(), Oversized: e.guard.Oversized()}
+	for _, refusal := range stats.Refusals {
+		stats.Refused, stats.Observed = stats.Refused+refusal.Refused, stats.Observed+refusal.Passed
 	}
+	if e.opts.Leader == nil {
+		stats.Hot, stats.Caches, stats.Copies = *e.usage.Load(), e.cache.Stats(), e.copies.Stats()
+	}
+	if err := e.reportError.Load(); err != nil {
+		stats.ReportError = *err
+	}
+	return stats
 }
 
 // Counts returns s without what describes the present, as for an engine that has closed.

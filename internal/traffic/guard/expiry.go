@@ -6,7 +6,7 @@ import (
 	"strconv"
 
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/redis/keyspec"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/number"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
@@ -168,8 +168,8 @@ func (x *Expiry) withProbes(calls []*upstream.Call) []*upstream.Call {
 
 // script returns a call with its expiry, or the call itself if it cannot be made a script.
 func (x *Expiry) script(call *upstream.Call, d *Due) *upstream.Call {
-	w, args := writes[d.name], call.Args
-	if w == nil || d.apart || d.targets[0].unsure || len(args) < w.arity || d.name == "msetex" {
+	spec, args := command.Lookup(d.name), call.Args
+	if spec.Values == nil || d.apart || d.targets[0].unsure || !spec.Fits(len(args)) || d.name == "msetex" {
 		return call
 	}
 	var keys, ttls []string
@@ -178,18 +178,18 @@ func (x *Expiry) script(call *upstream.Call, d *Due) *upstream.Call {
 	}
 	text := writeScript
 	switch {
-	case w.paired && (len(args) > maxWords || len(args) != 1+2*len(keys) || x.Cluster && !oneSlot(keys)):
+	case spec.Values.Paired && (len(args) > maxWords || len(args) != 1+2*len(keys) || x.Cluster && !oneSlot(keys)):
 		return call
 	case d.name == "setnx" || d.name == "msetnx":
 		text = ifAbsentScript
-	case w.reply == resp.Int:
+	case spec.Reply == resp.Int:
 		text = counterScript
 	case len(args) > maxWords:
-		head, ok := w.head(d.name, args)
+		head, ok := headOf(spec, args)
 		if !ok {
 			return call
 		}
-		text, ttls = piecesScript, append(ttls, w.pieces, strconv.Itoa(head))
+		text, ttls = piecesScript, append(ttls, string(spec.Values.Pieces), strconv.Itoa(head))
 	}
 	return &upstream.Call{Key: 3, Write: true, Args: slices.Concat([]string{upstream.Mark("eval"), text, strconv.Itoa(len(keys))}, keys, ttls, args)}
 }
@@ -198,14 +198,14 @@ func oneSlot(keys []string) bool {
 	return !slices.ContainsFunc(keys, func(key string) bool { return keyname.Slot(key) != keyname.Slot(keys[0]) })
 }
 
-// head returns how many words of a long command each piece repeats, if no later piece can fail.
-func (w *write) head(name string, args []string) (words int, ok bool) {
-	if w.pieces == "" {
+// headOf returns how many words of a long command each piece repeats, if no later piece can fail.
+func headOf(spec *command.Spec, args []string) (words int, ok bool) {
+	if spec.Values.Pieces == "" {
 		return 0, false
 	}
-	first, step := w.values(args)
+	first, step := spec.Values.At(args)
 	words = first - step + 1
-	for at := words; name == "zadd" && at < len(args); at += step {
+	for at := words; spec.Name == "zadd" && at < len(args); at += step {
 		if !number.IsPlainScore(args[at]) {
 			return 0, false
 		}
@@ -215,18 +215,16 @@ func (w *write) head(name string, args []string) (words int, ok bool) {
 
 // restore gives a reply that has passed through Lua its own kind again.
 func restore(name string, args []string, reply resp.Value) resp.Value {
-	if reply.Kind != resp.Bulk {
+	spec := command.Lookup(name)
+	if reply.Kind != resp.Bulk || spec.ReturnsOld(args) {
 		return reply
 	}
-	if name == "set" && !slices.ContainsFunc(args[3:], func(arg string) bool { return keyspec.IsOneOf(arg, "get") }) {
-		return resp.OK
-	}
-	switch kind := writes[name].reply; kind {
+	switch spec.Reply {
 	case resp.Int:
 		n, _ := strconv.ParseInt(reply.Str, 10, 64) // the server has just written it
 		return resp.NewInt(n)
 	case resp.Simple, resp.Double:
-		reply.Kind = kind
+		reply.Kind = spec.Reply
 	}
 	return reply
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/redis/keyspec"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -60,13 +60,14 @@ type Target struct {
 // Check returns a command as it is to be sent, and the guarded keys that it stores something in,
 // for Wrote. If it must not be sent, the error is the reply. The name is in lower case.
 func (g *Guard) Check(rules []config.Rule, name string, args []string, keys []int) (send []string, targets []Target, err error) {
+	spec := command.Lookup(name)
 	for nth, at := range keys {
 		key := args[at]
 		rule := config.RuleFor(rules, key)
 		switch {
 		case rule == nil || rule.Guard == nil:
-		case !keyspec.AccessOf(name).Write:
-			if keyspec.ReadsWhole(name, args) {
+		case !spec.Writes():
+			if spec.ReadsWhole(args) {
 				return args, nil, g.checkWholeRead(rule, name, key)
 			}
 		case name == "del" || name == "unlink":
@@ -75,13 +76,13 @@ func (g *Guard) Check(rules []config.Rule, name string, args []string, keys []in
 				args = append([]string{unlink}, args[1:]...)
 			}
 		default:
-			effect := keyspec.EffectOn(name, args, nth)
-			if effect == keyspec.Leaves {
+			effect := spec.EffectOn(args, nth)
+			if effect == command.Leaves {
 				continue
 			}
-			target, longest := Target{Key: key, Rule: rule, unsure: effect == keyspec.Unknown, elements: 1}, int64(0)
-			if w := writes[name]; w != nil {
-				longest, target.elements = w.measure(name, args, at)
+			target, longest := Target{Key: key, Rule: rule, unsure: effect == command.Unknown, elements: 1}, int64(0)
+			if spec.Values != nil {
+				longest, target.elements = spec.Measure(args, at)
 			} else if strings.HasSuffix(name, "store") {
 				target.elements = int64(rule.Guard.SampleEvery) // it may have made a key of any size
 			}
@@ -138,13 +139,10 @@ func refusal(code resp.ReplyError, rule *config.Rule, name, key, why string) err
 
 // withExpiry puts a TTL into a command that can carry one. It returns the TTL that is still to be seen to.
 func withExpiry(name string, args []string, ttl time.Duration) ([]string, time.Duration) {
-	has := func(words ...string) bool {
-		return slices.ContainsFunc(args[3:], func(arg string) bool { return keyspec.IsOneOf(arg, words...) })
-	}
 	switch {
-	case ttl == 0 || name == "setex" || name == "psetex" || name == "set" && (len(args) < 3 || has("ex", "px", "exat", "pxat")):
+	case ttl == 0 || name == "setex" || name == "psetex" || name == "set" && (len(args) < 3 || command.HasOption(args, 3, "ex", "px", "exat", "pxat")):
 		return args, 0
-	case name == "set" && !has("keepttl"):
+	case name == "set" && !command.HasOption(args, 3, "keepttl"):
 		return slices.Concat([]string{upstream.Mark(name)}, args[1:], []string{"px", millis(ttl)}), 0
 	}
 	return args, ttl

@@ -3,7 +3,8 @@ package hook
 import (
 	"github.com/redis/go-redis/v9"
 
-	"github.com/keytamer-dev/keytamer/internal/redis/keyspec"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/traffic/count"
 	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
 )
@@ -16,14 +17,13 @@ const (
 )
 
 // count adds a command that has been answered to the counter, and tells the cache of one that may have changed any key. It does not allocate.
-func (h *hook) count(cmd redis.Cmder, name string, args []any, keys []int, shield count.Shield) {
-	if len(keys) == 0 && engine.Wipes(name) {
-		h.engine.Forget(name)
+func (h *hook) count(cmd redis.Cmder, spec *command.Spec, args []any, keys []int, shield clients.Shield) {
+	if len(keys) == 0 && spec.Has(command.Wipes) {
+		h.engine.Forget(spec.Name)
 	}
 	if len(keys) == 0 || h.onNode {
 		return
 	}
-	access := keyspec.AccessOf(name)
 	sent, received := 0, replyBytes(cmd)
 	for _, arg := range args {
 		sent += valueBytes(arg)
@@ -35,13 +35,13 @@ func (h *hook) count(cmd redis.Cmder, name string, args []any, keys []int, shiel
 		switch key := args[at].(type) {
 		case string:
 			var call count.Call[string] // a literal would be built apart, and then copied
-			call.DB, call.Key, call.Sent, call.Received, call.Write, call.Shield = h.db, key, sent, received, access.Write, shield
-			if access.Element && len(args) > 2 {
+			call.DB, call.Key, call.Sent, call.Received, call.Write, call.Shield = h.db, key, sent, received, spec.Writes(), shield
+			if spec.Has(command.Element) && len(args) > 2 {
 				call.Field, _ = args[2].(string)
 			}
 			count.AddHashed(h.counter, &call, count.Hash(key))
 		case []byte:
-			count.Add(h.counter, &count.Call[[]byte]{DB: h.db, Key: key, Sent: sent, Received: received, Write: access.Write, Shield: shield})
+			count.Add(h.counter, &count.Call[[]byte]{DB: h.db, Key: key, Sent: sent, Received: received, Write: spec.Writes(), Shield: shield})
 		}
 	}
 }
@@ -50,11 +50,11 @@ func (h *hook) count(cmd redis.Cmder, name string, args []any, keys []int, shiel
 func (h *hook) countAll(cmds []redis.Cmder, commands []*engine.Command) {
 	var few [8]int
 	for i, cmd := range cmds {
-		name, args, shield := cmd.Name(), cmd.Args(), count.Unshielded
+		spec, args, shield := command.Lookup(cmd.Name()), cmd.Args(), clients.Unshielded
 		if commands != nil {
 			shield = commands[i].Shield
 		}
-		h.count(cmd, name, args, keysOf(few[:0], name, args), shield)
+		h.count(cmd, spec, args, keysOf(few[:0], spec, args), shield)
 	}
 }
 

@@ -12,7 +12,9 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/redis/keyspec"
+	"github.com/keytamer-dev/keytamer/internal/form"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
@@ -94,11 +96,11 @@ type connState struct {
 	watch   *watch
 }
 
-var errSelect = engine.ErrRefused + " SELECT of another database, on a client whose keys may be split or cached; use one client for each database"
+var errSelect = form.ErrRefused + " SELECT of another database, on a client whose keys may be split or cached; use one client for each database"
 
 // keysOf appends the positions of a command's keys to dst.
-func keysOf(dst []int, name string, args []any) []int {
-	return keyspec.Append(dst, name, len(args), func(i int) string { return word(args[i]) })
+func keysOf(dst []int, spec *command.Spec, args []any) []int {
+	return spec.AppendKeys(dst, len(args), func(i int) string { return word(args[i]) })
 }
 
 // inspect reports whether a command has to go through the engine. For any other it does not allocate.
@@ -163,26 +165,27 @@ func (h *hook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 				return fill(cmd, *reply, h.resp3)
 			}
 		}
-		keys := keysOf(few[:0], name, args)
+		spec := command.Lookup(name)
+		keys := keysOf(few[:0], spec, args)
 		matches, err := h.inspect(name, args, keys, state)
 		if err != nil {
 			return err
 		}
-		shield := count.Unshielded
+		shield := clients.Unshielded
 		if matches && !goredis.Own(ctx) {
-			var command *engine.Command
-			if command, err = translate(cmd, state.inMulti.Load()); err != nil {
+			var translated *engine.Command
+			if translated, err = translate(cmd, state.inMulti.Load()); err != nil {
 				return err
 			}
-			h.serve(ctx, conn, chain, command)
-			err, shield = h.deliver(cmd, command), command.Shield
+			h.serve(ctx, conn, chain, translated)
+			err, shield = h.deliver(cmd, translated), translated.Shield
 		} else {
 			err = next(ctx, cmd)
 		}
 		if name == "watch" && err == nil {
 			h.watches.begin(state.watch)
 		}
-		h.count(cmd, name, args, keys, shield)
+		h.count(cmd, spec, args, keys, shield)
 		return err
 	}
 }
@@ -196,7 +199,7 @@ func translate(cmd redis.Cmder, opaque bool) (*engine.Command, error) {
 			return nil, err
 		}
 	}
-	return &engine.Command{Args: args, Keys: keyspec.Of(args), Origin: cmd, Opaque: opaque, Verbatim: !fillable(cmd)}, nil
+	return &engine.Command{Args: args, Keys: command.KeysOf(args), Origin: cmd, Opaque: opaque, Verbatim: !fillable(cmd)}, nil
 }
 
 // deliver puts the engine's outcome into the application's command, and returns its error.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
 )
@@ -66,14 +67,15 @@ func (p *pipelines) translateAll(cmds []redis.Cmder) (commands []*engine.Command
 	var few [8]int
 	for i, cmd := range cmds {
 		name, args := cmd.Name(), cmd.Args()
-		matches, err := p.inspect(name, args, keysOf(few[:0], name, args), &state)
+		spec := command.Lookup(name)
+		matches, err := p.inspect(name, args, keysOf(few[:0], spec, args), &state)
 		if err != nil {
 			return nil, err
 		}
 		if name == "watch" {
 			p.watches.begin(p.watch)
 		}
-		wiped = wiped || engine.Wipes(name) || blocks(name)
+		wiped = wiped || spec.Has(command.Wipes|command.Blocks)
 		if !matches {
 			continue
 		}
@@ -125,15 +127,6 @@ func (h *hook) deliverAll(cmds []redis.Cmder, commands []*engine.Command, first 
 		}
 	}
 	return ownError(first)
-}
-
-// blocks reports whether a command may wait for another client, whose writes later commands must then see.
-func blocks(name string) bool {
-	switch name {
-	case "blpop", "brpop", "blmove", "blmpop", "brpoplpush", "bzpopmin", "bzpopmax", "bzmpop", "xread", "xreadgroup":
-		return true
-	}
-	return false
 }
 
 // insideTx returns the commands of a TxPipeline without the MULTI and EXEC that go-redis has put round them.

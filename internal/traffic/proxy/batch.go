@@ -3,9 +3,9 @@ package proxy
 import (
 	"sync"
 
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/command"
-	"github.com/keytamer-dev/keytamer/internal/traffic/count"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/backend"
 )
 
@@ -162,7 +162,7 @@ func (s *session) pass(pl *backend.Pipeline, requests []*request, calls []*backe
 			} else {
 				pl.StreamRest(&r.call, s.sink)
 			}
-			s.count(r, count.Unshielded)
+			s.count(r, clients.Unshielded)
 			continue
 		}
 		for _, c := range r.fan.calls {
@@ -170,7 +170,7 @@ func (s *session) pass(pl *backend.Pipeline, requests []*request, calls []*backe
 		}
 		r.fan.merge(&r.call, s.client.Profile().RESP3)
 		s.finish(&r.call)
-		s.count(r, count.Unshielded)
+		s.count(r, clients.Unshielded)
 	}
 	stop()
 	return pl.Finish()

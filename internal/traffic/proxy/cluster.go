@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
-	"github.com/keytamer-dev/keytamer/internal/traffic/count"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/backend"
 )
 
@@ -151,7 +151,7 @@ func (s *session) broadcast(r *request) {
 	}
 	(&fanOut{calls: calls, combine: rule.combine}).merge(&r.call, s.client.Profile().RESP3)
 	s.finish(&r.call)
-	s.count(r, count.Unshielded)
+	s.count(r, clients.Unshielded)
 }
 
 func (s *session) noCluster(*request) { s.refuse("ERR This instance has cluster support disabled") }

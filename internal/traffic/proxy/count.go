@@ -3,18 +3,18 @@ package proxy
 import (
 	"net"
 
-	"github.com/keytamer-dev/keytamer/internal/redis/keyspec"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/traffic/count"
-	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
 )
 
 // count adds a request that has just been answered to the counter, with the bytes written since the one
 // before, and tells the cache of one that may have changed any key. A proxy without rules has no report, and counts nothing.
-func (s *session) count(r *request, shield count.Shield) {
+func (s *session) count(r *request, shield clients.Shield) {
 	received := s.uncounted
 	s.uncounted = 0
 	main := s.proxy.scopes.main.Load()
-	if main != nil && r.info != nil && engine.Wipes(r.info.Name) {
+	if main != nil && r.info != nil && command.Lookup(r.info.Name).Has(command.Wipes) {
 		main.Forget(r.info.Name)
 	}
 	if main == nil || len(r.keys) == 0 || r.info.Channels {
@@ -32,7 +32,7 @@ func (s *session) count(r *request, shield count.Shield) {
 		call.Sent += len(arg) + len("$1\r\n\r\n")
 	}
 	call.Sent /= len(r.keys)
-	if len(r.args) > 2 && keyspec.AccessOf(r.info.Name).Element {
+	if len(r.args) > 2 && command.Lookup(r.info.Name).Has(command.Element) {
 		call.Field = r.args[2]
 	}
 	for _, at := range r.keys {

@@ -7,11 +7,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
-	"github.com/keytamer-dev/keytamer/internal/traffic/count"
 	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/backend"
+	"github.com/keytamer-dev/keytamer/internal/traffic/router"
 )
 
 func (s *session) hasRules() bool { return s.proxy.scopes.main.Load() != nil }
@@ -79,7 +81,7 @@ func (s *session) throughEngine(requests []*request, stream bool, answer func(*e
 	}
 	conn := &engineConn{proxy: s.proxy, client: s.client, session: s, stream: stream && len(requests) == 1}
 	for len(commands) > 0 {
-		sc.Do(s.within(sc, due), conn, due...)
+		sc.Do(s.within(), conn, due...)
 		commands = s.answerReady(commands, answer)
 		due = slices.DeleteFunc(slices.Clone(commands), func(c *engine.Command) bool { return !postponed(c) })
 		if s.broken {
@@ -89,11 +91,11 @@ func (s *session) throughEngine(requests []*request, stream bool, answer func(*e
 }
 
 // within returns the context under which the engine's replies count against the client's limits.
-func (s *session) within(sc *scope, pipeline []*engine.Command) context.Context {
-	return sc.Within(s.ctx, s.client, int64(s.proxy.opts.MaxClientBuffer), pipeline)
+func (s *session) within() context.Context {
+	return form.Within(s.ctx, s.client, int64(s.proxy.opts.MaxClientBuffer))
 }
 
-func postponed(c *engine.Command) bool { return errors.Is(c.Err, engine.ErrPostponed) }
+func postponed(c *engine.Command) bool { return errors.Is(c.Err, router.ErrPostponed) }
 
 // answerReady gives answer the commands up to the first that is postponed, and returns the rest.
 // A reply counts against the limits until it has gone out.
@@ -103,7 +105,7 @@ func (s *session) answerReady(commands []*engine.Command, answer func(*engine.Co
 	for _, c := range commands {
 		size := c.Reply.Size()
 		held += size
-		if c.Shield == count.Cached {
+		if c.Shield == clients.Cached {
 			cached += size
 		}
 	}
@@ -164,7 +166,7 @@ func (s *session) execInEngine(requests []*request) {
 		sc.rights.granted.add(exec, asked)
 	}
 	commands := commandsOf(requests)
-	switch err = sc.Multi(s.within(sc, nil), &engineConn{proxy: s.proxy, client: s.client, session: s}, s.watch.node != "", commands...); {
+	switch err = sc.Multi(s.within(), &engineConn{proxy: s.proxy, client: s.client, session: s}, s.watch.node != "", commands...); {
 	case errors.Is(err, upstream.ErrWatched):
 		s.reply(resp.Value{Kind: resp.NullArray})
 	case err != nil:

@@ -77,7 +77,7 @@ type Proxy struct {
 	deployment *topology.Deployment
 	// own has the proxy's credentials. It never carries an application's command.
 	own      *backend.Client
-	commands atomic.Pointer[command.Table]
+	commands atomic.Pointer[command.Listing]
 	unknown  atomic.Bool // says that a client has sent a command that the table lacks
 	scopes   *scopes
 	draining atomic.Bool
@@ -138,7 +138,7 @@ func (p *Proxy) Close() {
 func (p *Proxy) readCommands(ctx context.Context) error {
 	call := &backend.Call{Args: backend.Args("command"), ReadOnly: true}
 	p.own.Do(ctx, backend.Shared, call)
-	table, err := command.NewTable(call.Value())
+	table, err := command.NewListing(call.Value())
 	switch {
 	case call.Is("NOPERM"):
 		return fmt.Errorf("read the server's command table; the proxy's user needs +command: %w", err)

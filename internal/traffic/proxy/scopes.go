@@ -103,7 +103,7 @@ func (ss *scopes) find(profile backend.Profile) (*scope, error) {
 		leader = main.Engine
 	}
 	e, err := engine.New(ss.config, engine.Options{
-		Conn: &engineConn{proxy: p, client: background}, Cluster: p.backend.Cluster(), Door: "proxy", DB: key.db, User: key.user, Leader: leader,
+		Conn: &engineConn{proxy: p, client: background}, Cluster: p.backend.Cluster(), OwnRights: true, Door: "proxy", DB: key.db, User: key.user, Leader: leader,
 		Track: p.track, ShowsAnchor: showsAnchor,
 	})
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
@@ -180,7 +181,7 @@ func TestAGrantedUserNeedsNoRightsForTheKeysDeadline(t *testing.T) {
 	}
 	viewer := dial(t, p.Addr)
 	viewer.want("auth viewer p", "+OK", "hget profile:1 new", "$1 v")
-	_, a, err := op.Store().Expire(ctx, op.Anchor("profile:1"), bucket.Expiry{Kind: bucket.ExpireIn, Ms: 200})
+	_, a, err := op.Store().Expire(ctx, op.Anchor("profile:1"), form.Expiry{Kind: form.ExpireIn, Ms: 200})
 	op.Must(err)
 	redistest.Eventually(t, "the deadline has passed", func() bool { return op.Direct.Time(ctx).Val().UnixMilli() > a.ExpireAt })
 	viewer.want("hget profile:1 new", "$-1")

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
-	"github.com/keytamer-dev/keytamer/internal/traffic/count"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/backend"
 )
 
@@ -199,7 +199,7 @@ func (s *session) execAsIs(slot int, selects bool) {
 	each := s.uncounted / max(len(tx.requests), 1)
 	for _, r := range tx.requests {
 		s.uncounted = each
-		s.count(r, count.Unshielded)
+		s.count(r, clients.Unshielded)
 	}
 	if stateful && exec.Err == nil {
 		s.adoptState(resp.Elements(exec.Reply))

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/keytamer-dev/keytamer/internal/redis/keyspec"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
-	"github.com/keytamer-dev/keytamer/internal/traffic/count"
 )
 
 // Read is a command on one key whose reply depends on nothing but the key's content.
@@ -22,7 +22,7 @@ type Read struct {
 	Err   error
 	// Until is how long the reply may be kept: no longer than the key lives. It is zero if that is unknown.
 	Until  time.Time
-	Shield count.Shield
+	Shield clients.Shield
 	// Skipped says that there is no outcome: the command is better sent as it is.
 	Skipped bool
 }
@@ -37,18 +37,14 @@ func (r *Read) Key() string { return r.Args[1] }
 func (r *Read) Failed() bool { return r.Err != nil || r.Reply.Kind == resp.Error }
 
 // Shareable reports whether a command of so many words is a Read.
-func Shareable(name string, words int) bool {
-	switch name {
+func Shareable(spec *command.Spec, words int) bool {
+	switch spec.Name {
 	case "exists":
 		return words == 2
-	case "get", "strlen", "getrange", "getbit", "bitcount",
-		"hget", "hmget", "hgetall", "hkeys", "hvals", "hlen", "hexists", "hstrlen", "smembers", "sismember", "smismember", "scard",
-		"zscore", "zmscore", "zcard", "zcount", "zlexcount", "zrange", "zrevrange", "zrangebyscore", "zrevrangebyscore", "zrangebylex", "zrevrangebylex":
-		return words >= 2
-	case "zrank", "zrevrank":
+	case "zrank", "zrevrank": // the reply to WITHSCORE has kinds of its own
 		return words == 3
 	}
-	return false
+	return spec.Has(command.Shareable) && words >= 2
 }
 
 // SetReply takes a reply in any of the forms in which it reaches the engine, and gives it its kinds.
@@ -58,19 +54,16 @@ func (r *Read) SetReply(reply resp.Value) {
 			score.Kind = resp.Double
 		}
 	}
-	switch name := r.Args[0]; {
-	case name == "zscore":
+	switch spec := command.Lookup(r.Args[0]); {
+	case spec.Reply == resp.Double:
 		double(&reply)
-	case reply.Kind != resp.Array:
-	case name == "hgetall":
-		reply.Kind = resp.Map
-	case name == "smembers":
-		reply.Kind = resp.Set
-	case name == "zmscore":
 		for i := range reply.Elems {
 			double(&reply.Elems[i])
 		}
-	case name[0] == 'z' && len(r.Args) > 4 && slices.ContainsFunc(r.Args[4:], func(arg string) bool { return keyspec.IsOneOf(arg, "withscores") }):
+	case reply.Kind != resp.Array:
+	case spec.Reply != 0:
+		reply.Kind = spec.Reply
+	case spec.Has(command.Range) && command.HasOption(r.Args, 4, "withscores"):
 		if len(reply.Elems) > 0 && reply.Elems[0].Kind == resp.Array {
 			flat := make([]resp.Value, 0, 2*len(reply.Elems))
 			for _, pair := range reply.Elems {

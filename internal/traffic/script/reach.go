@@ -10,7 +10,7 @@ import (
 	"github.com/yuin/gopher-lua/ast"
 	"github.com/yuin/gopher-lua/parse"
 
-	"github.com/keytamer-dev/keytamer/internal/redis/keyspec"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 )
 
 const (
@@ -176,14 +176,14 @@ func (w *walker) keysOf(words []ast.Expr) (names []name, all bool) {
 	if len(words) == 0 {
 		return nil, true
 	}
-	command, n, last := strings.ToLower(literal(words[0])), len(words), words[len(words)-1]
-	all = command != "" && !strings.HasPrefix(command, "sort")
+	verb, n, last := strings.ToLower(literal(words[0])), len(words), words[len(words)-1]
+	all = verb != "" && !strings.HasPrefix(verb, "sort")
 	_, spreads := last.(*ast.Comma3Expr)
 	call, _ := last.(*ast.FuncCallExpr)
 	if spreads || call != nil { // it stands for any number of words, of which a few show where keys may be
 		n += 4
 	}
-	positions := keyspec.Append(nil, command, n, func(i int) string {
+	positions := command.Lookup(verb).AppendKeys(nil, n, func(i int) string {
 		text := literal(words[min(i, len(words)-1)])
 		all = all && text != ""
 		return text
@@ -199,7 +199,7 @@ func (w *walker) keysOf(words []ast.Expr) (names []name, all bool) {
 		case declared:
 		case key == nil || slices.Contains(key, piece{table: keysTable}):
 			all = false
-		case command != "":
+		case verb != "":
 			names = append(names, key)
 		}
 	}

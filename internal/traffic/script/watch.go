@@ -10,24 +10,11 @@ import (
 	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/redis/keyspec"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 )
-
-// FormSource defines the Lua function form, which returns "split", "list" or "chunks" for a key in parts. It looks
-// for a manifest only on request. A user without the rights for the look takes the key for an ordinary one.
-const FormSource = `local function form(key, manifests)
-  local kind = redis.pcall('TYPE', key).ok
-  if kind == 'string' then
-    local start = redis.pcall('GETRANGE', key, 0, 19)
-    if start == '\0keytamer-split:list' then return 'list' end
-    if type(start) == 'string' and string.sub(start, 1, 16) == '\0keytamer-split:' then return 'split' end
-  elseif kind == 'hash' and manifests and type(redis.pcall('HGET', key, '\0keytamer-chunks')) == 'string' then
-    return 'chunks'
-  end
-end
-`
 
 //go:embed watch.lua
 var watchSource string
@@ -56,7 +43,7 @@ func NewWatcher(rules []config.Rule) *Watcher {
 	if len(covered) == 0 {
 		return nil
 	}
-	w.ending = strings.NewReplacer("--[[FORM]]", FormSource, "--[[MANIFESTS]]", strconv.FormatBool(manifests), "--[[LAYOUTS]]", layoutsSource(),
+	w.ending = strings.NewReplacer("--[[FORM]]", stored.MarkSource, "--[[MANIFESTS]]", strconv.FormatBool(manifests), "--[[LAYOUTS]]", layoutsSource(),
 		"--[[COVERED]]", strings.Join(covered, " or "), "--[[FIRST]]", strings.Join(first, " or ")).Replace(commentOrIndent.ReplaceAllString(watchSource, ""))
 	return w
 }
@@ -64,7 +51,7 @@ func NewWatcher(rules []config.Rule) *Watcher {
 // layoutsSource returns the branches that say where the keys of each command are.
 func layoutsSource() string {
 	var text strings.Builder
-	for _, l := range keyspec.Layouts() {
+	for _, l := range command.Layouts() {
 		if l.First == 0 {
 			l.First = 1
 		}

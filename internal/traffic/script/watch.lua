@@ -11,7 +11,7 @@ local function hex(text) return (string.gsub(text, '.', function(c) return strin
 local function look(key, when)
   if seen[key] then return end
   seen[key] = true
-  if form(key, --[[MANIFESTS]]) then
+  if markOf(key, --[[MANIFESTS]]) then
     stopped = 'KTREFUSED keytamer has stopped the script ' .. when .. ' a key that is stored in parts: ' .. hex(key)
     error(stopped, 0)
   end

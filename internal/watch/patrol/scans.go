@@ -13,9 +13,9 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/find/live"
 	"github.com/keytamer-dev/keytamer/internal/find/report"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
-	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
+	"github.com/keytamer-dev/keytamer/internal/traffic/router"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 )
 
@@ -57,8 +57,7 @@ func (t *target) record(ctx context.Context, scan ledger.Scan, run func(find.Sin
 
 // reap frees the parts of split keys that have expired, as the doors do while any runs.
 func (t *target) reap(ctx context.Context, d *topology.Deployment) (string, error) {
-	conn := &goredis.Conn{Client: d.Client}
-	return "", errors.Join(stored.Reap(ctx, conn), stored.TendStrings(ctx, conn, t.Config.Rules))
+	return "", router.ForTool(&goredis.Conn{Client: d.Client}, d.Cluster, t.Config.Rules).Tend(ctx)
 }
 
 // collect is split gc.

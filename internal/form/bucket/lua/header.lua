@@ -55,22 +55,11 @@ local function saveAnchor(a)
   return text
 end
 
--- expire does EXPIRE or PERSIST to a, and returns whether that changed it. The kind is "in",
--- "at" or "never"; conditions holds any of NX, XX, GT and LT. A past deadline sets dying.
+-- expire does EXPIRE or PERSIST to a, and returns whether that changed it. A past deadline sets dying.
 local function expire(a, kind, ms, conditions)
-  local had = a.expireAt > 0
-  if kind == 'never' then
-    if had then setDeadline(a, 0) end
-    return had
-  end
   local t = now()
-  local at = math.min(kind == 'in' and t + ms or tonumber(ms), 2 ^ 53)
-  local function asked(condition) return string.find(conditions, condition, 1, true) end
-  if asked('NX') and had or asked('XX') and not had
-    or asked('GT') and (not had or at <= a.expireAt) or asked('LT') and had and at >= a.expireAt then
-    return false
-  end
-  if at <= t then a.dying = true else setDeadline(a, at) end
+  local at = deadlineOf(kind, ms, t)
+  if not mayExpire(a.expireAt, at, conditions or '') then return false end
+  if at > 0 and at <= t then a.dying = true else setDeadline(a, at) end
   return true
 end
-

@@ -35,8 +35,7 @@ local function deadline(kind, ms)
     kind = ms < 0 and 'never' or 'in'
     ms = math.max(ms, 1)
   end
-  if kind == 'never' then return 0 end
-  return math.max(1, math.min(kind == 'in' and now + ms or tonumber(ms), 2 ^ 52))
+  return math.min(deadlineOf(kind, ms, now), 2 ^ 52)
 end
 
 if verb == 'read' then return {OK, keyType, text, m and deadline('keep') or 0} end

@@ -78,11 +78,7 @@ end
 if verb == 'expire' then
   if not isCurrent(args[2]) then return {STALE} end
   local had, at, keep = deadline('keep'), deadline(args[3], args[4]), args[3] == 'keep'
-  local function asked(condition) return string.find(args[5], condition, 1, true) end
-  if (at == 0 and not keep or asked('XX')) and had == 0 or asked('NX') and had > 0
-    or asked('GT') and (had == 0 or at <= had) or asked('LT') and had > 0 and at >= had then
-    return {REFUSED}
-  end
+  if not keep and not mayExpire(had, at, args[5]) then return {REFUSED} end
   if at > 0 and at <= now then
     redis.call('UNLINK', key)
     m = nil

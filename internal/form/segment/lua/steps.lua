@@ -105,13 +105,9 @@ local function span(start, stop)
 end
 
 local function expire(kind, ms, conditions)
-  local had, t = a.expireAt > 0, now()
-  local at = kind == 'never' and 0 or math.max(1, math.min(kind == 'in' and t + ms or tonumber(ms), 2 ^ 53))
-  local function asked(condition) return string.find(conditions, condition, 1, true) end
-  if (at == 0 or asked('XX')) and not had or asked('NX') and had
-    or asked('GT') and (not had or at <= a.expireAt) or asked('LT') and had and at >= a.expireAt then
-    return 0
-  end
+  local t = now()
+  local at = deadlineOf(kind, ms, t)
+  if not mayExpire(a.expireAt, at, conditions) then return 0 end
   if at > 0 and at <= t then return delete() end
   a.expireAt = at
   return 1

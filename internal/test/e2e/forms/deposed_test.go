@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/chunk"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
@@ -74,7 +74,7 @@ func TestADeposedPrimaryCannotHaveChunksDropped(t *testing.T) {
 		objects, _ := chunk.OpenObjects(new(rules["far"]))
 		set := func(store chunk.Store, key string, seed uint64) {
 			// A write whose chunks went to another server than its manifest fails, which is as good here.
-			_, _, _ = store.Set(ctx, chunk.Write{Key: key, Value: noise(seed, 4000), Rule: rules[key].WithDefaults(), Expiry: bucket.Expiry{Kind: bucket.ExpireNever}})
+			_, _, _ = store.Set(ctx, chunk.Write{Key: key, Value: noise(seed, 4000), Rule: rules[key].WithDefaults(), Expiry: form.Expiry{Kind: form.ExpireNever}})
 		}
 		for key := range rules {
 			set(chunk.Store{Conn: r.old, Objects: objects}, key, 1)
@@ -90,7 +90,7 @@ func TestADeposedPrimaryCannotHaveChunksDropped(t *testing.T) {
 			}}}
 			found, err := misled.Look(ctx, key)
 			if err == nil {
-				_, err = misled.Expire(ctx, found.Manifest, bucket.Expiry{Kind: "in", Ms: time.Hour.Milliseconds()})
+				_, err = misled.Expire(ctx, found.Manifest, form.Expiry{Kind: "in", Ms: time.Hour.Milliseconds()})
 			}
 			for i := 0; i < 3 && err == nil; i++ {
 				err = misled.Collect(ctx, key)
@@ -127,7 +127,7 @@ func TestAChunkThatADeposedPrimaryLacksIsNotLost(t *testing.T) {
 	heir := chunk.Store{Conn: r.heir}
 	for _, placement := range []config.Placement{config.Together, config.Spread} {
 		key, rule := string(placement), config.Chunk{Size: config.KB, Placement: placement}.WithDefaults()
-		_, _, _ = heir.Set(ctx, chunk.Write{Key: key, Value: noise(1, 4000), Rule: rule, Expiry: bucket.Expiry{Kind: bucket.ExpireNever}})
+		_, _, _ = heir.Set(ctx, chunk.Write{Key: key, Value: noise(1, 4000), Rule: rule, Expiry: form.Expiry{Kind: form.ExpireNever}})
 		misled := chunk.Store{Conn: switchboard{pick: func(call *upstream.Call) upstream.Conn {
 			return map[bool]upstream.Conn{true: r.heir, false: r.old}[call.Args[call.Key] == key]
 		}}}
@@ -146,7 +146,7 @@ func TestAFailoverInTheMiddleOfAWriteLeavesNoHole(t *testing.T) {
 	const length = 3 * 128 << 10
 	write := func(seed uint64) chunk.Write {
 		rule := config.Chunk{Size: config.KB, Placement: config.Together}.WithDefaults()
-		return chunk.Write{Key: "k", Value: noise(seed, length), Rule: rule, Expiry: bucket.Expiry{Kind: bucket.ExpireNever}}
+		return chunk.Write{Key: "k", Value: noise(seed, length), Rule: rule, Expiry: form.Expiry{Kind: form.ExpireNever}}
 	}
 	for _, c := range []struct {
 		merge bool
@@ -189,7 +189,7 @@ func TestOneReplicaDoesNotSpeakForAnotherThatHasLeft(t *testing.T) {
 	rule := config.Chunk{Size: config.KB, Offload: &config.Offload{Over: config.KB, Store: t.TempDir()}}.WithDefaults()
 	objects, _ := chunk.OpenObjects(&rule)
 	old, heir := chunk.Store{Conn: r.old, Objects: objects}, chunk.Store{Conn: r.heir, Objects: objects}
-	write := chunk.Write{Key: "k", Value: noise(1, 4000), Rule: rule, Expiry: bucket.Expiry{Kind: bucket.ExpireNever}}
+	write := chunk.Write{Key: "k", Value: noise(1, 4000), Rule: rule, Expiry: form.Expiry{Kind: form.ExpireNever}}
 	_, _, err := old.Set(ctx, write)
 	redistest.Eventually(t, "the heir has the value", func() bool { return r.replica.Client().Exists(ctx, "k").Val() == 1 })
 	r.depose()
@@ -212,7 +212,7 @@ func TestAValueIsNotSpreadWhereInfoIsRefused(t *testing.T) {
 	rdb, ctx := redistest.Start(t).Client(), t.Context()
 	redistest.Must(t, rdb.Do(ctx, "acl", "setuser", "default", "-info"))
 	store, rule := chunk.Store{Conn: &goredis.Conn{Client: rdb}}, config.Chunk{Size: config.KB, Placement: config.Spread}.WithDefaults()
-	_, _, err := store.Set(ctx, chunk.Write{Key: "k", Value: noise(1, 200<<10), Rule: rule, Expiry: bucket.Expiry{Kind: bucket.ExpireNever}})
+	_, _, err := store.Set(ctx, chunk.Write{Key: "k", Value: noise(1, 200<<10), Rule: rule, Expiry: form.Expiry{Kind: form.ExpireNever}})
 	if found, _ := store.Look(ctx, "k"); err != nil || found.Manifest.Lanes != 1 {
 		t.Fatalf("Set=%v, and the manifest is %+v; want one lane", err, found.Manifest)
 	}

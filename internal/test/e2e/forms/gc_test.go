@@ -15,6 +15,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
+	"github.com/keytamer-dev/keytamer/internal/traffic/router"
 )
 
 func TestGCCollectsOnlyWhatIsDead(t *testing.T) {
@@ -55,7 +56,7 @@ func TestGCCollectsOnlyWhatIsDead(t *testing.T) {
 	s.want("the lists", []int{len(rdb.LRange(ctx, "l:live", 0, -1).Val()), len(rdb.LRange(ctx, "l:trimmed", 0, -1).Val())}, []int{50, 5})
 	for _, key := range []string{"none:live", "none:unlisted", "far:live"} {
 		s.want(key, rdb.Get(ctx, key).Val(), noise(1, 9000))
-		_, err := stored.Remove(ctx, s.conn, cfg.Rules, key)
+		_, err := stored.Remove(router.ForTool(s.conn, false, cfg.Rules).Host.Background(ctx), key)
 		s.Must(err)
 		s.want(key+" once removed", rdb.Get(ctx, key).Err(), error(redis.Nil))
 	}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
-	"github.com/keytamer-dev/keytamer/internal/form/expiry"
+	"github.com/keytamer-dev/keytamer/internal/form/expiring"
 	"github.com/keytamer-dev/keytamer/internal/form/segment"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
@@ -176,7 +176,7 @@ func TestAListThatStandsIsNeverFreed(t *testing.T) {
 	lists := segment.Store{Conn: s.conn}
 	free := func(key, id string) {
 		t.Helper()
-		dropped, err := lists.Free(ctx, expiry.Entry{Form: segment.EntryForm, Parts: id, Key: key})
+		dropped, err := lists.Free(ctx, expiring.Entry{Form: segment.EntryForm, Parts: id, Key: key})
 		s.Must(err)
 		s.want("whether it was freed", dropped, false)
 	}

@@ -10,10 +10,12 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/segment"
 	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
+	"github.com/keytamer-dev/keytamer/internal/traffic/router"
 )
 
 func listRule(*testing.T) config.Config { return splittest.Enforce("l:*", "list", "") }
@@ -139,7 +141,7 @@ func TestSegmentedListFailsLoudly(t *testing.T) {
 	s.wantError(s.doors[0].RPush(ctx, "l:a", "x").Err(), "OOM")
 	s.want("LPOP above maxmemory", s.doors[0].LPop(ctx, "l:a").Val(), "0")
 	s.want("LLEN", s.doors[0].LLen(ctx, "l:a").Val(), int64(2499))
-	d, err := stored.Remove(ctx, s.conn, nil, "l:a")
+	d, err := stored.Remove(router.ForTool(s.conn, false, nil).Host.Background(ctx), "l:a")
 	s.Must(err)
-	s.want("what was removed", []any{d.Form, d.Elements, d.Parts, s.Keys("kt:{*")}, []any{stored.Segments, int64(2499), int64(3), []string(nil)})
+	s.want("what was removed", []any{d.Form, d.Elements, d.Parts, s.Keys("kt:{*")}, []any{form.Segments, int64(2499), int64(3), []string(nil)})
 }

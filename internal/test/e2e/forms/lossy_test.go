@@ -11,8 +11,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/chunk"
-	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
@@ -66,7 +66,7 @@ func (s *site) awaitSettled(keys ...string) {
 func (s *site) wantEveryChunk(key string) {
 	s.Helper()
 	d := s.describe(key)
-	if d.Form != stored.Chunks || d.Manifest.Kind != chunk.Chunks {
+	if d.Form != form.Chunks || d.Manifest.Kind != chunk.Chunks {
 		return
 	}
 	names, own := s.chunksOf(key), s.Direct.PTTL(s.Context(), key).Val()
@@ -112,7 +112,7 @@ func loseTheTail(t *testing.T, lag func(*testing.T, *redistest.Server)) {
 	}
 	del := func(rdb redis.UniversalClient, key string) error { return rdb.Del(ctx, key).Err() }
 	storeOf := func(key string) chunk.Store {
-		store, err := stored.ChunkStore(s.conn, cfg.Rules, key)
+		store, err := chunk.StoreFor(s.conn, cfg.Rules, key)
 		s.Must(err)
 		return store
 	}
@@ -166,7 +166,7 @@ func loseTheTail(t *testing.T, lag func(*testing.T, *redistest.Server)) {
 		for range 3 { // however often anybody looks
 			s.Must(storeOf(key).Collect(ctx, key))
 		}
-		if chunks := len(s.Keys("kt:*:c*:" + key)); chunks > 22*2*16 {
+		if chunks := len(s.Keys("kt:*:*:c*:" + key)); chunks > 22*2*16 {
 			t.Errorf("%s has %d chunks, want a bound on the generations that are held", key, chunks)
 		}
 	}

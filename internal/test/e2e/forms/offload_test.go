@@ -9,7 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
-	"github.com/keytamer-dev/keytamer/internal/form/stored"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/store/objstore"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
@@ -46,7 +46,7 @@ func TestAStringGoesToS3AndBack(t *testing.T) {
 	value := noise(1, 300_000)
 	redistest.Must(t, s.Direct.Set(ctx, "far:a", value, time.Hour))
 	convert(false)
-	s.want("the form", s.describe("far:a").Form, stored.Object)
+	s.want("the form", s.describe("far:a").Form, form.Object)
 	for i, rdb := range s.doors {
 		s.want("GET", rdb.Get(ctx, "far:a").Val(), value)
 		s.want("GETRANGE", rdb.GetRange(ctx, "far:a", 100_000, -100_001).Val(), value[100_000:200_000])

@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/chunk"
 	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
@@ -49,7 +50,7 @@ func (s *site) chunksOf(key string) []string {
 
 func (s *site) checkChunksOutliveManifest(key string) {
 	s.Helper()
-	if s.describe(key).Form != stored.Chunks {
+	if s.describe(key).Form != form.Chunks {
 		return
 	}
 	names := s.chunksOf(key)

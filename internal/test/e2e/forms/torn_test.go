@@ -13,7 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/chunk"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
@@ -73,7 +73,7 @@ func readWhileWritersDie(t *testing.T, cluster bool, reads int64) {
 				_, err = store.Restore(ctx, key)
 			} else {
 				_, _, err = store.Set(ctx, chunk.Write{Key: key, Value: version(byte(turn) | 1), Rule: rule,
-					Expiry: bucket.Expiry{Kind: chunk.KeepTTL}, Lease: 50 * time.Millisecond})
+					Expiry: form.Expiry{Kind: chunk.KeepTTL}, Lease: 50 * time.Millisecond})
 			}
 			if errors.Is(err, splittest.ErrKilled) {
 				killed.Add(1)
@@ -122,7 +122,7 @@ func TestNextWriterCollectsWhatAKilledOneLeft(t *testing.T) {
 			lease = 0
 		}
 		_, _, _ = chunk.Store{Conn: mortal}.Set(context.WithoutCancel(ctx), chunk.Write{Key: "none:a", Value: version(2),
-			Rule: cfg.Rules[3].Chunk.WithDefaults(), Expiry: bucket.Expiry{Kind: bucket.ExpireNever}, Lease: lease})
+			Rule: cfg.Rules[3].Chunk.WithDefaults(), Expiry: form.Expiry{Kind: form.ExpireNever}, Lease: lease})
 		if got := rdb.Get(ctx, "none:a").Val(); got != version(2) && (calls > 3 || got != version(1)) {
 			t.Fatalf("after %d calls the value is %.20q", calls, got)
 		}

@@ -10,12 +10,12 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/segment"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 	"github.com/keytamer-dev/keytamer/internal/test/doortest"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
-	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
 	_ "github.com/keytamer-dev/keytamer/stores" // for the archive
 )
 
@@ -153,7 +153,7 @@ func TestNoDoorReadsOrHarmsAnAnchorThatItHasNotMet(t *testing.T) {
 					for _, text := range texts {
 						forgetful(t, open, servers, rules, kind+" "+text, func(t *testing.T, rdb doortest.App) {
 							got, err := rdb.Do(ctx, command(strings.Replace(text, " K", " "+key, 1), dump)...).Result()
-							if !errors.Is(typed(err), engine.ErrRefused) || !parts.intact(key) {
+							if !errors.Is(typed(err), form.ErrRefused) || !parts.intact(key) {
 								t.Fatalf("got %.30q, %v; want a refusal and the key intact", got, err)
 							}
 						})

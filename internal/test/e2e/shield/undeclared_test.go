@@ -13,10 +13,10 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
-	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
 )
 
 var enforcedRules = "rules:" + fmt.Sprintf(wideRules, "enforce")
@@ -34,7 +34,7 @@ var undeclaredUses = map[string]struct {
 	"a later of its keys": {"redis.pcall('exists', 'other', ARGV[1]:lower()) return {1, 'a', {}}", "H:VIP1"},
 }
 
-func isRefusal(err error) bool { return errors.Is(typed(err), engine.ErrRefused) }
+func isRefusal(err error) bool { return errors.Is(typed(err), form.ErrRefused) }
 
 func TestAnUndeclaredKeyIsReportedWhileOrdinaryAndRefusedInParts(t *testing.T) {
 	eachDoor(t, func(t *testing.T, open door) {

@@ -1,0 +1,148 @@
+package bucket
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+)
+
+// Form keeps a hash, a set or a sorted set in buckets. It implements form.Marked, which has the contract of each method.
+type Form struct{ form.Defaults }
+
+func (Form) String() string { return "split" }
+
+// Takes implements form.Form.
+func (Form) Takes(rule *config.Rule) bool {
+	return rule.Split != nil && rule.Type != "list" && rule.Type != "string"
+}
+
+// The groups of commands that share round trips in a pipeline.
+const (
+	onElements = iota + 1
+	onCounters
+)
+
+// Handle implements form.Form.
+func (Form) Handle(r *form.Request) form.Handling {
+	switch h := handlers[r.Name]; {
+	case h == nil:
+		return form.Handling{Objection: cmp.Or(objections[r.Name], form.NotSupported)}
+	case r.Name == "zrange" && command.HasOption(r.Args, 4, "bylex"):
+		return form.Handling{Objection: byName}
+	case h.steps != nil:
+		return form.Handling{Group: onElements}
+	case h.brief:
+		return form.Handling{Group: onCounters}
+	}
+	return form.Handling{}
+}
+
+// Pass implements form.Form. A scan that began on buckets starts again on the ordinary key, to which its cursor means nothing.
+func (Form) Pass(_ *form.Client, r *form.Request, call *upstream.Call) []form.FollowUp {
+	if strings.HasSuffix(r.Name, "scan") && len(r.Args) > 2 {
+		if cursor, _ := strconv.ParseUint(r.Args[2], 10, 64); IsCursor(cursor) {
+			call.Args[2] = "0"
+		}
+	}
+	return nil
+}
+
+// Serve implements form.Form.
+func (Form) Serve(c *form.Client, requests []*form.Request) {
+	switch {
+	case requests[0].Group == onElements:
+		newClient(c).serveElements(requests)
+	case len(requests) == 1:
+		newClient(c).serveWhole(requests[0])
+	default:
+		newClient(c).lookAtAnchors(routesOf(nil, requests)...) // so that the requests wait for one look, and not each for its own
+		c.Together(len(requests), func(c *form.Client, i int) { newClient(c).serveWhole(requests[i]) })
+	}
+}
+
+// routesOf appends the routes of some requests to dst. One may come more than once.
+func routesOf(dst []*route, requests []*form.Request) []*route {
+	for _, r := range requests {
+		if rt := r.Route.(*route); len(dst) == 0 || dst[len(dst)-1] != rt {
+			dst = append(dst, rt)
+		}
+	}
+	return dst
+}
+
+func (c client) serveWhole(r *form.Request) {
+	h, rt := handlers[r.Name], r.Route.(*route)
+	switch {
+	case h.many != nil:
+		r.Finish(h.many(c, r))
+	case r.Spec.Type != "" && r.Spec.Type != rt.anchor.Type:
+		r.Fail(form.ErrWrongType)
+	default:
+		var reply resp.Value
+		split, err := c.withRoute(rt, func(rt *route) (err error) {
+			reply, err = h.whole(c, r, rt)
+			return err
+		})
+		r.Finish(reply, err)
+		r.Again = !split
+	}
+}
+
+// Marks implements form.Marked. An anchor of a kind that this version does not know counts as a later split.
+func (Form) Marks(start string) bool {
+	return strings.HasPrefix(start, keyname.AnchorMagic) && !strings.HasPrefix(start, keyname.ListMagic)
+}
+
+// Look implements form.Marked.
+func (Form) Look(fc *form.Client, key string) (string, error) {
+	c := newClient(fc)
+	_, keyType, err := c.look(key)
+	if old := c.route(key); err != nil && old != nil {
+		c.remember(key, old.anchor) // the lanes may well be up while the anchor's node is not, so the route serves for another while
+	}
+	return keyType, err
+}
+
+// Describe implements form.Marked.
+func (Form) Describe(ctx context.Context, conn upstream.Conn, key string) (form.Description, error) {
+	store := Store{Conn: conn}
+	a, err := store.Peek(ctx, key)
+	if a == nil {
+		return form.Description{}, cmp.Or(err, ErrChanged)
+	}
+	d := form.Description{Form: form.Buckets, Type: a.Type, Parts: int64(cmp.Or(a.New, &a.Old).Buckets), ExpireAtMs: a.ExpireAt, Mark: a}
+	d.Elements, err = store.Raw(a, a.ReadSide()).Len(ctx)
+	if errors.Is(err, ErrChanged) || errors.Is(err, form.ErrBroken) {
+		err = nil // it is half deleted or broken, and can still be removed
+	}
+	return d, err
+}
+
+var markHead = regexp.MustCompile(`^\d+ \d+ \d+ \d+ [01] [[:alnum:]]+ `)
+
+// Check implements form.Marked.
+func (Form) Check(_ context.Context, _ upstream.Conn, mark form.Mark) (form.Health, error) {
+	_, err := ParseAnchor(mark.Key, mark.Text)
+	return mark.Health("", Version, markHead, err), nil
+}
+
+// Remove implements form.Marked.
+func (Form) Remove(c *form.Client, key string, d form.Description) error {
+	store := Store{Conn: c.Conn}
+	ours, err := store.Delete(c.Ctx, d.Mark.(*Anchor))
+	if err == nil && !ours {
+		_, err = store.Read(c.Ctx, key) // which finishes another's delete
+		err = cmp.Or(err, ErrChanged)
+	}
+	return err
+}

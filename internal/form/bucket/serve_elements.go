@@ -1,0 +1,361 @@
+package bucket
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/keytamer-dev/keytamer/internal/form"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+)
+
+// A command on elements becomes one step for each element. The steps of a pipeline go out in waves, each one round trip.
+// A wave has at most one script for a lane, and that runs all its steps or none. So a step that is turned away is
+// sent again in the next wave, with every later step of its lane, and the commands on one element keep their order.
+//
+// For example, HSET k a 1 b 2 and then HGET k a are three steps. On a spread key they may become two scripts: one
+// that sets and reads a, and one that sets b. If a flip turns the first away, the next wave repeats it whole.
+
+// stepped is a request that has been turned into steps.
+type stepped struct {
+	*form.Request
+	steps   []Step
+	merge   func([]resp.Value) resp.Value // nil if the one step's reply is the request's
+	replies []resp.Value                  // one for each step
+	waiting int                           // how many steps have no reply yet
+}
+
+// stepsFor returns the steps of a request that is on elements, or that a transaction may hold.
+func stepsFor(r *form.Request, h *handler) ([]Step, error) {
+	if h.steps == nil {
+		step, err := h.inTransaction(r)
+		return []Step{step}, err
+	}
+	steps, err := h.steps(r.Args[2:])
+	if errors.Is(err, errArity) {
+		err = r.ArityError()
+	}
+	return steps, err
+}
+
+// prepare turns a request into steps. If the server would turn it away, it sets the reply and returns nil.
+func (c client) prepare(r *form.Request, rt *route) *stepped {
+	h := handlers[r.Name]
+	steps, err := stepsFor(r, h)
+	switch {
+	case err != nil:
+	case r.Spec.Type != "" && r.Spec.Type != rt.anchor.Type:
+		err = form.ErrWrongType
+	case r.Name == "zadd" && len(steps) > 1:
+		err = c.checkScores(rt, steps)
+	}
+	r.Finish(resp.Value{}, err)
+	if err != nil {
+		return nil
+	}
+	return &stepped{r, steps, h.merge, make([]resp.Value, len(steps)), len(steps)}
+}
+
+// answer takes the outcome of one step. With the last, the request is finished.
+func (r *stepped) answer(step int, reply resp.Value, err error) {
+	if err == nil {
+		err = reply.Err()
+	}
+	if r.Err == nil && err != nil { // an unknown outcome outranks an error reply
+		r.Fail(err)
+	}
+	r.replies[step] = reply
+	r.waiting--
+	if r.waiting > 0 || r.Failure() != nil {
+		return
+	}
+	r.Reply, r.HasTTL = reply, r.TTL > 0
+	if r.merge != nil {
+		r.Reply = r.merge(r.replies)
+	}
+}
+
+// task is one step of a request.
+type task struct {
+	*stepped // nil once the step is answered
+	index    int
+}
+
+func (t task) step() *Step { return &t.steps[t.index] }
+
+// keyWork is the steps of a pipeline on one split key.
+type keyWork struct {
+	route *route // nil once the key is no longer split
+	tasks []task // in order
+	// byTool says that the steps are those of RemoveUnchanged, which mean nothing to an ordinary key.
+	byTool bool
+
+	tries        retries
+	wave         []sentOp
+	failure      error // why there is no wave
+	gaveDeadline bool  // to a key that may be empty, and may stay so
+}
+
+type sentOp struct {
+	Op
+	side  Side
+	tasks []int // indexes in keyWork.tasks
+}
+
+func (w *keyWork) add(r *stepped) *keyWork {
+	for i := range r.steps {
+		w.tasks = append(w.tasks, task{r, i})
+	}
+	return w
+}
+
+// serveElements serves commands on the elements of split keys.
+func (c client) serveElements(requests []*form.Request) {
+	var few [4]*route
+	stand := c.lookAtAnchors(routesOf(few[:0], requests)...)
+	// A write waits for the look at its anchor. A read goes on meanwhile, and is made again if the key was gone.
+	writes := slices.ContainsFunc(requests, func(r *form.Request) bool { return r.Spec.Writes() })
+	if !writes || stand(c.Ctx) {
+		c.sendElements(requests)
+		if writes || stand(c.Ctx) {
+			return
+		}
+	}
+	for _, r := range requests {
+		r.Again = true
+	}
+}
+
+func (c client) sendElements(requests []*form.Request) {
+	c.Served.Add(int64(len(requests)))
+	var works []*keyWork
+	byKey := map[string]*keyWork{}
+	for _, request := range requests {
+		rt := request.Route.(*route)
+		r := c.prepare(request, rt)
+		switch {
+		case r == nil:
+		case len(requests) == 1 && r.MayShare && len(r.steps) == 1 && (r.TTL == 0 || rt.anchor.ExpireAt != 0):
+			c.serveShared(r, rt)
+		case byKey[r.Key] == nil:
+			byKey[r.Key] = (&keyWork{route: rt}).add(r)
+			works = append(works, byKey[r.Key])
+		default:
+			byKey[r.Key].add(r)
+		}
+	}
+	c.runWaves(works...)
+}
+
+// RemoveUnchanged runs up to Batch steps of HDEL, SREM or ZREM, on distinct elements of a split key. Their arguments are
+// an element, its value or score, and a permit. An element is removed only if it still has that value, and its guard that permit.
+// If the key stops being split meanwhile, the error is ErrChanged, and the steps that have not run have Null.
+func RemoveUnchanged(fc *form.Client, key string, steps []Step) ([]resp.Value, error) {
+	c := newClient(fc)
+	r := &stepped{&form.Request{Command: new(form.Command)}, steps, nil, make([]resp.Value, len(steps)), len(steps)}
+	rt := c.route(key)
+	if rt == nil {
+		return r.replies, ErrChanged
+	}
+	c.runWaves((&keyWork{route: rt, byTool: true}).add(r))
+	return r.replies, r.Failure()
+}
+
+func (c client) runWaves(works ...*keyWork) {
+	budget := c.Budget()
+	for len(works) > 0 {
+		var calls []*upstream.Call
+		for _, w := range works {
+			c.planWave(w)
+			for _, op := range w.wave {
+				calls = append(calls, op.Call)
+			}
+		}
+		began := time.Now()
+		upstream.Run(c.Ctx, c.Conn, calls...)
+		took := time.Since(began)
+		works = slices.DeleteFunc(works, func(w *keyWork) bool {
+			c.collectWave(w, took)
+			if w.route == nil {
+				c.finishUnsplit(w)
+			}
+			return len(w.tasks) == 0
+		})
+		if len(works) == 0 {
+			return
+		}
+		// A long HMGET or pipeline takes many waves, and waits for its memory between them.
+		var bytes int64
+		for _, call := range calls {
+			bytes += call.Reply.Size()
+		}
+		if err := budget.SpendBytes(bytes); err != nil {
+			for _, w := range works {
+				w.fail(err)
+			}
+			return
+		}
+	}
+}
+
+// ensureDeadline gives the key its guard's TTL, if the tasks want one and it has none. It returns what their scripts may count on.
+func (c client) ensureDeadline(w *keyWork, tasks []task) Deadline {
+	ttl := form.TTLOf(tasks)
+	if ttl == 0 {
+		return AnyDeadline
+	}
+	if w.route.anchor.ExpireAt == 0 {
+		w.gaveDeadline = true
+		w.route, w.failure = c.giveDeadline(w.route, unlessItHasOne(ttl))
+	}
+	if _, refused := errors.AsType[resp.ReplyError](w.failure); !refused {
+		return SomeDeadline
+	}
+	// As on an ordinary key the write goes ahead, and the guard reports that it has no TTL.
+	w.failure = nil
+	for _, t := range w.tasks {
+		t.TTL = 0
+	}
+	return AnyDeadline
+}
+
+// planWave deals the first tasks of a key to scripts, up to the first that has to wait for the next wave.
+func (c client) planWave(w *keyWork) {
+	tasks := w.tasks[:min(len(w.tasks), Batch*w.route.anchor.Lanes)]
+	deadline := c.ensureDeadline(w, tasks)
+	w.wave = w.wave[:0]
+	if w.failure != nil {
+		return
+	}
+	a, owners, script := w.route.anchor, w.route.believed(), opScript
+	oneScript := a.Together()
+	if w.byTool { // its script reads the permit of one lane
+		script, oneScript = unchangedScript, false
+	}
+	var opOf [MaxLanes]int8 // for each lane, 1 + its index in w.wave
+	removes := false
+	for i, t := range tasks {
+		// Redis forgets the TTL of a key that becomes empty. We find that out only after the wave,
+		// so a key with a deadline gets nothing added in the wave that may have emptied it.
+		if removes && (t.step().Effect == Adds || t.step().Effect == MayAdd) {
+			if a.ExpireAt != 0 || deadline == SomeDeadline {
+				break
+			}
+			deadline = NoDeadline
+		}
+		removes = removes || t.step().Effect == Removes
+		lane := a.LaneOf(a.PlaceStep(t.step()))
+		slot, room := lane, 1
+		if oneScript {
+			slot = 0
+		}
+		if oneScript && t.index == 0 && len(t.steps) <= Batch { // a command that fits one script stays in one, and so is atomic
+			room = len(t.steps)
+		}
+		if opOf[slot] == 0 {
+			w.wave = append(w.wave, sentOp{side: owners.Lane(a, lane).Side})
+			opOf[slot] = int8(len(w.wave))
+		}
+		op := &w.wave[opOf[slot]-1]
+		if len(op.tasks)+room > Batch {
+			break
+		}
+		op.tasks = append(op.tasks, i)
+	}
+	for i := range w.wave {
+		steps := make([]Step, len(w.wave[i].tasks))
+		for j, index := range w.wave[i].tasks {
+			steps[j] = *w.tasks[index].step()
+		}
+		w.wave[i].Op = newOp(script, a, owners, steps, deadline)
+	}
+}
+
+// collectWave takes the replies to a wave, and gets the route ready for the next.
+func (c client) collectWave(w *keyWork, took time.Duration) {
+	rt, failure := w.route, w.failure
+	var refusal Outcome
+	var emptied bool
+	var sent int // the tasks from this index on were not in the wave
+	for _, op := range w.wave {
+		sent = max(sent, op.tasks[len(op.tasks)-1]+1)
+		out, err := op.Outcome()
+		switch {
+		case err != nil:
+			c.failed(rt, op.side, err)
+			failure = err
+		case out.Status == OK:
+			c.served(rt, op.side, took, out.Replies)
+			w.tries, emptied = retries{}, emptied || out.Emptied
+		default:
+			refusal = out
+			continue
+		}
+		for j, index := range op.tasks {
+			var reply resp.Value
+			if err == nil {
+				reply = out.Replies[j]
+			}
+			w.tasks[index].answer(w.tasks[index].index, reply, err)
+			w.tasks[index].stepped = nil
+		}
+	}
+	w.tasks = dropAnswered(w.tasks, sent)
+	if emptied || w.gaveDeadline && len(w.tasks) == 0 && failure == nil {
+		c.forgetDeadlineIfEmpty(rt, w.byTool)
+	}
+	if failure == nil && refusal.Status != OK {
+		w.route, failure = c.redirect(rt, refusal, &w.tries)
+		if failure != nil {
+			c.failed(rt, refusal.Lane.Side, failure)
+		} else if w.route != nil && w.route.anchor.Type != rt.anchor.Type {
+			w.route = nil
+		}
+	}
+	if failure != nil { // what comes later must not overtake a step that may yet run
+		w.fail(failure)
+		w.route = rt
+		if w.gaveDeadline {
+			rt.doubt.Store(true)
+		}
+	}
+}
+
+// fail answers every step that is left.
+func (w *keyWork) fail(err error) {
+	for _, t := range w.tasks {
+		t.answer(t.index, resp.Value{}, err)
+	}
+	w.tasks = nil
+}
+
+// dropAnswered removes the answered tasks, which are among the first n, without moving the rest.
+func dropAnswered(tasks []task, n int) []task {
+	open := slices.DeleteFunc(tasks[:n], func(t task) bool { return t.stepped == nil })
+	copy(tasks[n-len(open):n], open)
+	return tasks[n-len(open):]
+}
+
+// finishUnsplit deals with the tasks that are left when their key has become ordinary. The router takes the
+// requests back, unless one is half done: then every step that is left runs as a command of its own.
+func (c client) finishUnsplit(w *keyWork) {
+	switch {
+	case w.byTool:
+		w.fail(ErrChanged)
+	case slices.ContainsFunc(w.tasks, func(t task) bool { return t.waiting < len(t.steps) }):
+		commands := make([][]string, len(w.tasks))
+		for i, t := range w.tasks {
+			commands[i] = append([]string{t.step().Verb, t.Key}, t.step().Args...)
+		}
+		for i, cmd := range c.Do(commands...) {
+			w.tasks[i].TTL = 0 // it is left to the guard's own step
+			w.tasks[i].answer(w.tasks[i].index, cmd.Reply, cmd.Err)
+		}
+	default:
+		for _, t := range w.tasks {
+			t.Again = true
+		}
+	}
+	w.tasks = nil
+}

@@ -1,0 +1,131 @@
+package chunk
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"regexp"
+	"slices"
+
+	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+	"github.com/keytamer-dev/keytamer/internal/store/objstore"
+)
+
+// Form keeps a string in chunks, or in an object store. It implements form.Marked, which has the contract of each method.
+type Form struct{ form.Defaults }
+
+func (Form) String() string { return "chunked" }
+
+// Takes implements form.Form.
+func (Form) Takes(rule *config.Rule) bool { return rule.Chunk != nil }
+
+// Open implements form.Form.
+func (Form) Open(host *form.Host, rule *config.Rule) error {
+	_, err := objectsOf(host, rule)
+	return err
+}
+
+func objectsOf(host *form.Host, rule *config.Rule) (objstore.Store, error) {
+	if rule == nil || rule.Chunk == nil || rule.Chunk.Offload == nil {
+		return nil, nil
+	}
+	return form.Store(host, rule.Chunk.Offload.Store, func(string) (objstore.Store, error) { return OpenObjects(rule.Chunk) })
+}
+
+// StoreFor returns the store for a string, with the object store that its rule names.
+func StoreFor(conn upstream.Conn, rules []config.Rule, key string) (store Store, err error) {
+	store.Conn = conn
+	if rule := config.RuleFor(rules, key); rule != nil {
+		store.Objects, err = OpenObjects(rule.Chunk)
+	}
+	return store, err
+}
+
+func storeFor(c *form.Client, key string) Store {
+	objects, _ := objectsOf(c.Host, c.Rule(key)) // without it, a value that needs it fails with ErrNoObjects
+	return Store{Conn: c.Conn, Objects: objects}
+}
+
+var chunked form.Route = form.Known{In: Form{}, As: "string"}
+
+func remember(c *form.Client, key string, isChunked bool) {
+	if !isChunked {
+		c.Remember(key, nil)
+	} else if c.Route(key) != chunked {
+		c.Remember(key, chunked)
+	}
+}
+
+func look(c *form.Client, key string) (Found, error) {
+	found, err := Store{Conn: c.Conn}.Look(c.Ctx, key)
+	if err == nil {
+		remember(c, key, found.Manifest != nil)
+	}
+	return found, err
+}
+
+// Marks implements form.Marked.
+func (Form) Marks(start string) bool { return start == keyname.ManifestField }
+
+// Look implements form.Marked.
+func (Form) Look(c *form.Client, key string) (string, error) {
+	found, err := look(c, key)
+	return found.Type, err
+}
+
+// Describe implements form.Marked.
+func (Form) Describe(ctx context.Context, conn upstream.Conn, key string) (form.Description, error) {
+	found, err := Store{Conn: conn}.Look(ctx, key)
+	m := found.Manifest
+	if m == nil {
+		return form.Description{}, cmp.Or(err, ErrChanged)
+	}
+	d := form.Description{Form: form.Chunks, Type: "string", Elements: int64(m.Length), Parts: int64(m.Count()), ExpireAtMs: found.ExpireAt, Mark: m}
+	if m.Kind == Object {
+		d.Form, d.Parts = form.Object, 1
+	}
+	return d, nil
+}
+
+var markHead = regexp.MustCompile(`^\d+ [[:alnum:]]+ \d+ \d+ `)
+
+// Check implements form.Marked.
+func (Form) Check(_ context.Context, _ upstream.Conn, mark form.Mark) (form.Health, error) {
+	_, err := Parse(mark.Key, mark.Text)
+	return mark.Health("", Version, markHead, err), nil
+}
+
+// Remove implements form.Marked.
+func (Form) Remove(c *form.Client, key string, d form.Description) error {
+	store := storeFor(c, key)
+	if d.Form == form.Object && store.Objects == nil {
+		return ErrNoObjects
+	}
+	return store.Replace(c.Ctx, d.Mark.(*Manifest), "UNLINK", key)
+}
+
+// RemoveMark implements form.Marked. It also collects the generations that the key's ledger lists, since those may be objects.
+func (f Form) RemoveMark(c *form.Client, key string) error {
+	if err := f.Defaults.RemoveMark(c, key); err != nil {
+		return err
+	}
+	switch err := storeFor(c, key).Collect(c.Ctx, key); {
+	case errors.Is(err, form.ErrBroken):
+		return f.Defaults.RemoveMark(c, Ledger(key))
+	case errors.Is(err, ErrNoObjects): // the ledger keeps them for a gc that has the rule
+		return nil
+	default:
+		return err
+	}
+}
+
+// Tend implements form.Marked. It works through the agenda of chunked strings, while a rule has any.
+func (f Form) Tend(c *form.Client) error {
+	if !slices.ContainsFunc(c.Rules(), func(rule config.Rule) bool { return f.Takes(&rule) }) {
+		return nil
+	}
+	return TendDue(c.Ctx, c.Conn, func(key string) Store { return storeFor(c, key) })
+}

@@ -1,0 +1,98 @@
+package cold
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+)
+
+// Form reads the archived fields of a hash through. It has no mark: it takes the commands that depend on those
+// fields, and declines the others. It implements form.Form, which has the contract of each method.
+type Form struct{ form.Defaults }
+
+// needsArchive says of each command that is right on such a hash whether its outcome depends on archived fields.
+// The others are right as they are, or see only the fields that are in Redis.
+var needsArchive = form.ByCommand(map[string]bool{
+	"hget hmget hexists hstrlen hdel hsetnx hincrby hincrbyfloat del unlink": true,
+
+	"hset hmset hlen hgetall hkeys hvals hscan hrandfield exists touch persist object memory watch " + form.Describers: false,
+})
+
+func (Form) String() string { return "archived" }
+
+// Takes implements form.Form.
+func (Form) Takes(rule *config.Rule) bool { return rule.Archive != nil }
+
+// Open implements form.Form.
+func (Form) Open(host *form.Host, rule *config.Rule) error {
+	if _, err := form.Store(host, rule.Archive.Store, OpenIndex); err != nil {
+		return fmt.Errorf("the archive of the rule %s: %w", keyname.InRule(rule.Match), err)
+	}
+	return nil
+}
+
+// Handle implements form.Form.
+func (Form) Handle(r *form.Request) form.Handling {
+	h := form.Handling{Always: true, Enforced: true}
+	switch needs, right := needsArchive[r.Name]; {
+	case r.Route != nil, right && !needs:
+		h.Declined = true
+	case !right && strings.Contains(r.Name, "expire"):
+		h.Objection = "its archived fields would outlive it; delete it with DEL"
+	case !right:
+		h.Objection = "it would not see the archived fields; use HGET, HSET, HDEL or HINCRBY"
+	case !r.Spec.Writes(): // a write goes alone, since a later one could overtake it while it waits for the archive
+		h.Group = 1
+	}
+	return h
+}
+
+// ObjectToTransaction implements form.Form.
+func (f Form) ObjectToTransaction(requests []*form.Request, _ bool) (*form.Request, string) {
+	first, _ := form.OnOneKey(f, requests)
+	return first, "a transaction cannot wait for the archive; send this command apart"
+}
+
+// Serve implements form.Form.
+func (Form) Serve(c *form.Client, requests []*form.Request) {
+	c.Together(len(requests), func(c *form.Client, i int) { serve(c, requests[i]) })
+}
+
+func serve(c *form.Client, r *form.Request) {
+	index, _ := form.Store(c.Host, r.Rule.Archive.Store, OpenIndex) // Open has succeeded
+	var whole resp.Value
+	for i, q := range queriesOf(r) {
+		reply, err := q.Run(c.Ctx, c.Conn, index, c.DB)
+		if i == 0 && errors.Is(err, resp.ReplyError("WRONGTYPE")) { // it may have met an anchor
+			route, _ := c.Look(c, r.Key)
+			r.Again = route != nil
+		}
+		if err != nil {
+			r.Fail(err)
+			return
+		}
+		reply.Int, reply.Elems = whole.Int+reply.Int, append(whole.Elems, reply.Elems...)
+		whole = reply
+	}
+	r.Finish(whole, nil)
+}
+
+func queriesOf(r *form.Request) (queries []Query) {
+	q := Query{Verb: strings.ToUpper(r.Name), Key: r.Key, Fields: r.Args[2:], Writes: r.Spec.Writes()}
+	if r.Spec.Arity == 4 {
+		q.Fields, q.Last = r.Args[2:3], r.Args[3]
+	}
+	if len(q.Fields) == 0 {
+		return []Query{q}
+	}
+	for q.Fields = range slices.Chunk(q.Fields, MaxFields) {
+		queries = append(queries, q)
+	}
+	return queries
+}

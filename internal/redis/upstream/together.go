@@ -1,0 +1,55 @@
+package upstream
+
+import (
+	"context"
+	"iter"
+	"slices"
+)
+
+// maxTogether bounds the jobs whose calls make up one pipeline, so that a server gets to its other clients in between.
+const maxTogether = 128
+
+// Together runs n jobs that are each written as if it had the connection to itself, and makes them share their
+// round trips: fifty jobs of two calls each take two round trips. The jobs' order must not matter.
+//
+// Only one job runs at a time, so they need no locks. Each goes on until it calls Do, and when all have come that
+// far, their calls go out as one pipeline. A call under another context than the one that its job was given goes by itself.
+func Together(ctx context.Context, conn Conn, n int, job func(ctx context.Context, conn Conn, i int)) {
+	if n == 1 {
+		job(ctx, conn, 0)
+		return
+	}
+	ctx, cancel := context.WithCancel(ctx) // this one can be compared, whatever the caller's is
+	defer cancel()
+	var running []func() ([]*Call, bool)
+	for started := 0; started < n || len(running) > 0; {
+		for ; started < n && len(running) < maxTogether; started++ {
+			i := started
+			// Every job is resumed until it has returned, so none needs to be stopped.
+			resume, _ := iter.Pull(func(yield func([]*Call) bool) { job(ctx, sharedTrips{conn, ctx, yield}, i) })
+			running = append(running, resume)
+		}
+		var pipeline []*Call
+		running = slices.DeleteFunc(running, func(resume func() ([]*Call, bool)) bool {
+			calls, waits := resume()
+			pipeline = append(pipeline, calls...)
+			return !waits
+		})
+		Run(ctx, conn, pipeline...)
+	}
+}
+
+// sharedTrips is the Conn of one job of Together.
+type sharedTrips struct {
+	Conn
+	ctx   context.Context
+	yield func([]*Call) bool
+}
+
+func (s sharedTrips) Do(ctx context.Context, calls ...*Call) {
+	if ctx == s.ctx {
+		s.yield(calls)
+	} else {
+		s.Conn.Do(ctx, calls...)
+	}
+}

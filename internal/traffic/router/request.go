@@ -1,0 +1,126 @@
+package router
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/keytamer-dev/keytamer/internal/form"
+	"github.com/keytamer-dev/keytamer/internal/form/stored"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
+)
+
+// maxScriptedWords is the most keys or arguments that one script is given to pass on. Lua fails near 8,000.
+const maxScriptedWords = 500
+
+// HandMadeMulti is the objection to a command that is Opaque.
+const HandMadeMulti = "it is inside a MULTI that was sent as a command of its own; use TxPipeline"
+
+const mixedForms = "its keys are under rules of different types; send one command for each type"
+
+// request is a form.Request with what only the router needs to know of it.
+type request struct {
+	form.Request
+	matches    bool   // a rule has work for one of its keys, if only for a guard or a shield
+	keyInParts string // the key whose Route it has
+	mixed      bool   // its keys have different forms
+	precaution precaution
+}
+
+func (t *Router) classifyAll(cmds []*form.Command) []*request {
+	all, requests := make([]request, len(cmds)), make([]*request, len(cmds))
+	for i, cmd := range cmds {
+		requests[i] = &all[i]
+		requests[i].Command = cmd
+		t.classify(requests[i])
+	}
+	return requests
+}
+
+// classify works out, without I/O, which form has a request and what it says of it. It starts afresh, so
+// it is also for a request that has not run after more is known of its keys.
+func (t *Router) classify(r *request) {
+	*r = request{Request: form.Request{Command: r.Command}}
+	r.Fail(nil)
+	for _, at := range r.Keys {
+		if m := t.Matching(r.Args[at]); m.hasWork() {
+			t.addKey(r, r.Args[at], m)
+		}
+	}
+	switch {
+	case r.Form == nil:
+	case r.Opaque:
+		r.Handling = form.Handling{Objection: HandMadeMulti, Enforced: r.Enforced}
+	case r.mixed && r.Spec.Has(command.EachKey):
+		r.Handling = form.Handling{Always: true, Enforced: r.Enforced}
+	case r.mixed:
+		r.Handling = form.Handling{Objection: mixedForms, Enforced: r.Enforced}
+	}
+	if r.matches {
+		r.precaution = t.precautionFor(r)
+	}
+}
+
+// addKey has the forms of one key's rule look at a request. The request takes the first key that has
+// a form, unless a later one's rule enforces what the first one's only observes.
+func (t *Router) addKey(r *request, key string, m Matching) {
+	if !r.matches {
+		r.matches, r.Spec = true, command.Lookup(r.Args[0])
+		r.Name = r.Spec.Name
+		if r.Name == "" {
+			r.Name = strings.ToLower(r.Args[0])
+		}
+	}
+	before := r.Request
+	r.Key, r.Route = key, t.Route(key)
+	r.Rule, r.Form = m.ruleFor(r.Route), nil
+	for _, f := range stored.Forms {
+		if !f.Takes(r.Rule) {
+			continue
+		}
+		if r.Handling = f.Handle(&r.Request); !r.Declined {
+			r.Form, r.Enforced = f, r.Enforced || r.Rule.Enforces()
+			break
+		}
+	}
+	route := r.Route
+	r.mixed = r.mixed || before.Form != nil && r.Form != nil && before.Form != r.Form
+	if r.Form == nil || before.Form != nil && (before.Enforced || !r.Enforced) {
+		r.Request = before
+	}
+	r.Route = before.Route
+	if r.Route == nil && route != nil {
+		r.Route, r.keyInParts = route, key
+	}
+}
+
+// served reports whether the request has a form that does not object to it.
+func (r *request) served() bool { return r.Form != nil && r.Objection == "" }
+
+// inOneSlot reports whether one call may have all the keys of a request.
+func (t *Router) inOneSlot(r *request) bool {
+	if !t.Host.Cluster || len(r.Keys) < 2 {
+		return true
+	}
+	slot := keyname.Slot(r.Args[r.Keys[0]])
+	return !slices.ContainsFunc(r.Keys, func(at int) bool { return keyname.Slot(r.Args[at]) != slot })
+}
+
+// hasKey reports whether one of a request's keys is in a set.
+func (r *request) hasKey(keys map[string]bool) bool {
+	return len(keys) > 0 && slices.ContainsFunc(r.Keys, func(at int) bool { return keys[r.Args[at]] })
+}
+
+func forForms(requests []*request) []*form.Request {
+	own := make([]*form.Request, len(requests))
+	for i, r := range requests {
+		own[i] = &r.Request
+	}
+	return own
+}
+
+func fail(requests []*request, err error) {
+	for _, r := range requests {
+		r.Fail(err)
+	}
+}
