@@ -20,7 +20,7 @@ pass    -DFAILOVERS=2 -DFROM=5 -DEDITS=1 -DWRITES=0 -DPULLS=0 -DGIVES=1    810,4
 The safeguards, which share their numbers with those of split-failover.pml:
 
 fail    -DWITHOUT=19 -DHOME=2 -DFROM=1 -DEDITS=1 -DWRITES=0 -DGIVES=1         meet notes the deposed primary of a peer that it knows
-fail    -DWITHOUT=20 -DHOME=2 -DFROM=1 -DEDITS=1 -DWRITES=0 -DGIVES=1 -DHALT  a key is ready only once the replicas have its guards
+fail    -DWITHOUT=20 -DHOME=2 -DFROM=1 -DEDITS=1 -DWRITES=0 -DGIVES=1 -DHALT  a key is ready only once the replicas have its control keys
 fail    -DWITHOUT=21 -DHOME=2 -DFROM=1 -DEDITS=1 -DWRITES=0 -DGIVES=1 -DHALT  and its anchor
 fail    -DWITHOUT=22 -DFROM=5 -DWRITES=0 -DPULLS=0            a cleanup looks at the anchor again
 fail    -DWITHOUT=23 -DFROM=5 -DWRITES=0 -DPULLS=0            and waits for the replicas of the server that showed it
@@ -70,14 +70,14 @@ inline push(x, under, n) {
        :: else
     fi
 }
-inline dropGuard(x) {
+inline dropControl(x) {
     S[x].live = 0; S[x].own = 0; S[x].dual = 0; S[x].plan = 0; S[x].seq = 0; S[x].since = 0; S[x].copied = 0; S[x].sealed = 0;
     S[x].server = 0; S[x].peer = 0; S[x].deposed = 0; S[x].suspect = 0; S[x].behind = 0; S[x].journal = 0
 }
 
 #define PHASE S[home].phase
 #define PLAN  S[home].decided
-/* The first rejoin of a move is a push's, which has told the old guard of the move by then. */
+/* The first rejoin of a move is a push's, which has told the old control key of the move by then. */
 #define UNAWARE(x) (x == OLD && FROM == REST_OLD && S[x].plan == 1)
 #define ALONE(x, y) ((PHASE == KEEP_OLD + S[x].shard || PHASE == COPYING && S[x].shard == OLD) && UNSETTLED(x) && S[x].plan <= PLAN && !S[y].live)
 
@@ -151,12 +151,12 @@ proctype Cleaner() RUNNING {
     :: atomic { step == 2 -> ON(at, KEPT);                                      /* the seal, and the second wait */
            IF(S[at].own && SETTLED(at) || !HAS(24), S[at].sealed = HAS(24); step = step + (TRUE(at) || !HAS(25))) }
     :: atomic { step == 3 -> ON(at, DROPPED);
-           IF(!CHECKED || STANDS(at) && !S[at].own, mayDrop(at); dropGuard(at); step++) }
+           IF(!CHECKED || STANDS(at) && !S[at].own, mayDrop(at); dropControl(at); step++) }
     :: atomic { step == 4 -> ON(at, DROPPED);
            IF(!CHECKED || STANDS(at) && !S[at].live, mayDrop(at); S[at].value = S[at].value * S[at].plain; step++) }
     :: atomic { step == 5 -> ON(at, HOME);
            IF(STANDS(at),
-              if :: KEPT == HOME && S[at].own -> dropGuard(at); S[at].phase = PLAIN; S[at].decided = 0; S[at].plain = 1; observe(at)
+              if :: KEPT == HOME && S[at].own -> dropControl(at); S[at].phase = PLAIN; S[at].decided = 0; S[at].plain = 1; observe(at)
                  :: KEPT != HOME && (DROPPED != HOME || !S[at].live) -> S[at].phase = REST_OLD + KEPT; S[at].decided = n + 1
                  :: else
               fi;
@@ -225,8 +225,8 @@ init {
         d_step { begin(TARGET(FROM)); S[HOME].phase = FROM; S[HOME].decided = 1; S[OLD].plan = 1; S[NEW].plan = 1 }
 #if FROM < COPYING
         d_step {
-            dropGuard(NEW); S[NEW].value = 0; push(OLD, FROM, 1); S[OLD].dual = 0;
-            if :: FROM == PLAIN -> dropGuard(OLD); S[OLD].plain = 1; S[OLD].decided = 0 :: else fi
+            dropControl(NEW); S[NEW].value = 0; push(OLD, FROM, 1); S[OLD].dual = 0;
+            if :: FROM == PLAIN -> dropControl(OLD); S[OLD].plain = 1; S[OLD].decided = 0 :: else fi
         }
         run Starter();
 #endif

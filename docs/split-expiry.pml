@@ -8,7 +8,7 @@ pass  * -DTOGETHER      79,166  a key in one slot
 
 The safeguards:
 
-fail    -DWITHOUT=1               the guards are owed a first deadline
+fail    -DWITHOUT=1               the control keys are owed a first deadline
 fail    -DWITHOUT=2               and a nearer one
 fail    -DWITHOUT=3               and its removal, or a guarded write would count on it
 fail    -DWITHOUT=4               the anchor's own TTL overrules its text
@@ -17,7 +17,7 @@ fail    -DWITHOUT=6               a command pushes what an earlier one still owe
 fail    -DWITHOUT=7               an old push does not settle a newer debt
 fail    -DWITHOUT=8 -DTOGETHER    a script in the anchor's slot checks that it stands
 fail    -DWITHOUT=9               elsewhere the engine looks at the anchor
-fail    -DWITHOUT=10              a script checks its guard's deadline
+fail    -DWITHOUT=10              a script checks its control key's deadline
 fail    -DWITHOUT=11              parts are freed only once the anchor has gone
 
 Left out: a key that becomes empty, a move, and clocks that disagree.
@@ -35,7 +35,7 @@ Left out: a key that becomes empty, a move, and clocks that disagree.
 #define HAS(safeguard) (WITHOUT != safeguard)
 
 #ifdef TOGETHER
-#define LANES 1         /* one script pushes to all guards */
+#define LANES 1         /* one script pushes to all control keys */
 #else
 #define LANES 2
 #endif
@@ -43,9 +43,9 @@ Left out: a key that becomes empty, a move, and clocks that disagree.
 #define PASSED(deadline) (deadline && now >= deadline)      /* deadlines are 1 and 2; 0 is none */
 #define DEADLINE(x) if :: x = 0 :: now < 1 -> x = 1 :: now < 2 -> x = 2 fi
 
-typedef Guard { bit live; byte ttlRev; byte expireAt }
+typedef Control { bit live; byte ttlRev; byte expireAt }
 
-Guard G[LANES];
+Control G[LANES];
 bit  stands = 1;                    /* the anchor is at its name */
 byte ttl;                           /* its own TTL in Redis, which is the key's deadline */
 byte ttlRev = 1, expireAt, owed;    /* its text */
@@ -54,7 +54,7 @@ byte promised = 1;                  /* the last revision that a command has been
 bit  trusted, late;                 /* a look at the anchor holds; that time has run out since the anchor went */
 byte lane;                          /* 0 between two steps */
 
-/* No command of ours is still on its way to the guards, and no stranger's is still unknown. */
+/* No command of ours is still on its way to the control keys, and no stranger's is still unknown. */
 #define SETTLED (promised == ttlRev && ttl == expireAt)
 
 inline setDeadline(next) {

@@ -24,11 +24,11 @@ fail    -DFAILOVERS=2 -DUNBOUNDED -DSIBLINGS -DFAILING=2      a shard's first he
 
 The safeguards:
 
-fail  * -DWITHOUT=1                                   a guard in doubt serves nothing
+fail  * -DWITHOUT=1                                   a control key in doubt serves nothing
 fail    -DWITHOUT=2 -DSLOW=1                          apply hears only its peer
 fail    -DWITHOUT=3 -DSLOW=1                          and so does ack
 fail  * -DWITHOUT=4                                   and take
-fail    -DWITHOUT=5 -DFAILOVERS=2 -DHALT -DGIVES=1    a guard in doubt does not give
+fail    -DWITHOUT=5 -DFAILOVERS=2 -DHALT -DGIVES=1    a control key in doubt does not give
 fail    -DWITHOUT=6                                   nor does a suspect one
 fail    -DWITHOUT=7 -DFAILOVERS=2 -DHALT -DGIVES=1    meet refuses the peer's deposed primary
 fail    -DWITHOUT=8                                   meet marks the lane suspect

@@ -11,7 +11,7 @@ pass    -DEDITS=1                                      256,813  the same with a 
 pass    -DEDITS=2 -DFROM=5                             812,719  rollback, finish and abort, which may contradict each other
 pass    -DEDITS=2 -DWRITES=0 -DWHOLE=NEW               256,820  a merge
 pass    -DEDITS=2 -DWRITES=0 -DWHOLE=2                 259,430  a resize
-pass    -DEDITS=2 -DWHOLE=2 -DLANES=2 -DFAILOVERS=0      3,492  one guard speaks for two lanes at rest
+pass    -DEDITS=2 -DWHOLE=2 -DLANES=2 -DFAILOVERS=0      3,492  one control key speaks for two lanes at rest
 pass    -DEDITS=1 -DFROM=5 -DLANES=2                   123,845  the same with a failover
 pass    -DEDITS=1 -DFROM=5 -DWRITES=0 -DFAILOVERS=2    292,141  two failovers
 
@@ -19,11 +19,11 @@ The safeguards:
 
 fail    -DWITHOUT=1 -DEDITS=1 -DWRITES=0              hand compares the anchor
 fail  * -DWITHOUT=2 -DEDITS=1 -DWRITES=0              and so does drop
-fail    -DWITHOUT=3 -DFROM=5                          drop refuses a guard that owns
-fail    -DWITHOUT=4 -DFROM=5                          and buckets whose guard is there
+fail    -DWITHOUT=3 -DFROM=5                          drop refuses a control key that owns
+fail    -DWITHOUT=4 -DFROM=5                          and buckets whose control key is there
 fail    -DWITHOUT=5 -DFROM=5 -DEDITS=1                restore refuses unless the whole side owns
-fail    -DWITHOUT=6 -DFROM=5 -DEDITS=1                the last edit refuses while the other side's guard is there
-fail    -DWITHOUT=7 -DFROM=5 -DLANES=2 -DEDITS=1      one guard speaks for all only without dual write
+fail    -DWITHOUT=6 -DFROM=5 -DEDITS=1                the last edit refuses while the other side's control key is there
+fail    -DWITHOUT=7 -DFROM=5 -DLANES=2 -DEDITS=1      one control key speaks for all only without dual write
 fail    -DWITHOUT=8 -DFROM=5                          a push ends dual write only under the server's own anchor
 fail    -DWITHOUT=9 -DEDITS=1 -DWRITES=0              a verify counts only on the server that it has read
 */
@@ -66,15 +66,15 @@ fail    -DWITHOUT=9 -DEDITS=1 -DWRITES=0              a verify counts only on th
 
 #define SERVERS (FAILOVERS + 1)
 typedef Anchor { unsigned phase : 3; unsigned plan : 4; unsigned verified : 1 }
-typedef Guard  { unsigned live : 1; unsigned own : 1; unsigned dual : 1; unsigned plan : 4; unsigned listed : 1; unsigned value : 2 }
+typedef Control  { unsigned live : 1; unsigned own : 1; unsigned dual : 1; unsigned plan : 4; unsigned listed : 1; unsigned value : 2 }
 
 Anchor A[SERVERS];
-Guard  guard[SERVERS * 2 * LANES];
+Control  control[SERVERS * 2 * LANES];
 byte   truth[SERVERS * LANES];      /* what an ordinary key would hold on each server */
 byte   servers = 1, writes, edits, raises;
 byte   at, side, lane, k;           /* 0 between two steps */
 
-#define G(s,l)    guard[(at*2 + (s))*LANES + (l)]
+#define G(s,l)    control[(at*2 + (s))*LANES + (l)]
 #define TRUTH(l)  truth[at*LANES + (l)]
 #define EACH(i,n) for (i : 0 .. (n)-1)
 #define SERVER    if :: at = 0 :: servers > 1 -> at = 1 :: servers > 2 -> at = 2 fi
@@ -88,7 +88,7 @@ byte   at, side, lane, k;           /* 0 between two steps */
 #define SERVES(s,l) (G(s,l).own && A[at].phase != PLAIN)
 #define LAST      (LANES - 1)
 
-/* One guard speaks for all: a client that takes the key to be at rest checks only the first. */
+/* One control key speaks for all: a client that takes the key to be at rest checks only the first. */
 #define ALIKE(s)  (LANES > 1 && SERVES(s,0) && (!G(s,0).dual || !HAS(7)) && G(s,LAST).live)
 
 /* ---- The specification: every server, deposed or not, holds a sound key with one owner for each lane. ---- */
@@ -120,7 +120,7 @@ inline push(a) {
 #define CAN_HAND(a) (a.phase > COPYING && a.verified && side != TARGET(a.phase) && (STANDS(a) || !HAS(1)) && \
                      G(side,lane).own && G(1 - side,lane).live && G(side,lane).plan == a.plan && !G(side,lane).listed)
 inline hand() { G(side,lane).own = 0; G(1 - side,lane).own = 1 }
-inline dropGuards(s) { EACH(k, LANES) { G(s,k).live = 0; G(s,k).own = 0; G(s,k).dual = 0; G(s,k).plan = 0; G(s,k).listed = 0 } }
+inline dropControls(s) { EACH(k, LANES) { G(s,k).live = 0; G(s,k).own = 0; G(s,k).dual = 0; G(s,k).plan = 0; G(s,k).listed = 0 } }
 
 /* ---- Any call of any process may go to any server. ---- */
 
@@ -170,15 +170,15 @@ proctype Migrator() {
               A[at].verified = 1; A[at].phase = (mine.phase == COPYING -> READ_OLD : mine.phase); FORGET(mine); step = IDLE; where = 0) }
     :: atomic { step == IDLE && mine.phase >= KEEP_OLD -> SERVER;
            IF(PUSHED(KEPT) && G(KEPT,0).own && G(KEPT,LAST).own, step = DROPPING) }
-    :: atomic { step == DROPPING -> SERVER;         /* drop.lua, for the guards */
+    :: atomic { step == DROPPING -> SERVER;         /* drop.lua, for the control keys */
            IF(!NAMES(A[at].phase, DROPPED) || (STANDS(mine) || !HAS(2)) && (!G(DROPPED,0).own && !G(DROPPED,LAST).own || !HAS(3)),
-              dropGuards(DROPPED); step++) }
+              dropControls(DROPPED); step++) }
     :: atomic { step == DROPPING + 1 -> SERVER;     /* and for the buckets */
            IF(!NAMES(A[at].phase, DROPPED) || (STANDS(mine) || !HAS(2)) && (!G(DROPPED,0).live || !HAS(4)),
               if :: A[at].phase != PLAIN || DROPPED != WHOLE -> G(DROPPED,0).value = 0; G(DROPPED,LAST).value = 0 :: else fi; step++) }
     :: atomic { step == DROPPING + 2 -> SERVER;     /* restore, or the last edit */
            IF(STANDS(mine),
-              if :: KEPT == WHOLE && (G(KEPT,0).own && G(KEPT,LAST).own || !HAS(5)) -> dropGuards(KEPT); FORGET(A[at])
+              if :: KEPT == WHOLE && (G(KEPT,0).own && G(KEPT,LAST).own || !HAS(5)) -> dropControls(KEPT); FORGET(A[at])
                  :: KEPT != WHOLE && (!G(DROPPED,0).live || !HAS(6)) -> A[at].phase = REST_OLD + KEPT; A[at].plan = mine.plan + 1
                  :: else
               fi;
@@ -202,8 +202,8 @@ proctype Operator() {
 }
 
 /* The heir has what any earlier server had at some moment, and that one goes on answering. */
-#define HEIR guard[servers*2*LANES + k]
-#define LATE guard[at*2*LANES + k]
+#define HEIR control[servers*2*LANES + k]
+#define LATE control[at*2*LANES + k]
 proctype Failovers() {
     do :: atomic {
         servers < SERVERS -> SERVER;

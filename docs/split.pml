@@ -13,7 +13,7 @@ pass    -DHALT -DDEL -DSWITCHES=1 -DWRITES=1 -DPULLS=1                          
 The safeguards:
 
 fail    -DWITHOUT=1 -DMIGRATORS=1 -DDEL                                the anchor occupies the key's own name
-fail    -DWITHOUT=2 -DMIGRATORS=1 -DDEL                                reads check the guard
+fail    -DWITHOUT=2 -DMIGRATORS=1 -DDEL                                reads check the control key
 fail    -DWITHOUT=3 -DMIGRATORS=1 -DDEL                                the new side journals too
 fail    -DWITHOUT=4 -DMIGRATORS=1 -DDEL                                only the owner answers a pull
 fail    -DWITHOUT=5 -DSWITCHES=0 -DWRITES=1 -DPULLS=2                  apply refuses an old number
@@ -25,9 +25,9 @@ fail    -DWITHOUT=10 -DHALT -DDEL -DSWITCHES=1 -DWRITES=1 -DPULLS=1    give comp
 fail    -DWITHOUT=11 -DSWITCHES=0 -DWRITES=1 -DRESIZE                  push refuses an old plan
 fail    -DWITHOUT=12 -DHALT -DDEL -DSWITCHES=1 -DWRITES=1 -DPULLS=1    cleanup sees the kept side own every lane
 fail    -DWITHOUT=13 -DSWITCHES=0 -DWRITES=1 -DRESIZE                  an anchor edit compares the plan
-fail    -DWITHOUT=14 -DHALT -DDEL -DSWITCHES=1 -DWRITES=1 -DPULLS=1    a missing guard is never created again
+fail    -DWITHOUT=14 -DHALT -DDEL -DSWITCHES=1 -DWRITES=1 -DPULLS=1    a missing control key is never created again
 fail    -DWITHOUT=15 -DMIGRATORS=1 -DSCAN                              a whole-key read catches the follower up
-fail    -DWITHOUT=16 -DMIGRATORS=1 -DDEL                               DEL drops the guards before the anchor
+fail    -DWITHOUT=16 -DMIGRATORS=1 -DDEL                               DEL drops the control keys before the anchor
 fail    -DWITHOUT=17 -DMIGRATORS=1 -DDEL                               DEL's last step deletes only its own anchor
 fail    -DWITHOUT=18 -DHALT -DDEL -DSWITCHES=1 -DWRITES=1 -DPULLS=1    DEL first marks the anchor dying
 fail    -DWITHOUT=19 -DHALT -DDEL -DSWITCHES=1 -DWRITES=1 -DPULLS=1    clients call take themselves
@@ -69,17 +69,17 @@ fail    -DWITHOUT=23 -DHALT -DDEL -DSWITCHES=1 -DWRITES=1 -DPULLS=1    keep is f
 #define WHOLE 0         /* layouts: 0 the renamed key, 1 buckets, 2 buckets after a resize */
 #define NONE  3
 #define LANE(e) ((e) % LANES)
-#define G(s,l)  guard[(s)*LANES + (l)]
+#define G(s,l)  control[(s)*LANES + (l)]
 #define V(s,e)  value[(s)*ELEMS + (e)]      /* 0: absent */
 #define J(s,e)  journal[(s)*ELEMS + (e)]    /* 0: not listed, otherwise stamp + 1 */
 #define EACH(i,n) for (i : 0 .. (n)-1)
 #define PICK(x,n) if :: x = 0 :: n > 1 -> x = 1 fi
 
-typedef Guard  { bit live; bit own; bit dual; bit frozen; byte seq; byte plan }
+typedef Control  { bit live; bit own; bit dual; bit frozen; byte seq; byte plan }
 typedef Anchor { bit split; bit copied; bit dying; byte old; byte new; byte keep; byte onNew; byte plan }
 
 Anchor A;
-Guard  guard[3*LANES];
+Control  control[3*LANES];
 byte   value[3*ELEMS], journal[3*ELEMS];
 byte   plain[ELEMS];        /* the key while it is not split */
 byte   truth[ELEMS];        /* what one ordinary Redis key would hold */
@@ -326,7 +326,7 @@ proctype Operator() UNTIL(halted) {
 }
 
 /* A freeze deadline passes at any time. With HALT, everything but one client may stop for ever. */
-#define THAW(x) :: atomic { !halted && guard[(x) % (3*LANES)].frozen -> guard[(x) % (3*LANES)].frozen = 0 }
+#define THAW(x) :: atomic { !halted && control[(x) % (3*LANES)].frozen -> control[(x) % (3*LANES)].frozen = 0 }
 
 proctype World() {
     do

@@ -12,7 +12,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/keytamer-dev/keytamer/internal/form/period"
+	form "github.com/keytamer-dev/keytamer/internal/form/window"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -44,7 +44,7 @@ type Board struct {
 // NewBoard returns the leaderboard of a name. It does no I/O. With Options.Overall, the
 // key of that name is the overall board, and scores that it has already count.
 func NewBoard(rdb redis.UniversalClient, name string, opts Options) (Board, error) {
-	w, err := open(rdb, name, period.Board, opts)
+	w, err := open(rdb, name, form.Board, opts)
 	return Board{w, opts.Overall}, err
 }
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/keytamer-dev/keytamer/internal/form/period"
+	form "github.com/keytamer-dev/keytamer/internal/form/window"
 )
 
 // Feed is a list in windows.
@@ -15,7 +15,7 @@ type Feed struct{ windows }
 
 // NewFeed returns the feed of a name. It does no I/O, so one can be made for each request.
 func NewFeed(rdb redis.UniversalClient, name string, opts Options) (Feed, error) {
-	w, err := open(rdb, name, period.Feed, opts)
+	w, err := open(rdb, name, form.Feed, opts)
 	return Feed{w}, err
 }
 
@@ -51,7 +51,7 @@ type Timeline struct{ windows }
 
 // NewTimeline returns the timeline of a name. It does no I/O.
 func NewTimeline(rdb redis.UniversalClient, name string, opts Options) (Timeline, error) {
-	w, err := open(rdb, name, period.Timeline, opts)
+	w, err := open(rdb, name, form.Timeline, opts)
 	return Timeline{w}, err
 }
 

@@ -16,28 +16,28 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/keytamer-dev/keytamer/internal/form/period"
+	form "github.com/keytamer-dev/keytamer/internal/form/window"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 )
 
 // Period is the length of a window.
-type Period = period.Period
+type Period = form.Period
 
 // The periods. A Week is an ISO week, from Monday.
 const (
-	Day   = period.Day
-	Week  = period.Week
-	Month = period.Month
+	Day   = form.Day
+	Week  = form.Week
+	Month = form.Month
 )
 
 // Forever as Options.Keep keeps every window.
-const Forever = period.Forever
+const Forever = form.Forever
 
 // MaxLatest is the most elements that Latest and Top return.
-const MaxLatest = period.MaxLatest
+const MaxLatest = form.MaxLatest
 
 // ErrExpired is what a write returns if its window is no longer kept. Nothing is written.
-var ErrExpired = period.ErrExpired
+var ErrExpired = form.ErrExpired
 
 // Options say how a key is cut into windows. Period, Zone and Keep have no defaults. Redis
 // remembers the period and zone, and refuses a program that comes with others.
@@ -57,14 +57,14 @@ type Options struct {
 }
 
 // windows is what the three kinds share.
-type windows struct{ stored period.Windows }
+type windows struct{ stored form.Windows }
 
-func open(rdb redis.UniversalClient, name string, kind period.Kind, o Options) (windows, error) {
-	layout := period.Layout{Name: name, Kind: kind, Period: o.Period, Zone: o.Zone, IDs: o.IDs, Keep: o.Keep, Appended: o.Appended}
+func open(rdb redis.UniversalClient, name string, kind form.Kind, o Options) (windows, error) {
+	layout := form.Layout{Name: name, Kind: kind, Period: o.Period, Zone: o.Zone, IDs: o.IDs, Keep: o.Keep, Appended: o.Appended}
 	if err := layout.Validate(); err != nil {
 		return windows{}, fmt.Errorf("windows of %q: %w", name, err)
 	}
-	return windows{period.Windows{Layout: layout, Conn: &goredis.Conn{Client: rdb}}}, nil
+	return windows{form.Windows{Layout: layout, Conn: &goredis.Conn{Client: rdb}}}, nil
 }
 
 // Key returns the name of the window that holds a time, for commands that this package lacks.

@@ -15,8 +15,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/keytamer-dev/keytamer/internal/form/period"
 	"github.com/keytamer-dev/keytamer/internal/form/stamp"
+	form "github.com/keytamer-dev/keytamer/internal/form/window"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
@@ -99,7 +99,7 @@ func TestRetention(t *testing.T) {
 func TestDealAndGather(t *testing.T) {
 	t.Parallel()
 	rdb, ctx := redistest.StartCluster(t, 3, 0).Client(), t.Context()
-	for name, kind := range map[string]period.Kind{"lpush": period.Feed, "rpush": period.Feed, "zadd": period.Timeline} {
+	for name, kind := range map[string]form.Kind{"lpush": form.Feed, "rpush": form.Feed, "zadd": form.Timeline} {
 		opts := daily
 		opts.Appended = name == "rpush"
 		feed, timeline := must(window.NewFeed(rdb, name, opts)), must(window.NewTimeline(rdb, name, opts))
@@ -110,14 +110,14 @@ func TestDealAndGather(t *testing.T) {
 			return at, want[0]
 		}
 		for range 600 {
-			if at, item := next(); kind == period.Feed {
+			if at, item := next(); kind == form.Feed {
 				redistest.Must(t, rdb.Do(ctx, name, name, item))
 			} else {
 				redistest.Must(t, rdb.ZAdd(ctx, name, redis.Z{Score: float64(at.Unix()), Member: item}))
 			}
 		}
 		latest := func() (items []string) {
-			if kind == period.Feed {
+			if kind == form.Feed {
 				return must(feed.Latest(ctx, 1000))
 			}
 			for _, e := range must(timeline.Latest(ctx, 1000)) {
@@ -125,20 +125,20 @@ func TestDealAndGather(t *testing.T) {
 			}
 			return items
 		}
-		for step, move := range []func(*period.Dealer) (period.Tally, error){
-			func(d *period.Dealer) (period.Tally, error) { return d.Deal(ctx) },
-			func(d *period.Dealer) (period.Tally, error) { return d.Gather(ctx) },
+		for step, move := range []func(*form.Dealer) (form.Tally, error){
+			func(d *form.Dealer) (form.Tally, error) { return d.Deal(ctx) },
+			func(d *form.Dealer) (form.Tally, error) { return d.Gather(ctx) },
 		} {
 			for calls, err := int64(1), splittest.ErrKilled; errors.Is(err, splittest.ErrKilled); calls++ {
-				if at, item := next(); kind == period.Feed {
+				if at, item := next(); kind == form.Feed {
 					same(t, "Add", feed.Add(ctx, at, item), nil)
 				} else {
 					same(t, "Add", timeline.Add(ctx, at, item, float64(at.Unix())), nil)
 				}
 				conn := &splittest.Mortal{Conn: &goredis.Conn{Client: rdb}, Kill: func() {}}
 				conn.Left.Store(calls)
-				layout := period.Layout{Name: name, Kind: kind, Period: opts.Period, Zone: opts.Zone, Keep: opts.Keep, Appended: opts.Appended}
-				_, err = move(&period.Dealer{Windows: period.Windows{Layout: layout, Conn: conn}, By: must(stamp.Parse("json:at")), Execute: true})
+				layout := form.Layout{Name: name, Kind: kind, Period: opts.Period, Zone: opts.Zone, Keep: opts.Keep, Appended: opts.Appended}
+				_, err = move(&form.Dealer{Windows: form.Windows{Layout: layout, Conn: conn}, By: must(stamp.Parse("json:at")), Execute: true})
 				if err != nil && !errors.Is(err, splittest.ErrKilled) {
 					t.Fatal(err)
 				}

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
-	"github.com/keytamer-dev/keytamer/internal/form/period"
 	"github.com/keytamer-dev/keytamer/internal/form/stamp"
+	"github.com/keytamer-dev/keytamer/internal/form/window"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/show/table"
 )
@@ -28,7 +28,7 @@ the same elements before, during and after the move.`,
 }
 
 type windowOptions struct {
-	layout period.Layout
+	layout window.Layout
 	source string
 	oldest string
 }
@@ -37,9 +37,9 @@ func (o *windowOptions) oldestFlag(c *bulkCommand) {
 	choiceFlag(c.Command, &o.oldest, "oldest", "the old end of the list: tail if it grows by LPUSH, head if by RPUSH", "head", "tail")
 }
 
-func (o *windowOptions) dealer(c *bulkCommand) *period.Dealer {
+func (o *windowOptions) dealer(c *bulkCommand) *window.Dealer {
 	o.layout.Name, o.layout.Appended = c.keys[0], o.oldest == "head"
-	return &period.Dealer{Windows: period.Windows{Layout: o.layout, Conn: c.conn}, Execute: c.execute, Throttle: c.throttle}
+	return &window.Dealer{Windows: window.Windows{Layout: o.layout, Conn: c.conn}, Execute: c.execute, Throttle: c.throttle}
 }
 
 func newWindowDealCommand(app *app) *cobra.Command {
@@ -63,7 +63,7 @@ The command may be killed at any point, and run again.`,
 	zoneFlag(c.Command, &opts.layout.Zone, "time `zone` in which a day begins, such as UTC or Asia/Shanghai")
 	flags.Func("keep", "how many `windows` live, the present one included, or forever", func(text string) (err error) {
 		if opts.layout.Keep, err = strconv.Atoi(text); text == "forever" {
-			opts.layout.Keep = period.Forever
+			opts.layout.Keep = window.Forever
 		} else if err != nil || opts.layout.Keep < 1 {
 			return errors.New("give a number of windows, or forever")
 		}
@@ -82,7 +82,7 @@ The command may be killed at any point, and run again.`,
 func (o *windowOptions) deal(ctx context.Context, c *bulkCommand) (err error) {
 	d := o.dealer(c)
 	if d.Period == "" {
-		d.Keep = period.Forever
+		d.Keep = window.Forever
 	}
 	if d.By, err = stamp.Parse(o.source); err == nil {
 		err = d.Validate()
@@ -90,7 +90,7 @@ func (o *windowOptions) deal(ctx context.Context, c *bulkCommand) (err error) {
 	if err != nil {
 		return asUsage(err)
 	}
-	var tally period.Tally
+	var tally window.Tally
 	if err = d.Prepare(ctx); err == nil {
 		tally, err = d.Deal(ctx)
 	}
@@ -108,7 +108,7 @@ func (o *windowOptions) deal(ctx context.Context, c *bulkCommand) (err error) {
 		}
 		if c.execute && tally.Elements > 0 {
 			rest := ""
-			if d.Kind == period.Feed {
+			if d.Kind == window.Feed {
 				rest = "--oldest " + o.oldest
 			}
 			c.say("The way back: %s", c.suggest("window gather", rest))
@@ -116,7 +116,7 @@ func (o *windowOptions) deal(ctx context.Context, c *bulkCommand) (err error) {
 	})
 }
 
-func windowTable(c *bulkCommand, tally period.Tally) {
+func windowTable(c *bulkCommand, tally window.Tally) {
 	if len(tally.Windows) == 0 {
 		return
 	}
@@ -139,13 +139,13 @@ A list needs --oldest, as its windows do not record which way it grew.`,
 		Example: "  keytamer window gather redis://localhost:6379 feed:1 --oldest tail --execute",
 	}, func(ctx context.Context, c *bulkCommand) error {
 		d := opts.dealer(c)
-		tally, err := period.Tally{Key: keyname.Escape(d.Name), Windows: []period.Window{}}, d.Adopt(ctx)
-		if err == nil && d.Kind == period.Feed && opts.oldest == "" {
+		tally, err := window.Tally{Key: keyname.Escape(d.Name), Windows: []window.Window{}}, d.Adopt(ctx)
+		if err == nil && d.Kind == window.Feed && opts.oldest == "" {
 			return usageErrorf("say which end of the list is the old one: --oldest tail if the application pushes with LPUSH, --oldest head if with RPUSH")
 		} else if err == nil {
 			tally, err = d.Gather(ctx)
 		}
-		if errors.Is(err, period.ErrNoWindows) {
+		if errors.Is(err, window.ErrNoWindows) {
 			err = nil
 		} else if err != nil {
 			err = fmt.Errorf("gather %s: %w", keyname.Shell(d.Name), err)

@@ -18,7 +18,7 @@ const (
 	Chunks   Name = "chunks"
 	Object   Name = "object"
 	Segments Name = "segments"
-	// Windows lie beside a key and not at its name, so no Description has this; see period.Find.
+	// Windows lie beside a key and not at its name, so no Description has this; see window.Find.
 	Windows Name = "windows"
 	// Damaged is a key whose mark is beyond reading. Describe fails on one; see Health.
 	Damaged Name = "damaged"

@@ -35,13 +35,13 @@ type Role byte
 
 // The parts of a split key.
 const (
-	Guard   Role = 'g'
-	Journal Role = 'j'
-	Bucket  Role = 'b'
-	Chunk   Role = 'c' // some bytes of a string
-	Ledger  Role = 'l' // the generations of a chunked string
-	Segment Role = 's' // some elements of a list
-	Whole   Role = 'w' // the original string or list, or the one that it is merged into
+	Control     Role = 'g'
+	Journal     Role = 'j'
+	Bucket      Role = 'b'
+	Chunk       Role = 'c' // some bytes of a string
+	Generations Role = 'l' // the generations of a chunked string
+	Segment     Role = 's' // some elements of a list
+	Whole       Role = 'w' // the original string or list, or the one that it is merged into
 )
 
 // HoldsData reports whether a part holds some of the key's content.
@@ -54,7 +54,7 @@ type Part struct {
 	Tag    string // hashes to the lane's slot
 	Layout string // the layout's id
 	Role   Role
-	Number int    // the lane of a guard or journal, or which bucket, chunk or segment
+	Number int    // the lane of a control key or journal, or which bucket, chunk or segment
 	Key    string // the logical key
 }
 
@@ -76,7 +76,7 @@ func ParsePart(name string) (Part, bool) {
 	}
 	number, err := strconv.ParseUint(label[1:], 10, 31)
 	role := Role(label[0])
-	if err != nil || role != Guard && role != Journal && role != Ledger && !role.HoldsData() {
+	if err != nil || role != Control && role != Journal && role != Generations && !role.HoldsData() {
 		return Part{}, false
 	}
 	return Part{Tag: tag, Layout: layout, Role: role, Number: int(number), Key: key}, true

@@ -13,8 +13,8 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/find/rdb"
 )
 
-// maxWindow is the most memory that a zstd file may ask for. Only --long=28 and up need more.
-const maxWindow = 128 << 20
+// maxZstdMemory is the most memory that a zstd file may ask for. Only --long=28 and up need more.
+const maxZstdMemory = 128 << 20
 
 // unpack returns the plain bytes of src. It refuses what is often mistaken for a dump.
 func unpack(src io.Reader) (io.ReadCloser, error) {
@@ -44,7 +44,7 @@ func decompress(src *bufio.Reader) (io.ReadCloser, error) {
 	case bytes.HasPrefix(start, []byte("\x1f\x8b")):
 		return gzip.NewReader(src)
 	case string(start) == "\x28\xb5\x2f\xfd", len(start) == 4 && start[0]>>4 == 5 && string(start[1:]) == "\x2a\x4d\x18":
-		decoder, err := zstd.NewReader(src, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow))
+		decoder, err := zstd.NewReader(src, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdMemory))
 		if err != nil {
 			return nil, err
 		}

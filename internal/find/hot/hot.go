@@ -81,7 +81,7 @@ type run struct {
 	shards []topology.Shard
 	weak   *run // an earlier attempt, by reports that miss some traffic; or nil
 
-	mu    sync.Mutex // guards Ranking and tally while nodes are sampled
+	mu    sync.Mutex // protects Ranking and tally while nodes are sampled
 	tally tally
 	// reported is the calls a second that clients say they send, on any key.
 	reported float64

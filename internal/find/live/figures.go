@@ -104,7 +104,7 @@ func (p *prober) count(items []*item) error {
 	return nil
 }
 
-// crossCheck guards against the bias of MEMORY USAGE, which samples a sorted set's lowest
+// crossCheck protects against the bias of MEMORY USAGE, which samples a sorted set's lowest
 // members, by the size of a few random ones.
 func (p *prober) crossCheck(it *item) error {
 	const command, members, nodeBytes = "ZRANDMEMBER", 16, 64

@@ -20,22 +20,22 @@ import (
 )
 
 const (
-	// ledgerKeys is how many keys a slotLedger remembers, in four bytes each.
-	ledgerKeys = 4 << 20
+	// recordedKeys is how many keys a slotRecord remembers, in four bytes each.
+	recordedKeys = 4 << 20
 	// slotKeys is the most keys that one slot may have to be listed, since that takes one call.
 	slotKeys = 10_000
 )
 
-// slotLedger lets a scan count each key once while slots move between nodes.
+// slotRecord lets a scan count each key once while slots move between nodes.
 //
 //  1. A walker counts only keys in the slots that its shard had at the start, so none comes twice.
 //  2. It records a fingerprint of each. Only it writes its slots' fingerprints.
 //  3. At the end, each slot that moved is listed on its old node and then on the new one, which is
 //     the order in which keys travel. Those without a fingerprint are counted then.
 //
-// Past ledgerKeys there are no more fingerprints. A slot that lacks some is not listed
-// again if it moves, and the scan says so. A nil slotLedger records nothing.
-type slotLedger struct {
+// Past recordedKeys there are no more fingerprints. A slot that lacks some is not listed
+// again if it moves, and the scan says so. A nil slotRecord records nothing.
+type slotRecord struct {
 	owner        [keyname.Slots]int16 // index of the shard, or -1
 	fingerprints [keyname.Slots][]uint32
 	overflowed   [keyname.Slots]bool
@@ -43,9 +43,9 @@ type slotLedger struct {
 	room         atomic.Int64
 }
 
-func newSlotLedger(shards []topology.Shard) *slotLedger {
-	l := &slotLedger{}
-	l.room.Store(ledgerKeys)
+func newSlotRecord(shards []topology.Shard) *slotRecord {
+	l := &slotRecord{}
+	l.room.Store(recordedKeys)
 	for slot := range l.owner {
 		l.owner[slot] = -1
 	}
@@ -60,7 +60,7 @@ func newSlotLedger(shards []topology.Shard) *slotLedger {
 }
 
 // belongsTo reports whether a shard is to count a key that it has.
-func (l *slotLedger) belongsTo(shard int, name []byte) bool {
+func (l *slotRecord) belongsTo(shard int, name []byte) bool {
 	if int(l.owner[keyname.Slot(name)]) == shard {
 		return true
 	}
@@ -68,11 +68,11 @@ func (l *slotLedger) belongsTo(shard int, name []byte) bool {
 	return false
 }
 
-func (l *slotLedger) unsettle(name []byte) { l.unsettled[keyname.Slot(name)].Store(true) }
+func (l *slotRecord) unsettle(name []byte) { l.unsettled[keyname.Slot(name)].Store(true) }
 
 func fingerprint(db int, name []byte) uint32 { return uint32(maphash.Bytes(seed, name)) + uint32(db) }
 
-func (l *slotLedger) record(db int, name []byte) {
+func (l *slotRecord) record(db int, name []byte) {
 	if l == nil {
 		return
 	}
@@ -106,7 +106,7 @@ func (s *scan) recoverMoved(ctx context.Context, walkers []*walker) error {
 		}
 		// The primary is the first to know of a slot that it has lost.
 		shards, _ := s.deployment.ShardsSeenBy(ctx, w.shard.Primary) // if it is down, it gives none away
-		now := newSlotLedger(shards)
+		now := newSlotRecord(shards)
 		for slot, owner := range s.slots.owner {
 			if i := now.owner[slot]; int(owner) == w.index && i >= 0 && shards[i].Primary != w.shard.Primary && !slices.Contains(w.shard.Replicas, shards[i].Primary) {
 				s.slots.unsettled[slot].Store(true)

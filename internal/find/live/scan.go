@@ -52,7 +52,7 @@ type scan struct {
 	lowest     config.Lines // the lowest lines of any rule
 	rate       *throttle.Pacer
 	anchors    *anchors
-	slots      *slotLedger // nil unless the cluster's layout is known
+	slots      *slotRecord // nil unless the cluster's layout is known
 
 	done, total atomic.Int64
 }
@@ -73,7 +73,7 @@ func Scan(ctx context.Context, d *topology.Deployment, opts Options, sinks find.
 	case err != nil:
 		return fmt.Errorf("scan %s: %w", d.Address, err)
 	case d.Cluster:
-		s.slots = newSlotLedger(shards)
+		s.slots = newSlotRecord(shards)
 	}
 	s.anchors = &anchors{deployment: d, shards: shards, sets: map[int]nameBits{}}
 

@@ -32,14 +32,14 @@ func (s nameBits) add(name []byte) (fresh bool) {
 	return fresh
 }
 
-// recentWindow is how many names recentNames remembers, at least.
-const recentWindow = 1 << 14
+// recentCount is how many names recentNames remembers, at least.
+const recentCount = 1 << 14
 
 // recentNames finds the names that SCAN returns twice, in bounded memory.
 //
 // SCAN repeats names only when the table shrinks: the cursor then falls back to the start of a
 // merged bucket, whose earlier parts it has just visited. So a repeat is among the latest names,
-// unless the table shrank to less than 1/recentWindow of its size between two calls.
+// unless the table shrank to less than 1/recentCount of its size between two calls.
 type recentNames struct{ young, old map[uint64]struct{} }
 
 // repeats reports whether name came before in the same group, such as a database, and remembers it.
@@ -56,7 +56,7 @@ func (r *recentNames) repeats(group int, name []byte) bool {
 	if len(r.young) == before {
 		return true
 	}
-	if len(r.young) == recentWindow {
+	if len(r.young) == recentCount {
 		clear(r.old)
 		r.young, r.old = r.old, r.young
 	}

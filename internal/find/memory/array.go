@@ -1,7 +1,7 @@
 package memory
 
 // An array keeps its elements in slices of 4,096 indexes. A slice lists up to ten of
-// them, and beyond that is a window of pointers. A directory points to the slices;
+// them, and beyond that is a range of pointers. A directory points to the slices;
 // past the first block of slices it has two levels.
 const (
 	arrayBytes     = 80

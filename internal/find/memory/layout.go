@@ -253,15 +253,15 @@ func (m *Model) skiplistBytes() int64 {
 }
 
 // expiringSet returns what Valkey counts for its index of n fields whose expiries span that
-// many milliseconds. A large index is a tree of time windows; they are taken to fill evenly.
+// many milliseconds. A large index is a tree of time slices; they are taken to fill evenly.
 func (m *Model) expiringSet(n, spanMs int64) int64 {
-	const windowMs, windowBytes, sharingBytes = 8192, 41, 12
+	const sliceMs, sliceBytes, sharingBytes = 8192, 41, 12
 	switch {
 	case n <= 1:
 		return 0
 	case n < 128:
 		return m.alloc(8 + n*pointerBytes)
 	}
-	windows := min(n, spanMs/windowMs+1)
-	return windows*windowBytes + (n-windows)*sharingBytes
+	timeSlices := min(n, spanMs/sliceMs+1)
+	return timeSlices*sliceBytes + (n-timeSlices)*sharingBytes
 }

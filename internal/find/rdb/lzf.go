@@ -3,7 +3,7 @@ package rdb
 import "io"
 
 const (
-	lzfWindow   = 8192 // the farthest that a copy reaches back
+	lzfReach    = 8192 // the farthest that a copy reaches back
 	lzfMaxRatio = 88   // three bytes make at most 264
 
 	errLZF damage = "a compressed string is damaged"
@@ -51,20 +51,20 @@ type content struct {
 	in     *input
 	left   int64 // stored bytes not yet read
 	lzf    bool
-	window []byte // the latest plain bytes; window[served:] is yet to be returned
+	recent []byte // the latest plain bytes; recent[served:] is yet to be returned
 	served int
 }
 
 func (c *content) Read(p []byte) (int, error) {
-	if c.served < len(c.window) {
-		n := copy(p, c.window[c.served:])
+	if c.served < len(c.recent) {
+		n := copy(p, c.recent[c.served:])
 		c.served += n
 		return n, nil
 	}
 	if c.left == 0 {
 		return 0, io.EOF
 	}
-	stored := c.in.peek(int(min(c.left, lzfWindow)))
+	stored := c.in.peek(int(min(c.left, lzfReach)))
 	if stored == nil {
 		return 0, c.in.err
 	}
@@ -73,9 +73,9 @@ func (c *content) Read(p []byte) (int, error) {
 		c.consume(n)
 		return n, nil
 	}
-	c.served = copy(c.window, c.window[max(len(c.window)-lzfWindow, 0):])
-	window, used, err := lzfDecode(c.window[:c.served], stored, 4*lzfWindow)
-	c.window = window
+	c.served = copy(c.recent, c.recent[max(len(c.recent)-lzfReach, 0):])
+	recent, used, err := lzfDecode(c.recent[:c.served], stored, 4*lzfReach)
+	c.recent = recent
 	c.consume(used)
 	if used == 0 {
 		err = errLZF

@@ -116,7 +116,7 @@ func (r *Reader) appendText(dst []byte, limit int64) (out []byte, size int64) {
 	}
 	in := r.open(t)
 	for left := min(t.size, limit); left > 0 && in.err == nil; {
-		piece := in.peek(int(min(left, lzfWindow)))
+		piece := in.peek(int(min(left, lzfReach)))
 		dst, in.pos, left = append(dst, piece...), in.pos+len(piece), left-int64(len(piece))
 	}
 	r.close()
@@ -147,9 +147,9 @@ func (r *Reader) finishElement(t text) memory.Element {
 // open returns the plain bytes of t as a stream of their own, until close.
 func (r *Reader) open(t text) *input {
 	if r.inner.buf == nil {
-		r.inner.buf = make([]byte, 0, 2*lzfWindow)
+		r.inner.buf = make([]byte, 0, 2*lzfReach)
 	}
-	r.content = content{in: &r.in, left: t.stored, lzf: t.form == compressed, window: r.content.window[:0]}
+	r.content = content{in: &r.in, left: t.stored, lzf: t.form == compressed, recent: r.content.recent[:0]}
 	r.inner = input{buf: r.inner.buf[:0], src: &r.content}
 	return &r.inner
 }

@@ -81,7 +81,7 @@ func (k *splitKey) add(node *nodeSink, key *find.Key, part *keyname.Part) {
 		k.anchored, k.expireAtMs, k.expired = true, key.ExpireAtMs, key.Expired
 		return
 	}
-	if part.Role == keyname.Ledger {
+	if part.Role == keyname.Generations {
 		return
 	}
 	i := slices.IndexFunc(k.layouts, func(l layout) bool { return l.id == part.Layout })

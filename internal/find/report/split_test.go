@@ -28,7 +28,7 @@ func splitSet(t *testing.T, opts report.Options, anchorKnown bool, more ...find.
 	}
 	add(t, nodes[0], append(more, anchor)...)
 	for i := range 8 {
-		add(t, nodes[i%2], part("fans:1", "new", keyname.Bucket, i, "set", 1000, 200_000), part("fans:1", "new", keyname.Guard, i, "hash", 5, 100))
+		add(t, nodes[i%2], part("fans:1", "new", keyname.Bucket, i, "set", 1000, 200_000), part("fans:1", "new", keyname.Control, i, "hash", 5, 100))
 	}
 	return finish(t, c, nil)
 }

@@ -40,7 +40,7 @@ func (j *job) look(ctx context.Context) (keyType string, err error) {
 	if found.Anchor == nil {
 		return found.Type, err
 	}
-	if found.Anchor.Moving() { // its guards may have to be confirmed before they can be read
+	if found.Anchor.Moving() { // its control keys may have to be confirmed before they can be read
 		if _, err := store.Push(ctx, found.Anchor, 0); err != nil && !errors.Is(err, bucket.ErrChanged) {
 			return "", err
 		}

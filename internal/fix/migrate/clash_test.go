@@ -13,7 +13,7 @@ func withTwoOwners(t *testing.T) *site {
 	s := newSite(t).ready(100)
 	a := s.Anchor(key)
 	lane := bucket.Lane{Anchor: a, Number: a.LaneOf(a.Place("e1"))}
-	s.do("hset", lane.Guard(), "own", 1)
+	s.do("hset", lane.Control(), "own", 1)
 	s.do("hset", lane.Bucket(0), "e1", "only here")
 	s.do("zadd", lane.Journal(), 1, "e1")
 	return s

@@ -31,9 +31,9 @@ func (m *Migrator) Finish(ctx context.Context, s Subject) error {
 
 func (j *job) salvage(ctx context.Context) error {
 	for _, k := range j.active() {
-		a, guards, err := j.look(ctx, k.name)
-		if err == nil && a != nil && a.Ready && a.Keep == "" && !intact(guards[bucket.Old]) && intact(guards[bucket.New]) {
-			if slices.ContainsFunc(guards[bucket.New], func(g bucket.Guard) bool { return g.Unreachable }) {
+		a, controls, err := j.look(ctx, k.name)
+		if err == nil && a != nil && a.Ready && a.Keep == "" && !intact(controls[bucket.Old]) && intact(controls[bucket.New]) {
+			if slices.ContainsFunc(controls[bucket.New], func(g bucket.Control) bool { return g.Unreachable }) {
 				return refusef("a part of the new side of %s is on a node that does not answer; bring that back first", k.subject())
 			}
 			a, err = j.store.Edit(ctx, a, func(b *bucket.Anchor) { b.Keep, b.Plan = bucket.New.String(), b.Plan+1 })
@@ -120,7 +120,7 @@ func (j *job) doubted(ctx context.Context) (map[*key]doubt, error) {
 	all, err := j.primaries(ctx)
 	doubts := map[*key]doubt{}
 	for _, k := range j.active() {
-		if d := all.doubt(k.anchor, k.guards); d.why != "" && k.anchor.Keep == "" {
+		if d := all.doubt(k.anchor, k.controls); d.why != "" && k.anchor.Keep == "" {
 			doubts[k] = d
 		}
 	}
@@ -129,7 +129,7 @@ func (j *job) doubted(ctx context.Context) (map[*key]doubt, error) {
 
 // failedOver reports whether a key has marks that a repair would mend.
 func (j *job) failedOver() bool {
-	return j.count(func(k *key) bool { return k.active() && k.guards.Any(outdated) }) > 0
+	return j.count(func(k *key) bool { return k.active() && k.controls.Any(outdated) }) > 0
 }
 
 // mendAll repairs the followers that a failover may have left out of date, where the owners are known to be right.

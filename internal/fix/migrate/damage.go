@@ -9,20 +9,20 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 )
 
-// broken is for a key that lacks a guard. That is damage, unless the anchor has changed meanwhile.
-func (j *job) broken(ctx context.Context, a *bucket.Anchor, guards bucket.Guards) error {
+// broken is for a key that lacks a control key. That is damage, unless the anchor has changed meanwhile.
+func (j *job) broken(ctx context.Context, a *bucket.Anchor, controls bucket.Controls) error {
 	found, err := j.store.Read(ctx, a.Key)
 	if err != nil || !a.SamePlan(found.Anchor) {
 		return errors.Join(err, bucket.ErrChanged)
 	}
-	return j.damage(a, guards)
+	return j.damage(a, controls)
 }
 
-// renew is for a key that lacks a guard. Before it is ready nothing rests on the new side, so that is simply made again.
+// renew is for a key that lacks a control key. Before it is ready nothing rests on the new side, so that is simply made again.
 func (j *job) renew(ctx context.Context, k *key) error {
 	a := k.anchor
-	if a.Ready || a.Keep != "" || slices.ContainsFunc(k.guards[bucket.Old], func(g bucket.Guard) bool { return !g.Own || g.InDoubt() }) {
-		return j.broken(ctx, a, k.guards)
+	if a.Ready || a.Keep != "" || slices.ContainsFunc(k.controls[bucket.Old], func(g bucket.Control) bool { return !g.Own || g.InDoubt() }) {
+		return j.broken(ctx, a, k.controls)
 	}
 	a, err := j.store.Renew(ctx, a)
 	if err != nil {
@@ -33,21 +33,21 @@ func (j *job) renew(ctx context.Context, k *key) error {
 	return errors.Join(bucket.ErrChanged, j.store.Watch(ctx, a, 0))
 }
 
-// intact reports whether a side has all its guards.
-func intact(guards []bucket.Guard) bool {
-	return !slices.ContainsFunc(guards, func(g bucket.Guard) bool { return !g.Exists })
+// intact reports whether a side has all its control keys.
+func intact(controls []bucket.Control) bool {
+	return !slices.ContainsFunc(controls, func(g bucket.Control) bool { return !g.Exists })
 }
 
 // damage names what a key has lost, and the side that can still be kept.
-func (m *Migrator) damage(a *bucket.Anchor, guards bucket.Guards) error {
+func (m *Migrator) damage(a *bucket.Anchor, controls bucket.Controls) error {
 	s, advice := Subject{Name: a.Key}, "delete the key and restore it from a backup"
 	switch kept, cleaning := a.Kept(); {
 	case !a.Moving():
-	case intact(guards[bucket.Old]) && !a.Ready && !cleaning:
+	case intact(controls[bucket.Old]) && !a.Ready && !cleaning:
 		advice = "nothing rests on that part yet, so copy again: " + m.Command("start", s, "--execute")
-	case intact(guards[bucket.Old]) && kept == bucket.Old:
+	case intact(controls[bucket.Old]) && kept == bucket.Old:
 		advice = "go back to the old side, which may lack the latest writes: " + m.Command("abort", s, "--force --execute")
-	case intact(guards[bucket.New]) && a.Ready && (!cleaning || kept == bucket.New):
+	case intact(controls[bucket.New]) && a.Ready && (!cleaning || kept == bucket.New):
 		advice = "keep the new side, which may lack the latest writes: " + m.Command("finish", s, "--force --execute")
 	}
 	return refusef("%s has lost a part, as after a flush or the loss of a node; %s", s, advice)
@@ -98,8 +98,8 @@ func (j *job) checkOwnersSound(ctx context.Context, k *key) error {
 		if err != nil {
 			return err
 		}
-		for number, guard := range k.guards[side] {
-			if guard.Own && (guard.Behind != "" || slices.Contains(lanes, number)) && !j.forced() {
+		for number, control := range k.controls[side] {
+			if control.Own && (control.Behind != "" || slices.Contains(lanes, number)) && !j.forced() {
 				return j.lostBucket(k.anchor, side)
 			}
 		}

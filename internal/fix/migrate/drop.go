@@ -11,10 +11,10 @@ import (
 
 // stability is a time in which the kept side of a key has owned every lane, on the same servers.
 type stability struct {
-	since  time.Time // what the replicas must have was written before this; zero if there is no such time
-	home   string    // the anchor's server
-	guards bucket.Guards
-	sealed bool
+	since    time.Time // what the replicas must have was written before this; zero if there is no such time
+	home     string    // the anchor's server
+	controls bucket.Controls
+	sealed   bool
 }
 
 // checkKept refuses to keep a side that has lost a bucket, unless that is forced.
@@ -34,7 +34,7 @@ func (j *job) checkKept(ctx context.Context, a *bucket.Anchor, kept bucket.Side)
 func (j *job) dropSide(ctx context.Context, k *key) (dropped bool, err error) {
 	a := k.anchor
 	kept, _ := a.Kept()
-	lanes, elements := k.guards.Clashes()
+	lanes, elements := k.controls.Clashes()
 	if lanes > 0 && !j.forced() {
 		k.refusal = refusef("nothing of %s was dropped: %s; save those that matter, then run %s, and this again if the split is still under way",
 			k.subject(), clash(lanes, elements), j.Command("verify", k.subject(), "--execute"))
@@ -64,8 +64,8 @@ func (j *job) makeSafe(ctx context.Context, k *key) (waiting string, err error) 
 	if err != nil {
 		return "", err
 	}
-	if k.stability.since.IsZero() || k.stability.home != home || !k.guards.SameServers(k.stability.guards) {
-		k.stability = stability{since: time.Now(), home: home, guards: k.guards}
+	if k.stability.since.IsZero() || k.stability.home != home || !k.controls.SameServers(k.stability.controls) {
+		k.stability = stability{since: time.Now(), home: home, controls: k.controls}
 	}
 	// A replica that has been down still has the old side as it was then, as it has any other key. Of the new side it may have nothing.
 	q := healthyReplicas
@@ -76,22 +76,22 @@ func (j *job) makeSafe(ctx context.Context, k *key) (waiting string, err error) 
 		q = allReplicas
 	}
 	for {
-		waiting, err = j.awaitReplicas(ctx, a, k.guards, home, k.stability.since, q)
+		waiting, err = j.awaitReplicas(ctx, a, k.controls, home, k.stability.since, q)
 		if waiting != "" || err != nil || k.stability.sealed {
 			return waiting, err
 		}
-		if err := j.store.Seal(ctx, a, k.guards); err != nil {
+		if err := j.store.Seal(ctx, a, k.controls); err != nil {
 			return "", err
 		}
 		k.stability.sealed, k.stability.since = true, time.Now()
 	}
 }
 
-// endDualWrite makes sure that the guards of a key at rest keep no journal, also where a failover has made its anchor forget
+// endDualWrite makes sure that the control keys of a key at rest keep no journal, also where a failover has made its anchor forget
 // the start of a move. If the replicas do not vouch for that anchor in time, it is left to the next sweep of gc.
 func (m *Migrator) endDualWrite(ctx context.Context, a *bucket.Anchor) error {
-	guards, err := m.store.Push(ctx, a, 0)
-	if err == nil && guards.Plan() > a.Plan {
+	controls, err := m.store.Push(ctx, a, 0)
+	if err == nil && controls.Plan() > a.Plan {
 		var home string
 		home, err = m.store.Locate(ctx, a)
 		j, since := &job{Migrator: m}, time.Now()
@@ -99,14 +99,14 @@ func (m *Migrator) endDualWrite(ctx context.Context, a *bucket.Anchor) error {
 			if time.Since(since) > upstream.Patience {
 				return nil
 			}
-			// Guards that have not been rejoined since a failover name the former server, so only the anchor's is compared.
-			waiting, err = j.awaitReplicas(ctx, a, bucket.Guards{make([]bucket.Guard, a.Lanes)}, home, since, healthyReplicas)
+			// Control keys that have not been rejoined since a failover name the former server, so only the anchor's is compared.
+			waiting, err = j.awaitReplicas(ctx, a, bucket.Controls{make([]bucket.Control, a.Lanes)}, home, since, healthyReplicas)
 			if waiting != "" && err == nil {
 				err = upstream.Sleep(ctx, replicaWait)
 			}
 		}
 		if err == nil {
-			a, err = m.store.RaisePlan(ctx, a, guards)
+			a, err = m.store.RaisePlan(ctx, a, controls)
 		}
 	}
 	if err == nil {

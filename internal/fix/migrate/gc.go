@@ -128,11 +128,11 @@ func (s *sweeper) sweep(ctx context.Context, names []string) (err error) {
 
 // judgePart reports whether a part is to be dropped.
 func (s *sweeper) judgePart(ctx context.Context, part keyname.Part) (bool, error) {
-	if part.Role == keyname.Ledger {
+	if part.Role == keyname.Generations {
 		return false, s.collectChunks(ctx, part.Key)
 	}
 	orphan, known := s.layouts[part.Layout]
-	if part.Role == keyname.Guard && (!known || orphan != nil) {
+	if part.Role == keyname.Control && (!known || orphan != nil) {
 		left := upstream.Keyed("pttl", part.String())
 		if err := upstream.RunAll(ctx, s.conn, left); err != nil || left.Reply.Int >= 0 {
 			return false, err // it is the mark of a deleted key, and expires by itself

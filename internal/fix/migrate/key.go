@@ -15,9 +15,9 @@ const restAfterRefusal = time.Second
 
 // key is one key of a job, as last seen.
 type key struct {
-	name   string
-	anchor *bucket.Anchor // nil if it is not split
-	guards bucket.Guards
+	name     string
+	anchor   *bucket.Anchor // nil if it is not split
+	controls bucket.Controls
 	// settled says that the anchor has been pushed, and each lane is with the side that it names.
 	settled bool
 	// held says why a lane is not with that side yet, and refusal why it will not get there without the operator.
@@ -37,10 +37,10 @@ type key struct {
 	leftBehind []expiring.Entry
 
 	pass       *pass
-	marks      bucket.Guards // as at the start of the pass
-	backfilled bool          // this process has copied everything once
-	wanted     bool          // a verify has been asked for
-	repairing  bool          // and is to repair
+	marks      bucket.Controls // as at the start of the pass
+	backfilled bool            // this process has copied everything once
+	wanted     bool            // a verify has been asked for
+	repairing  bool            // and is to repair
 	verdict    *Verdict
 	restUntil  time.Time
 }
@@ -84,40 +84,40 @@ func (j *job) tend(ctx context.Context, k *key, servers func() (primaries, error
 	if !k.moving() {
 		return false, nil
 	}
-	if k.guards, err = j.store.Push(ctx, a, bucket.MaxLag); err != nil {
+	if k.controls, err = j.store.Push(ctx, a, bucket.MaxLag); err != nil {
 		return false, err
 	}
-	if k.guards.Missing(a) > 0 {
+	if k.controls.Missing(a) > 0 {
 		return false, j.renew(ctx, k)
 	}
 	if estranged, err := j.reconcile(ctx, k); estranged || err != nil {
 		return false, err
 	}
-	if j.copies && a.Keep == "" && k.guards.Any(outdated) { // whole-key reads may be waiting for it
-		j.mend(k, primaries(nil).doubt(a, k.guards))
+	if j.copies && a.Keep == "" && k.controls.Any(outdated) { // whole-key reads may be waiting for it
+		j.mend(k, primaries(nil).doubt(a, k.controls))
 	}
 	var drains []bucket.Transfer
 	var misplaced []bucket.Lane
 	unreached, cutOff := 0, false // cutOff says that one of those needs its node
 	for number := range a.Lanes {
-		side, owned := k.guards.Owner(number)
-		owner, guard := bucket.Lane{Anchor: a, Side: side, Number: number}, &k.guards[side][number]
+		side, owned := k.controls.Owner(number)
+		owner, control := bucket.Lane{Anchor: a, Side: side, Number: number}, &k.controls[side][number]
 		switch {
-		case !k.guards.Reached(number):
-			unreached, guard.Journal = unreached+1, nil
+		case !k.controls.Reached(number):
+			unreached, control.Journal = unreached+1, nil
 			cutOff = cutOff || !owned || side != a.Target(number) || a.Keep != ""
 			continue
 		case !owned:
-			return true, j.adopt(ctx, a, k.guards, number)
+			return true, j.adopt(ctx, a, k.controls, number)
 		case side != a.Target(number):
 			misplaced = append(misplaced, owner)
 		case a.Keep != "": // the follower is about to be dropped
-			guard.Journal = nil
+			control.Journal = nil
 		}
-		drain := guard.Drain(owner)
+		drain := control.Drain(owner)
 		drain.Salvage = j.forced()
-		drains, busy = append(drains, drain), busy || len(guard.Journal) == bucket.MaxLag
-		guard.Journal = nil
+		drains, busy = append(drains, drain), busy || len(control.Journal) == bucket.MaxLag
+		control.Journal = nil
 	}
 	if err := j.store.Copy(ctx, drains); err != nil {
 		return false, j.explain(err)
@@ -147,7 +147,7 @@ func (j *job) flip(ctx context.Context, k *key, owners []bucket.Lane, servers fu
 			return false, err
 		}
 		for _, owner := range owners {
-			if d := all.doubtOfLane(a, k.guards, owner.Number); d.why != "" {
+			if d := all.doubtOfLane(a, k.controls, owner.Number); d.why != "" {
 				k.held = "waiting: " + j.needsVerify(k.subject(), d, j.subject)
 				j.mend(k, d)
 				if !k.wanted {
@@ -195,7 +195,7 @@ func (k *key) restIfStill(ctx context.Context, store bucket.Store, a *bucket.Anc
 // the replicas have shown that no deposed primary is to blame.
 func (j *job) reconcile(ctx context.Context, k *key) (estranged bool, err error) {
 	a := k.anchor
-	unheard := slices.DeleteFunc(allLanes(a), func(lane bucket.Lane) bool { return !k.guards.Estranged(lane.Side, lane.Number) })
+	unheard := slices.DeleteFunc(allLanes(a), func(lane bucket.Lane) bool { return !k.controls.Estranged(lane.Side, lane.Number) })
 	if len(unheard) == 0 {
 		k.estrangedSince = time.Time{}
 		return false, nil
@@ -204,20 +204,20 @@ func (j *job) reconcile(ctx context.Context, k *key) (estranged bool, err error)
 		k.estrangedSince = time.Now()
 		return true, nil
 	}
-	k.held, err = j.awaitReplicas(ctx, a, k.guards, "", k.estrangedSince, healthyReplicas)
+	k.held, err = j.awaitReplicas(ctx, a, k.controls, "", k.estrangedSince, healthyReplicas)
 	for i := 0; i < len(unheard) && k.held == "" && err == nil; i++ {
-		err = j.store.Doubt(ctx, unheard[i], k.guards[unheard[i].Side][unheard[i].Number].Server)
+		err = j.store.Doubt(ctx, unheard[i], k.controls[unheard[i].Side][unheard[i].Number].Server)
 	}
 	return true, err
 }
 
 // adopt finishes the flip of a lane that no side owns.
-func (j *job) adopt(ctx context.Context, a *bucket.Anchor, guards bucket.Guards, number int) error {
+func (j *job) adopt(ctx context.Context, a *bucket.Anchor, controls bucket.Controls, number int) error {
 	giver := bucket.Lane{Anchor: a, Side: bucket.Old, Number: number}
-	if guards[bucket.New][number].Seq > guards[bucket.Old][number].Seq {
+	if controls[bucket.New][number].Seq > controls[bucket.Old][number].Seq {
 		giver = giver.Other()
 	}
-	from, to := guards[giver.Side][number], guards[giver.Side.Other()][number]
+	from, to := controls[giver.Side][number], controls[giver.Side.Other()][number]
 	if from.Exists && to.Exists && from.Seq > to.Seq {
 		return j.store.Take(ctx, giver.Other(), from.Seq, from.Server)
 	}

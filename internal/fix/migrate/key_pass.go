@@ -23,25 +23,25 @@ func (j *job) advancePass(ctx context.Context, k *key) (elements int, err error)
 		case !k.anchor.Ready || k.repairing:
 			kind = repair
 		}
-		if k.guards, err = j.store.Push(ctx, k.anchor, 0); err != nil {
+		if k.controls, err = j.store.Push(ctx, k.anchor, 0); err != nil {
 			return 0, err
 		}
-		if k.guards.Missing(k.anchor) > 0 {
+		if k.controls.Missing(k.anchor) > 0 {
 			return 0, j.renew(ctx, k)
 		}
 		if kind == repair {
 			if err := j.checkOwnersSound(ctx, k); err != nil {
 				return 0, err
 			}
-			if k.guards, err = j.store.Push(ctx, k.anchor, 0); err != nil { // with the marks that the check has made
+			if k.controls, err = j.store.Push(ctx, k.anchor, 0); err != nil { // with the marks that the check has made
 				return 0, err
 			}
 		}
-		if k.guards.AnyEstranged() { // one side may be a deposed primary
+		if k.controls.AnyEstranged() { // one side may be a deposed primary
 			return 0, bucket.ErrChanged
 		}
-		k.marks = k.guards
-		if k.pass, err = j.newPass(ctx, k.anchor, k.guards, kind); err != nil {
+		k.marks = k.controls
+		if k.pass, err = j.newPass(ctx, k.anchor, k.controls, kind); err != nil {
 			return 0, err
 		}
 	}
@@ -142,5 +142,5 @@ func (j *job) awaitStart(ctx context.Context, k *key) (waiting string, err error
 	if j.opts.Force && time.Since(p.endedAt) > giveUpAfter { // a service may list replicas that its primaries do not feed
 		q = connectedReplicas
 	}
-	return j.awaitReplicas(ctx, p.anchor, k.guards, home, p.endedAt, q)
+	return j.awaitReplicas(ctx, p.anchor, k.controls, home, p.endedAt, q)
 }

@@ -1,6 +1,6 @@
 // Package migrate takes keys through the phases of a split, a resize or a merge.
 //
-// A Migrator keeps no state that matters: everything is in the anchors and guards, a restart
+// A Migrator keeps no state that matters: everything is in the anchors and control keys, a restart
 // repeats the pass that was under way, and any number of migrators may work on one key.
 // Which copy is the truth, and what a crash leaves:
 //

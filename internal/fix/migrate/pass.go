@@ -53,7 +53,7 @@ type pass struct {
 }
 
 // newPass begins a pass. The anchor must have been pushed, so that every write from now on is journaled.
-func (m *Migrator) newPass(ctx context.Context, a *bucket.Anchor, guards bucket.Guards, kind passKind) (*pass, error) {
+func (m *Migrator) newPass(ctx context.Context, a *bucket.Anchor, controls bucket.Controls, kind passKind) (*pass, error) {
 	p := &pass{kind: kind, store: m.store, anchor: a, verdict: Verdict{Key: keyname.Escape(a.Key)}}
 	var err error
 	if p.servers, err = m.serversOf(ctx, a); err != nil {
@@ -66,7 +66,7 @@ func (m *Migrator) newPass(ctx context.Context, a *bucket.Anchor, guards bucket.
 		if p.home, err = m.store.Locate(ctx, a); err != nil {
 			return nil, err
 		}
-		p.store, p.sums, p.summing = m.store.On(guards, p.home), newSums(a.Type, p.total), true
+		p.store, p.sums, p.summing = m.store.On(controls, p.home), newSums(a.Type, p.total), true
 	} else if a.Type == "hash" && a.Old.Whole() {
 		if p.fieldTTLs, err = m.hasFieldTTLs(ctx, bucket.Lane{Anchor: a}.Bucket(0)); err != nil {
 			return nil, err

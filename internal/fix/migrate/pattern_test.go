@@ -171,15 +171,15 @@ func TestAPatternGoesOnWithoutItsBrokenKeys(t *testing.T) {
 	s, start, ctx := bareSite(t, redistest.Redis74).withApp(), objectStart, t.Context()
 	start.Planner = splittest.Fixed(plan.Shape{Type: "hash", Buckets: 4, Lanes: 1})
 	fillObjects(t, s.Direct)
-	const timed, guardless, retyped, garbled, sound = 0, 1, 2, 3, 4
+	const timed, noControl, retyped, garbled, sound = 0, 1, 2, 3, 4
 	s.do("hexpire", object(timed), 100_000, "fields", 1, "e7")
 	task, log := tend(t, s.Operator, pattern, start, migrate.Options{})
 	log.Await(t, "ALARM: profile:0 cannot be split")
 	log.Await(t, fmt.Sprintf("ready: %d.", bigObjects-1))
 
 	newSide := func(i int) bucket.Lane { return bucket.Lane{Anchor: s.Anchor(object(i)), Side: bucket.New} }
-	s.do("del", newSide(guardless).Guard())
-	s.do("set", newSide(retyped).Guard(), "something else")
+	s.do("del", newSide(noControl).Control())
+	s.do("set", newSide(retyped).Control(), "something else")
 	s.do("setrange", object(garbled), len(keyname.AnchorMagic), "9")
 	log.Await(t, "ALARM: profile:1 has lost a part")
 	log.Await(t, "ALARM: something other than keytamer has replaced a part of profile:2")
@@ -206,7 +206,7 @@ func TestAPatternGoesOnWithoutItsBrokenKeys(t *testing.T) {
 		s.Must(err)
 	}
 	want(t, "the parts that gc leaves of a key that it cannot read", len(s.Keys("kt:{*:"+object(garbled))), parts)
-	for _, i := range []int{timed, guardless} {
+	for _, i := range []int{timed, noControl} {
 		s.Must(s.forced().Abort(ctx, migrate.Subject{Name: object(i)}))
 		wantFilled(t, s.Direct, object(i), bigFields)
 	}

@@ -16,7 +16,7 @@ import (
 )
 
 // Two steps of a spread key's move cannot be mended if a failover forgets what came before them. Before the first flip,
-// the anchor and the guards must be safe, or a promoted replica would not even know of the move. Before a side is
+// the anchor and the control keys must be safe, or a promoted replica would not even know of the move. Before a side is
 // dropped, the other must be. So both wait until the replicas have everything. In one slot there is no need:
 // a replica has some beginning of the key's history, and each such beginning is a sound key.
 
@@ -54,8 +54,8 @@ type shardProgress struct {
 }
 
 // awaitReplicas returns why the replicas of a key's nodes may still lack something that was written before since, or
-// else nothing. The guards' servers, and home, that of the anchor, must be those whose replicas vouch for it.
-func (j *job) awaitReplicas(ctx context.Context, a *bucket.Anchor, guards bucket.Guards, home string, since time.Time, q quorum) (waiting string, err error) {
+// else nothing. The control keys' servers, and home, that of the anchor, must be those whose replicas vouch for it.
+func (j *job) awaitReplicas(ctx context.Context, a *bucket.Anchor, controls bucket.Controls, home string, since time.Time, q quorum) (waiting string, err error) {
 	if a.Together() || !j.d.Cluster {
 		return "", nil
 	}
@@ -66,7 +66,7 @@ func (j *job) awaitReplicas(ctx context.Context, a *bucket.Anchor, guards bucket
 	servers := map[string][]string{topology.Owner(shards, keyname.Slot(a.Key)): {home}} // by primary: on which its parts were seen
 	for _, lane := range allLanes(a) {
 		primary := topology.Owner(shards, lane.Slot())
-		servers[primary] = append(servers[primary], guards[lane.Side][lane.Number].Server)
+		servers[primary] = append(servers[primary], controls[lane.Side][lane.Number].Server)
 	}
 	j.replicas.mu.Lock()
 	defer j.replicas.mu.Unlock()

@@ -25,7 +25,7 @@ func (j *job) report(ctx context.Context) {
 		state = j.keys[i].pass.progress()
 	default:
 		for _, k := range j.active() {
-			state.Done += k.guards.Lag()
+			state.Done += k.controls.Lag()
 		}
 		state.Label += "; journal lag"
 		if time.Until(j.holdUntil) > 0 {
@@ -52,7 +52,7 @@ func (j *job) raiseAlarms(ctx context.Context) {
 	}
 	var alarms []string
 	for _, k := range j.active() {
-		if d := all.doubt(k.anchor, k.guards); d.why != "" && !d.mendable && k.anchor.Keep == "" && len(alarms) < 3 {
+		if d := all.doubt(k.anchor, k.controls); d.why != "" && !d.mendable && k.anchor.Keep == "" && len(alarms) < 3 {
 			alarms = append(alarms, j.needsVerify(k.subject(), d, j.subject))
 		}
 	}

@@ -254,7 +254,7 @@ func (j *job) reverify(ctx context.Context) error {
 		return err
 	}
 	for k, d := range doubts {
-		if lanes, _ := k.guards.Clashes(); lanes > 0 || len(k.anchor.Verified) == 0 && !k.guards.Any(outdated) {
+		if lanes, _ := k.controls.Clashes(); lanes > 0 || len(k.anchor.Verified) == 0 && !k.controls.Any(outdated) {
 			return refusef("%s needs you: %s; see the differences with %s, repair them with --execute, and run this again", k.subject(), d.why, j.Command("verify", j.subject, ""))
 		}
 		d.mendable = true // a server that does not answer is waited for

@@ -140,10 +140,10 @@ func TestTheOldDeadlineIsNotReplayedAfterCutOver(t *testing.T) {
 	for _, name := range s.Keys("kt:{*") {
 		want(t, "the TTL of "+name, s.do("ttl", name), any(int64(-1)))
 	}
-	// The guards keep the nearer deadline, which passes.
+	// The control keys keep the nearer deadline, which passes.
 	redistest.Must(t, s.app.Expire(t.Context(), key, 2*time.Hour))
-	for _, guard := range s.Keys("kt:{*}:*:g*") {
-		s.do("hset", guard, "expireAt", time.Now().Add(-time.Minute).UnixMilli())
+	for _, control := range s.Keys("kt:{*}:*:g*") {
+		s.do("hset", control, "expireAt", time.Now().Add(-time.Minute).UnixMilli())
 	}
 	want(t, "e7", s.app.HGet(t.Context(), key, "e7").Val(), "7")
 	s.Read(key, 0)

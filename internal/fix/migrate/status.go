@@ -160,7 +160,7 @@ func (m *Migrator) addMigrators(ctx context.Context, s Subject, names []string, 
 }
 
 func (m *Migrator) keyStatus(ctx context.Context, all primaries, key string) (KeyStatus, error) {
-	a, guards, err := m.look(ctx, key)
+	a, controls, err := m.look(ctx, key)
 	if is[bucket.UnreadableError](err) {
 		return KeyStatus{alarm: err.Error()}, nil
 	} else if a == nil {
@@ -183,29 +183,29 @@ func (m *Migrator) keyStatus(ctx context.Context, all primaries, key string) (Ke
 		k.alarm = fmt.Sprintf("a part of %s cannot be read: %v", s, err)
 	}
 	for _, side := range a.Sides() {
-		if slices.ContainsFunc(guards[side], func(g bucket.Guard) bool { return g.Lost }) {
+		if slices.ContainsFunc(controls[side], func(g bucket.Control) bool { return g.Lost }) {
 			k.alarm = m.lostBucket(a, side).Error()
 		}
 	}
 	// At rest, a lane that is given away means that a failover has lost the anchor of a resize.
-	givenAway := !a.Moving() && slices.ContainsFunc(guards[bucket.Old], func(g bucket.Guard) bool { return !g.Own && !g.Unreachable })
-	if guards.Missing(a) > 0 || givenAway {
+	givenAway := !a.Moving() && slices.ContainsFunc(controls[bucket.Old], func(g bucket.Control) bool { return !g.Own && !g.Unreachable })
+	if controls.Missing(a) > 0 || givenAway {
 		if now, _ := m.store.Peek(ctx, key); a.SamePlan(now) && !now.Dying {
-			k.alarm = m.damage(a, guards).Error()
+			k.alarm = m.damage(a, controls).Error()
 		}
 	}
 	if !a.Moving() {
 		return k, nil
 	}
-	k.LanesOnNew, k.JournalLag = 0, guards.Lag()
+	k.LanesOnNew, k.JournalLag = 0, controls.Lag()
 	for lane := range a.Lanes {
-		if side, owned := guards.Owner(lane); side == bucket.New || !owned && guards[bucket.New][lane].Unreachable {
+		if side, owned := controls.Owner(lane); side == bucket.New || !owned && controls[bucket.New][lane].Unreachable {
 			k.LanesOnNew++
 		}
 	}
-	d := all.doubt(a, guards)
+	d := all.doubt(a, controls)
 	k.Verified = a.Ready && d.why == ""
-	if lanes, _ := guards.Clashes(); d.why != "" && k.alarm == "" && (a.Keep == "" || lanes > 0) {
+	if lanes, _ := controls.Clashes(); d.why != "" && k.alarm == "" && (a.Keep == "" || lanes > 0) {
 		k.alarm = m.needsVerify(s, d, s)
 	}
 	return k, nil

@@ -18,7 +18,7 @@ func (m *Migrator) SetRead(ctx context.Context, s Subject, percent int) error {
 			return err
 		}
 		for _, k := range j.active() {
-			if lanes, elements := k.guards.Clashes(); lanes > 0 {
+			if lanes, elements := k.controls.Clashes(); lanes > 0 {
 				return refusef("the read switch is at %d %%, but %s", percent, j.needsVerify(k.subject(), doubt{why: clash(lanes, elements)}, j.subject))
 			}
 		}
@@ -80,14 +80,14 @@ func (j *job) checkTrusted(ctx context.Context, change func(bucket.Anchor) *buck
 	keys := j.active()
 	return inParallel(ctx, len(keys), func(ctx context.Context, i int) error {
 		k := keys[i]
-		a, guards, err := j.look(ctx, k.name)
+		a, controls, err := j.look(ctx, k.name)
 		if err == nil && (a == nil || !a.Moving() || a.Keep != "") {
 			return nil
 		}
 		var next *bucket.Anchor
 		if err == nil {
-			if next = change(*a); guards.Missing(next) > 0 {
-				err = j.broken(ctx, a, guards)
+			if next = change(*a); controls.Missing(next) > 0 {
+				err = j.broken(ctx, a, controls)
 			}
 		}
 		if j.setAside(k, &k.fault, err) {
@@ -101,7 +101,7 @@ func (j *job) checkTrusted(ctx context.Context, change func(bucket.Anchor) *buck
 		if err := all.evicting(); err != nil && next.OnNew > a.OnNew && !a.New.Whole() {
 			return err
 		}
-		if lanes, elements := guards.Clashes(); lanes > 0 && next.Keep != "" {
+		if lanes, elements := controls.Clashes(); lanes > 0 && next.Keep != "" {
 			return j.distrust(k.subject(), clash(lanes, elements))
 		}
 		if kept, cleaning := next.Kept(); cleaning {
@@ -110,12 +110,12 @@ func (j *job) checkTrusted(ctx context.Context, change func(bucket.Anchor) *buck
 			}
 		}
 		for lane := range a.Lanes {
-			side, owned := guards.Owner(lane)
+			side, owned := controls.Owner(lane)
 			// A rollback takes the lanes that it can reach. Each flip is checked again.
-			if owned && side == next.Target(lane) || !guards.Reached(lane) && next.Keep == "" && next.OnNew <= a.OnNew {
+			if owned && side == next.Target(lane) || !controls.Reached(lane) && next.Keep == "" && next.OnNew <= a.OnNew {
 				continue
 			}
-			if d := all.doubtOfLane(a, guards, lane); d.why != "" && !d.mendable {
+			if d := all.doubtOfLane(a, controls, lane); d.why != "" && !d.mendable {
 				return j.distrust(k.subject(), d.why)
 			}
 		}
@@ -123,15 +123,15 @@ func (j *job) checkTrusted(ctx context.Context, change func(bucket.Anchor) *buck
 	})
 }
 
-// look returns a key's anchor and guards, or nil if it is not split.
-func (m *Migrator) look(ctx context.Context, key string) (*bucket.Anchor, bucket.Guards, error) {
+// look returns a key's anchor and control keys, or nil if it is not split.
+func (m *Migrator) look(ctx context.Context, key string) (*bucket.Anchor, bucket.Controls, error) {
 	for {
 		found, err := m.store.Read(ctx, key)
 		if err != nil || found.Anchor == nil {
-			return nil, bucket.Guards{}, err
+			return nil, bucket.Controls{}, err
 		}
-		if guards, err := m.store.Push(ctx, found.Anchor, 0); !errors.Is(err, bucket.ErrChanged) {
-			return found.Anchor, guards, err
+		if controls, err := m.store.Push(ctx, found.Anchor, 0); !errors.Is(err, bucket.ErrChanged) {
+			return found.Anchor, controls, err
 		}
 	}
 }

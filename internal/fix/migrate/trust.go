@@ -15,16 +15,16 @@ type doubt struct {
 	mendable bool
 }
 
-func outdated(g bucket.Guard) bool { return g.Suspect != "" || g.Behind != "" }
+func outdated(g bucket.Control) bool { return g.Suspect != "" || g.Behind != "" }
 
 // doubt judges a key. Before it is ready nothing rests on its followers.
-func (all primaries) doubt(a *bucket.Anchor, guards bucket.Guards) doubt {
-	reachable := !guards.Any(func(g bucket.Guard) bool { return g.Unreachable })
-	switch lanes, elements := guards.Clashes(); {
+func (all primaries) doubt(a *bucket.Anchor, controls bucket.Controls) doubt {
+	reachable := !controls.Any(func(g bucket.Control) bool { return g.Unreachable })
+	switch lanes, elements := controls.Clashes(); {
 	case !a.Ready:
 	case lanes > 0:
 		return doubt{why: clash(lanes, elements)}
-	case guards.Any(outdated):
+	case controls.Any(outdated):
 		return doubt{"a failover or a lost bucket may have left the side that follows out of date", reachable}
 	case len(a.Verified) == 0:
 		return doubt{why: "its last verify was not clean"}
@@ -41,9 +41,9 @@ func (all primaries) answer(a *bucket.Anchor) bool {
 
 // doubtOfLane is doubt for one lane. While some of the key's servers do not answer, and none is known
 // to have been replaced, the last verify still vouches for a lane whose own servers took part in it.
-func (all primaries) doubtOfLane(a *bucket.Anchor, guards bucket.Guards, number int) doubt {
-	d := all.doubt(a, guards)
-	if clashes, _ := guards.Clashes(); d.why == "" || clashes > 0 || guards.Any(outdated) {
+func (all primaries) doubtOfLane(a *bucket.Anchor, controls bucket.Controls, number int) doubt {
+	d := all.doubt(a, controls)
+	if clashes, _ := controls.Clashes(); d.why == "" || clashes > 0 || controls.Any(outdated) {
 		return d
 	}
 	silent := map[string]bool{}
@@ -89,10 +89,10 @@ func (j *job) mend(k *key, d doubt) {
 func (j *job) unfenced(k *key) error {
 	switch a := k.anchor; {
 	case !a.Fenced():
-	case k.guards.Any(func(g bucket.Guard) bool { return g.Exists && !g.Unreachable && g.Server == "" }):
+	case k.controls.Any(func(g bucket.Control) bool { return g.Exists && !g.Unreachable && g.Server == "" }):
 		return refusef("this user's scripts cannot read INFO replication, by which the parts of %s notice a failover; allow it +info, or %s and use --placement together",
 			k.subject(), j.Command("abort", k.subject(), "--execute"))
-	case k.guards.Any(func(g bucket.Guard) bool { return g.Blind }):
+	case k.controls.Any(func(g bucket.Control) bool { return g.Blind }):
 		return refusef("a client of %s may not call INFO, by which it notices a failover; grant every application's user +info, then run %s",
 			k.subject(), j.Command("verify", k.subject(), ""))
 	}

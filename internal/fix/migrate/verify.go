@@ -20,7 +20,7 @@ type Verdict struct {
 	Extra   int64    `json:"extra"`
 	Changed int64    `json:"changed"`
 	Samples []Sample `json:"samples,omitempty"` // at most three, of different kinds if there are
-	// Tampered names the sides whose buckets do not hold what their guards have counted.
+	// Tampered names the sides whose buckets do not hold what their control keys have counted.
 	// Something other than keytamer has changed or removed those buckets.
 	Tampered []string `json:"tampered,omitempty"`
 	Repaired bool     `json:"repaired,omitempty"`
@@ -99,7 +99,7 @@ func (m *Migrator) verifyAtRest(ctx context.Context, a *bucket.Anchor, repair bo
 		verdict.Checked, err = m.store.Raw(a, bucket.Old).Len(ctx)
 	}
 	if errors.Is(err, bucket.ErrChanged) {
-		err = fmt.Errorf("verify %s: it has just been changed or has lost a guard; see %s", verdict.Key, m.Command("status", Subject{Name: a.Key}, ""))
+		err = fmt.Errorf("verify %s: it has just been changed or has lost a control key; see %s", verdict.Key, m.Command("status", Subject{Name: a.Key}, ""))
 	}
 	return verdict, err
 }

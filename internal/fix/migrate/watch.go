@@ -121,9 +121,9 @@ func (t Tolerance) judge(traffic Traffic, baseline time.Duration, lag int64) str
 // longestJournal returns the most elements that one lane's journal listed at the last sweep.
 func (j *job) longestJournal() (lag int64) {
 	for _, k := range j.active() {
-		for _, guard := range slices.Concat(k.guards[:]...) {
-			if guard.Own {
-				lag = max(lag, guard.Lag)
+		for _, control := range slices.Concat(k.controls[:]...) {
+			if control.Own {
+				lag = max(lag, control.Lag)
 			}
 		}
 	}

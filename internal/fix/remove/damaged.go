@@ -104,7 +104,7 @@ func (r *Remover) unlinkParts(ctx context.Context, names []string) error {
 	for _, name := range names {
 		part, ok := keyname.ParsePart(name)
 		wreck := r.wrecks[part.Key].wreck
-		if !ok || wreck == nil || part.Role == keyname.Ledger {
+		if !ok || wreck == nil || part.Role == keyname.Generations {
 			continue
 		}
 		if _, known := stands[part.Key]; !known {

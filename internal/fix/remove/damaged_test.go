@@ -46,11 +46,11 @@ func (s site) inParts(servers splittest.Servers, kind form.Name, key string) (ed
 	}
 }
 
-// left returns a key and its parts, but for a ledger, which outlasts any delete by some seconds.
+// left returns a key and its parts, but for a generation list, which outlasts any delete by some seconds.
 func (s site) left(key string) []string {
 	return slices.DeleteFunc(s.Keys("*"+keyname.Literal(key)), func(name string) bool {
 		part, ok := keyname.ParsePart(name)
-		return name != key && (!ok || part.Key != key || part.Role == keyname.Ledger)
+		return name != key && (!ok || part.Key != key || part.Role == keyname.Generations)
 	})
 }
 

@@ -10,8 +10,8 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/chunk"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
-	"github.com/keytamer-dev/keytamer/internal/form/period"
 	"github.com/keytamer-dev/keytamer/internal/form/stored"
+	"github.com/keytamer-dev/keytamer/internal/form/window"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
@@ -77,8 +77,8 @@ func (r *Remover) glance(ctx context.Context, names ...string) (keys []Key, err 
 		var calls []*upstream.Call
 		for _, name := range names {
 			calls = append(calls, upstream.Keyed("type", name), aboutKey("memory", "usage", name), aboutKey("object", "idletime", name),
-				upstream.Keyed("sismember", keyname.Index(bucket.Hash(name)), name), upstream.Keyed("exists", chunk.Ledger(name)),
-				upstream.Keyed("type", period.Layout{Name: name}.Index()))
+				upstream.Keyed("sismember", keyname.Index(bucket.Hash(name)), name), upstream.Keyed("exists", chunk.Generations(name)),
+				upstream.Keyed("type", window.Layout{Name: name}.Index()))
 		}
 		if err := r.ask(ctx, calls...); err != nil {
 			return nil, err
@@ -128,9 +128,9 @@ func (r *Remover) examine(ctx context.Context, key *Key) (err error) {
 
 // lookWindows adds the windows of a key to its figures.
 func (r *Remover) lookWindows(ctx context.Context, key *Key) error {
-	w, err := period.Find(ctx, r.eyes, key.Name)
+	w, err := window.Find(ctx, r.eyes, key.Name)
 	// The names "a" and "{a}" would have the same windows. They are taken to be the first one's.
-	if owner, _ := period.NameOf(w.Index()); errors.Is(err, period.ErrNoWindows) || owner != key.Name && key.Type != "none" {
+	if owner, _ := window.NameOf(w.Index()); errors.Is(err, window.ErrNoWindows) || owner != key.Name && key.Type != "none" {
 		return nil
 	} else if err != nil || key.Type != "none" && key.Type != w.Kind.Type() {
 		return err
@@ -167,12 +167,12 @@ func (r *Remover) lookSplit(ctx context.Context, key *Key) error {
 		return err
 	}
 	key.Type, key.Form, key.Frequency = a.Type, form.Buckets, nil
-	var guards []string
+	var controls []string
 	var memory int64
 	for _, side := range a.Sides() {
 		var buckets []string
 		for _, lane := range a.LanesOn(side) {
-			guards = append(guards, lane.Guard())
+			controls = append(controls, lane.Control())
 			for i := range lane.Len() {
 				buckets = append(buckets, lane.Bucket(i))
 			}
@@ -183,7 +183,7 @@ func (r *Remover) lookSplit(ctx context.Context, key *Key) error {
 	if key.MemoryBytes != nil {
 		key.MemoryBytes = &memory
 	}
-	return errors.Join(err, r.lastUse(ctx, key, guards)) // every command reads a guard
+	return errors.Join(err, r.lastUse(ctx, key, controls)) // every command reads a control key
 }
 
 // memoryOf estimates what the parts take from a sample of them.

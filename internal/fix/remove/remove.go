@@ -17,7 +17,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
-	"github.com/keytamer-dev/keytamer/internal/form/period"
+	"github.com/keytamer-dev/keytamer/internal/form/window"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
@@ -128,7 +128,7 @@ func (r *Remover) Matching(ctx context.Context, pattern string) error {
 		for _, name := range found {
 			if keyname.Match(pattern, name) && !owned[name] {
 				names = append(names, name)
-			} else if name, ok := period.NameOf(name); ok && keyname.Match(pattern, name) && !keyname.IsOwn(name) {
+			} else if name, ok := window.NameOf(name); ok && keyname.Match(pattern, name) && !keyname.IsOwn(name) {
 				names, byIndex[len(names)] = append(names, name), true
 			}
 		}
@@ -151,7 +151,7 @@ func (r *Remover) Matching(ctx context.Context, pattern string) error {
 func (r *Remover) ownedWindows(ctx context.Context, pattern string, names []string) (map[string]bool, error) {
 	var owners []string
 	for _, name := range names {
-		if owner, ok := period.OwnerOf(name); ok && keyname.Match(pattern, name) && keyname.Match(pattern, owner) && !keyname.IsOwn(owner) {
+		if owner, ok := window.OwnerOf(name); ok && keyname.Match(pattern, name) && keyname.Match(pattern, owner) && !keyname.IsOwn(owner) {
 			owners = append(owners, owner)
 		}
 	}
@@ -241,7 +241,7 @@ func (r *Remover) dispose(ctx context.Context, key *Key) error {
 		return fmt.Errorf("%s is damaged, so its contents cannot be backed up; delete it without --backup", keyname.Shell(key.Name))
 	case r.Backup != nil && key.Form == form.Windows:
 		return fmt.Errorf("%s is kept in windows, each of which has a backup of its own; first delete those, with --backup and --match %s",
-			keyname.Shell(key.Name), keyname.Quote(keyname.EscapeGlob(keyname.Literal(period.Layout{Name: key.Name}.Key(""))+"*")))
+			keyname.Shell(key.Name), keyname.Quote(keyname.EscapeGlob(keyname.Literal(window.Layout{Name: key.Name}.Key(""))+"*")))
 	case !r.Execute || key.wreck != nil:
 		return nil
 	case r.Backup != nil:

@@ -13,7 +13,7 @@ import (
 )
 
 // Version is the version of the stored format: the anchor, the names of the parts, the
-// guards' fields and Hash.
+// control keys' fields and Hash.
 const Version = 1
 
 // Anchor is the string that stands at a split key's own name:
@@ -44,7 +44,7 @@ type Anchor struct {
 
 	TTLRev   int64 `json:"-"` // counts the changes of ExpireAt
 	ExpireAt int64 `json:"-"` // Unix milliseconds; 0 is never
-	Owed     bool  `json:"-"` // some guard may have a later deadline than ExpireAt, or one that was removed
+	Owed     bool  `json:"-"` // some control key may have a later deadline than ExpireAt, or one that was removed
 	Dying    bool  `json:"-"` // the key is deleted or has expired; whoever sees this destroys it
 	HasTTL   bool  `json:"-"` // ExpireAt is a copy of the anchor's own TTL, which counts if they differ
 	Now      int64 `json:"-"` // the server's time when it was read

@@ -90,7 +90,7 @@ func roundOf(batches []batch) (n int) {
 func (a *Anchor) Order(element string) uint32 { return bits.Reverse32(a.Place(element)) }
 
 // Copy brings the followers up to date with the owners, in the named elements of one key. Any process
-// may call it at any time. The error is ErrChanged if a guard is missing or in doubt.
+// may call it at any time. The error is ErrChanged if a control key is missing or in doubt.
 func (s Store) Copy(ctx context.Context, transfers []Transfer) error {
 	batches := batchesOf(transfers)
 	var backoff upstream.Backoff
@@ -288,7 +288,7 @@ func (l Lane) appendRuns(keys, args, names []string, withNames bool) (moreKeys, 
 // pullCall returns a call of pull.lua, whose condition is a floor or a server, as the mode needs.
 func pullCall(lane Lane, mode, condition string, names []string) *upstream.Call {
 	args := append(make([]string, 0, 8+len(names)), lane.Anchor.Type, mode, condition)
-	keys, args := lane.appendRuns([]string{lane.Guard(), lane.Journal(), lane.keeper()}, args, names, true)
+	keys, args := lane.appendRuns([]string{lane.Control(), lane.Journal(), lane.keeper()}, args, names, true)
 	return pullScript.Call(keys, args...)
 }
 
@@ -296,7 +296,7 @@ func copyCall(b batch) *upstream.Call {
 	owner, follower := b.Owner, b.Owner.Other()
 	sources, runs := owner.appendRuns(nil, nil, b.names, true)
 	targets, heads := follower.appendRuns(nil, nil, b.names, false)
-	keys := slices.Concat([]string{owner.Guard(), owner.Journal(), owner.keeper(), follower.Guard(), follower.keeper()}, sources, targets)
+	keys := slices.Concat([]string{owner.Control(), owner.Journal(), owner.keeper(), follower.Control(), follower.keeper()}, sources, targets)
 	return copyScript.Call(keys, slices.Concat([]string{owner.Anchor.Type, b.mode(), flag(b.Ack), itoa(len(sources))}, heads, runs)...)
 }
 
@@ -306,7 +306,7 @@ func applyCall(b batch, number int64, from string, values []resp.Value) *upstrea
 	if b.whole {
 		args[2] = itoa(b.Seen)
 	}
-	keys, args := follower.appendRuns([]string{follower.Guard(), follower.keeper()}, args, b.names, false)
+	keys, args := follower.appendRuns([]string{follower.Control(), follower.keeper()}, args, b.names, false)
 	follower.runs(b.names, func(_, from, to int) {
 		args = append(args, "", "")
 		head := len(args)

@@ -34,7 +34,7 @@ func (s Store) Delete(ctx context.Context, a *Anchor) (bool, error) {
 
 // DeleteIfEmpty removes a key that has no element, unless one is written meanwhile.
 //
-// It first tells every guard that the deadline has passed, under a revision far above the anchor's. No write gets in
+// It first tells every control key that the deadline has passed, under a revision far above the anchor's. No write gets in
 // then until its client has raised the anchor's revision, and the key is deleted only if nobody has.
 func (s Store) DeleteIfEmpty(ctx context.Context, a *Anchor) error {
 	sides := a.Sides()
@@ -88,21 +88,21 @@ func (s Store) DropParts(ctx context.Context, a *Anchor) error {
 	return s.drop(ctx, a, markedLanes, a.Sides()...)
 }
 
-// drop removes layouts: first every guard, so that nobody can see the buckets go. It spares the guards of a spread
+// drop removes layouts: first every control key, so that nobody can see the buckets go. It spares the control keys of a spread
 // layout's first few lanes. The error is ErrChanged if the server on which it acts still needs the parts.
 func (s Store) drop(ctx context.Context, a *Anchor, spare int, sides ...Side) error {
-	var guards, buckets []*upstream.Call
+	var controls, buckets []*upstream.Call
 	for _, side := range sides {
 		layout := a.Layout(side)
 		for _, lanes := range bySlot(a.LanesOn(side)) {
-			keys := guardsAndJournals(lanes)
+			keys := controlsAndJournals(lanes)
 			switch {
 			case !layout.Spread:
-				guards = append(guards, dropScript.Call(append([]string{a.Key}, keys...), layout.ID, a.body, "1"))
+				controls = append(controls, dropScript.Call(append([]string{a.Key}, keys...), layout.ID, a.body, "1"))
 			case lanes[0].Number < spare:
-				guards = append(guards, upstream.Keyed("unlink", lanes[0].Journal()))
+				controls = append(controls, upstream.Keyed("unlink", lanes[0].Journal()))
 			default:
-				guards = append(guards, upstream.Keyed("unlink", keys...))
+				controls = append(controls, upstream.Keyed("unlink", keys...))
 			}
 		}
 		for _, lane := range a.holders(side) {
@@ -110,12 +110,12 @@ func (s Store) drop(ctx context.Context, a *Anchor, spare int, sides ...Side) er
 				if layout.Spread {
 					buckets = append(buckets, upstream.Keyed("unlink", keys...))
 				} else {
-					buckets = append(buckets, dropScript.Call(append([]string{a.Key, lane.Guard()}, keys...), layout.ID, a.body, "0"))
+					buckets = append(buckets, dropScript.Call(append([]string{a.Key, lane.Control()}, keys...), layout.ID, a.body, "0"))
 				}
 			}
 		}
 	}
-	for _, calls := range slices.AppendSeq([][]*upstream.Call{guards}, slices.Chunk(buckets, callsAtOnce)) {
+	for _, calls := range slices.AppendSeq([][]*upstream.Call{controls}, slices.Chunk(buckets, callsAtOnce)) {
 		if err := upstream.RunAll(ctx, s.Conn, calls...); err != nil {
 			return fmt.Errorf("drop the parts of %s: %w", keyname.Escape(a.Key), err)
 		}
@@ -162,7 +162,7 @@ func (s Store) unwatch(ctx context.Context, entries ...expiring.Entry) {
 	}
 }
 
-// AdoptTTL tells a key's guards of a TTL that its anchor has got from a client without the rule.
+// AdoptTTL tells a key's control keys of a TTL that its anchor has got from a client without the rule.
 func (s Store) AdoptTTL(ctx context.Context, key string) error {
 	found, err := s.Read(ctx, key)
 	if err != nil || found.Anchor == nil || !found.Anchor.Owed {
@@ -199,8 +199,8 @@ func (s Store) Free(ctx context.Context, entry expiring.Entry) (dropped bool, er
 		return false, err
 	}
 	if dead := entryAnchor(entry); dead != nil {
-		guards, err := s.peek(ctx, peekCalls(dead.LanesOn(Old), 0))
-		dropped = slices.ContainsFunc(guards, func(g Guard) bool { return g.expireAt > 0 })
+		controls, err := s.peek(ctx, peekCalls(dead.LanesOn(Old), 0))
+		dropped = slices.ContainsFunc(controls, func(g Control) bool { return g.expireAt > 0 })
 		if err == nil && dropped {
 			err = s.DropParts(ctx, dead)
 		}

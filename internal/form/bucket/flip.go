@@ -30,12 +30,12 @@ func (s Store) Seize(ctx context.Context, lane Lane) error {
 
 // Seal ties every lane of a Fenced key in cleanup to the side that is kept. A process that has read the anchor on a
 // deposed primary could otherwise still hand a lane to the side that is being dropped. The error is ErrChanged
-// unless each lane is still owned on the server that guards name.
-func (s Store) Seal(ctx context.Context, a *Anchor, guards Guards) error {
+// unless each lane is still owned on the server that controls name.
+func (s Store) Seal(ctx context.Context, a *Anchor, controls Controls) error {
 	kept, _ := a.Kept()
 	var calls []*upstream.Call
 	for _, lane := range a.LanesOn(kept) {
-		calls = append(calls, lane.call("seal", guards[kept][lane.Number].Server, lane.Other().layout().ID))
+		calls = append(calls, lane.call("seal", controls[kept][lane.Number].Server, lane.Other().layout().ID))
 	}
 	results, err := s.run(ctx, calls...)
 	if slices.ContainsFunc(results, func(r result) bool { return r.Status != OK }) {
@@ -49,14 +49,14 @@ func (s Store) Seal(ctx context.Context, a *Anchor, guards Guards) error {
 // Forced, it does so although the other side may be out of date, and without what lost buckets had.
 func (s Store) Flip(ctx context.Context, owner Lane, forced bool) (bool, error) {
 	for round := 0; ; round++ { // the freeze is as short as the journal
-		guards, err := s.peek(ctx, peekCalls([]Lane{owner}, MaxLag))
-		if err != nil || !guards[0].Own || round == 3 {
+		controls, err := s.peek(ctx, peekCalls([]Lane{owner}, MaxLag))
+		if err != nil || !controls[0].Own || round == 3 {
 			return false, err
 		}
-		if guards[0].Lag <= Batch/4 || round == 2 && guards[0].Lag <= Batch {
+		if controls[0].Lag <= Batch/4 || round == 2 && controls[0].Lag <= Batch {
 			break
 		}
-		drain := guards[0].Drain(owner)
+		drain := controls[0].Drain(owner)
 		drain.Salvage = forced
 		if err := s.Copy(ctx, []Transfer{drain}); err != nil {
 			return false, err

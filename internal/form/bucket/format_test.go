@@ -37,7 +37,7 @@ func TestNameVectors(t *testing.T) {
 	hash := bucket.Hash("a")
 	owner := a.Planned().Lane(a, a.LaneOf(hash))
 	follower := owner.Other()
-	got := []string{owner.Guard(), owner.Journal(), owner.Bucket(owner.Index(hash)), follower.Guard(), follower.Bucket(follower.Index(hash))}
+	got := []string{owner.Control(), owner.Journal(), owner.Bucket(owner.Index(hash)), follower.Control(), follower.Bucket(follower.Index(hash))}
 	want := []string{"kt:{4yc}:aaaaaaaaaa:g1:p:{x}", "kt:{4yc}:aaaaaaaaaa:j1:p:{x}", "kt:{4yc}:aaaaaaaaaa:b0:p:{x}", "kt:{2}:bbbbbbbbbb:g1:p:{x}", "kt:{2}:bbbbbbbbbb:b3:p:{x}"}
 	if diff := cmp.Diff(want, got); diff != "" || a.Phase() != bucket.GrayRead || a.ExpireAt != 4102444800000 {
 		t.Errorf("phase %s, deadline %d, names (-want +got):\n%s", a.Phase(), a.ExpireAt, diff)
@@ -48,13 +48,13 @@ func TestNameVectors(t *testing.T) {
 func TestStoredKeyOfFormat1Opens(t *testing.T) {
 	servers, ctx := splittest.Standalone(redistest.Start(t)), t.Context()
 	op := splittest.NewOperator(t, servers)
-	guard := func(name string, own, seq, since int, more ...any) []any {
+	control := func(name string, own, seq, since int, more ...any) []any {
 		return append([]any{"hset", name, "own", own, "seq", seq, "since", since, "frozenUntil", 0, "plan", 2, "dual", 1, "ttlRev", 3, "expireAt", 4102444800000}, more...)
 	}
 	for _, command := range [][]any{
 		{"set", "p", anchorV1},
-		guard("kt:{4yc}:aaaaaaaaaa:g0:p", 0, 5, 0), guard("kt:{4yc}:aaaaaaaaaa:g1:p", 1, 4, 0),
-		guard("kt:{1}:bbbbbbbbbb:g0:p", 1, 5, 5, "n0", 2), guard("kt:{2}:bbbbbbbbbb:g1:p", 0, 4, 0, "n0", 2),
+		control("kt:{4yc}:aaaaaaaaaa:g0:p", 0, 5, 0), control("kt:{4yc}:aaaaaaaaaa:g1:p", 1, 4, 0),
+		control("kt:{1}:bbbbbbbbbb:g0:p", 1, 5, 5, "n0", 2), control("kt:{2}:bbbbbbbbbb:g1:p", 0, 4, 0, "n0", 2),
 		{"hset", "kt:{4yc}:aaaaaaaaaa:b0:p", "d", "stale", "e", "5", "a", "fresh", "b", "2"},
 		{"zadd", "kt:{4yc}:aaaaaaaaaa:j1:p", 4, "a"}, {"zadd", "kt:{1}:bbbbbbbbbb:j0:p", 5, "d"},
 		{"hset", "kt:{1}:bbbbbbbbbb:b0:p", "d", "fresh"}, {"hset", "kt:{2}:bbbbbbbbbb:b1:p", "b", "2"},

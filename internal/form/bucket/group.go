@@ -119,16 +119,16 @@ func (l Lane) ttl() int64 {
 	return l.Anchor.Groups[l.Number-1].TTLMs
 }
 
-// counted reports whether the lane's guard counts its elements. Otherwise they are all in its first bucket.
+// counted reports whether the lane's control key counts its elements. Otherwise they are all in its first bucket.
 func (l Lane) counted() bool { return !l.layout().Whole() && l.ttl() == 0 }
 
-// timeGroups follows a push, and makes the groups' TTLs agree with their guards' write switch.
+// timeGroups follows a push, and makes the groups' TTLs agree with their control keys' write switch.
 func (s Store) timeGroups(ctx context.Context, a *Anchor) error {
 	var calls []*upstream.Call
 	for _, side := range a.Sides() {
 		for i := range a.Groups {
 			if lane := (Lane{a, side, i + 1}); lane.ttl() > 0 {
-				calls = append(calls, groupScript.Call([]string{lane.Guard(), lane.Bucket(0)}, itoa(lane.ttl())))
+				calls = append(calls, groupScript.Call([]string{lane.Control(), lane.Bucket(0)}, itoa(lane.ttl())))
 			}
 		}
 	}

@@ -14,9 +14,9 @@ import (
 // Push then goes on with the other lanes.
 var ErrUnreachable = errors.New("does not answer")
 
-// Guard is a lane's state on one side.
-type Guard struct {
-	// Unreachable says that nothing is known of the guard. It is taken to exist, and not to own.
+// Control is the content of a control key: a lane's state on one side.
+type Control struct {
+	// Unreachable says that nothing is known of the control key. It is taken to exist, and not to own.
 	Unreachable bool
 
 	Exists bool
@@ -29,7 +29,7 @@ type Guard struct {
 	Lag     int64    // the size of the journal
 	Journal []string // its oldest names, as many as were asked for
 
-	// Server is the one on which the guard of a Fenced key was last confirmed.
+	// Server is the one on which the control key of a Fenced key was last confirmed.
 	Server string
 	// Suspect is set if a failover may have left the follower of this lane out of date, and Behind if this
 	// side is known to be, after a failover or the loss of a bucket. A clean verify clears them.
@@ -45,24 +45,24 @@ type Guard struct {
 	answeredBy, replaced   string // the server that holds it, and the primary before that; empty unless the key is Fenced
 }
 
-// Guards holds a key's guards by side and lane. Those of a side that it lacks are nil.
-type Guards [2][]Guard
+// Controls holds a key's control keys by side and lane. Those of a side that it lacks are nil.
+type Controls [2][]Control
 
 // Owner returns the side that owns a lane. Between a give and its take, none does.
-func (g Guards) Owner(lane int) (side Side, ok bool) {
+func (g Controls) Owner(lane int) (side Side, ok bool) {
 	if g[New] != nil && g[New][lane].Own && (!g[Old][lane].Own || g[New][lane].Since > g[Old][lane].Since) {
 		return New, true
 	}
 	return Old, g[Old][lane].Own
 }
 
-// Reached reports whether a lane's guards have answered.
-func (g Guards) Reached(lane int) bool {
+// Reached reports whether a lane's control keys have answered.
+func (g Controls) Reached(lane int) bool {
 	return !g[Old][lane].Unreachable && (g[New] == nil || !g[New][lane].Unreachable)
 }
 
 // Lag returns how many elements the followers may lack.
-func (g Guards) Lag() (lag int64) {
+func (g Controls) Lag() (lag int64) {
 	for lane := range g[Old] {
 		side, _ := g.Owner(lane)
 		lag += g[side][lane].Lag
@@ -70,26 +70,26 @@ func (g Guards) Lag() (lag int64) {
 	return lag
 }
 
-// Any reports whether a guard of either side is so.
-func (g Guards) Any(is func(Guard) bool) bool {
+// Any reports whether a control key of either side is so.
+func (g Controls) Any(is func(Control) bool) bool {
 	return slices.ContainsFunc(g[Old], is) || slices.ContainsFunc(g[New], is)
 }
 
 // Clashes returns how many lanes have had two owners since the last clean verify,
 // and at most how many elements were written on the sides that lost.
-func (g Guards) Clashes() (lanes int, elements int64) {
-	for _, guard := range slices.Concat(g[Old], g[New]) {
-		if guard.Clash > 0 {
-			lanes, elements = lanes+1, elements+guard.Clash-1
+func (g Controls) Clashes() (lanes int, elements int64) {
+	for _, control := range slices.Concat(g[Old], g[New]) {
+		if control.Clash > 0 {
+			lanes, elements = lanes+1, elements+control.Clash-1
 		}
 	}
 	return lanes, elements
 }
 
-func guardsAndJournals(lanes []Lane) []string {
+func controlsAndJournals(lanes []Lane) []string {
 	keys := make([]string, 0, 2*len(lanes))
 	for _, lane := range lanes {
-		keys = append(keys, lane.Guard(), lane.Journal())
+		keys = append(keys, lane.Control(), lane.Journal())
 	}
 	return keys
 }
@@ -106,7 +106,7 @@ func bySlot(lanes []Lane) [][]Lane {
 func peekCalls(lanes []Lane, names int, push ...string) (calls []*upstream.Call) {
 	for _, group := range bySlot(lanes) {
 		a := group[0].Anchor
-		keys, args := guardsAndJournals(group), append([]string{itoa(names), flag(a.Fenced())}, push...)
+		keys, args := controlsAndJournals(group), append([]string{itoa(names), flag(a.Fenced())}, push...)
 		if len(push) > 0 && !a.Moving() && a.Together() {
 			keys, args = append(keys, a.Key), append(args, a.body)
 		}
@@ -116,47 +116,47 @@ func peekCalls(lanes []Lane, names int, push ...string) (calls []*upstream.Call)
 }
 
 func (l Lane) pairCall(args ...string) *upstream.Call {
-	return pairScript.Call(append(guardsAndJournals([]Lane{l, l.Other()}), l.Anchor.Key), args...)
+	return pairScript.Call(append(controlsAndJournals([]Lane{l, l.Other()}), l.Anchor.Key), args...)
 }
 
 func (l Lane) call(args ...string) *upstream.Call {
-	return laneScript.Call([]string{l.Guard(), l.Journal()}, args...)
+	return laneScript.Call([]string{l.Control(), l.Journal()}, args...)
 }
 
-// peek runs calls of peek.lua and returns the guards in order, also with ErrUnreachable.
-func (s Store) peek(ctx context.Context, calls []*upstream.Call) ([]Guard, error) {
+// peek runs calls of peek.lua and returns the control keys in order, also with ErrUnreachable.
+func (s Store) peek(ctx context.Context, calls []*upstream.Call) ([]Control, error) {
 	upstream.Run(ctx, s.Conn, calls...)
-	var guards []Guard
+	var controls []Control
 	var unreachable error
 	for _, call := range calls {
 		r, err := resultOf(call)
 		if errors.Is(err, ErrUnreachable) {
 			keys, _ := strconv.Atoi(call.Args[2])
-			guards, unreachable = append(guards, slices.Repeat([]Guard{{Unreachable: true, Exists: true}}, keys/2)...), err
+			controls, unreachable = append(controls, slices.Repeat([]Control{{Unreachable: true, Exists: true}}, keys/2)...), err
 		} else if err != nil {
 			return nil, err
 		}
 		for i := 2; i < len(r.values); i++ {
 			if r.values[i].Kind != resp.Array {
-				guards = append(guards, Guard{deleted: r.values[i].Int == 1})
+				controls = append(controls, Control{deleted: r.values[i].Int == 1})
 				continue
 			}
 			f := r.values[i].Elems
-			guards = append(guards, Guard{Exists: true, Own: f[0].Int == 1, Seq: f[1].Int, Since: f[2].Int,
+			controls = append(controls, Control{Exists: true, Own: f[0].Int == 1, Seq: f[1].Int, Since: f[2].Int,
 				plan: f[3].Int, ttlRev: f[4].Int, Clash: f[5].Int, expireAt: f[6].Int,
 				Server: f[7].Str, peer: f[8].Str, Suspect: f[9].Str, Behind: f[10].Str, Blind: f[11].Str != "", Lost: f[12].Str != "",
 				Lag: f[13].Int, Journal: texts(f[14].Elems), answeredBy: r.values[0].Str, replaced: r.values[1].Str})
 		}
 	}
-	return guards, unreachable
+	return controls, unreachable
 }
 
-// Missing returns how many guards are missing that the anchor counts on.
-func (g Guards) Missing(a *Anchor) (n int) {
+// Missing returns how many control keys are missing that the anchor counts on.
+func (g Controls) Missing(a *Anchor) (n int) {
 	kept, cleaning := a.Kept()
 	for _, side := range a.Sides() {
-		for _, guard := range g[side] {
-			if !guard.Exists && (!cleaning || side == kept) {
+		for _, control := range g[side] {
+			if !control.Exists && (!cleaning || side == kept) {
 				n++
 			}
 		}

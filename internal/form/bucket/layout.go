@@ -9,10 +9,10 @@
 //     counter, and a side accepts only numbers above its own.
 //  3. Once the backfill is done, a follower differs from the owner only in
 //     elements that the owner's journal lists.
-//  4. A guard is created before its layout is published, and never again.
+//  4. A control key is created before its layout is published, and never again.
 //  5. Only the anchor decides that the key is dead. It expires first, and in a DEL it goes last.
 //  6. A side whose server has changed does nothing until it has met the other; see rejoin.go.
-//  7. A missing bucket is empty only if its guard says so.
+//  7. A missing bucket is empty only if its control key says so.
 package bucket
 
 import (
@@ -119,8 +119,8 @@ func (l Lane) part(role keyname.Role, number int) string {
 	return keyname.Part{Tag: layout.tag(l.Number), Layout: layout.ID, Role: role, Number: number, Key: l.Anchor.Key}.String()
 }
 
-// Guard returns the name of the lane's guard.
-func (l Lane) Guard() string { return l.part(keyname.Guard, l.Number) }
+// Control returns the name of the lane's control key.
+func (l Lane) Control() string { return l.part(keyname.Control, l.Number) }
 
 // Journal returns the name of the lane's journal.
 func (l Lane) Journal() string { return l.part(keyname.Journal, l.Number) }
@@ -139,7 +139,7 @@ func (l Lane) Bucket(i int) string {
 // Index returns which of the lane's buckets holds an element with the given Place.
 func (l Lane) Index(hash uint32) int { return int(hash/uint32(l.Anchor.Lanes)) & (l.Len() - 1) }
 
-// counter returns the number of the guard's counter for the i-th bucket and its neighbours, if
+// counter returns the number of the control key's counter for the i-th bucket and its neighbours, if
 // they have one. A counter covers Batch buckets, so that one script can check it.
 func (l Lane) counter(i int) string {
 	if !l.counted() {
@@ -148,12 +148,12 @@ func (l Lane) counter(i int) string {
 	return strconv.Itoa(i / Batch)
 }
 
-// keeper returns the guard that knows which of the lane's buckets are empty. For the whole bucket that is the first lane's.
+// keeper returns the control key that knows which of the lane's buckets are empty. For the whole bucket that is the first lane's.
 func (l Lane) keeper() string {
 	if l.layout().Whole() {
-		return l.part(keyname.Guard, 0)
+		return l.part(keyname.Control, 0)
 	}
-	return l.Guard()
+	return l.Control()
 }
 
 // buckets returns the names of up to n of the lane's buckets, from the i-th.

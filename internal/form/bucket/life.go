@@ -70,7 +70,7 @@ func (s Store) Peek(ctx context.Context, key string) (*Anchor, error) {
 	return ParseAnchor(key, call.Reply.Str)
 }
 
-// Locate returns the server that holds an anchor, named as in a Guard. The error is ErrChanged if the anchor there is another.
+// Locate returns the server that holds an anchor, named as in a Control. The error is ErrChanged if the anchor there is another.
 func (s Store) Locate(ctx context.Context, a *Anchor) (server string, err error) {
 	r, err := s.runOne(ctx, anchorScript.Call([]string{a.Key}, "locate"))
 	if err != nil {
@@ -101,14 +101,14 @@ func (s Store) Start(ctx context.Context, key, keyType string, lanes int, layout
 	a := &Anchor{Key: key, ID: newID(), Type: keyType, Lanes: lanes, Groups: groups, Old: NewLayout(key, 0, nil), New: &layout, Plan: 1}
 	body, err := a.encodeBody()
 	if err == nil {
-		err = s.createGuards(ctx, a)
+		err = s.createControls(ctx, a)
 	}
 	if err != nil {
 		return nil, err
 	}
 	keys := []string{key, Lane{a, Old, 0}.Bucket(0)}
 	for _, lane := range a.LanesOn(Old) {
-		keys = append(keys, lane.Guard())
+		keys = append(keys, lane.Control())
 	}
 	call := anchorScript.Call(keys, "start", a.ID, body, keyType)
 	call.Write = true
@@ -138,7 +138,7 @@ func (s Store) publish(ctx context.Context, a *Anchor, layout Layout) (*Anchor, 
 	if err := next.validate(); err != nil {
 		return nil, err
 	}
-	if err := s.createGuards(ctx, &next); err != nil {
+	if err := s.createControls(ctx, &next); err != nil {
 		return nil, err
 	}
 	moved, err := s.Edit(ctx, a, func(b *Anchor) { *b = next })
@@ -148,7 +148,7 @@ func (s Store) publish(ctx context.Context, a *Anchor, layout Layout) (*Anchor, 
 	return moved, err
 }
 
-// Renew gives a key that is not ready another new side of the same shape, because a failover has lost a guard of
+// Renew gives a key that is not ready another new side of the same shape, because a failover has lost a control key of
 // the present one. The old side must have been seen to own every lane.
 func (s Store) Renew(ctx context.Context, a *Anchor) (*Anchor, error) {
 	// Under another plan, no pass that has begun can make the key ready.
@@ -166,10 +166,10 @@ func (s Store) Renew(ctx context.Context, a *Anchor) (*Anchor, error) {
 	return s.publish(ctx, a, layout)
 }
 
-func (s Store) createGuards(ctx context.Context, a *Anchor) error {
+func (s Store) createControls(ctx context.Context, a *Anchor) error {
 	var calls []*upstream.Call
 	for _, lanes := range bySlot(a.LanesOn(New)) {
-		call := laneScript.Call(guardsAndJournals(lanes), "create")
+		call := laneScript.Call(controlsAndJournals(lanes), "create")
 		call.Write = true
 		calls = append(calls, call)
 	}
@@ -207,7 +207,7 @@ func (s Store) Finish(ctx context.Context, a *Anchor) error {
 		return err
 	}
 	if a.Layout(kept).Whole() {
-		keys := append([]string{a.Key, Lane{a, kept, 0}.Bucket(0)}, guardsAndJournals(a.LanesOn(kept))...)
+		keys := append([]string{a.Key, Lane{a, kept, 0}.Bucket(0)}, controlsAndJournals(a.LanesOn(kept))...)
 		status, _, err := s.onAnchor(ctx, a.Key, anchorScript.Call(keys, "restore", a.ID, a.body))
 		if err == nil && status != OK {
 			err = ErrChanged
@@ -219,7 +219,7 @@ func (s Store) Finish(ctx context.Context, a *Anchor) error {
 	}
 	keys := []string{a.Key}
 	if dropped := (Lane{a, kept.Other(), 0}); !dropped.layout().Spread { // the drop may have run on a deposed primary
-		keys = append(keys, dropped.Guard())
+		keys = append(keys, dropped.Control())
 	}
 	done, err := s.editWith(ctx, a, keys, func(b *Anchor) {
 		*b = Anchor{Type: a.Type, Lanes: a.Lanes, Groups: a.Groups, Old: *a.Layout(kept), Plan: a.Plan + 1}
@@ -231,7 +231,7 @@ func (s Store) Finish(ctx context.Context, a *Anchor) error {
 	return s.EndDualWrite(ctx, done)
 }
 
-// EndDualWrite tells the guards of a key at rest to stop journaling, and drops what they have journaled.
+// EndDualWrite tells the control keys of a key at rest to stop journaling, and drops what they have journaled.
 func (s Store) EndDualWrite(ctx context.Context, a *Anchor) error {
 	if _, err := s.Push(ctx, a, 0); err != nil {
 		return err

@@ -38,7 +38,7 @@ func wideStep(verb string, args []string, expiry *form.Expiry) Step {
 	return Step{Verb: verb, Args: append(head, args...), Effect: KeyWide}
 }
 
-// Deadline is what a caller counts on. An Op is refused as Stale if a guard says otherwise. The values are as in op.lua.
+// Deadline is what a caller counts on. An Op is refused as Stale if a control key says otherwise. The values are as in op.lua.
 type Deadline byte
 
 // What a caller may count on.
@@ -105,7 +105,7 @@ func NewTx(a *Anchor, owners Owners, steps []Step) Op {
 		lane := owners.Lane(a, number)
 		op.lanes = append(op.lanes, lane)
 		if a.Moving() {
-			keys = append(keys, lane.Other().Guard())
+			keys = append(keys, lane.Other().Control())
 		}
 		if lane.layout().Whole() {
 			onWhole[number], wholeBucket = 1, lane.Bucket(0)
@@ -121,7 +121,7 @@ func (op *Op) build(script upstream.Script, steps []Step, deadline Deadline, las
 	writes := slices.ContainsFunc(steps, func(step Step) bool { return step.Effect != Reads })
 	keys := make([]string, 0, 2*len(op.lanes)+len(steps)+len(lastKeys)+2)
 	for _, lane := range op.lanes {
-		keys = append(keys, lane.Guard())
+		keys = append(keys, lane.Control())
 	}
 	alike := script == opScript && len(op.lanes) > 1 && !a.Moving() && a.Together() && !a.Timed()
 	for i := 0; i < len(op.lanes) && (writes && !alike || script == txScript); i++ { // a transaction may need the journals even to read

@@ -30,7 +30,7 @@ const (
 	FixAny
 )
 
-// recount holds a bucket and those that share its counter against their guard.
+// recount holds a bucket and those that share its counter against their control key.
 func (s Store) recount(ctx context.Context, lane Lane, index int, fix Fix) (differed, stillDiffer bool, err error) {
 	if fix != FixFollowers {
 		return s.recountOnce(ctx, lane, index, fix)
@@ -55,7 +55,7 @@ func (s Store) recountOnce(ctx context.Context, lane Lane, index int, fix Fix) (
 	keys := append([]string{lane.keeper()}, lane.buckets(index/Batch*Batch, Batch)...)
 	if lane.layout().Whole() {
 		for _, other := range lane.Anchor.LanesOn(lane.Side)[1:] {
-			keys = append(keys, other.Guard())
+			keys = append(keys, other.Control())
 		}
 	}
 	r, err := s.runOne(ctx, recountScript.Call(keys, lane.Anchor.Type, lane.counter(index), itoa(int(fix))))
@@ -77,7 +77,7 @@ func (s Store) checkBucket(ctx context.Context, lane Lane, index int) error {
 	return err
 }
 
-// Recount holds the buckets of a side against their guards. It returns the lanes in
+// Recount holds the buckets of a side against their control keys. It returns the lanes in
 // which they differed: those were changed behind keytamer's back.
 func (s Store) Recount(ctx context.Context, a *Anchor, side Side, fix Fix) (lanes []int, err error) {
 	for _, lane := range a.holders(side) {

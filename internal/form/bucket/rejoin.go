@@ -9,10 +9,10 @@ import (
 )
 
 // The sides of a spread lane are on different servers, and either may fail over by itself. The promoted replica
-// may have forgotten any step, and the deposed primary may go on answering. So each guard of a moving key records the
+// may have forgotten any step, and the deposed primary may go on answering. So each control key of a moving key records the
 // server on which it was confirmed, and the server of the other side, its peer:
 //
-//  1. A guard that finds itself on another server is in doubt. It serves nothing and accepts nothing.
+//  1. A control key that finds itself on another server is in doubt. It serves nothing and accepts nothing.
 //  2. Every message between the sides names the server that it comes from, and a side hears only its peer.
 //  3. To rejoin, the side in doubt first meets the other side, which takes the new server as its peer. Whatever
 //     the deposed primary has given or sent has either arrived by then, or will never count.
@@ -20,22 +20,22 @@ import (
 //
 // One side may also have forgotten a copy. So the lane is suspect from then on, and is not given until a clean verify.
 
-// Fenced reports whether the key's guards check which server they are on.
+// Fenced reports whether the key's control keys check which server they are on.
 // In one slot they need not, because a copy or a hand-over is one script there.
 func (a *Anchor) Fenced() bool { return a.Moving() && !a.Together() }
 
-// InDoubt reports whether a guard of a Fenced key has yet to be confirmed on the server that holds it now.
-func (g Guard) InDoubt() bool { return g.Exists && g.answeredBy != "" && g.Server != g.answeredBy }
+// InDoubt reports whether a control key of a Fenced key has yet to be confirmed on the server that holds it now.
+func (g Control) InDoubt() bool { return g.Exists && g.answeredBy != "" && g.Server != g.answeredBy }
 
 // Estranged reports whether a side of a lane is confirmed on a server that the other side does not hear.
 // Either that server is a deposed primary, or two failovers have crossed, and Doubt is due.
-func (g Guards) Estranged(side Side, lane int) bool {
+func (g Controls) Estranged(side Side, lane int) bool {
 	one, other := g[side][lane], g[side.Other()][lane]
 	return one.Server != "" && other.Server != "" && !one.InDoubt() && !other.InDoubt() && other.peer != one.Server
 }
 
 // AnyEstranged reports whether a side of any lane is Estranged.
-func (g Guards) AnyEstranged() bool {
+func (g Controls) AnyEstranged() bool {
 	for lane := range g[New] {
 		if g.Estranged(Old, lane) || g.Estranged(New, lane) {
 			return true
@@ -44,22 +44,22 @@ func (g Guards) AnyEstranged() bool {
 	return false
 }
 
-// SameServers reports whether each guard is confirmed on the same server as in other.
-func (g Guards) SameServers(other Guards) bool {
-	same := func(a, b Guard) bool { return a.Server == b.Server || a.Unreachable }
+// SameServers reports whether each control key is confirmed on the same server as in other.
+func (g Controls) SameServers(other Controls) bool {
+	same := func(a, b Control) bool { return a.Server == b.Server || a.Unreachable }
 	return slices.EqualFunc(g[Old], other[Old], same) && slices.EqualFunc(g[New], other[New], same)
 }
 
 // servers are those on which the parts of a key are expected.
 type servers struct {
-	guards Guards // name those of a Fenced key
-	home   string // is that of any other
+	controls Controls // name those of a Fenced key
+	home     string   // is that of any other
 }
 
-// On returns a Store whose scans, comparisons and edits fail with ErrChanged unless they meet the servers that guards
+// On returns a Store whose scans, comparisons and edits fail with ErrChanged unless they meet the servers that controls
 // name, or for a key in one slot, home. A verify needs that: what a deposed primary holds says nothing of its heir.
-func (s Store) On(guards Guards, home string) Store {
-	s.expected = &servers{guards, home}
+func (s Store) On(controls Controls, home string) Store {
+	s.expected = &servers{controls, home}
 	return s
 }
 
@@ -69,7 +69,7 @@ func (s Store) server(lane Lane) string {
 	case s.expected == nil:
 		return ""
 	case lane.Anchor.Fenced():
-		return s.expected.guards[lane.Side][lane.Number].Server
+		return s.expected.controls[lane.Side][lane.Number].Server
 	}
 	return s.expected.home
 }
@@ -81,13 +81,13 @@ func (s Store) Doubt(ctx context.Context, lane Lane, server string) error {
 }
 
 func (l Lane) rejoinCall(args ...string) *upstream.Call {
-	return rejoinScript.Call([]string{l.Guard(), l.Journal()}, args...)
+	return rejoinScript.Call([]string{l.Control(), l.Journal()}, args...)
 }
 
-// sides is a lane's guards on both sides.
+// sides is a lane's control keys on both sides.
 type sides struct {
-	number int
-	guards [2]Guard
+	number   int
+	controls [2]Control
 }
 
 // rejoinLane rejoins one lane, which needs only the nodes of that lane. The error is ErrChanged if it cannot under this anchor.
@@ -96,33 +96,33 @@ func (s Store) rejoinLane(ctx context.Context, lane Lane) error {
 	if !a.Fenced() {
 		return ErrChanged
 	}
-	guards, err := s.peek(ctx, append(peekCalls([]Lane{{a, Old, lane.Number}}, 0), peekCalls([]Lane{{a, New, lane.Number}}, 0)...))
+	controls, err := s.peek(ctx, append(peekCalls([]Lane{{a, Old, lane.Number}}, 0), peekCalls([]Lane{{a, New, lane.Number}}, 0)...))
 	if err != nil {
 		return err
 	}
-	tried, err := s.rejoin(ctx, a, []sides{{lane.Number, [2]Guard(guards)}})
-	if err == nil && !tried && guards[lane.Side].InDoubt() {
+	tried, err := s.rejoin(ctx, a, []sides{{lane.Number, [2]Control(controls)}})
+	if err == nil && !tried && controls[lane.Side].InDoubt() {
 		return ErrChanged
 	}
 	return err
 }
 
-// rejoin confirms the guards that are in doubt, where the other side lets it, and reports whether it has tried any.
-// Anyone may call it at any time. A step that comes too late is refused, and the guard stays in doubt.
+// rejoin confirms the control keys that are in doubt, where the other side lets it, and reports whether it has tried any.
+// Anyone may call it at any time. A step that comes too late is refused, and the control key stays in doubt.
 func (s Store) rejoin(ctx context.Context, a *Anchor, lanes []sides) (tried bool, err error) {
 	var meets, confirms []*upstream.Call
 	var pending []*upstream.Call // the confirm for each of meets, which lacks the reply to that
 	kept, cleaning := a.Kept()
 	for _, pair := range lanes {
 		for _, side := range a.Sides() {
-			lane, guard, other := Lane{a, side, pair.number}, pair.guards[side], pair.guards[side.Other()]
-			if !guard.InDoubt() || other.Unreachable || guard.plan > a.Plan {
+			lane, control, other := Lane{a, side, pair.number}, pair.controls[side], pair.controls[side.Other()]
+			if !control.InDoubt() || other.Unreachable || control.plan > a.Plan {
 				continue
 			}
-			confirm := lane.rejoinCall("confirm", guard.answeredBy, itoa(guard.Since), flag(side == Old), lane.Other().layout().ID)
+			confirm := lane.rejoinCall("confirm", control.answeredBy, itoa(control.Since), flag(side == Old), lane.Other().layout().ID)
 			if other.Exists {
-				meets = append(meets, lane.Other().rejoinCall("meet", guard.answeredBy, guard.replaced, other.peer,
-					flag(guard.Own), itoa(guard.Seq), itoa(guard.Since)))
+				meets = append(meets, lane.Other().rejoinCall("meet", control.answeredBy, control.replaced, other.peer,
+					flag(control.Own), itoa(control.Seq), itoa(control.Since)))
 				pending = append(pending, confirm)
 			} else if side == kept && (cleaning || !a.Ready) { // before it is ready, the old side is all that counts
 				confirms = append(confirms, confirm)

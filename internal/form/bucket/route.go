@@ -121,7 +121,7 @@ func (c client) look(key string) (rt *route, keyType string, err error) {
 type retries struct {
 	backoff upstream.Backoff
 	count   int
-	broken  int // how often a guard was missing under an unchanged anchor
+	broken  int // how often a control key was missing under an unchanged anchor
 }
 
 // pause waits before another attempt. The first few follow at once.
@@ -137,8 +137,8 @@ func (c client) pause(rt *route, tries *retries) error {
 	return nil
 }
 
-// reroute is for after a script has found a guard missing or out of date. It reads the anchor again. If that has not
-// changed, it is the guards that are behind, so it pushes the anchor to them. It returns nil if the key is no longer split.
+// reroute is for after a script has found a control key missing or out of date. It reads the anchor again. If that has not
+// changed, it is the control keys that are behind, so it pushes the anchor to them. It returns nil if the key is no longer split.
 func (c client) reroute(stale *route, tries *retries) (*route, error) {
 	if err := c.pause(stale, tries); err != nil {
 		return nil, err
@@ -153,9 +153,9 @@ func (c client) reroute(stale *route, tries *retries) (*route, error) {
 		return nil, resp.ReplyError(fmt.Sprintf("%s a part of the split key %s is missing, as after a flush or the loss of a node; see keytamer split status",
 			form.ErrBroken, keyname.Brief(a.Key)))
 	}
-	var guards Guards
+	var controls Controls
 	err = c.upkeep(func(store Store) (err error) {
-		guards, err = store.Push(c.Ctx, a, 0)
+		controls, err = store.Push(c.Ctx, a, 0)
 		return err
 	})
 	switch {
@@ -165,11 +165,11 @@ func (c client) reroute(stale *route, tries *retries) (*route, error) {
 		return nil, err
 	}
 	for number := range a.Lanes {
-		if side, owned := guards.Owner(number); owned {
+		if side, owned := controls.Owner(number); owned {
 			rt.believe(Lane{Anchor: a, Side: side, Number: number})
 		}
 	}
-	if guards.Missing(a) > 0 {
+	if controls.Missing(a) > 0 {
 		tries.broken++
 	}
 	return rt, nil

@@ -53,8 +53,8 @@ type Status int
 // The codes, as in prelude.lua.
 const (
 	OK       Status = iota
-	Gone            // the guard or the anchor is missing
-	Stale           // the caller's anchor is out of date, or the guard's deadline is
+	Gone            // the control key or the anchor is missing
+	Stale           // the caller's anchor is out of date, or the control key's deadline is
 	NotOwner        // the side has the wrong role for this
 	Frozen          // the lane is about to flip
 	Refused         // a condition of the script does not hold

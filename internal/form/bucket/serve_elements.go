@@ -149,7 +149,7 @@ func (c client) sendElements(requests []*form.Request) {
 }
 
 // RemoveUnchanged runs up to Batch steps of HDEL, SREM or ZREM, on distinct elements of a split key. Their arguments are
-// an element, its value or score, and a permit. An element is removed only if it still has that value, and its guard that permit.
+// an element, its value or score, and a permit. An element is removed only if it still has that value, and its control key that permit.
 // If the key stops being split meanwhile, the error is ErrChanged, and the steps that have not run have Null.
 func RemoveUnchanged(fc *form.Client, key string, steps []Step) ([]resp.Value, error) {
 	c := newClient(fc)

@@ -25,7 +25,7 @@ func (c client) judge(calls ...*upstream.Call) error {
 
 // checkScores checks the scores of a ZADD, since the server adds nothing if one is wrong, while each step would
 // fail or succeed alone. It asks the node of each score's lane, as the nodes may run different versions.
-// A guard is a hash or is missing, so ZADD XX never changes it.
+// A control key is a hash or is missing, so ZADD XX never changes it.
 func (c client) checkScores(rt *route, steps []Step) error {
 	var byLane [MaxLanes][]string
 	for i := range steps {
@@ -38,7 +38,7 @@ func (c client) checkScores(rt *route, steps []Step) error {
 	for lane := range byLane {
 		for pairs := range slices.Chunk(byLane[lane], 2*Batch) {
 			// The first pair keeps a score such as "nx" from being taken for an option.
-			head := []string{rt.believed().Lane(rt.anchor, lane).Guard(), "xx", "0", ""}
+			head := []string{rt.believed().Lane(rt.anchor, lane).Control(), "xx", "0", ""}
 			calls = append(calls, upstream.Keyed("zadd", append(head, pairs...)...))
 		}
 	}

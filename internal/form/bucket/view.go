@@ -34,33 +34,33 @@ func (s Store) Open(ctx context.Context, a *Anchor, side Side) (View, error) {
 	if !a.Moving() {
 		return View{s, a, side, "eo"}, nil
 	}
-	guards, err := s.peek(ctx, peekCalls(a.LanesOn(side), 0))
+	controls, err := s.peek(ctx, peekCalls(a.LanesOn(side), 0))
 	if err != nil {
 		return View{}, err
 	}
 	var owners []Lane
-	for number, guard := range guards {
+	for number, control := range controls {
 		switch {
-		case !guard.Exists || guard.InDoubt():
+		case !control.Exists || control.InDoubt():
 			return View{}, ErrChanged
-		case guard.Behind != "" && !guard.Own:
+		case control.Behind != "" && !control.Own:
 			return View{}, ErrBehind
-		case !guard.Own:
+		case !control.Own:
 			owners = append(owners, Lane{a, side.Other(), number})
 		}
 	}
-	if guards, err = s.peek(ctx, peekCalls(owners, MaxLag)); err != nil {
+	if controls, err = s.peek(ctx, peekCalls(owners, MaxLag)); err != nil {
 		return View{}, err
 	}
 	var transfers []Transfer
-	for i, guard := range guards {
+	for i, control := range controls {
 		switch {
-		case !guard.Exists || guard.InDoubt():
+		case !control.Exists || control.InDoubt():
 			return View{}, ErrChanged
-		case guard.Own && guard.Lag > MaxLag:
+		case control.Own && control.Lag > MaxLag:
 			return View{}, ErrLagging
-		case guard.Own:
-			transfers = append(transfers, guard.Drain(owners[i]))
+		case control.Own:
+			transfers = append(transfers, control.Drain(owners[i]))
 		}
 	}
 	checks := "e"
@@ -71,7 +71,7 @@ func (s Store) Open(ctx context.Context, a *Anchor, side Side) (View, error) {
 }
 
 // Drain returns the transfer of the names that were read from an owner's journal.
-func (g Guard) Drain(owner Lane) Transfer {
+func (g Control) Drain(owner Lane) Transfer {
 	return Transfer{Owner: owner, Names: g.Journal, Ack: true, WholeJournal: g.Lag == int64(len(g.Journal)), Seen: g.Seq}
 }
 
@@ -84,7 +84,7 @@ type reading struct {
 
 // call reads up to n of a lane's buckets, from the i-th.
 func (v View) call(lane Lane, i, n int, verb string, args ...string) reading {
-	keys := append([]string{lane.Guard()}, lane.buckets(i, n)...)
+	keys := append([]string{lane.Control()}, lane.buckets(i, n)...)
 	r := reading{lane: lane, first: i, last: i + len(keys) - 2}
 	var index, id string
 	if v.checks != "" && lane.layout().Whole() {

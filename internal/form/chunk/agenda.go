@@ -94,7 +94,7 @@ func tendSome(ctx context.Context, conn upstream.Conn, set string, storeFor func
 
 // tendIfNeeded is tend, but leaves a value that is in order as idle as it was.
 func (s Store) tendIfNeeded(ctx context.Context, key string) (next time.Duration, err error) {
-	glance := glanceScript.Call([]string{key, Ledger(key)})
+	glance := glanceScript.Call([]string{key, Generations(key)})
 	if err := upstream.RunAll(ctx, s.Conn, glance); err != nil || glance.Reply.Int >= 0 {
 		return time.Duration(glance.Reply.Int) * time.Millisecond, err
 	}

@@ -13,7 +13,7 @@ import (
 
 const (
 	linger    = 10 * time.Second // as in manifest.lua
-	maxChores = 16               // as in ledger.lua
+	maxChores = 16               // as in generations.lua
 )
 
 // work is what a script leaves to its caller.
@@ -63,7 +63,7 @@ func (s Store) tend(ctx context.Context, key string, all bool) (next time.Durati
 	}
 }
 
-// chores does the work that a command has left. What fails stays in the ledger, for the next writer or gc.
+// chores does the work that a command has left. What fails stays in the generation list, for the next writer or gc.
 func (s Store) chores(ctx context.Context, key string, v resp.Value) {
 	w := workOf(v)
 	s.lookAgain(ctx, key, w.next)
@@ -127,21 +127,21 @@ func (s Store) retire(ctx context.Context, m *Manifest, state string) error {
 // fewAtATime is batches for UNLINK, which frees strings in line.
 func (m *Manifest) fewAtATime() (groups [][]string) {
 	for _, names := range m.batches() {
-		groups = slices.AppendSeq(groups, slices.Chunk(names, max(1, m.window()/4)))
+		groups = slices.AppendSeq(groups, slices.Chunk(names, max(1, m.perTrip()/4)))
 	}
 	return groups
 }
 
-// InUse reports whether a key's manifest or ledger names the generation that has a part of this layout.
+// InUse reports whether a key's manifest or generation list names the generation that has a part of this layout.
 func (s Store) InUse(ctx context.Context, key, layout string) (bool, error) {
 	id := layout
 	if len(layout) > idLength {
 		id = strings.TrimSuffix(layout, spareSuffix)
 	}
-	listed := upstream.Keyed("hexists", Ledger(key), id)
+	listed := upstream.Keyed("hexists", Generations(key), id)
 	if err := upstream.RunAll(ctx, s.Conn, listed); err != nil || listed.Reply.Int == 1 {
 		return true, err
 	}
-	found, err := s.Look(ctx, key) // the ledger may have been evicted
+	found, err := s.Look(ctx, key) // the generation list may have been evicted
 	return found.Manifest != nil && found.Manifest.ID == id, err
 }

@@ -107,15 +107,15 @@ func (Form) Remove(c *form.Client, key string, d form.Description) error {
 	return store.Replace(c.Ctx, d.Mark.(*Manifest), "UNLINK", key)
 }
 
-// RemoveMark implements form.Marked. It also collects the generations that the key's ledger lists, since those may be objects.
+// RemoveMark implements form.Marked. It also collects the generations that the key's generation list lists, since those may be objects.
 func (f Form) RemoveMark(c *form.Client, key string) error {
 	if err := f.Defaults.RemoveMark(c, key); err != nil {
 		return err
 	}
 	switch err := storeFor(c, key).Collect(c.Ctx, key); {
 	case errors.Is(err, form.ErrBroken):
-		return f.Defaults.RemoveMark(c, Ledger(key))
-	case errors.Is(err, ErrNoObjects): // the ledger keeps them for a gc that has the rule
+		return f.Defaults.RemoveMark(c, Generations(key))
+	case errors.Is(err, ErrNoObjects): // the generation list keeps them for a gc that has the rule
 		return nil
 	default:
 		return err

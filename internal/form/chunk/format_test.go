@@ -19,7 +19,7 @@ func TestFormatIsPinned(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	got := append(slices.Concat(m.batches()...), Ledger("foo"), m.object())
+	got := append(slices.Concat(m.batches()...), Generations("foo"), m.object())
 	want := []string{"kt:{foo}:abc:g0:foo", "kt:{foo}:abc:c0:foo", "kt:{foo}:abc:c2:foo", "kt:{1gy}:abc:g1:foo", "kt:{1gy}:abc:c1:foo", "kt:{foo}:all:l0:foo", "strings/abc"}
 	if !slices.Equal(got, want) || m.epoch != 2 || m.cover != 99 {
 		t.Errorf("names=%q, want %q, in %+v", got, want, m)

@@ -3,18 +3,18 @@
 // A value is written as a generation of immutable parts under a fresh id, and then
 // a manifest that names them is swapped in at the key. The invariants:
 //
-//  1. A generation is in the key's ledger before any of its parts exists, and it is published
+//  1. A generation is in the key's generation list before any of its parts exists, and it is published
 //     only while its entry there says that it is being written.
 //  2. Parts are dropped only after that entry has said otherwise, which is final.
 //  3. The parts of the current generation expire after its manifest.
-//  4. Anything may replace or delete a manifest. The ledger still tells what to collect.
+//  4. Anything may replace or delete a manifest. The generation list still tells what to collect.
 //
 // A failover takes one node back in time, and the manifest with the parts in its own slot goes back as one. For the others:
 //
 //  5. A spread generation has a spare copy in the key's slot, until the replicas of all its nodes have its chunks.
 //  6. Parts outside the key's slot are dropped, and any part gets a nearer deadline, only once the
 //     manifest's replicas have seen why. A primary that was deposed never hears that they have.
-//  7. Parts in the key's slot are dropped by a script that looks at the ledger itself.
+//  7. Parts in the key's slot are dropped by a script that looks at the generation list itself.
 //
 // Nothing waits for a replica. While one is far behind, new generations stay in the key's slot, which bounds what 5 and 6 keep.
 package chunk
@@ -34,7 +34,7 @@ import (
 )
 
 const (
-	// Version is the version of the stored format: the manifest, the ledger and the names of the parts.
+	// Version is the version of the stored format: the manifest, the generation list and the names of the parts.
 	Version = 1
 	// MaxLength is the longest value, as in Redis.
 	MaxLength = 512 << 20
@@ -44,9 +44,9 @@ const (
 	maxLanes = 16
 	// batch is the most chunks that one script or one UNLINK names.
 	batch = 128
-	// ledgerID stands for the layout in the name of a ledger.
-	ledgerID = "all"
-	idLength = 16
+	// generationsID stands for the layout in the name of a generation list.
+	generationsID = "all"
+	idLength      = 16
 	// spareSuffix follows a generation's id in the names of its spare copy.
 	spareSuffix = "s"
 )
@@ -172,19 +172,19 @@ func (m *Manifest) copies() []*Manifest {
 
 func (m *Manifest) object() string { return "strings/" + m.ID }
 
-// batches returns the names of the generation's keys in groups of one slot. Each group starts with its guard,
+// batches returns the names of the generation's keys in groups of one slot. Each group starts with its control key,
 // which exists only once the deadline has come nearer.
 func (m *Manifest) batches() (groups [][]string) {
 	switch m.Kind {
 	case Whole:
-		return [][]string{{m.part(keyname.Guard, 0), m.part(keyname.Whole, 0)}}
+		return [][]string{{m.part(keyname.Control, 0), m.part(keyname.Whole, 0)}}
 	case Object:
 		return nil
 	}
 	for lane := range m.Lanes {
 		for i, n := lane, 0; i < m.Count(); i, n = i+m.Lanes, n+1 {
 			if n%batch == 0 {
-				groups = append(groups, []string{m.part(keyname.Guard, i)})
+				groups = append(groups, []string{m.part(keyname.Control, i)})
 			}
 			groups[len(groups)-1] = append(groups[len(groups)-1], m.part(keyname.Chunk, i))
 		}
@@ -192,7 +192,7 @@ func (m *Manifest) batches() (groups [][]string) {
 	return groups
 }
 
-// dataBatches is batches without the guards.
+// dataBatches is batches without the control keys.
 func (m *Manifest) dataBatches() [][]string {
 	groups := m.batches()
 	for i := range groups {
@@ -201,9 +201,9 @@ func (m *Manifest) dataBatches() [][]string {
 	return groups
 }
 
-// Ledger returns the name of the hash that lists a key's generations. It is in the key's slot.
-func Ledger(key string) string { return own(key, keyname.Ledger) }
+// Generations returns the name of the hash that lists a key's generations. It is in the key's slot.
+func Generations(key string) string { return own(key, keyname.Generations) }
 
 func own(key string, role keyname.Role) string {
-	return keyname.Part{Tag: keyname.Tag(keyname.Slot(key)), Layout: ledgerID, Role: role, Key: key}.String()
+	return keyname.Part{Tag: keyname.Tag(keyname.Slot(key)), Layout: generationsID, Role: role, Key: key}.String()
 }

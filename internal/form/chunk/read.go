@@ -17,11 +17,11 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
-// windowBytes bounds a round trip. A server runs all of a pipeline of reads before it serves anyone else.
-const windowBytes = 1 << 20
+// tripBytes bounds a round trip. A server runs all of a pipeline of reads before it serves anyone else.
+const tripBytes = 1 << 20
 
-// window returns how many chunks one round trip moves.
-func (m *Manifest) window() int { return min(batch, max(1, windowBytes/m.Size)) }
+// perTrip returns how many chunks one round trip moves.
+func (m *Manifest) perTrip() int { return min(batch, max(1, tripBytes/m.Size)) }
 
 // A value has megabytes, and one more copy of it would take as long as the rest of a read.
 // Neither view is ever written through.
@@ -83,8 +83,8 @@ func (s Store) fetch(ctx context.Context, m *Manifest, from, to int) (stored []b
 func (s Store) fetchChunks(ctx context.Context, m *Manifest, from, to int) ([]byte, error) {
 	var stored strings.Builder // which, unlike make, does not clear its memory first
 	stored.Grow(to - from)
-	for first, end := from/m.Size, (to+m.Size-1)/m.Size; first < end; first += m.window() {
-		calls := make([]*upstream.Call, min(m.window(), end-first))
+	for first, end := from/m.Size, (to+m.Size-1)/m.Size; first < end; first += m.perTrip() {
+		calls := make([]*upstream.Call, min(m.perTrip(), end-first))
 		for j := range calls {
 			if i := first + j; m.Kind == Whole {
 				calls[j] = upstream.Keyed("getrange", m.part(keyname.Whole, 0), itoa(i*m.Size), itoa((i+1)*m.Size-1))

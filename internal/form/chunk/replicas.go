@@ -60,7 +60,7 @@ func (s Store) heedReplicas(ctx context.Context, m *Manifest) {
 	if m.Kind != Chunks || m.together() {
 		return
 	}
-	groups := [][]string{{Ledger(m.Key)}}
+	groups := [][]string{{Generations(m.Key)}}
 	for lane := range m.Lanes {
 		groups = append(groups, []string{m.part(keyname.Chunk, lane)})
 	}

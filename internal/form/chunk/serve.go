@@ -61,11 +61,11 @@ func (f Form) Pass(c *form.Client, r *form.Request, _ *upstream.Call) (after []f
 		if rule := c.Rule(key); rule == nil || !f.Takes(rule) {
 			continue
 		}
-		listed := upstream.Keyed("exists", Ledger(key))
+		listed := upstream.Keyed("exists", Generations(key))
 		after = append(after, form.FollowUp{Call: listed, Then: func() {
 			if listed.Reply.Int == 1 {
 				remember(c, key, false)
-				_ = storeFor(c, key).Collect(c.Ctx, key) // the command has run, and what is not collected now stays in the ledger
+				_ = storeFor(c, key).Collect(c.Ctx, key) // the command has run, and what is not collected now stays in the generation list
 			}
 		}})
 	}

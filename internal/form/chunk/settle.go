@@ -15,7 +15,7 @@ import (
 // soon is about how often a replica says how far it has come.
 const soon = time.Second
 
-// pending is what the current generation waits for. The ledger keeps it from one look to the next.
+// pending is what the current generation waits for. The generation list keeps it from one look to the next.
 type pending struct {
 	ID    string `json:"id"`
 	Epoch int64  `json:"epoch"`
@@ -47,7 +47,7 @@ func markOf(m *Manifest, nodes []node) string {
 
 // settle takes the current generation a step towards needing no care: its chunks are complete, have the deadline that fits
 // the key's, and are so on the replicas too, and it has no spare. It mends what a failover or a client without the rule has
-// undone. Waiting is the ledger's pending entry. It returns when the key needs another look, which is next if nothing changes.
+// undone. Waiting is the generation list's pending entry. It returns when the key needs another look, which is next if nothing changes.
 func (s Store) settle(ctx context.Context, m *Manifest, waiting string, next time.Duration) (time.Duration, error) {
 	m, nodes, err := s.mend(ctx, m)
 	switch {
@@ -128,7 +128,7 @@ func (s Store) refill(ctx context.Context, m *Manifest, groups [][]string, nodes
 		if !nodes[i].lacks() {
 			continue
 		}
-		for names := range slices.Chunk(group, m.window()) {
+		for names := range slices.Chunk(group, m.perTrip()) {
 			var reads, writes []*upstream.Call
 			for _, name := range names {
 				part, _ := keyname.ParsePart(name)

@@ -21,12 +21,12 @@ var (
 	replicasSource string
 	//go:embed lua/manifest.lua
 	manifestSource string
-	//go:embed lua/ledger.lua
-	ledgerSource string
+	//go:embed lua/generations.lua
+	generationsSource string
 	//go:embed lua/verbs.lua
 	verbsSource string
 
-	manifestScript = upstream.NewScript(form.ExpirySource + replicasSource + manifestSource + ledgerSource + verbsSource)
+	manifestScript = upstream.NewScript(form.ExpirySource + replicasSource + manifestSource + generationsSource + verbsSource)
 )
 
 // The codes of manifest.lua.
@@ -84,7 +84,7 @@ func itoa[N int | int64](n N) string { return strconv.FormatInt(int64(n), 10) }
 func verbCall(key string, parts []string, args ...string) *upstream.Call {
 	keys, write := []string{key}, args[0] != "read"
 	if write {
-		keys = slices.Concat(keys, []string{Ledger(key)}, parts, []string{own(key, keyname.Guard)})
+		keys = slices.Concat(keys, []string{Generations(key)}, parts, []string{own(key, keyname.Control)})
 	}
 	call := manifestScript.Call(keys, append([]string{itoa(keyname.Slot(key))}, args...)...)
 	call.Write = write

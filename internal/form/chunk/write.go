@@ -133,8 +133,8 @@ func (s Store) witnesses(ctx context.Context, m *Manifest) (parts []string, hist
 	return groups[0], history, err
 }
 
-// begin enters a generation in the ledger, and returns until when its parts are to live.
-// It moves the generation into the key's slot if the ledger has no room for another outside it.
+// begin enters a generation in the generation list, and returns until when its parts are to live.
+// It moves the generation into the key's slot if the generation list has no room for another outside it.
 func (s Store) begin(ctx context.Context, m *Manifest, lease time.Duration, condition string, e form.Expiry) (cover int64, begun bool, err error) {
 	lease = cmp.Or(lease, Lease+time.Duration(m.Stored>>20)*time.Second)
 	code, values, err := s.script(ctx, m.Key, nil, "begin", m.ID, m.body(), itoa(lease.Milliseconds()), condition, string(e.Kind), itoa(e.Ms))
@@ -157,7 +157,7 @@ func (s Store) abandon(ctx context.Context, m *Manifest) {
 	}
 }
 
-// fillScript writes a piece into a Whole, and ticks it off in the guard: a failover may forget some pieces and not
+// fillScript writes a piece into a Whole, and ticks it off in the control key: a failover may forget some pieces and not
 // the later ones. A Whole that has been dropped or evicted must not come back with holes either.
 var fillScript = upstream.NewScript(`if redis.call('EXISTS', KEYS[2]) == 0 then return 0 end
 redis.call('SETRANGE', KEYS[2], ARGV[2], ARGV[3])
@@ -173,8 +173,8 @@ func (s Store) put(ctx context.Context, m *Manifest, stored string, cover int64)
 		}
 		return nil
 	}
-	for first := 0; first < m.Count(); first += m.window() {
-		calls := make([]*upstream.Call, min(m.window(), m.Count()-first))
+	for first := 0; first < m.Count(); first += m.perTrip() {
+		calls := make([]*upstream.Call, min(m.perTrip(), m.Count()-first))
 		for j := range calls {
 			i := first + j
 			piece := stored[i*m.Size : min((i+1)*m.Size, len(stored))]

@@ -8,9 +8,9 @@ import (
 )
 
 // The buckets of a split key may lie on other nodes than its state, so taking a run over does not stop a removal
-// that is under way. Each guard therefore names the one batch whose elements may leave its lane.
+// that is under way. Each control key therefore names the one batch whose elements may leave its lane.
 
-// permitScript never creates a guard. Its first write needs no memory, which lets the second pass above maxmemory.
+// permitScript never creates a control key. Its first write needs no memory, which lets the second pass above maxmemory.
 var permitScript = upstream.NewScript(`redis.call('HDEL', KEYS[1], 'permit')
 if ARGV[1] ~= '0' and redis.call('EXISTS', KEYS[1]) == 1 then redis.call('HSET', KEYS[1], 'permit', ARGV[1]) end
 return 0`)
@@ -21,7 +21,7 @@ func Permit(ctx context.Context, conn upstream.Conn, a *bucket.Anchor, seq int64
 	var calls []*upstream.Call
 	for _, side := range a.Sides() {
 		for _, lane := range a.LanesOn(side) {
-			call := permitScript.Call([]string{lane.Guard()}, itoa(seq))
+			call := permitScript.Call([]string{lane.Control()}, itoa(seq))
 			call.Write = true
 			calls = append(calls, call)
 		}

@@ -115,7 +115,7 @@ func (a *Anchor) record() string { return a.part(keyname.Journal, 0) }
 // keys returns what a script declares, with these segments. The third is a fence, which never exists: while the slot
 // is being moved, Redis then turns the script away, rather than stop it halfway at a part that it has emptied.
 func (a *Anchor) keys(segments ...int64) []string {
-	keys := append(make([]string, 0, 4+len(segments)), a.Key, a.part(keyname.Whole, 0), a.part(keyname.Guard, 0), a.record())
+	keys := append(make([]string, 0, 4+len(segments)), a.Key, a.part(keyname.Whole, 0), a.part(keyname.Control, 0), a.record())
 	for _, segment := range segments {
 		keys = append(keys, a.part(keyname.Segment, segment))
 	}

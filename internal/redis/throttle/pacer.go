@@ -135,11 +135,11 @@ func (p *Pacer) Reason() string {
 	return fmt.Sprintf("slowed: calls take %s, at best %s", round(p.smoothed), round(p.baseline.value()))
 }
 
-// baselineWindow is how long a quick round trip is remembered, at least. Forgetting
+// baselineSpan is how long a quick round trip is remembered, at least. Forgetting
 // lets a server that has moved further away become the new normal.
-const baselineWindow = time.Minute
+const baselineSpan = time.Minute
 
-// baseline is the quickest round trip of the current and the previous window.
+// baseline is the quickest round trip of the current and the previous span.
 type baseline struct {
 	began             time.Time
 	current, previous time.Duration
@@ -149,7 +149,7 @@ func (b *baseline) add(now time.Time, took time.Duration) {
 	switch {
 	case b.began.IsZero():
 		b.began, b.current, b.previous = now, took, took
-	case now.Sub(b.began) >= baselineWindow:
+	case now.Sub(b.began) >= baselineSpan:
 		b.began, b.current, b.previous = now, took, b.current
 	default:
 		b.current = min(b.current, took)

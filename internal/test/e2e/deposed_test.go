@@ -254,7 +254,7 @@ func TestADeposedPrimaryCannotTakeALaneFromAFinishedKey(t *testing.T) {
 	op.Must(op.Finish(ctx, migrate.Subject{Name: "profile"}))
 	moving.Plan += 10 // as if the operator had gone on working there
 	_, _ = bucket.Store{Conn: stale}.Push(ctx, moving, 0)
-	if own := shards[1][0].HGet(ctx, bucket.Lane{Anchor: op.Anchor("profile")}.Guard(), "own").Val(); own != "1" {
+	if own := shards[1][0].HGet(ctx, bucket.Lane{Anchor: op.Anchor("profile")}.Control(), "own").Val(); own != "1" {
 		t.Errorf("the only side has own=%q", own)
 	}
 }
@@ -268,9 +268,9 @@ func TestAVerifyOfADeposedPrimaryDoesNotVouchForItsHeir(t *testing.T) {
 	op.Must(err)
 	op.Read("profile", 0) // drains the journal
 	current.shards[1].Store(shards[1][1])
-	guards, err := op.Store().Push(ctx, op.Anchor("profile"), 0)
+	controls, err := op.Store().Push(ctx, op.Anchor("profile"), 0)
 	op.Must(err)
-	if _, err := (bucket.Store{Conn: stale}).On(guards, "").Raw(op.Anchor("profile"), bucket.New).Len(ctx); !errors.Is(err, bucket.ErrChanged) {
+	if _, err := (bucket.Store{Conn: stale}).On(controls, "").Raw(op.Anchor("profile"), bucket.New).Len(ctx); !errors.Is(err, bucket.ErrChanged) {
 		t.Errorf("a scan of the deposed primary gives %v", err)
 	}
 	limited, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
@@ -376,16 +376,16 @@ func TestADeposedPrimarysAnchorAtRestDoesNotEndAMove(t *testing.T) {
 		op.Must(err)
 		_ = deposed.EndDualWrite(ctx, atRest)
 	}
-	if dual := shards[1][0].HGet(ctx, bucket.Lane{Anchor: a}.Guard(), "dual").Val(); dual != "1" {
-		t.Errorf("the guard has dual=%q", dual)
+	if dual := shards[1][0].HGet(ctx, bucket.Lane{Anchor: a}.Control(), "dual").Val(); dual != "1" {
+		t.Errorf("the control key has dual=%q", dual)
 	}
 
 	// If it is the true anchor that has forgotten the move, the next migrator ends dual write.
 	current.shards[0].Store(shards[0][0])
 	_, err = op.Run(ctx, migrate.Subject{Name: "profile"}, migrate.Run{})
 	op.Must(err)
-	if dual := shards[1][0].HGet(ctx, bucket.Lane{Anchor: a}.Guard(), "dual").Val(); dual != "0" {
-		t.Errorf("afterwards the guard has dual=%q", dual)
+	if dual := shards[1][0].HGet(ctx, bucket.Lane{Anchor: a}.Control(), "dual").Val(); dual != "0" {
+		t.Errorf("afterwards the control key has dual=%q", dual)
 	}
 }
 

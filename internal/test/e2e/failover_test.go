@@ -95,10 +95,10 @@ func (f *forgetful) write(side bucket.Side, field string) bucket.Status {
 	return out.Status
 }
 
-// owns looks at a guard without the push that Status makes, which would settle the lane.
+// owns looks at a control key without the push that Status makes, which would settle the lane.
 func (f *forgetful) owns(side bucket.Side) bool {
-	guard := bucket.Lane{Anchor: f.Anchor(f.subject.Name), Side: side}.Guard()
-	return redistest.Must(f.t, f.Direct.HGet(f.t.Context(), guard, "own")).Val() == "1"
+	control := bucket.Lane{Anchor: f.Anchor(f.subject.Name), Side: side}.Control()
+	return redistest.Must(f.t, f.Direct.HGet(f.t.Context(), control, "own")).Val() == "1"
 }
 
 func (f *forgetful) tend() *splittest.Log {

@@ -102,7 +102,7 @@ func TestNoSideIsDroppedBeforeTheReplicasHaveTheOther(t *testing.T) {
 	f.Must(replica.Signal(syscall.SIGSTOP))
 	finish("has yet to get the latest writes", func() { f.Must(replica.Signal(syscall.SIGCONT)) })
 
-	// Nor does a key become ready meanwhile, since the replica would not even know of its guards.
+	// Nor does a key become ready meanwhile, since the replica would not even know of its control keys.
 	f.Must(replica.Signal(syscall.SIGSTOP))
 	shape := plan.Shape{Type: "hash", Buckets: 4, Lanes: 1, Placement: config.Spread}
 	f.subject.Name = f.KeyApart("profile:second", shape)

@@ -105,8 +105,8 @@ func TestCallersKeepToTheirOwnConnections(t *testing.T) {
 	}
 }
 
-// At rest one guard speaks for all the lanes of a script, so a client that has not heard of a resize must be turned away by it.
-func TestAScriptOverManyLanesNoticesAResizeAndALostGuard(t *testing.T) {
+// At rest one control key speaks for all the lanes of a script, so a client that has not heard of a resize must be turned away by it.
+func TestAScriptOverManyLanesNoticesAResizeAndALostControl(t *testing.T) {
 	t.Parallel()
 	_, op, _ := sharedKey(t)
 	ctx, store, atRest := t.Context(), bucket.Store{Conn: &goredis.Conn{Client: op.Direct}}, op.Anchor("k")
@@ -124,9 +124,9 @@ func TestAScriptOverManyLanesNoticesAResizeAndALostGuard(t *testing.T) {
 		}
 	}
 	want("at rest", bucket.OK)
-	other := atRest.LanesOn(bucket.Old)[atRest.LaneOf(steps[0].Hash+1)].Guard()
+	other := atRest.LanesOn(bucket.Old)[atRest.LaneOf(steps[0].Hash+1)].Control()
 	redistest.Must(t, op.Direct.Rename(ctx, other, "aside"))
-	want("without a guard", bucket.Stale)
+	want("without a control key", bucket.Stale)
 	redistest.Must(t, op.Direct.Rename(ctx, "aside", other))
 	op.Begin("k", plan.Shape{Type: "hash", Buckets: 16, Lanes: 4})
 	op.Copy("k")

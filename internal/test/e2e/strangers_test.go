@@ -112,7 +112,7 @@ func TestAStrangersTTLIsTheKeys(t *testing.T) {
 			s.want(s.Direct, "persist "+key, 1)
 			s.want(s.app, "ttl "+key, -1)
 
-			// The guards have a deadline that passes, and a stranger has put it off in time.
+			// The control keys have a deadline that passes, and a stranger has put it off in time.
 			for extended := false; !extended; {
 				s.want(s.app, "pexpire "+key+" 300", 1)
 				extended = s.Direct.Expire(t.Context(), key, time.Hour).Val()
@@ -168,8 +168,8 @@ func TestAnExpiredKeyIsUnlistedAndFreedByItself(t *testing.T) {
 		s.want(s.app, "expire zset:evicted 3600", 1)
 		s.want(s.Direct, "del zset:evicted", 1)
 		s.want(s.Direct, "expire hash:stranger 50", 1)
-		redistest.Eventually(t, "the guards know of the stranger's TTL", func() bool {
-			return s.Direct.HGet(t.Context(), bucket.Lane{Anchor: s.Anchor("hash:stranger")}.Guard(), "expireAt").Val() != "0"
+		redistest.Eventually(t, "the control keys know of the stranger's TTL", func() bool {
+			return s.Direct.HGet(t.Context(), bucket.Lane{Anchor: s.Anchor("hash:stranger")}.Control(), "expireAt").Val() != "0"
 		})
 		s.want(s.Direct, "pexpire hash:stranger 1", 1)
 		s.want(s.app, "pexpire hash:reborn 1", 1)
@@ -280,7 +280,7 @@ func TestALostBucketIsNotCopiedAndAFollowersIsRepaired(t *testing.T) {
 	})
 }
 
-// A bucket that is merely empty is no loss, also where no guard has said so yet.
+// A bucket that is merely empty is no loss, also where no control key has said so yet.
 func TestEmptyBucketsAreNotTakenForLost(t *testing.T) {
 	inEveryPlace(t, func(t *testing.T, s *shared) {
 		splittest.Fill(t, s.Direct, "hash:sparse", "hash", 3)
@@ -288,7 +288,7 @@ func TestEmptyBucketsAreNotTakenForLost(t *testing.T) {
 		s.Complete("hash:sparse")
 		forget := func() {
 			for _, lane := range s.Anchor("hash:sparse").LanesOn(bucket.Old) {
-				s.Direct.HDel(t.Context(), lane.Guard(), "e0", "e1", "e2", "e3")
+				s.Direct.HDel(t.Context(), lane.Control(), "e0", "e1", "e2", "e3")
 			}
 		}
 		for i := range 20 {

@@ -33,7 +33,7 @@ var steps = map[string]string{
 	"archive give": "archive give", "archive locate": "archive locate", "archive release": "archive release",
 }
 
-var word, guard = regexp.MustCompile(`^[a-z]+$`), regexp.MustCompile(`:g\d+:`)
+var word, control = regexp.MustCompile(`^[a-z]+$`), regexp.MustCompile(`:g\d+:`)
 
 // scriptVerb returns the word among a script's first two arguments that says what it is to do.
 // Scripts that do only one thing have none, and are known by the shape of their call.
@@ -44,7 +44,7 @@ func scriptVerb(keys, args [][]byte) string {
 	first, second := string(args[0]), args[min(1, len(args)-1)]
 	typed := first == "hash" || first == "set" || first == "zset"
 	switch {
-	case typed && len(keys) > 3 && word.Match(second) && guard.Match(keys[3]): // the follower's guard
+	case typed && len(keys) > 3 && word.Match(second) && control.Match(keys[3]): // the follower's control key
 		return "copy in one slot"
 	case typed && len(args) > 4 && !word.Match(second):
 		return "apply"

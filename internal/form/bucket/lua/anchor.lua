@@ -7,14 +7,14 @@ local function reply(code)
   return {code, text or redis.call('TYPE', key).ok, now()}
 end
 
--- start id body type: KEYS are the key, the whole layout's bucket, and its guards.
+-- start id body type: KEYS are the key, the whole layout's bucket, and its control keys.
 if verb == 'start' then
   if redis.call('TYPE', key).ok ~= ARGV[4] then return reply(REFUSED) end
   local ttl = redis.call('PTTL', key)
   local at = ttl >= 0 and math.min(now() + ttl, 2 ^ 53) or 0
   redis.call('RENAME', key, KEYS[2])
   redis.call('PERSIST', KEYS[2])
-  for i = 3, #KEYS do newGuard(KEYS[i], 1, at) end
+  for i = 3, #KEYS do newControl(KEYS[i], 1, at) end
   noteEmpty(KEYS[3], '', 0, false)
   text = saveAnchor({key = key, ttlRev = 1, expireAt = at, owed = 0, dying = false, id = ARGV[2], body = ARGV[3]})
   return reply(OK)
@@ -40,7 +40,7 @@ if verb == 'edit' then -- id body newBody server, if that matters: KEYS[2], if i
   if a.body ~= ARGV[3] or KEYS[2] and redis.call('EXISTS', KEYS[2]) == 1 then return reply(STALE) end
   if ARGV[5] ~= '' and ARGV[5] ~= history() then return reply(STALE) end
   a.body = ARGV[4]
-elseif verb == 'restore' then -- id body: KEYS are the key, the whole layout's bucket, and its guards and journals
+elseif verb == 'restore' then -- id body: KEYS are the key, the whole layout's bucket, and its control keys and journals
   if a.body ~= ARGV[3] then return reply(STALE) end
   for i = 3, #KEYS, 2 do
     if redis.call('HGET', KEYS[i], 'own') == '0' then return reply(STALE) end
@@ -65,7 +65,7 @@ elseif verb == 'emptied' then -- id ttlRev
 elseif verb == 'pushed' then -- id ttlRev
   if a.owed == 0 or a.owed > tonumber(ARGV[3]) then return reply(REFUSED) end
   a.owed = 0
-elseif verb == 'raise' then -- id ttlRev: a guard has this revision, so a failover has lost it here
+elseif verb == 'raise' then -- id ttlRev: a control key has this revision, so a failover has lost it here
   if a.ttlRev >= tonumber(ARGV[3]) then return reply(REFUSED) end
   a.ttlRev = ARGV[3] + 1
   a.owed = a.ttlRev

@@ -1,11 +1,11 @@
 -- Does a pull, its apply and its ack in one step, for a key whose sides share a slot. No failover can part them.
--- KEYS: the owner's guard, journal and guard with the empty bits; the follower's guard and guard with
+-- KEYS: the owner's control key, journal and control key with the empty bits; the follower's control key and control key with
 --   the empty bits; the owner's buckets; the follower's.
 -- ARGV: type; "copy" or "first", as in pull.lua; 1 if the names come from the journal; how many buckets
 --   are the owner's; the head of each of the follower's runs; the owner's runs.
 -- Reply: {OK, how many of the names it has copied}
-local guard, follower, firstTarget = KEYS[1], KEYS[4], 6 + ARGV[4]
-local own, seq = unpack(redis.call('HMGET', guard, 'own', 'seq'))
+local control, follower, firstTarget = KEYS[1], KEYS[4], 6 + ARGV[4]
+local own, seq = unpack(redis.call('HMGET', control, 'own', 'seq'))
 local followerOwns, followerSeq = unpack(redis.call('HMGET', follower, 'own', 'seq'))
 if not own or not followerOwns then return {GONE} end
 if own ~= '1' or followerOwns == '1' then return {NOTOWNER} end
@@ -16,9 +16,9 @@ local refused, values, names = fetch(ARGV[2], KEYS[3], 6, firstTarget - 1, 6 + #
 if refused then return refused end
 
 -- Full memory stops a backfill at the HSET, but not the journal: a rollback has to drain it.
-if ARGV[3] == '1' then allowWhenFull(guard) end
+if ARGV[3] == '1' then allowWhenFull(control) end
 seq = math.max(seq, followerSeq) + 1
-redis.call('HSET', guard, 'seq', seq)
+redis.call('HSET', control, 'seq', seq)
 redis.call('HSET', follower, 'seq', seq)
 local from, isHash, isSet = 1, ARGV[1] == 'hash', ARGV[1] == 'set'
 for b = firstTarget, #KEYS do

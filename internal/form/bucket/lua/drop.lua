@@ -1,7 +1,7 @@
 -- Removes parts that lie in their key's slot. The caller may have judged by a primary that has been deposed
 -- since, so this looks again, on the server where it acts.
--- KEYS: the anchor; then guards and journals in turn, or else a guard that must be gone in a cleanup, and buckets.
--- ARGV: the layout's id; in a cleanup the anchor's JSON; 1 if the parts are guards and journals.
+-- KEYS: the anchor; then control keys and journals in turn, or else a control key that must be gone in a cleanup, and buckets.
+-- ARGV: the layout's id; in a cleanup the anchor's JSON; 1 if the parts are control keys and journals.
 local a, text = loadAnchor(KEYS[1])
 if text and string.find(text, ARGV[1], 1, true) and not (a and a.dying) then
   if not a or a.body ~= ARGV[2] then return {STALE} end

@@ -1,4 +1,4 @@
--- Starts or stops the clock of a group that has a TTL. KEYS: its guard and its bucket. ARGV: the TTL in ms.
+-- Starts or stops the clock of a group that has a TTL. KEYS: its control key and its bucket. ARGV: the TTL in ms.
 -- It runs only at rest: during dual write an expiry would reach one side alone.
 local dual, ttl = unpack(redis.call('HMGET', KEYS[1], 'dual', 'ttl'))
 if not dual then return {GONE} end

@@ -1,12 +1,12 @@
 -- An anchor is MAGIC, "1 ttlRev expireAt owed dying id " and JSON. Only Go parses the JSON.
 --
 -- The key's deadline is the anchor's own TTL, so that the commands of a client without the rule mean what
--- they do on any key. The expireAt in the text is what the guards are told of it, and has a leading 0.
+-- they do on any key. The expireAt in the text is what the control keys are told of it, and has a leading 0.
 -- Without that 0 the anchor has been saved with no TTL, and the text is the truth.
 local MAGIC = '\0keytamer-split:'
 
--- setDeadline changes a.expireAt; 0 is none. A guard with too early a deadline only makes a
--- client look at the anchor, so the guards are owed a push only when it has come nearer, or is gone.
+-- setDeadline changes a.expireAt; 0 is none. A control key with too early a deadline only makes a
+-- client look at the anchor, so the control keys are owed a push only when it has come nearer, or is gone.
 local function setDeadline(a, at)
   a.ttlRev = a.ttlRev + 1
   if a.expireAt == 0 or at < a.expireAt then a.owed = a.ttlRev end

@@ -1,70 +1,70 @@
--- Changes a lane's guard, as ARGV[1] says. KEYS are its guard and its journal.
+-- Changes a lane's control key, as ARGV[1] says. KEYS are its control key and its journal.
 local verb = ARGV[1]
 
 if verb == 'create' then -- KEYS are those of several lanes
-  for i = 1, #KEYS, 2 do newGuard(KEYS[i], 0, 0) end
+  for i = 1, #KEYS, 2 do newControl(KEYS[i], 0, 0) end
   return {OK}
 end
 
-local guard, journal = KEYS[1], KEYS[2]
+local control, journal = KEYS[1], KEYS[2]
 
--- deleted ms: ends the guard. If the server has had replicas, it stays as a mark for a while, because a failover
+-- deleted ms: ends the control key. If the server has had replicas, it stays as a mark for a while, because a failover
 -- may bring the anchor back, and the key must then not look damaged.
 if verb == 'deleted' then
   local info = redis.pcall('INFO', 'replication')
-  allowWhenFull(guard)
-  redis.call('HSET', guard, 'deleted', 1)
-  redis.call('HDEL', guard, 'own')
-  redis.call('PEXPIRE', guard, type(info) == 'string' and string.find(info, 'repl_backlog_active:0') and 0 or ARGV[2])
+  allowWhenFull(control)
+  redis.call('HSET', control, 'deleted', 1)
+  redis.call('HDEL', control, 'own')
+  redis.call('PEXPIRE', control, type(info) == 'string' and string.find(info, 'repl_backlog_active:0') and 0 or ARGV[2])
   return {OK}
 end
 
 local own, seq, since, plan, server, suspect, copied, sealed =
-  unpack(redis.call('HMGET', guard, 'own', 'seq', 'since', 'plan', 'server', 'suspect', 'copied', 'sealed'))
+  unpack(redis.call('HMGET', control, 'own', 'seq', 'since', 'plan', 'server', 'suspect', 'copied', 'sealed'))
 if not own then return {GONE} end
 own, seq = own == '1', tonumber(seq)
-allowWhenFull(guard)
+allowWhenFull(control)
 
 if verb == 'ack' then -- n from here names...: the follower on that server has these as they were at pull n on this one
-  if not hears(guard, ARGV[3]) or (server or '') ~= ARGV[4] then return {DOUBT} end
+  if not hears(control, ARGV[3]) or (server or '') ~= ARGV[4] then return {DOUBT} end
   local scores = redis.call('ZMSCORE', journal, unpack(ARGV, 5))
   local done = {}
   for i = 1, #scores do
     if scores[i] and tonumber(scores[i]) < tonumber(ARGV[2]) then done[#done + 1] = ARGV[i + 4] end
   end
   if #done > 0 then redis.call('ZREM', journal, unpack(done)) end
-  if tonumber(ARGV[2]) > (tonumber(copied) or 0) then redis.call('HSET', guard, 'copied', ARGV[2]) end
+  if tonumber(ARGV[2]) > (tonumber(copied) or 0) then redis.call('HSET', control, 'copied', ARGV[2]) end
 elseif verb == 'freeze' then -- names: only helps the journal to empty; safety does not rest on it
   if not own then return {NOTOWNER} end
-  redis.call('HSET', guard, 'frozenUntil', now() + FREEZE_MS)
+  redis.call('HSET', control, 'frozenUntil', now() + FREEZE_MS)
   return {OK, redis.call('ZRANGE', journal, 0, ARGV[2] - 1)}
 elseif verb == 'give' then -- plan forced layout: to the side with that layout; ends the freeze either way
-  redis.call('HSET', guard, 'frozenUntil', 0)
-  if inDoubt(guard, server) or suspect and ARGV[3] ~= '1' then return {DOUBT} end
+  redis.call('HSET', control, 'frozenUntil', 0)
+  if inDoubt(control, server) or suspect and ARGV[3] ~= '1' then return {DOUBT} end
   if not own or plan ~= ARGV[2] or sealed == ARGV[4] or redis.call('EXISTS', journal) == 1 then return {REFUSED} end
-  redis.call('HSET', guard, 'own', 0, 'seq', seq + 1)
+  redis.call('HSET', control, 'own', 0, 'seq', seq + 1)
   return {OK, seq + 1, server or ''}
 elseif verb == 'take' then -- n from: a seq that the other side had on that server while it did not own
-  if not hears(guard, ARGV[3]) then return {DOUBT} end
+  if not hears(control, ARGV[3]) then return {DOUBT} end
   if tonumber(ARGV[2]) <= seq then return {REFUSED} end
-  redis.call('HSET', guard, 'own', 1, 'seq', ARGV[2])
-  if not own then redis.call('HSET', guard, 'since', ARGV[2], 'copied', ARGV[2]) end
+  redis.call('HSET', control, 'own', 1, 'seq', ARGV[2])
+  if not own then redis.call('HSET', control, 'since', ARGV[2], 'copied', ARGV[2]) end
 elseif verb == 'depose' then -- since from: the other side has been seen on that server to own from a later number
-  if not own or since ~= ARGV[2] or not hears(guard, ARGV[3]) then return {REFUSED} end
-  redis.call('HSET', guard, 'own', 0, 'frozenUntil', 0, 'clash', 1 + redis.call('ZCARD', journal))
+  if not own or since ~= ARGV[2] or not hears(control, ARGV[3]) then return {REFUSED} end
+  redis.call('HSET', control, 'own', 0, 'frozenUntil', 0, 'clash', 1 + redis.call('ZCARD', journal))
 elseif verb == 'seal' then -- server layout: that layout is about to be dropped, and must never have this lane again
-  if not own or (server or '') ~= ARGV[2] or inDoubt(guard, server) then return {REFUSED} end
-  redis.call('HSET', guard, 'sealed', ARGV[3])
+  if not own or (server or '') ~= ARGV[2] or inDoubt(control, server) then return {REFUSED} end
+  redis.call('HSET', control, 'sealed', ARGV[3])
 elseif verb == 'suspect' then -- the follower has lost a bucket
   if not own then return {NOTOWNER} end
-  redis.call('HSET', guard, 'suspect', now())
+  redis.call('HSET', control, 'suspect', now())
 elseif verb == 'seize' then -- the other side is lost, and the operator keeps this one
-  if not own then redis.call('HSET', guard, 'own', 1, 'seq', seq + 1, 'since', seq + 1) end
+  if not own then redis.call('HSET', control, 'own', 1, 'seq', seq + 1, 'since', seq + 1) end
 elseif verb == 'rest' then -- drops the journal, unless another move has begun
-  if redis.call('HGET', guard, 'dual') == '0' then redis.call('UNLINK', journal) end
+  if redis.call('HGET', control, 'dual') == '0' then redis.call('UNLINK', journal) end
 elseif verb == 'clear' then -- field value...: removes each field that still has that value
   for i = 2, #ARGV, 2 do
-    if redis.call('HGET', guard, ARGV[i]) == ARGV[i + 1] then redis.call('HDEL', guard, ARGV[i]) end
+    if redis.call('HGET', control, ARGV[i]) == ARGV[i + 1] then redis.call('HDEL', control, ARGV[i]) end
   end
 elseif verb == 'discard' then -- names...: they are in a lost bucket, and the operator does without their last writes
   redis.call('ZREM', journal, unpack(ARGV, 2))

@@ -1,10 +1,10 @@
 -- Runs steps, each a command on one element, if this side owns every lane that they need.
--- KEYS: each lane's guard; each lane's journal, if a step may need it; the guard that keeps the
+-- KEYS: each lane's control key; each lane's journal, if a step may need it; the control key that keeps the
 --   whole layout's empty bit, if a step needs that; the buckets; the anchor, if it is in this slot.
 -- ARGV[1]: seven bytes: the lanes; whether a step writes; the deadline that the caller counts on;
 --   the index in ARGV of the first step; how many KEYS come before the buckets; how many buckets
---   there are; whether one guard speaks for all. That is so for a key at rest in one slot: a push
---   changes all its guards in one step, and no lane can be given up before a push has turned dual
+--   there are; whether one control key speaks for all. That is so for a key at rest in one slot: a push
+--   changes all its control keys in one step, and no lane can be given up before a push has turned dual
 --   write on. The anchor's id follows, if the anchor is to be checked.
 -- A step: a header, then the command and its arguments but for the key. The header is seven bytes
 --   (lane, bucket, effect, arguments, which of them is the element, which of KEYS keeps the bucket's
@@ -18,7 +18,7 @@ local lanes, writes, deadline, at, buckets, bucketCount, alike = byte(ARGV[1], 1
 local anchor = #ARGV[1] > 7 and KEYS[#KEYS]
 if anchor and not anchorStands(anchor, sub(ARGV[1], 8)) then return {STALE, 1} end
 
-local guards, time = {}, nil
+local controls, time = {}, nil
 for l = 1, alike == 1 and 1 or lanes do
   local g = writes + alike > 0 and call('HMGET', KEYS[l], 'own', 'expireAt', 'server', 'frozenUntil', 'dual', 'seq', 'ttl')
     or call('HMGET', KEYS[l], 'own', 'expireAt', 'server')
@@ -36,7 +36,7 @@ for l = 1, alike == 1 and 1 or lanes do
     time = time or now()
     if g[4] - time > 0 and g[4] - time <= FREEZE_MS then return {FROZEN, l} end
   end
-  guards[l] = g
+  controls[l] = g
 end
 
 -- A write must not bring a lost bucket back with one element in it, so all are checked first.
@@ -59,14 +59,14 @@ while ARGV[at] do
   local head, verb = ARGV[at], ARGV[at + 1]
   local l, b, effect, argc, element, keeper, place = byte(head, 1, 7)
   local first, last = at + 2, at + 1 + argc
-  local bucket, guard, reply = KEYS[buckets + b], guards[l] or guards[1], nil
+  local bucket, control, reply = KEYS[buckets + b], controls[l] or controls[1], nil
   if effect > MAY_ADD then
     reply = wide.run(verb, first, last)
   elseif wide and wide.deleted then
     bucket, effect = wide.key, READS -- from here on it is an ordinary key
-  elseif effect ~= READS and guard[5] == '1' then
+  elseif effect ~= READS and control[5] == '1' then
     -- The journal comes first, because a script that fails is not undone.
-    reply = pcall('ZADD', KEYS[lanes + l], guard[6], ARGV[at + 1 + element])
+    reply = pcall('ZADD', KEYS[lanes + l], control[6], ARGV[at + 1 + element])
     if type(reply) ~= 'table' then reply = nil end
   end
 
@@ -91,13 +91,13 @@ while ARGV[at] do
         if change < 0 and (left == 0 or not left) then
           if wide then
             wide.removed()
-          elseif guard[2] ~= '0' or anchor and call('PTTL', anchor) >= 0 then
+          elseif control[2] ~= '0' or anchor and call('PTTL', anchor) >= 0 then
             replies[2] = 1
           end
         end
       end
     end
-    if effect ~= READS and guard[7] and guard[5] == '0' then call('PEXPIRE', bucket, guard[7]) end -- see group.lua
+    if effect ~= READS and control[7] and control[5] == '0' then call('PEXPIRE', bucket, control[7]) end -- see group.lua
     if verb == 'HINCRBY' and type(reply) == 'number' then
       reply = call('HGET', bucket, ARGV[first]) -- Lua rounds integers above 2^53
     end

@@ -16,12 +16,12 @@ local function history()
   return string.match(info, 'master_replid:(............)'), string.match(info, 'master_replid2:(............)')
 end
 
--- inDoubt reports whether a guard was confirmed on another server than this one, so that it may have
+-- inDoubt reports whether a control key was confirmed on another server than this one, so that it may have
 -- forgotten a hand-over. A caller who cannot tell leaves a mark, which holds up the read switch.
-local function inDoubt(guard, server)
+local function inDoubt(control, server)
   if not server then return false end
   local id = history()
-  if not id then redis.pcall('HSET', guard, 'blind', 1) end
+  if not id then redis.pcall('HSET', control, 'blind', 1) end
   return id and id ~= server
 end
 
@@ -31,10 +31,10 @@ local function anchorStands(key, id)
   return type(head) == 'string' and string.find(head, ' 0 ' .. id .. ' ', 1, true)
 end
 
--- Redis keeps no empty collection, so an empty bucket looks like a lost one. A guard therefore has a
+-- Redis keeps no empty collection, so an empty bucket looks like a lost one. A control key therefore has a
 -- bit for each bucket that is known to be empty: those that its field n<group> counts are in e<group>.
-local function emptyBits(guard, group)
-  local bits, count = unpack(redis.call('HMGET', guard, 'e' .. group, 'n' .. group))
+local function emptyBits(control, group)
+  local bits, count = unpack(redis.call('HMGET', control, 'e' .. group, 'n' .. group))
   if count == '0' or not count and not bits then return string.rep('\255', 16) end
   return bits or string.rep('\0', 16)
 end
@@ -44,9 +44,9 @@ local function hasBit(bits, place)
 end
 
 -- noteEmpty must come before the counter changes, because a count of 0 stands for all bits.
-local function noteEmpty(guard, group, place, empty)
-  local bits, at, mask = emptyBits(guard, group), bit.rshift(place, 3) + 1, bit.lshift(1, place % 8)
+local function noteEmpty(control, group, place, empty)
+  local bits, at, mask = emptyBits(control, group), bit.rshift(place, 3) + 1, bit.lshift(1, place % 8)
   local byte = bit.bor(bit.band(string.byte(bits, at), bit.bnot(mask)), empty and mask or 0)
-  redis.call('HSET', guard, 'e' .. group, string.sub(bits, 1, at - 1) .. string.char(byte) .. string.sub(bits, at + 1))
+  redis.call('HSET', control, 'e' .. group, string.sub(bits, 1, at - 1) .. string.char(byte) .. string.sub(bits, at + 1))
 end
 

@@ -1,4 +1,4 @@
--- Reads buckets of one lane. KEYS: guard; buckets; the anchor, if it is to be checked.
+-- Reads buckets of one lane. KEYS: control key; buckets; the anchor, if it is to be checked.
 -- ARGV: verb; type; "checks,index,id,server"; and the verb's own.
 --   checks  holds "o" if this side must own the lane, "e" if the key must be alive and the side fit to read,
 --           and "r" if it is a new side in the anchor's slot, which is complete only once the key is ready
@@ -7,15 +7,15 @@
 --   server  is the one that must answer, if that matters
 -- Reply: {OK, whether a bucket is missing that is not known to be empty, the verb's own...}
 local MAX_ELEMENTS, MAX_BYTES = 256, 262144
-local verb, verbs, guard = ARGV[1], VERBS[ARGV[2]], KEYS[1]
+local verb, verbs, control = ARGV[1], VERBS[ARGV[2]], KEYS[1]
 local checks, index, id, expected = string.match(ARGV[3], '^(%a*),(%w*),(%w*),(%w*)$')
-local own, expireAt, server, behind = unpack(redis.call('HMGET', guard, 'own', 'expireAt', 'server', 'behind'))
+local own, expireAt, server, behind = unpack(redis.call('HMGET', control, 'own', 'expireAt', 'server', 'behind'))
 if not own then return {GONE} end
 if expected ~= '' and expected ~= (server or history()) then return {DOUBT} end
 if id ~= '' and not anchorStands(KEYS[#KEYS], id) then return {STALE} end
 if string.find(checks, 'e') then
   if expireAt ~= '0' and now() > tonumber(expireAt) or behind and own ~= '1' then return {STALE} end
-  if inDoubt(guard, server) then return {DOUBT} end
+  if inDoubt(control, server) then return {DOUBT} end
 end
 if own ~= '1' and string.find(checks, 'o') then return {NOTOWNER} end
 -- The caller's anchor may be from before a failover that has forgotten the end of the backfill.
@@ -27,7 +27,7 @@ if index ~= '' and last > 1 and redis.call('EXISTS', unpack(KEYS, 2, last)) < la
   for b = 2, last do
     local i = index == 'w' and 0 or index + b - 2
     local group = index == 'w' and '' or math.floor(i / 128)
-    groups[group] = groups[group] or emptyBits(guard, group)
+    groups[group] = groups[group] or emptyBits(control, group)
     if not hasBit(groups[group], i % 128) and redis.call('EXISTS', KEYS[b]) == 0 then unsure = 1 end
   end
 end
@@ -39,8 +39,8 @@ local function sum(count)
 end
 local function card(bucket) return redis.call(verbs.card, bucket) end
 
-if verb == 'count' then -- with no bucket, by the guard's counters
-  return {OK, unsure, last == 1 and laneCount(guard) or sum(card)}
+if verb == 'count' then -- with no bucket, by the control key's counters
+  return {OK, unsure, last == 1 and laneCount(control) or sum(card)}
 end
 
 if verb == 'zcount' then -- min max

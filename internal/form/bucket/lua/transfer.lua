@@ -60,12 +60,12 @@ local function firstUnsure(keeper, first, at)
 end
 
 -- store changes the follower's bucket KEYS[b], with the arguments that add and those that remove.
-local function store(guard, keeper, b, head, absent, adds, removes)
+local function store(control, keeper, b, head, absent, adds, removes)
   local _, place, group = parseRun(head)
   local change = #adds > 0 and redis.call(verbs.add, KEYS[b], unpack(adds)) or 0
   if #removes > 0 then change = change - redis.call(verbs.remove, KEYS[b], unpack(removes)) end
   if change == 0 then return end
   if place and (absent or change < 0 and redis.call('EXISTS', KEYS[b]) == 0) then noteEmpty(keeper, group, place, not absent) end
-  if group ~= '' then redis.call('HINCRBY', guard, 'n' .. group, change) end
+  if group ~= '' then redis.call('HINCRBY', control, 'n' .. group, change) end
 end
 

@@ -1,5 +1,5 @@
 -- Makes the HDEL and ZREM of op.lua conditional: each has the element, then the value or score that it must have,
--- then the permit that the guard must have; see package cold.
+-- then the permit that the control key must have; see package cold.
 local server = redis
 local redis = {call = server.call, pcall = function(verb, bucket, name, value, ...)
   if (verb == 'HDEL' or verb == 'ZREM' or verb == 'SREM') and server.call('HGET', KEYS[1], 'permit') ~= ... then

@@ -1,7 +1,7 @@
 -- Makes op.lua a transaction on a key whose parts all share its slot: adds DEL and expiry as
 -- steps. The caller names every lane, and the reply's second item says whether the key is deleted.
--- KEYS end with the other side's guards, the whole layout's bucket (or any key), and the anchor.
--- ARGV[2..6]: the anchor's id and body; its type; how many other guards; a byte for each lane,
+-- KEYS end with the other side's control keys, the whole layout's bucket (or any key), and the anchor.
+-- ARGV[2..6]: the anchor's id and body; its type; how many other control keys; a byte for each lane,
 -- which is 1 if the whole layout owns it.
 local wide = {key = KEYS[#KEYS]}
 do
@@ -9,9 +9,9 @@ do
   local a = loadAnchor(wide.key)
   if not a or a.dying or a.id ~= ARGV[2] or a.body ~= ARGV[3] then return {STALE, 1} end
   local verbs, whole, onWhole = VERBS[ARGV[4]], KEYS[#KEYS - 1], ARGV[6]
-  local allGuards, buckets = {unpack(KEYS, #KEYS - 1 - ARGV[5], #KEYS - 2)}, {}
+  local allControls, buckets = {unpack(KEYS, #KEYS - 1 - ARGV[5], #KEYS - 2)}, {}
   for l = 1, #onWhole do
-    allGuards[#allGuards + 1] = KEYS[l]
+    allControls[#allControls + 1] = KEYS[l]
     if string.byte(onWhole, l) == 0 then buckets[#buckets + 1] = l end
   end
 
@@ -44,15 +44,15 @@ do
 
   local function save()
     if a.dying then
-      redis.call('UNLINK', wide.key, unpack(allGuards))
+      redis.call('UNLINK', wide.key, unpack(allControls))
       wide.deleted = true
       return
     end
     local owed = a.owed > 0
     a.owed = 0
     saveAnchor(a)
-    for _, guard in ipairs(owed and allGuards or {}) do
-      if redis.call('EXISTS', guard) == 1 then redis.call('HSET', guard, 'ttlRev', a.ttlRev, 'expireAt', a.expireAt) end
+    for _, control in ipairs(owed and allControls or {}) do
+      if redis.call('EXISTS', control) == 1 then redis.call('HSET', control, 'ttlRev', a.ttlRev, 'expireAt', a.expireAt) end
     end
   end
 

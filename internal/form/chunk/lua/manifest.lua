@@ -1,9 +1,9 @@
--- Reads the manifest at KEYS[1], whose ledger is KEYS[2]. ARGV has the key's slot, and then args, which start with a verb.
+-- Reads the manifest at KEYS[1], whose generation list is KEYS[2]. ARGV has the key's slot, and then args, which start with a verb.
 -- A reply opens with one of these codes. Times are Unix milliseconds, and 0 is never.
 local OK, STALE, REFUSED, SHORT, LATE, CROWDED = 0, 1, 2, 3, 4, 5
 local FIELD = '\0keytamer-chunks'
 local LINGER, MARGIN = 10000, 60000 -- chunks outlive their manifest by at least, and usually, this much
-local key, ledger, slot, args = KEYS[1], KEYS[2], ARGV[1], {unpack(ARGV, 2)}
+local key, generations, slot, args = KEYS[1], KEYS[2], ARGV[1], {unpack(ARGV, 2)}
 local verb, clock = args[1], redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 local keyType = redis.call('TYPE', key).ok

@@ -1,4 +1,4 @@
--- Changes the deadline of chunks. KEYS: their guard, then the chunks. ARGV: epoch, deadline (0 is never), 1 if it may come nearer.
+-- Changes the deadline of chunks. KEYS: their control key, then the chunks. ARGV: epoch, deadline (0 is never), 1 if it may come nearer.
 -- Any call may put it off. Only the first call of an epoch may bring it nearer.
 -- Reply: how many of the chunks are missing.
 local epoch, at, seen = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(redis.call('GET', KEYS[1]) or 0)

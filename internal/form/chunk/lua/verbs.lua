@@ -1,4 +1,4 @@
--- The verbs that change a manifest or its ledger. The parts that one names are the KEYS between the ledger and the last.
+-- The verbs that change a manifest or its generation list. The parts that one names are the KEYS between the generation list and the last.
 local function barred(condition) return condition == 'NX' and keyType ~= 'none' or condition == 'XX' and keyType == 'none' end
 local function lacksParts() return #KEYS > 3 and redis.call('EXISTS', unpack(KEYS, 3, #KEYS - 1)) < #KEYS - 3 end
 local function publish(id, cover, body, at)
@@ -22,7 +22,7 @@ if verb == 'begin' then -- id body lease condition kind ms. Reply: until when th
   end
   local cover = isObject(body) and 0 or plus(later(at, now), MARGIN)
   note(args[2], 'w', lease, later(cover, lease), body)
-  timeLedger()
+  timeGenerations()
   return {OK, cover}
 end
 
@@ -96,7 +96,7 @@ if verb == 'expire' then
     save()
     note(m.id, 'c', now, cover, m.body)
     if unsure then note(PENDING, 'p', now, 1, m.id) end
-    timeLedger()
+    timeGenerations()
   end
   if not keep then setDeadline(key, at) end
   -- The agenda has a key that had a deadline, and when that comes it finds a later one.
@@ -124,16 +124,16 @@ if verb == 'done' then -- state id ...: these chores are done
       note(id, 'x', e.since, now + LINGER, e.body)
     end
   end
-  timeLedger()
+  timeGenerations()
   return {OK}
 end
 
 if verb == 'pend' then -- expected body: sets what the current generation waits for, or with an empty body that it is settled
   if not isCurrent(args[2]) then return {STALE} end
   allowWhenFull()
-  if not entries[m.id] then note(m.id, 'c', now, m.cover, m.body) end -- the ledger was evicted
+  if not entries[m.id] then note(m.id, 'c', now, m.cover, m.body) end -- the generation list was evicted
   if args[3] == '' then forget(PENDING) else note(PENDING, 'p', now, 1, args[3]) end
-  timeLedger()
+  timeGenerations()
   return {OK, {nextLook(), {}}}
 end
 

@@ -33,7 +33,7 @@ func TestGCCollectsOnlyWhatIsDead(t *testing.T) {
 		redistest.Must(t, s.Direct.Do(ctx, numbered(key, 50)...))
 		s.convert(key, 10, 10, false)
 	}
-	redistest.Must(t, s.Direct.Del(ctx, chunk.Ledger("none:unlisted"), chunk.Ledger("none:orphan"), "none:orphan", "far:expired", "l:orphan"))
+	redistest.Must(t, s.Direct.Del(ctx, chunk.Generations("none:unlisted"), chunk.Generations("none:orphan"), "none:orphan", "far:expired", "l:orphan"))
 	redistest.Must(t, rdb.PExpire(ctx, "l:expired", time.Millisecond))
 	mortal := &splittest.Mortal{Conn: s.conn, Kill: func() {}}
 	mortal.Left.Store(1)

@@ -53,7 +53,7 @@ func (s *site) awaitSettled(keys ...string) {
 	s.Helper()
 	for _, key := range keys {
 		redistest.Eventually(s.T, key+" is settled", func() bool {
-			entries := redistest.Must(s, s.Direct.HVals(s.Context(), chunk.Ledger(key))).Val()
+			entries := redistest.Must(s, s.Direct.HVals(s.Context(), chunk.Generations(key))).Val()
 			return !slices.ContainsFunc(entries, func(entry string) bool { return entry[2] == 'h' || entry[2] == 'p' })
 		})
 		if m := s.describe(key).Manifest; m != nil {

@@ -204,7 +204,7 @@ func TestOverwritesKeepFewGenerations(t *testing.T) {
 	for i := range 30 {
 		redistest.Must(t, s.doors[i%2].Set(t.Context(), "none:a", noise(uint64(i), 2048), 0))
 	}
-	if chunks, listed := s.Keys("kt:*:c?:*"), s.Direct.HLen(t.Context(), chunk.Ledger("none:a")).Val(); len(chunks) > 8 || listed > 4 {
+	if chunks, listed := s.Keys("kt:*:c?:*"), s.Direct.HLen(t.Context(), chunk.Generations("none:a")).Val(); len(chunks) > 8 || listed > 4 {
 		t.Errorf("%d generations are listed, with the chunks %s; want the current one and at most three", listed, fmt.Sprint(chunks))
 	}
 }

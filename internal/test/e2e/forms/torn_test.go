@@ -126,9 +126,9 @@ func TestNextWriterCollectsWhatAKilledOneLeft(t *testing.T) {
 		if got := rdb.Get(ctx, "none:a").Val(); got != version(2) && (calls > 3 || got != version(1)) {
 			t.Fatalf("after %d calls the value is %.20q", calls, got)
 		}
-		redistest.Eventually(t, "the ledger has a TTL", func() bool {
+		redistest.Eventually(t, "the generation list has a TTL", func() bool {
 			redistest.Must(t, rdb.Set(ctx, "none:a", "small", 0))
-			return s.Direct.PTTL(ctx, chunk.Ledger("none:a")).Val() != -1
+			return s.Direct.PTTL(ctx, chunk.Generations("none:a")).Val() != -1
 		})
 		s.wantOnlyLingering()
 	}

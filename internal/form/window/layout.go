@@ -1,4 +1,4 @@
-// Package period is the stored form of a key that is kept in windows. Package window is its public face.
+// Package window is the stored form of a key that is kept in windows. The public package of that name is its face.
 //
 // All of it lies in the slot of the original key, so that one script can move elements between them:
 //
@@ -6,7 +6,7 @@
 //	{NAME}:windows   a sorted set: each window's label with its number, and at minus infinity the Signature
 //	{NAME}:pending   a leaderboard's points that are not in its overall board yet
 //	NAME             what has not been dealt into windows, or a leaderboard's overall board
-package period
+package window
 
 import (
 	"errors"

@@ -1,4 +1,4 @@
-package period
+package window
 
 import (
 	"context"

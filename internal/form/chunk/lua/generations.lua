@@ -1,4 +1,4 @@
--- A ledger's entry is "1 state since ends body", under the generation's id. By ends its chunks expire by themselves.
+-- A generation list's entry is "1 state since ends body", under the generation's id. By ends its chunks expire by themselves.
 --   w  being written, under a lease until since
 --   c  committed
 --   s  stray: its manifest was found gone at since, and may have been renamed
@@ -10,10 +10,10 @@
 local PENDING = '+'
 local KEPT, CHORES = 3, 16 -- replaced generations that may linger; entries that one call hands out
 local SOON, HOUR = 800, 3600000 -- doors look once a second
-local entries, fields = {}, redis.call('HGETALL', ledger)
+local entries, fields = {}, redis.call('HGETALL', generations)
 for i = 1, #fields, 2 do
   local state, since, ends, body = string.match(fields[i + 1], '^1 (%a) (%d+) (%d+) (.*)$')
-  if not state then return redis.error_reply('KTBROKEN the ledger is in another format than 1; upgrade keytamer') end
+  if not state then return redis.error_reply('KTBROKEN the generation list is in another format than 1; upgrade keytamer') end
   local e = {state = state, since = tonumber(since), ends = tonumber(ends), body = body}
   if state == 'h' then e.mark, e.body = string.match(body, '^(%S+) (.*)$') end
   entries[fields[i]] = e
@@ -21,23 +21,23 @@ end
 
 local function note(id, state, since, ends, body, mark)
   entries[id] = {state = state, since = since, ends = ends, body = body, mark = mark}
-  redis.call('HSET', ledger, id, table.concat({1, state, whole(since), whole(ends), mark and mark .. ' ' .. body or body}, ' '))
+  redis.call('HSET', generations, id, table.concat({1, state, whole(since), whole(ends), mark and mark .. ' ' .. body or body}, ' '))
 end
 local function forget(id)
   entries[id] = nil
-  redis.call('HDEL', ledger, id)
+  redis.call('HDEL', generations, id)
 end
-local function allowWhenFull() redis.call('HDEL', ledger, '') end -- a script that has written may go on above maxmemory
+local function allowWhenFull() redis.call('HDEL', generations, '') end -- a script that has written may go on above maxmemory
 local function isObject(body) return string.find(body, '"kind":"object"', 1, true) end
 
 -- isApart reports whether a generation lies outside the key's slot, where a failover of the manifest does not bring it back.
 local function isApart(body) return isObject(body) or not string.find(body, '"slot":' .. slot .. ',"lanes":1[,}]') end
 
--- The ledger lasts as long as anything that it lists.
-local function timeLedger()
+-- The generation list lasts as long as anything that it lists.
+local function timeGenerations()
   local ends = 1
   for _, e in pairs(entries) do ends = later(ends, e.ends) end
-  setDeadline(ledger, ends)
+  setDeadline(generations, ends)
 end
 
 -- isSure reports whether every replica has seen that a held generation was given up. Its mark is "history:offset:replicas".
@@ -143,7 +143,7 @@ local function tidy(all)
   for id, e in pairs(entries) do
     if (e.state == 'r' or e.state == 'd') and #chores < CHORES then chores[#chores + 1] = {e.state, id, e.body} end
   end
-  timeLedger()
+  timeGenerations()
   return {nextLook(within), chores}
 end
 
