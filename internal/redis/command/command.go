@@ -42,7 +42,7 @@ const (
 )
 
 // Trait is a fact about a command. Traits can be joined with |.
-type Trait uint16
+type Trait uint32
 
 // The traits.
 const (
@@ -52,6 +52,9 @@ const (
 	ReadsPart
 	// ReadsAll says that its reply is all of the key.
 	ReadsAll
+	// OneValue says that its reply has at most one stored value, unless it is given a count, and NoValue that it has none.
+	OneValue
+	NoValue
 	// Range says that the two arguments after the key are the ends of a range, which may take in every element.
 	Range
 	// Traverses says that it goes through every element, at once or page by page.

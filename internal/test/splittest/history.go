@@ -124,8 +124,10 @@ func (w *Workload) record(op porcupine.Operation, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	in := op.Input.(input)
-	if w.done.Add(1); err != nil {
-		if w.failures = append(w.failures, err); in.verb == get || redis.HasErrorPrefix(err, "OOM") { // it has changed nothing
+	w.done.Add(1)
+	if err != nil {
+		w.failures = append(w.failures, err)
+		if in.verb == get || redis.HasErrorPrefix(err, "OOM") { // it has changed nothing
 			return
 		}
 		op.Return = math.MaxInt64

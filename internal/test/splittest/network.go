@@ -119,7 +119,8 @@ func (l *link) Write(request []byte) (int, error) {
 	if m.kind == Cut {
 		sent, err = sent[:rand.IntN(len(sent)+1)], io.EOF
 	}
-	if l.broken.Store(&err); m.kind == Late {
+	l.broken.Store(&err)
+	if m.kind == Late {
 		n.late.Go(func() {
 			time.Sleep(rand.N(100 * time.Millisecond))
 			deliver()

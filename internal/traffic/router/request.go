@@ -78,7 +78,8 @@ func (t *Router) addKey(r *request, key string, m Matching) {
 		if !f.Takes(r.Rule) {
 			continue
 		}
-		if r.Handling = f.Handle(&r.Request); !r.Declined {
+		r.Handling = f.Handle(&r.Request)
+		if !r.Declined {
 			r.Form, r.Enforced = f, r.Enforced || r.Rule.Enforces()
 			break
 		}

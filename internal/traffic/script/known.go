@@ -86,7 +86,8 @@ func (k *Known) Learn(text string) *Script {
 	if len(text) > MaxText {
 		return s
 	}
-	if s.source = strings.Clone(text); readable {
+	s.source = strings.Clone(text)
+	if readable {
 		s.Text = s.source
 	}
 	k.mu.Lock()

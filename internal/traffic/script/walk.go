@@ -181,7 +181,8 @@ func (w *walker) locals(s *ast.LocalAssignStmt) {
 	}
 	w.exprs(s.Exprs...)
 	for i, name := range s.Names {
-		if v := w.declare(name); i < len(s.Exprs) {
+		v := w.declare(name)
+		if i < len(s.Exprs) {
 			v.value = s.Exprs[i]
 		}
 	}

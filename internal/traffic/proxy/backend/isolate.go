@@ -38,33 +38,16 @@ const (
 	noValue
 )
 
-var replySizes = func() map[string]replySize {
-	table := map[string]replySize{}
-	for name := range strings.FieldsSeq(`get getex getdel getset getrange substr hget lindex rpoplpush lmove dump echo
-		lpop rpop spop zpopmin zpopmax`) {
-		table[name] = oneValue
-	}
-	for name := range strings.FieldsSeq(`set setex psetex setnx mset msetnx append setrange strlen incr decr incrby decrby incrbyfloat
-		setbit getbit bitcount bitpos bitop pfadd pfcount pfmerge del unlink exists touch type rename renamenx copy move restore
-		expire pexpire expireat pexpireat persist ttl pttl expiretime pexpiretime hset hsetnx hmset hdel hexists hlen hstrlen
-		hincrby hincrbyfloat lpush rpush lpushx rpushx llen lset lrem ltrim linsert sadd srem smove scard sismember smismember
-		sintercard sinterstore sunionstore sdiffstore zadd zrem zincrby zscore zmscore zcard zcount zlexcount zrank zrevrank
-		zremrangebyrank zremrangebyscore zremrangebylex zinterstore zunionstore zdiffstore zrangestore geoadd geodist
-		xadd xdel xack xlen xtrim publish spublish ping time dbsize`) {
-		table[name] = noValue
-	}
-	return table
-}()
-
 func (c *Call) replySize() replySize {
-	name := strings.ToLower(string(c.Args[0]))
-	switch {
-	case strings.Contains(name, "pop") && name != "rpoplpush" && len(c.Args) > 2:
+	switch spec := command.Lookup(string(c.Args[0])); {
+	case strings.Contains(spec.Name, "pop") && spec.Name != "rpoplpush" && len(c.Args) > 2: // it has a count
 		return manyValues
-	case name == "set" && slices.ContainsFunc(c.Args[min(3, len(c.Args)):], func(arg []byte) bool { return command.Is(arg, "get") }):
+	case spec.Has(command.OneValue), spec.Name == "set" && slices.ContainsFunc(c.Args[min(3, len(c.Args)):], func(arg []byte) bool { return command.Is(arg, "get") }):
 		return oneValue
+	case spec.Has(command.NoValue):
+		return noValue
 	}
-	return replySizes[name]
+	return manyValues
 }
 
 func largestReply(calls []*Call) replySize {
