@@ -132,8 +132,9 @@ func (b *batch) expireParts(t guard.Target) (err error) {
 			}
 		}
 		call := guard.ExpireCall(t)
-		if err := upstream.RunAll(b.client.Ctx, b.client.Conn, call); !guard.MetParts(call) {
-			return err
+		upstream.Run(b.client.Ctx, b.client.Conn, call)
+		if !guard.MetParts(call) {
+			return call.Failure()
 		}
 	}
 	return cmp.Or(err, errors.New("it keeps changing its form"))
