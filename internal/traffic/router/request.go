@@ -1,6 +1,7 @@
 package router
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -22,7 +23,7 @@ const mixedForms = "its keys are under rules of different types; send one comman
 type request struct {
 	form.Request
 	matches    bool   // a rule has work for one of its keys, if only for a guard or a shield
-	keyInParts string // the key whose Route it has
+	keyInParts string // the key whose Route it has, if any
 	mixed      bool   // its keys have different forms
 	precaution precaution
 }
@@ -61,7 +62,7 @@ func (t *Router) classify(r *request) {
 	}
 }
 
-// addKey has the forms of one key's rule look at a request. The request takes the first key that has
+// addKey takes in one of a request's keys. The request goes by the first key that has
 // a form, unless a later one's rule enforces what the first one's only observes.
 func (t *Router) addKey(r *request, key string, m Matching) {
 	if !r.matches {
@@ -71,9 +72,28 @@ func (t *Router) addKey(r *request, key string, m Matching) {
 			r.Name = strings.ToLower(r.Args[0])
 		}
 	}
-	before := r.Request
+	if r.Form == nil {
+		r.keyInParts = key
+		t.askForms(r, key, m)
+		return
+	}
+	first := r.Request
+	t.askForms(r, key, m)
+	r.mixed = r.mixed || r.Form != nil && r.Form != first.Form
+	route := cmp.Or(first.Route, r.Route)
+	if r.Form == nil || first.Enforced || !r.Enforced {
+		r.Request = first
+	}
+	if first.Route == nil {
+		r.keyInParts = key
+	}
+	r.Route = route
+}
+
+// askForms gives a request the first form of a key's rule that does not decline it, or none.
+func (t *Router) askForms(r *request, key string, m Matching) {
 	r.Key, r.Route = key, t.Route(key)
-	r.Rule, r.Form = m.ruleFor(r.Route), nil
+	r.Rule = m.ruleFor(r.Route)
 	for _, f := range stored.Forms {
 		if !f.Takes(r.Rule) {
 			continue
@@ -81,18 +101,10 @@ func (t *Router) addKey(r *request, key string, m Matching) {
 		r.Handling = f.Handle(&r.Request)
 		if !r.Declined {
 			r.Form, r.Enforced = f, r.Enforced || r.Rule.Enforces()
-			break
+			return
 		}
 	}
-	route := r.Route
-	r.mixed = r.mixed || before.Form != nil && r.Form != nil && before.Form != r.Form
-	if r.Form == nil || before.Form != nil && (before.Enforced || !r.Enforced) {
-		r.Request = before
-	}
-	r.Route = before.Route
-	if r.Route == nil && route != nil {
-		r.Route, r.keyInParts = route, key
-	}
+	r.Form, r.Handling = nil, form.Handling{}
 }
 
 // served reports whether the request has a form that does not object to it.
