@@ -158,7 +158,7 @@ func (s Standings) each(ctx context.Context, name string, args ...string) (repli
 	for keys := range slices.Chunk(s.keys, callsAtOnce) {
 		calls := make([]*upstream.Call, len(keys))
 		for i, key := range keys {
-			calls[i] = upstream.Keyed(name, append([]string{key}, args...)...)
+			calls[i] = upstream.Keyed(name, key, args)
 		}
 		if err := upstream.RunAll(ctx, s.conn, calls...); err != nil {
 			return nil, err

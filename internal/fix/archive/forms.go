@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/chunk"
 	"github.com/keytamer-dev/keytamer/internal/form/segment"
@@ -41,7 +42,7 @@ func (j *job) look(ctx context.Context) (keyType string, err error) {
 		return found.Type, err
 	}
 	if found.Anchor.Moving() { // its control keys may have to be confirmed before they can be read
-		if _, err := store.Push(ctx, found.Anchor, 0); err != nil && !errors.Is(err, bucket.ErrChanged) {
+		if _, err := store.Push(ctx, found.Anchor, 0); err != nil && !errors.Is(err, form.ErrChanged) {
 			return "", err
 		}
 	}
@@ -60,7 +61,7 @@ func (j *job) makeOrdinary(ctx context.Context) error {
 		if err == nil {
 			_, err = store.Restore(ctx, j.key.Name)
 		}
-		if errors.Is(err, chunk.ErrChanged) {
+		if errors.Is(err, form.ErrChanged) {
 			return nil // the caller looks again
 		}
 		return err
@@ -75,7 +76,7 @@ func (j *job) makeOrdinary(ctx context.Context) error {
 			return err
 		})
 	}
-	if errors.Is(err, segment.ErrGone) {
+	if errors.Is(err, form.ErrChanged) {
 		return nil
 	}
 	return err

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
 )
@@ -108,7 +109,7 @@ func (j *job) restoreBatch(ctx context.Context, b Batch, given int) error {
 			added, err = j.give(ctx, b, given, part)
 			return err
 		})
-		if errors.Is(err, cold.ErrOtherType) || errors.Is(err, bucket.ErrChanged) {
+		if errors.Is(err, cold.ErrOtherType) || errors.Is(err, form.ErrChanged) {
 			keyType, err := j.look(ctx)
 			if changes++; err == nil && (keyType != b.Type && keyType != "none" || changes > maxPasses) {
 				j.open = wasOpen || given > 0

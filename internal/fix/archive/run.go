@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -164,9 +164,9 @@ func (j *job) move(ctx context.Context, s *Selection) error {
 			return j.ship(ctx, s, b, elements)
 		})
 		if err == nil && j.homeProcess(ctx) != before { // a cursor skips elements on another server than its own
-			err = bucket.ErrChanged
+			err = form.ErrChanged
 		}
-		if !errors.Is(err, bucket.ErrChanged) || pass == maxPasses {
+		if !errors.Is(err, form.ErrChanged) || pass == maxPasses {
 			return err
 		}
 		j.Undated = 0

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"strings"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
@@ -55,7 +56,7 @@ func (j *job) ship(ctx context.Context, s *Selection, b Batch, elements []cold.E
 		return 0, err
 	}
 	receipt, err := j.remove(ctx, s, b, elements)
-	if err != nil && !errors.Is(err, bucket.ErrChanged) {
+	if err != nil && !errors.Is(err, form.ErrChanged) {
 		return 0, err
 	}
 	if err := j.settle(ctx, b, receipt, holders, ofOnline); err != nil {
@@ -87,7 +88,7 @@ func (j *job) remove(ctx context.Context, s *Selection, b Batch, elements []cold
 			if j.split != nil {
 				flags, err = j.removeSplit(ctx, b, len(receipt), part)
 			} else if flags, err = j.run.Move(ctx, b.Type, b.End, len(receipt), s.backup && j.Force, part); errors.Is(err, cold.ErrOtherType) {
-				err = bucket.ErrChanged
+				err = form.ErrChanged
 			}
 			return err
 		})
@@ -107,7 +108,7 @@ func (j *job) removeSplit(ctx context.Context, b Batch, place int, elements []co
 		return "", err
 	}
 	replies, err := bucket.RemoveUnchanged(j.router.Host.Background(ctx), j.key.Name, steps)
-	if err != nil && !errors.Is(err, bucket.ErrChanged) {
+	if err != nil && !errors.Is(err, form.ErrChanged) {
 		return "", err
 	}
 	flags := flagsOf(replies)

@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
@@ -19,13 +20,13 @@ const MaxWhole = 10 * config.MB
 
 // call runs one paced command on the key.
 func (j *job) call(ctx context.Context, name string, args ...string) (resp.Value, error) {
-	return j.send(ctx, upstream.Keyed(name, append([]string{j.key.Name}, args...)...))
+	return j.send(ctx, upstream.Keyed(name, j.key.Name, args))
 }
 
 func (j *job) send(ctx context.Context, call *upstream.Call) (resp.Value, error) {
 	err := j.Throttle.Do(ctx, 0, func() error { return upstream.RunAll(ctx, j.Conn, call) })
 	if call.Reply.Is("WRONGTYPE") {
-		err = bucket.ErrChanged
+		err = form.ErrChanged
 	}
 	return call.Reply, err
 }

@@ -76,7 +76,7 @@ return redis.call('HGET', KEYS[1], 'id')`)
 
 // ownWrite returns a small write to one of keytamer's own keys, which passes above maxmemory.
 func ownWrite(command, key string, args ...string) *upstream.Call {
-	return runWhenFull.Call([]string{key}, append([]string{command}, args...)...)
+	return runWhenFull.Call([]string{key}, command, args)
 }
 
 // openControl makes sure that the job has its settings in Redis.

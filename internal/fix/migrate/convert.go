@@ -221,7 +221,7 @@ func (c *converter) convertString(ctx context.Context, key string) error {
 		return err
 	}
 	for range 5 {
-		if _, err = store.Restore(ctx, key); !errors.Is(err, chunk.ErrChanged) {
+		if _, err = store.Restore(ctx, key); !errors.Is(err, form.ErrChanged) {
 			return err
 		}
 	}
@@ -260,7 +260,7 @@ func (c *converter) convertList(ctx context.Context, key string, a *segment.Anch
 			return err
 		})
 	}
-	if errors.Is(err, segment.ErrGone) || err == nil && a == nil { // it is merged or deleted
+	if errors.Is(err, form.ErrChanged) || err == nil && a == nil { // it is merged or deleted
 		return c.delist(ctx, key)
 	}
 	return err

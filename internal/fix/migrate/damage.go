@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 )
 
@@ -13,7 +14,7 @@ import (
 func (j *job) broken(ctx context.Context, a *bucket.Anchor, controls bucket.Controls) error {
 	found, err := j.store.Read(ctx, a.Key)
 	if err != nil || !a.SamePlan(found.Anchor) {
-		return errors.Join(err, bucket.ErrChanged)
+		return errors.Join(err, form.ErrChanged)
 	}
 	return j.damage(a, controls)
 }
@@ -30,7 +31,7 @@ func (j *job) renew(ctx context.Context, k *key) error {
 	}
 	j.opts.Observer.Printf("%s: a part of the new side is gone, as after a failover; copying again", k.subject())
 	k.see(a)
-	return errors.Join(bucket.ErrChanged, j.store.Watch(ctx, a, 0))
+	return errors.Join(form.ErrChanged, j.store.Watch(ctx, a, 0))
 }
 
 // intact reports whether a side has all its control keys.

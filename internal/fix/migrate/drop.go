@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -112,7 +113,7 @@ func (m *Migrator) endDualWrite(ctx context.Context, a *bucket.Anchor) error {
 	if err == nil {
 		err = m.store.EndDualWrite(ctx, a)
 	}
-	if errors.Is(err, bucket.ErrChanged) { // another move has begun
+	if errors.Is(err, form.ErrChanged) { // another move has begun
 		return nil
 	}
 	return err

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/fix/keyspace"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/chunk"
 	"github.com/keytamer-dev/keytamer/internal/form/segment"
@@ -263,7 +264,7 @@ func (s *sweeper) formUses(ctx context.Context, part keyname.Part) (bool, error)
 		if s.execute {
 			_, _, err = lists.Do(ctx, a, segment.Step{Verb: "LLEN"})
 		}
-		if errors.Is(err, segment.ErrGone) {
+		if errors.Is(err, form.ErrChanged) {
 			err = nil
 		}
 		return true, err

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
@@ -240,7 +241,7 @@ func (j *job) until(ctx context.Context, label string, done func() (bool, error)
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case err == nil || errors.Is(err, bucket.ErrChanged):
+		case err == nil || errors.Is(err, form.ErrChanged):
 			failingSince = time.Time{}
 		case is[*Refusal](err) || topology.Refused(err):
 			return err
@@ -287,7 +288,7 @@ func (j *job) sweep(ctx context.Context, failing bool) (bool, error) {
 		k := keys[i]
 		more, err := j.tend(ctx, k, servers)
 		switch {
-		case err == nil || errors.Is(err, bucket.ErrChanged):
+		case err == nil || errors.Is(err, form.ErrChanged):
 			more, k.fault = more || err != nil, nil
 		case errors.Is(err, bucket.ErrUnreachable):
 			k.held = fmt.Sprintf("waiting: %s is on a node that does not answer", k.subject())

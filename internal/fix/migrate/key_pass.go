@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 )
 
@@ -38,7 +39,7 @@ func (j *job) advancePass(ctx context.Context, k *key) (elements int, err error)
 			}
 		}
 		if k.controls.AnyEstranged() { // one side may be a deposed primary
-			return 0, bucket.ErrChanged
+			return 0, form.ErrChanged
 		}
 		k.marks = k.controls
 		if k.pass, err = j.newPass(ctx, k.anchor, k.controls, kind); err != nil {
@@ -52,7 +53,7 @@ func (j *job) advancePass(ctx context.Context, k *key) (elements int, err error)
 	if err == nil && finished {
 		err = j.endPass(ctx, k)
 	}
-	if errors.Is(err, bucket.ErrChanged) && k.pass != nil && k.pass.kind != backfill {
+	if errors.Is(err, form.ErrChanged) && k.pass != nil && k.pass.kind != backfill {
 		k.pass = nil // it may have met another server
 	}
 	return elements, j.explain(err)
@@ -93,10 +94,10 @@ func (j *job) endPass(ctx context.Context, k *key) error {
 	}
 	a, err := edit(ctx, p.store, k.name, func(a *bucket.Anchor) (bool, error) {
 		if home, err := p.store.Locate(ctx, a); err == nil && !a.Fenced() && home != p.home {
-			return false, bucket.ErrChanged // the edit would be refused for good
+			return false, form.ErrChanged // the edit would be refused for good
 		}
 		if !p.covers(a) || a.Ready != p.anchor.Ready || !a.Ready && a.Plan != p.anchor.Plan {
-			return false, bucket.ErrChanged
+			return false, form.ErrChanged
 		}
 		a.Verified = nil
 		if verdict.Clean() {

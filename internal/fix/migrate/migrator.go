@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
@@ -155,7 +156,7 @@ func edit(ctx context.Context, store bucket.Store, key string, change func(*buck
 		if changed, err := change(&next); err != nil || !changed {
 			return found.Anchor, err
 		}
-		if a, err := store.Edit(ctx, found.Anchor, func(a *bucket.Anchor) { *a = next }); !errors.Is(err, bucket.ErrChanged) {
+		if a, err := store.Edit(ctx, found.Anchor, func(a *bucket.Anchor) { *a = next }); !errors.Is(err, form.ErrChanged) {
 			return a, err
 		}
 	}

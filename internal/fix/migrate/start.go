@@ -7,6 +7,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
@@ -133,7 +134,7 @@ func (j *job) begin(ctx context.Context, key string, start Start) error {
 		if err == nil {
 			j.add(a)
 		}
-		if !errors.Is(err, bucket.ErrChanged) { // or else another migrator was quicker
+		if !errors.Is(err, form.ErrChanged) { // or else another migrator was quicker
 			return err
 		}
 	}

@@ -179,7 +179,7 @@ func (m *Migrator) keyStatus(ctx context.Context, all primaries, key string) (Ke
 		k.alarm = fmt.Sprintf("a part of %s cannot be reached: %v", s, err)
 		return k, ctx.Err()
 	}
-	if k.Elements, err = m.store.Raw(a, a.ReadSide()).Len(ctx); err != nil && !errors.Is(err, bucket.ErrChanged) && !errors.Is(err, bucket.ErrUnreachable) {
+	if k.Elements, err = m.store.Raw(a, a.ReadSide()).Len(ctx); err != nil && !errors.Is(err, form.ErrChanged) && !errors.Is(err, bucket.ErrUnreachable) {
 		k.alarm = fmt.Sprintf("a part of %s cannot be read: %v", s, err)
 	}
 	for _, side := range a.Sides() {

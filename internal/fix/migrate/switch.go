@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strconv"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 )
 
@@ -92,7 +93,7 @@ func (j *job) checkTrusted(ctx context.Context, change func(bucket.Anchor) *buck
 		}
 		if j.setAside(k, &k.fault, err) {
 			return nil
-		} else if err != nil && !errors.Is(err, bucket.ErrChanged) {
+		} else if err != nil && !errors.Is(err, form.ErrChanged) {
 			return err
 		}
 		if j.forced() {
@@ -130,7 +131,7 @@ func (m *Migrator) look(ctx context.Context, key string) (*bucket.Anchor, bucket
 		if err != nil || found.Anchor == nil {
 			return nil, bucket.Controls{}, err
 		}
-		if controls, err := m.store.Push(ctx, found.Anchor, 0); !errors.Is(err, bucket.ErrChanged) {
+		if controls, err := m.store.Push(ctx, found.Anchor, 0); !errors.Is(err, form.ErrChanged) {
 			return found.Anchor, controls, err
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 )
@@ -98,7 +99,7 @@ func (m *Migrator) verifyAtRest(ctx context.Context, a *bucket.Anchor, repair bo
 	if err == nil {
 		verdict.Checked, err = m.store.Raw(a, bucket.Old).Len(ctx)
 	}
-	if errors.Is(err, bucket.ErrChanged) {
+	if errors.Is(err, form.ErrChanged) {
 		err = fmt.Errorf("verify %s: it has just been changed or has lost a control key; see %s", verdict.Key, m.Command("status", Subject{Name: a.Key}, ""))
 	}
 	return verdict, err

@@ -51,7 +51,7 @@ func (u unlinker) Do(ctx context.Context, calls ...*upstream.Call) {
 }
 
 func (r *Remover) do(ctx context.Context, elements int, name string, args ...string) (resp.Value, error) {
-	call := upstream.Keyed(name, args...)
+	call := upstream.Keyed(name, args)
 	err := r.Throttle.Do(ctx, elements, func() error { return upstream.RunAll(ctx, r.conn, call) })
 	return call.Reply, err
 }

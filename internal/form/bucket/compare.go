@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -63,7 +64,7 @@ func (s Store) Compare(ctx context.Context, transfers []Transfer) ([]Difference,
 			return nil, err
 		}
 		if slices.ContainsFunc(looks, func(r result) bool { return r.Status != OK }) {
-			return nil, ErrChanged
+			return nil, form.ErrChanged
 		}
 		next := func() (values []resp.Value) {
 			values, looks = looks[0].values[1].Elems, looks[1:]
@@ -112,7 +113,7 @@ func (s Store) judge(ctx context.Context, owner Lane, suspects []string, found [
 		case err != nil:
 			return nil, err
 		case before.Status != OK || look.Status != OK || check.Status != OK && check.Status != NotOwner:
-			return nil, ErrChanged
+			return nil, form.ErrChanged
 		case check.Status == NotOwner:
 			owner = owner.Other()
 		default:

@@ -7,6 +7,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
@@ -205,7 +206,7 @@ func (s Store) copyBetweenSlots(ctx context.Context, batches []batch) (again []b
 	}
 	acks, err := s.run(ctx, calls...)
 	if slices.ContainsFunc(acks, func(r result) bool { return r.Status == Doubt }) {
-		err = ErrChanged // one of the two may be a deposed primary
+		err = form.ErrChanged // one of the two may be a deposed primary
 	}
 	return again, progressed, err
 }
@@ -220,7 +221,7 @@ func (s Store) afterRefusal(ctx context.Context, b batch, r result) ([]batch, er
 	case Unsure:
 		return s.afterMissingBucket(ctx, b, b.names[r.values[0].Int], r.values[1].Int == 1)
 	}
-	return nil, ErrChanged
+	return nil, form.ErrChanged
 }
 
 // afterMissingBucket is for a batch with a name whose bucket is missing, on the owner's side or the follower's.
@@ -236,7 +237,7 @@ func (s Store) afterMissingBucket(ctx context.Context, b batch, name string, onF
 	case err != nil || !differed:
 		return []batch{b}, err
 	case !lost:
-		return nil, ErrChanged // the follower is Behind now, which the caller has to see
+		return nil, form.ErrChanged // the follower is Behind now, which the caller has to see
 	case !b.Salvage:
 		return nil, LostError{lane}
 	}
@@ -289,7 +290,7 @@ func (l Lane) appendRuns(keys, args, names []string, withNames bool) (moreKeys, 
 func pullCall(lane Lane, mode, condition string, names []string) *upstream.Call {
 	args := append(make([]string, 0, 8+len(names)), lane.Anchor.Type, mode, condition)
 	keys, args := lane.appendRuns([]string{lane.Control(), lane.Journal(), lane.keeper()}, args, names, true)
-	return pullScript.Call(keys, args...)
+	return pullScript.Call(keys, args)
 }
 
 func copyCall(b batch) *upstream.Call {
@@ -297,7 +298,7 @@ func copyCall(b batch) *upstream.Call {
 	sources, runs := owner.appendRuns(nil, nil, b.names, true)
 	targets, heads := follower.appendRuns(nil, nil, b.names, false)
 	keys := slices.Concat([]string{owner.Control(), owner.Journal(), owner.keeper(), follower.Control(), follower.keeper()}, sources, targets)
-	return copyScript.Call(keys, slices.Concat([]string{owner.Anchor.Type, b.mode(), flag(b.Ack), itoa(len(sources))}, heads, runs)...)
+	return copyScript.Call(keys, slices.Concat([]string{owner.Anchor.Type, b.mode(), flag(b.Ack), itoa(len(sources))}, heads, runs))
 }
 
 func applyCall(b batch, number int64, from string, values []resp.Value) *upstream.Call {
@@ -326,5 +327,5 @@ func applyCall(b batch, number int64, from string, values []resp.Value) *upstrea
 		args[head-2], args[head-1] = itoa(len(args)-head), itoa(len(removed))
 		args = append(args, removed...)
 	})
-	return applyScript.Call(keys, args...)
+	return applyScript.Call(keys, args)
 }

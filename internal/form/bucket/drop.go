@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/expiring"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
@@ -23,7 +24,7 @@ const (
 // Delete removes the key. It returns false if someone else had begun to.
 func (s Store) Delete(ctx context.Context, a *Anchor) (bool, error) {
 	_, now, err := s.change(ctx, a, "kill")
-	if errors.Is(err, ErrChanged) {
+	if errors.Is(err, form.ErrChanged) {
 		return false, nil
 	}
 	if err != nil {
@@ -102,13 +103,13 @@ func (s Store) drop(ctx context.Context, a *Anchor, spare int, sides ...Side) er
 			case lanes[0].Number < spare:
 				controls = append(controls, upstream.Keyed("unlink", lanes[0].Journal()))
 			default:
-				controls = append(controls, upstream.Keyed("unlink", keys...))
+				controls = append(controls, upstream.Keyed("unlink", keys))
 			}
 		}
 		for _, lane := range a.holders(side) {
 			for keys := range slices.Chunk(lane.buckets(0, lane.Len()), Batch) {
 				if layout.Spread {
-					buckets = append(buckets, upstream.Keyed("unlink", keys...))
+					buckets = append(buckets, upstream.Keyed("unlink", keys))
 				} else {
 					buckets = append(buckets, dropScript.Call(append([]string{a.Key, lane.Control()}, keys...), layout.ID, a.body, "0"))
 				}
@@ -121,7 +122,7 @@ func (s Store) drop(ctx context.Context, a *Anchor, spare int, sides ...Side) er
 		}
 		for _, call := range calls {
 			if reply := call.Reply.Elems; len(reply) > 0 && Status(reply[0].Int) != OK {
-				return ErrChanged
+				return form.ErrChanged
 			}
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
@@ -39,7 +40,7 @@ func (s Store) Seal(ctx context.Context, a *Anchor, controls Controls) error {
 	}
 	results, err := s.run(ctx, calls...)
 	if slices.ContainsFunc(results, func(r result) bool { return r.Status != OK }) {
-		return ErrChanged
+		return form.ErrChanged
 	}
 	return err
 }
@@ -77,7 +78,7 @@ func (s Store) Flip(ctx context.Context, owner Lane, forced bool) (bool, error) 
 	case err != nil || r.Status == Refused:
 		return false, errors.Join(copyErr, err)
 	case r.Status != OK:
-		return false, ErrChanged
+		return false, form.ErrChanged
 	case a.Together():
 		return true, nil
 	}
@@ -95,5 +96,5 @@ func (s Store) Mend(ctx context.Context, out Outcome) error {
 	case out.Status == NotOwner && out.Lane.Anchor.Moving(): // the flip may be half done, and its migrator dead
 		return s.Take(ctx, out.Lane.Other(), out.seq, out.server)
 	}
-	return ErrChanged
+	return form.ErrChanged
 }

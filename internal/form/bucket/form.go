@@ -118,11 +118,11 @@ func (Form) Describe(ctx context.Context, conn upstream.Conn, key string) (form.
 	store := Store{Conn: conn}
 	a, err := store.Peek(ctx, key)
 	if a == nil {
-		return form.Description{}, cmp.Or(err, ErrChanged)
+		return form.Description{}, cmp.Or(err, form.ErrChanged)
 	}
 	d := form.Description{Form: form.Buckets, Type: a.Type, Parts: int64(cmp.Or(a.New, &a.Old).Buckets), ExpireAtMs: a.ExpireAt, Mark: a}
 	d.Elements, err = store.Raw(a, a.ReadSide()).Len(ctx)
-	if errors.Is(err, ErrChanged) || errors.Is(err, form.ErrBroken) {
+	if errors.Is(err, form.ErrChanged) || errors.Is(err, form.ErrBroken) {
 		err = nil // it is half deleted or broken, and can still be removed
 	}
 	return d, err
@@ -142,7 +142,7 @@ func (Form) Remove(c *form.Client, key string, d form.Description) error {
 	ours, err := store.Delete(c.Ctx, d.Mark.(*Anchor))
 	if err == nil && !ours {
 		_, err = store.Read(c.Ctx, key) // which finishes another's delete
-		err = cmp.Or(err, ErrChanged)
+		err = cmp.Or(err, form.ErrChanged)
 	}
 	return err
 }

@@ -110,17 +110,17 @@ func peekCalls(lanes []Lane, names int, push ...string) (calls []*upstream.Call)
 		if len(push) > 0 && !a.Moving() && a.Together() {
 			keys, args = append(keys, a.Key), append(args, a.body)
 		}
-		calls = append(calls, peekScript.Call(keys, args...))
+		calls = append(calls, peekScript.Call(keys, args))
 	}
 	return calls
 }
 
 func (l Lane) pairCall(args ...string) *upstream.Call {
-	return pairScript.Call(append(controlsAndJournals([]Lane{l, l.Other()}), l.Anchor.Key), args...)
+	return pairScript.Call(append(controlsAndJournals([]Lane{l, l.Other()}), l.Anchor.Key), args)
 }
 
 func (l Lane) call(args ...string) *upstream.Call {
-	return laneScript.Call([]string{l.Control(), l.Journal()}, args...)
+	return laneScript.Call([]string{l.Control(), l.Journal()}, args)
 }
 
 // peek runs calls of peek.lua and returns the control keys in order, also with ErrUnreachable.

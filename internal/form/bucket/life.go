@@ -38,11 +38,11 @@ func (s Store) change(ctx context.Context, a *Anchor, verb string, args ...strin
 }
 
 func (s Store) changeWith(ctx context.Context, a *Anchor, keys []string, verb string, args ...string) (done bool, now *Anchor, err error) {
-	call := anchorScript.Call(keys, append([]string{verb, a.ID}, args...)...)
+	call := anchorScript.Call(keys, verb, a.ID, args)
 	call.Write = true
 	status, found, err := s.onAnchor(ctx, a.Key, call)
 	if err == nil && (status == Gone || status == Stale) {
-		err = ErrChanged
+		err = form.ErrChanged
 	}
 	return status == OK, found.Anchor, err
 }
@@ -77,7 +77,7 @@ func (s Store) Locate(ctx context.Context, a *Anchor) (server string, err error)
 		return "", err
 	}
 	if r.values[0].Str != a.body {
-		return "", ErrChanged
+		return "", form.ErrChanged
 	}
 	return r.values[1].Str, nil
 }
@@ -114,7 +114,7 @@ func (s Store) Start(ctx context.Context, key, keyType string, lanes int, layout
 	call.Write = true
 	status, found, err := s.onAnchor(ctx, key, call)
 	if err == nil && status != OK {
-		return nil, errors.Join(ErrChanged, s.drop(ctx, a, 0, New))
+		return nil, errors.Join(form.ErrChanged, s.drop(ctx, a, 0, New))
 	}
 	return found.Anchor, err
 }
@@ -122,7 +122,7 @@ func (s Store) Start(ctx context.Context, key, keyType string, lanes int, layout
 // Move begins to move a split key that is at rest into another layout.
 func (s Store) Move(ctx context.Context, a *Anchor, layout Layout) (*Anchor, error) {
 	if a.Moving() {
-		return nil, ErrChanged
+		return nil, form.ErrChanged
 	}
 	return s.publish(ctx, a, layout)
 }
@@ -142,7 +142,7 @@ func (s Store) publish(ctx context.Context, a *Anchor, layout Layout) (*Anchor, 
 		return nil, err
 	}
 	moved, err := s.Edit(ctx, a, func(b *Anchor) { *b = next })
-	if errors.Is(err, ErrChanged) {
+	if errors.Is(err, form.ErrChanged) {
 		err = errors.Join(err, s.drop(ctx, &next, 0, New))
 	}
 	return moved, err
@@ -210,7 +210,7 @@ func (s Store) Finish(ctx context.Context, a *Anchor) error {
 		keys := append([]string{a.Key, Lane{a, kept, 0}.Bucket(0)}, controlsAndJournals(a.LanesOn(kept))...)
 		status, _, err := s.onAnchor(ctx, a.Key, anchorScript.Call(keys, "restore", a.ID, a.body))
 		if err == nil && status != OK {
-			err = ErrChanged
+			err = form.ErrChanged
 		}
 		if err == nil {
 			s.unwatch(ctx, a.Entries()...)
@@ -278,7 +278,7 @@ func (s Store) Emptied(ctx context.Context, a *Anchor) error {
 }
 
 func (s Store) pushOwed(ctx context.Context, a *Anchor) error {
-	if _, err := s.Push(ctx, a, 0); !errors.Is(err, ErrChanged) {
+	if _, err := s.Push(ctx, a, 0); !errors.Is(err, form.ErrChanged) {
 		return err
 	}
 	return nil

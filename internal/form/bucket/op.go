@@ -166,7 +166,7 @@ func (op *Op) build(script upstream.Script, steps []Step, deadline Deadline, las
 		args[0], keys = string(head[:])+a.ID, append(keys, a.Key)
 	}
 	op.steps = steps
-	op.Call = script.Call(append(keys, lastKeys...), args...)
+	op.Call = script.Call(append(keys, lastKeys...), args)
 	op.Call.Write = writes
 }
 

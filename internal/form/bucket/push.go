@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
@@ -20,7 +21,7 @@ func (s Store) Push(ctx context.Context, a *Anchor, names int) (Controls, error)
 		}
 		if controls.Any(func(g Control) bool { return g.deleted }) {
 			_, err := s.Delete(ctx, a)
-			return Controls{}, errors.Join(ErrChanged, err)
+			return Controls{}, errors.Join(form.ErrChanged, err)
 		}
 		var pairs []sides
 		for number := 0; a.Fenced() && number < a.Lanes; number++ {
@@ -110,7 +111,7 @@ func (s Store) raiseAnchor(ctx context.Context, a *Anchor, controls Controls) er
 	}
 	if controls.Plan() > a.Plan && a.Moving() {
 		_, err := s.RaisePlan(ctx, a, controls)
-		return errors.Join(ErrChanged, err)
+		return errors.Join(form.ErrChanged, err)
 	}
 	return nil
 }

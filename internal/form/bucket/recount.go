@@ -60,7 +60,7 @@ func (s Store) recountOnce(ctx context.Context, lane Lane, index int, fix Fix) (
 	}
 	r, err := s.runOne(ctx, recountScript.Call(keys, lane.Anchor.Type, lane.counter(index), itoa(int(fix))))
 	if err == nil && r.Status != OK {
-		err = ErrChanged
+		err = form.ErrChanged
 	}
 	if err != nil {
 		return false, false, err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -81,7 +82,7 @@ func (s Store) Doubt(ctx context.Context, lane Lane, server string) error {
 }
 
 func (l Lane) rejoinCall(args ...string) *upstream.Call {
-	return rejoinScript.Call([]string{l.Control(), l.Journal()}, args...)
+	return rejoinScript.Call([]string{l.Control(), l.Journal()}, args)
 }
 
 // sides is a lane's control keys on both sides.
@@ -94,7 +95,7 @@ type sides struct {
 func (s Store) rejoinLane(ctx context.Context, lane Lane) error {
 	a := lane.Anchor
 	if !a.Fenced() {
-		return ErrChanged
+		return form.ErrChanged
 	}
 	controls, err := s.peek(ctx, append(peekCalls([]Lane{{a, Old, lane.Number}}, 0), peekCalls([]Lane{{a, New, lane.Number}}, 0)...))
 	if err != nil {
@@ -102,7 +103,7 @@ func (s Store) rejoinLane(ctx context.Context, lane Lane) error {
 	}
 	tried, err := s.rejoin(ctx, a, []sides{{lane.Number, [2]Control(controls)}})
 	if err == nil && !tried && controls[lane.Side].InDoubt() {
-		return ErrChanged
+		return form.ErrChanged
 	}
 	return err
 }

@@ -159,7 +159,7 @@ func (c client) reroute(stale *route, tries *retries) (*route, error) {
 		return err
 	})
 	switch {
-	case errors.Is(err, ErrChanged) || err != nil && tries.count == 1:
+	case errors.Is(err, form.ErrChanged) || err != nil && tries.count == 1:
 		return rt, nil // the push may have reached the lanes that matter
 	case err != nil:
 		return nil, err
@@ -187,7 +187,7 @@ func (c client) redirect(rt *route, out Outcome, tries *retries) (*route, error)
 		rt.believe(out.Lane.Other())
 	}
 	err := c.upkeep(func(store Store) error { return store.Mend(c.Ctx, out) })
-	if errors.Is(err, ErrChanged) {
+	if errors.Is(err, form.ErrChanged) {
 		return c.reroute(rt, tries)
 	} else if err != nil {
 		return nil, err
@@ -204,7 +204,7 @@ func (c client) withRoute(rt *route, f func(*route) error) (split bool, err erro
 	}
 	for began, last := time.Now(), rt; ; last = rt {
 		switch err = f(rt); {
-		case errors.Is(err, ErrChanged):
+		case errors.Is(err, form.ErrChanged):
 			rt, err = c.reroute(rt, &tries)
 		case errors.Is(err, ErrLagging) && time.Since(began) < lagPatience:
 			if err = upstream.Sleep(c.Ctx, lagPatience/10); err == nil {

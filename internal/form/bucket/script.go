@@ -68,8 +68,6 @@ const CodeLagging = resp.ReplyError("KTLAGGING")
 
 // Errors that callers act on.
 var (
-	// ErrChanged says that the anchor no longer describes the key. Read it again and start over.
-	ErrChanged = form.ErrChanged
 	// ErrLagging says that a whole-key read would have too much to copy first.
 	ErrLagging = CodeLagging + resp.ReplyError(" the key's two layouts are too far apart for a whole-key command, so no migrator is keeping up; run keytamer split start or split run for it")
 	// ErrBehind says that the side which serves whole-key reads lacks writes that no journal lists.

@@ -25,7 +25,7 @@ func (c client) giveDeadline(rt *route, e form.Expiry) (*route, error) {
 		return err
 	})
 	switch {
-	case errors.Is(err, ErrChanged) || err == nil && now == nil:
+	case errors.Is(err, form.ErrChanged) || err == nil && now == nil:
 		return rt, nil
 	case err != nil:
 		return rt, err

@@ -156,7 +156,7 @@ func RemoveUnchanged(fc *form.Client, key string, steps []Step) ([]resp.Value, e
 	r := &stepped{&form.Request{Command: new(form.Command)}, steps, nil, make([]resp.Value, len(steps)), len(steps)}
 	rt := c.route(key)
 	if rt == nil {
-		return r.replies, ErrChanged
+		return r.replies, form.ErrChanged
 	}
 	c.runWaves((&keyWork{route: rt, byTool: true}).add(r))
 	return r.replies, r.Failure()
@@ -342,7 +342,7 @@ func dropAnswered(tasks []task, n int) []task {
 func (c client) finishUnsplit(w *keyWork) {
 	switch {
 	case w.byTool:
-		w.fail(ErrChanged)
+		w.fail(form.ErrChanged)
 	case slices.ContainsFunc(w.tasks, func(t task) bool { return t.waiting < len(t.steps) }):
 		commands := make([][]string, len(w.tasks))
 		for i, t := range w.tasks {

@@ -21,7 +21,7 @@ func (c client) delete(_ *form.Request, rt *route) (resp.Value, error) {
 	ours, err := c.store.Delete(c.Ctx, rt.anchor)
 	c.Remember(rt.anchor.Key, nil)
 	if err == nil && !ours {
-		err = ErrChanged
+		err = form.ErrChanged
 	}
 	return form.Truth(found || countErr != nil), err
 }
@@ -35,7 +35,7 @@ func (c client) current(rt *route) (*Anchor, error) {
 		return nil, err
 	}
 	if now == nil || now.anchor.ID != rt.anchor.ID {
-		return nil, ErrChanged
+		return nil, form.ErrChanged
 	}
 	return now.anchor, nil
 }

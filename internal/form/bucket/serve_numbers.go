@@ -39,7 +39,7 @@ func (c client) checkScores(rt *route, steps []Step) error {
 		for pairs := range slices.Chunk(byLane[lane], 2*Batch) {
 			// The first pair keeps a score such as "nx" from being taken for an option.
 			head := []string{rt.believed().Lane(rt.anchor, lane).Control(), "xx", "0", ""}
-			calls = append(calls, upstream.Keyed("zadd", append(head, pairs...)...))
+			calls = append(calls, upstream.Keyed("zadd", append(head, pairs...)))
 		}
 	}
 	return c.judge(calls...)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
@@ -42,7 +43,7 @@ func (s Store) Open(ctx context.Context, a *Anchor, side Side) (View, error) {
 	for number, control := range controls {
 		switch {
 		case !control.Exists || control.InDoubt():
-			return View{}, ErrChanged
+			return View{}, form.ErrChanged
 		case control.Behind != "" && !control.Own:
 			return View{}, ErrBehind
 		case !control.Own:
@@ -56,7 +57,7 @@ func (s Store) Open(ctx context.Context, a *Anchor, side Side) (View, error) {
 	for i, control := range controls {
 		switch {
 		case !control.Exists || control.InDoubt():
-			return View{}, ErrChanged
+			return View{}, form.ErrChanged
 		case control.Own && control.Lag > MaxLag:
 			return View{}, ErrLagging
 		case control.Own:
@@ -95,7 +96,7 @@ func (v View) call(lane Lane, i, n int, verb string, args ...string) reading {
 	if v.checks != "" && !lane.layout().Spread {
 		keys, id = append(keys, v.Anchor.Key), v.Anchor.ID
 	}
-	r.Call = readScript.Call(keys, append([]string{verb, v.Anchor.Type, v.checks + "," + index + "," + id + "," + v.server(lane)}, args...)...)
+	r.Call = readScript.Call(keys, verb, v.Anchor.Type, v.checks+","+index+","+id+","+v.server(lane), args)
 	return r
 }
 
@@ -108,7 +109,7 @@ func (v View) read(ctx context.Context, readings ...reading) ([]result, error) {
 	for i := 0; i < len(results) && err == nil; i++ {
 		r, asked := &results[i], readings[i]
 		if r.Status != OK {
-			return nil, ErrChanged
+			return nil, form.ErrChanged
 		}
 		// A lost bucket does not come back, so what was read is right if the counters agree afterwards.
 		for at := asked.first / Batch * Batch; r.values[0].Int == 1 && at <= asked.last && err == nil; at += Batch {

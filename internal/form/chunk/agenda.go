@@ -35,7 +35,7 @@ var (
 func agenda(n int) string { return keyname.OwnPrefix + "index:strings:" + itoa(n) }
 
 func agendaCall(key string, args ...string) *upstream.Call {
-	return agendaScript.Call([]string{agenda(keyname.Slot(key) % agendas)}, args...)
+	return agendaScript.Call([]string{agenda(keyname.Slot(key) % agendas)}, args)
 }
 
 // lookAgain puts a key on the agenda, unless within is zero.

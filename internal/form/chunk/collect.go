@@ -109,7 +109,7 @@ func (s Store) retire(ctx context.Context, m *Manifest, state string) error {
 			case each.together():
 				calls = append(calls, verbCall(m.Key, names, "free", m.ID, state))
 			case state == "d":
-				calls = append(calls, upstream.Keyed("unlink", names...))
+				calls = append(calls, upstream.Keyed("unlink", names))
 			default:
 				atOnce = 2 * batch
 				for _, name := range names {

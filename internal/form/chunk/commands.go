@@ -181,7 +181,7 @@ func getMany(c *form.Client, r *form.Request) (resp.Value, error) {
 	values := make([]resp.Value, len(keys))
 	atOnce := !c.Cluster || !slices.ContainsFunc(keys, func(key string) bool { return keyname.Slot(key) != keyname.Slot(r.Key) })
 	if atOnce {
-		call := upstream.Keyed("mget", keys...)
+		call := upstream.Keyed("mget", keys)
 		if err := upstream.RunAll(c.Ctx, c.Conn, call); err != nil {
 			return resp.Value{}, err
 		}

@@ -32,7 +32,7 @@ func (s Store) TakeOver(ctx context.Context, key string, rule config.Chunk) (boo
 		default:
 			return changed, nil
 		}
-		if err != nil && !errors.Is(err, ErrChanged) && !errors.Is(err, ErrLost) {
+		if err != nil && !errors.Is(err, form.ErrChanged) && !errors.Is(err, ErrLost) {
 			return changed, err
 		}
 	}
@@ -59,7 +59,7 @@ func (s Store) Reclaim(ctx context.Context, m *Manifest, rule config.Chunk) erro
 func (s Store) adopt(ctx context.Context, key string, rule config.Chunk) (large bool, err error) {
 	length, start := upstream.Keyed("strlen", key), upstream.Keyed("getrange", key, "0", itoa(len(keyname.AnchorMagic)-1))
 	if err := upstream.RunAll(ctx, s.Conn, length, start); length.Reply.Is("WRONGTYPE") || start.Reply.Is("WRONGTYPE") {
-		return false, ErrChanged
+		return false, form.ErrChanged
 	} else if err != nil || length.Reply.Int <= int64(rule.Over) || start.Reply.Str == keyname.AnchorMagic {
 		return false, err
 	}
@@ -111,7 +111,7 @@ func (s Store) Restore(ctx context.Context, key string) (done bool, err error) {
 	case code == codeLate:
 		return false, errLate
 	case code == codeStale:
-		return false, ErrChanged
+		return false, form.ErrChanged
 	default:
 		s.chores(ctx, key, values[0])
 		return true, nil

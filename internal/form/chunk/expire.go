@@ -28,7 +28,7 @@ func (s Store) Expire(ctx context.Context, m *Manifest, e form.Expiry) (bool, er
 		case err != nil || code == codeRefused:
 			return false, err
 		case code == codeStale:
-			return false, ErrChanged
+			return false, form.ErrChanged
 		case code == codeOK:
 			s.chores(ctx, m.Key, values[0])
 			if values[1].Kind != resp.Null {
@@ -66,7 +66,7 @@ func (s Store) retime(ctx context.Context, m *Manifest, args ...string) error {
 	for _, each := range m.copies() {
 		var calls []*upstream.Call
 		for _, names := range each.batches() {
-			calls = append(calls, retimeScript.Call(names, args...))
+			calls = append(calls, retimeScript.Call(names, args))
 		}
 		if err := s.inRounds(ctx, calls, callsAtOnce); err != nil {
 			return err

@@ -81,7 +81,7 @@ func (Form) Describe(ctx context.Context, conn upstream.Conn, key string) (form.
 	found, err := Store{Conn: conn}.Look(ctx, key)
 	m := found.Manifest
 	if m == nil {
-		return form.Description{}, cmp.Or(err, ErrChanged)
+		return form.Description{}, cmp.Or(err, form.ErrChanged)
 	}
 	d := form.Description{Form: form.Chunks, Type: "string", Elements: int64(m.Length), Parts: int64(m.Count()), ExpireAtMs: found.ExpireAt, Mark: m}
 	if m.Kind == Object {

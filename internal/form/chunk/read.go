@@ -12,6 +12,7 @@ import (
 	"strings"
 	"unsafe"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
@@ -163,7 +164,7 @@ func (s Store) missed(ctx context.Context, m *Manifest) error {
 	case err != nil:
 		return err
 	case found.Manifest == nil || found.Manifest.ID != m.ID:
-		return ErrChanged
+		return form.ErrChanged
 	case m.Kind == Object: // a store does not evict, so this client may well have the wrong one
 		return resp.ReplyError(fmt.Sprintf("KTBROKEN the value of %s is not in %s as %s; all clients must name the same chunk.offload.store",
 			keyname.Escape(m.Key), s.Objects, m.object()))
@@ -176,7 +177,7 @@ func (s Store) missed(ctx context.Context, m *Manifest) error {
 		nodes, err := s.probe(ctx, groups)
 		i := slices.IndexFunc(nodes, node.lacks)
 		if err != nil || i < 0 {
-			return cmp.Or(err, ErrChanged) // a replica is behind
+			return cmp.Or(err, form.ErrChanged) // a replica is behind
 		}
 		lacking, holder = groups[i], nodes[i]
 	}
@@ -186,8 +187,8 @@ func (s Store) missed(ctx context.Context, m *Manifest) error {
 		}
 		lacking = nil
 	}
-	if errors.Is(s.replace(ctx, m, lacking, "UNLINK", m.Key), ErrChanged) { // a user who may only read still gets a miss
-		return ErrChanged
+	if errors.Is(s.replace(ctx, m, lacking, "UNLINK", m.Key), form.ErrChanged) { // a user who may only read still gets a miss
+		return form.ErrChanged
 	}
 	return ErrLost
 }

@@ -101,7 +101,7 @@ func serve(c *form.Client, r *form.Request) {
 			reply = resp.NewBulk("")
 		}
 	}
-	if errors.Is(err, ErrChanged) || errors.Is(err, ErrLost) {
+	if errors.Is(err, form.ErrChanged) || errors.Is(err, ErrLost) {
 		c.Retries.Add(1)
 		r.Again = true
 		return
@@ -136,8 +136,8 @@ func reclaim(c *form.Client, r *form.Request, m *Manifest) error {
 	}
 	switch {
 	case err == nil:
-		return ErrChanged
-	case r.Spec.Writes() || errors.Is(err, ErrChanged):
+		return form.ErrChanged
+	case r.Spec.Writes() || errors.Is(err, form.ErrChanged):
 		return err
 	}
 	return nil

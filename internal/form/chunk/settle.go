@@ -51,7 +51,7 @@ func markOf(m *Manifest, nodes []node) string {
 func (s Store) settle(ctx context.Context, m *Manifest, waiting string, next time.Duration) (time.Duration, error) {
 	m, nodes, err := s.mend(ctx, m)
 	switch {
-	case errors.Is(err, ErrChanged) || errors.Is(err, ErrLost):
+	case errors.Is(err, form.ErrChanged) || errors.Is(err, ErrLost):
 		return soon, nil
 	case err != nil:
 		return next, err
@@ -71,7 +71,7 @@ func (s Store) settle(ctx context.Context, m *Manifest, waiting string, next tim
 	if m.Spare {
 		var calls []*upstream.Call
 		for _, names := range m.spare().fewAtATime() {
-			calls = append(calls, upstream.Keyed("unlink", names...))
+			calls = append(calls, upstream.Keyed("unlink", names))
 		}
 		err = s.inRounds(ctx, calls, callsAtOnce)
 	}
@@ -101,7 +101,7 @@ func (s Store) mend(ctx context.Context, m *Manifest) (*Manifest, []node, error)
 		return nil, nil, err
 	}
 	if found.Manifest == nil || found.Manifest.ID != m.ID {
-		return nil, nil, ErrChanged
+		return nil, nil, form.ErrChanged
 	}
 	m = found.Manifest
 	// A failover may have forgotten a later deadline. The epoch 0 leaves the way open for shorten.
@@ -117,7 +117,7 @@ func (s Store) mend(ctx context.Context, m *Manifest) (*Manifest, []node, error)
 	}
 	if err == nil && (nodes[0].lacks() || nodes[0].history != before[0].history) {
 		s.abandon(ctx, m)
-		err = ErrChanged
+		err = form.ErrChanged
 	}
 	return m, nodes, err
 }

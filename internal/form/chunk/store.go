@@ -43,8 +43,6 @@ const callsAtOnce = 16
 
 // Errors that callers act on.
 var (
-	// ErrChanged says that the manifest is no longer the key's. Look again and start over.
-	ErrChanged = form.ErrChanged
 	// ErrLost says that a part of the current value is gone, as after an eviction. The key counts as missing.
 	ErrLost = errors.New("a part of the value is gone")
 	// ErrNoObjects says that a value is in an object store, and the Store has none.
@@ -86,7 +84,7 @@ func verbCall(key string, parts []string, args ...string) *upstream.Call {
 	if write {
 		keys = slices.Concat(keys, []string{Generations(key)}, parts, []string{own(key, keyname.Control)})
 	}
-	call := manifestScript.Call(keys, append([]string{itoa(keyname.Slot(key))}, args...)...)
+	call := manifestScript.Call(keys, itoa(keyname.Slot(key)), args)
 	call.Write = write
 	return call
 }
@@ -142,7 +140,7 @@ func (s Store) Replace(ctx context.Context, m *Manifest, command ...string) erro
 func (s Store) replace(ctx context.Context, m *Manifest, parts []string, command ...string) error {
 	code, values, err := s.script(ctx, m.Key, parts, append([]string{"replace", m.ID}, command...)...)
 	if err == nil && code != codeOK {
-		return ErrChanged
+		return form.ErrChanged
 	}
 	s.chores(ctx, m.Key, values[0])
 	return err

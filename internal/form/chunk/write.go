@@ -100,7 +100,7 @@ func (s Store) Set(ctx context.Context, w Write) (done bool, old resp.Value, err
 			s.chores(ctx, m.Key, values[0])
 			return code == codeOK, values[1], nil
 		case code == codeStale:
-			return false, old, ErrChanged
+			return false, old, form.ErrChanged
 		case code == codeLate:
 			return false, old, errLate
 		default:

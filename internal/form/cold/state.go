@@ -116,7 +116,7 @@ func Take(ctx context.Context, conn upstream.Conn, key, store string, force bool
 }
 
 func (r *Run) step(ctx context.Context, verb string, args ...string) (value resp.Value, err error) {
-	call := stateScript.Call(r.keys, append([]string{verb, r.token}, args...)...)
+	call := stateScript.Call(r.keys, verb, r.token, args)
 	call.Write = true
 	if err := upstream.RunAll(ctx, r.conn, call); err != nil {
 		return value, err

@@ -55,7 +55,7 @@ type Query struct {
 
 func (q Query) call(gen string, rows []string) *upstream.Call {
 	args := append([]string{gen, q.Verb, itoa(len(q.Fields))}, q.Fields...)
-	call := throughScript.Call(Keys(q.Key), append(append(args, q.Last), rows...)...)
+	call := throughScript.Call(Keys(q.Key), append(append(args, q.Last), rows...))
 	call.Write = q.Writes
 	return call
 }

@@ -96,7 +96,7 @@ func (Form) Check(ctx context.Context, conn upstream.Conn, mark form.Mark) (form
 		_, _, err := Store{conn}.Do(ctx, a, Step{Verb: "LINDEX", Indexes: []int64{index}})
 		if errors.Is(err, form.ErrBroken) {
 			return form.Unreadable, nil
-		} else if err != nil && !errors.Is(err, ErrGone) {
+		} else if err != nil && !errors.Is(err, form.ErrChanged) {
 			return form.Sound, err
 		}
 	}

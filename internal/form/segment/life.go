@@ -34,9 +34,6 @@ const (
 	codeBroken
 )
 
-// ErrGone says that the key is no longer this segmented list.
-var ErrGone = form.ErrChanged
-
 // Store runs the scripts through one connection. It keeps no state.
 type Store struct{ Conn upstream.Conn }
 
@@ -65,7 +62,7 @@ func resultOf(key string, call *upstream.Call) (r result, err error) {
 }
 
 func (s Store) life(ctx context.Context, keys []string, args ...string) (result, error) {
-	call := lifeScript.Call(keys, args...)
+	call := lifeScript.Call(keys, args)
 	call.Write = args[0] == "move"
 	upstream.Run(ctx, s.Conn, call)
 	return resultOf(keys[0], call)
@@ -95,7 +92,7 @@ func (s Store) Start(ctx context.Context, key string, size int) (*Anchor, error)
 
 func anchorOf(r result, err error) (*Anchor, error) {
 	if err == nil && r.code == codeGone {
-		return nil, ErrGone
+		return nil, form.ErrChanged
 	}
 	return r.anchor, err
 }

@@ -116,7 +116,7 @@ func (w *listWork) answer(c *form.Client) {
 		case OverLimit(reply):
 			err = errLimit
 		}
-		if errors.Is(err, ErrGone) {
+		if errors.Is(err, form.ErrChanged) {
 			return // it was the last step, and is sent again
 		}
 		c.Answer(r, handlers[r.Name].reply(r, reply), err)

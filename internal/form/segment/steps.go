@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -100,7 +101,7 @@ func (b *Batch) call() *upstream.Call {
 			around = append(around, from)
 		}
 	}
-	call := stepsScript.Call(a.keys(around...), args...)
+	call := stepsScript.Call(a.keys(around...), args)
 	call.Write = write
 	return call
 }
@@ -149,14 +150,14 @@ func (s Store) Run(ctx context.Context, batches ...*Batch) {
 	}
 }
 
-// Do runs one step. The error is ErrGone if the key is no longer segmented.
+// Do runs one step. The error is ErrChanged if the key is no longer segmented.
 func (s Store) Do(ctx context.Context, a *Anchor, step Step) (reply resp.Value, now *Anchor, err error) {
 	b := Batch{Anchor: a, Steps: []Step{step}}
 	switch s.Run(ctx, &b); {
 	case b.Err != nil:
 		return reply, nil, b.Err
 	case len(b.Replies) == 0:
-		return reply, nil, ErrGone
+		return reply, nil, form.ErrChanged
 	}
 	return b.Replies[0], b.Anchor, nil
 }
@@ -168,7 +169,7 @@ func (s Store) ReadSpan(ctx context.Context, a *Anchor, from, to int64, visit fu
 		stop := min(to, (a.segmentOf(from)+1)*a.Size)
 		page, now, err := s.Do(ctx, a, Step{Verb: "PAGE", Indexes: []int64{from, stop}})
 		if err == nil && (now == nil || now.ID != a.ID) {
-			err = ErrGone
+			err = form.ErrChanged
 		}
 		if err == nil {
 			err = visit(page.Elems)

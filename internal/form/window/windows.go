@@ -38,7 +38,7 @@ func (w Windows) run(ctx context.Context, verb string, keys []string, args ...st
 	if w.Appended {
 		newest = "tail"
 	}
-	call := script.Call(append([]string{w.Index(), w.Name}, keys...), append([]string{verb, w.Signature(), newest}, args...)...)
+	call := script.Call(append([]string{w.Index(), w.Name}, keys...), verb, w.Signature(), newest, args)
 	call.Write = verb != "latest"
 	err := upstream.RunAll(ctx, w.Conn, call)
 	return call.Reply, err

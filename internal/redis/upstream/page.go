@@ -1,6 +1,6 @@
 package upstream
 
-import "strconv"
+import "github.com/keytamer-dev/keytamer/internal/redis/resp"
 
 // PageBytes is about as much as one call of bulk work should carry.
 const PageBytes = 256 << 10
@@ -34,5 +34,20 @@ func FromEnd(key string, tail bool, skip, n int64) *Call {
 	if tail {
 		from, to = -1-to, -1-from
 	}
-	return Keyed("lrange", key, strconv.FormatInt(from, 10), strconv.FormatInt(to, 10))
+	return Keyed("lrange", key, from, to)
+}
+
+// Scan gives visit each page of a SCAN, HSCAN, SSCAN or ZSCAN, which ask sends with
+// the cursor that it is given. A page may be empty, and an element may come twice.
+func Scan(ask func(cursor string) (resp.Value, error), visit func(items []string) error) error {
+	for cursor := "0"; ; {
+		reply, err := ask(cursor)
+		if err != nil {
+			return err
+		}
+		cursor = reply.Elems[0].Str
+		if err := visit(reply.Elems[1].Strings()); err != nil || cursor == "0" {
+			return err
+		}
+	}
 }

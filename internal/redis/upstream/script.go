@@ -3,10 +3,15 @@ package upstream
 import (
 	"context"
 	"crypto/sha1"
+	"embed"
 	"encoding/hex"
+	"fmt"
 	"strconv"
 	"strings"
 	"sync"
+	"time"
+
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 )
 
 // Mark spells a command's name as keytamer sends it: in lower case but for the last letter.
@@ -35,11 +40,40 @@ func NewScript(text string) Script {
 	return s
 }
 
-// Call returns a call of the script that is safe to repeat. It needs at least one key.
-func (s Script) Call(keys []string, args ...string) *Call {
-	all := make([]string, 0, 3+len(keys)+len(args))
-	all = append(append(all, evalSHAName, s.sha, strconv.Itoa(len(keys))), keys...)
-	return &Call{Args: append(all, args...), Key: 3}
+// Clock defines the Lua functions now and whole.
+//
+//go:embed clock.lua
+var Clock string
+
+// LoadScript makes one script of Clock, the libraries, and some files of a package's folder lua.
+// The files' names have spaces between them, and no extension.
+func LoadScript(files embed.FS, names string, libraries ...string) Script {
+	text := Clock + strings.Join(libraries, "")
+	for name := range strings.FieldsSeq(names) {
+		part, err := files.ReadFile("lua/" + name + ".lua")
+		if err != nil {
+			panic(err) // the files are embedded, so this would stop every run of the program
+		}
+		text += string(part)
+	}
+	return NewScript(text)
+}
+
+// Call returns a call of the script that is safe to repeat. It needs at least one key. The arguments are as for Keyed.
+func (s Script) Call(keys []string, args ...any) *Call {
+	all := append(make([]string, 0, 3+len(keys)+countArgs(args)), evalSHAName, s.sha, strconv.Itoa(len(keys)))
+	return &Call{Args: appendArgs(append(all, keys...), args), Key: 3}
+}
+
+// Coded reads the reply of a script that answers with a list, and opens that with a code.
+func (c *Call) Coded() (code int, values []resp.Value, err error) {
+	if err := c.Failure(); err != nil {
+		return 0, nil, err
+	}
+	if len(c.Reply.Elems) == 0 || c.Reply.Elems[0].Kind != resp.Int {
+		return 0, nil, fmt.Errorf("a script gave the unexpected reply %.40q; is the connection inside MULTI?", c.Reply.Str)
+	}
+	return int(c.Reply.Elems[0].Int), c.Reply.Elems[1:], nil
 }
 
 // Script returns the text of the script that the call names by its digest, if it does.
@@ -88,9 +122,53 @@ func Run(ctx context.Context, conn Conn, calls ...*Call) {
 	}
 }
 
-// Keyed returns a call that is safe to repeat, of a command whose first argument is a key.
-func Keyed(name string, args ...string) *Call {
-	return &Call{Args: append([]string{Mark(name)}, args...), Key: 1}
+// Keyed returns a call that is safe to repeat, of a command whose first argument is a key. An argument is a string, an int,
+// an int64, a bool (sent as 1 or 0), a time.Duration (sent in milliseconds), or a []string or []any of further arguments.
+func Keyed(name string, args ...any) *Call {
+	return &Call{Args: appendArgs(append(make([]string, 0, 1+countArgs(args)), Mark(name)), args), Key: 1}
+}
+
+// countArgs returns how much room to make for appendArgs.
+func countArgs(args []any) int {
+	n := len(args)
+	for _, arg := range args {
+		if more, ok := arg.([]string); ok {
+			n += len(more) - 1
+		}
+	}
+	return n
+}
+
+func appendArgs(words []string, args []any) []string {
+	for _, arg := range args {
+		switch arg := arg.(type) {
+		case string:
+			words = append(words, arg)
+		case int:
+			words = append(words, strconv.Itoa(arg))
+		case int64:
+			words = append(words, strconv.FormatInt(arg, 10))
+		case bool:
+			words = append(words, digits[arg])
+		case time.Duration:
+			words = append(words, strconv.FormatInt(arg.Milliseconds(), 10))
+		case []string:
+			words = append(words, arg...)
+		case []any:
+			words = appendArgs(words, arg)
+		default:
+			panic("a call has an argument of a type that Keyed does not list")
+		}
+	}
+	return words
+}
+
+var digits = map[bool]string{false: "0", true: "1"}
+
+// Ask is Run for one call. An error reply is returned as the error too.
+func Ask(ctx context.Context, conn Conn, call *Call) (resp.Value, error) {
+	Run(ctx, conn, call)
+	return call.Reply, call.Failure()
 }
 
 // RunAll is Run for a caller that needs every call to succeed. It returns the first failure.

@@ -18,6 +18,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
@@ -270,7 +271,7 @@ func TestAVerifyOfADeposedPrimaryDoesNotVouchForItsHeir(t *testing.T) {
 	current.shards[1].Store(shards[1][1])
 	controls, err := op.Store().Push(ctx, op.Anchor("profile"), 0)
 	op.Must(err)
-	if _, err := (bucket.Store{Conn: stale}).On(controls, "").Raw(op.Anchor("profile"), bucket.New).Len(ctx); !errors.Is(err, bucket.ErrChanged) {
+	if _, err := (bucket.Store{Conn: stale}).On(controls, "").Raw(op.Anchor("profile"), bucket.New).Len(ctx); !errors.Is(err, form.ErrChanged) {
 		t.Errorf("a scan of the deposed primary gives %v", err)
 	}
 	limited, cancel := context.WithTimeout(ctx, 300*time.Millisecond)

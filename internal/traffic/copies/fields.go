@@ -32,5 +32,5 @@ func fieldsTTL(r *read.Read) *upstream.Call {
 	if len(fields) > maxFields {
 		fields = nil
 	}
-	return leastTTL.Call([]string{r.Key()}, fields...)
+	return leastTTL.Call([]string{r.Key()}, fields)
 }

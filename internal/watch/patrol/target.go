@@ -11,7 +11,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/find/live"
 	"github.com/keytamer-dev/keytamer/internal/find/report"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
-	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/chunk"
 	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
@@ -152,17 +152,17 @@ func (t *target) measure(ctx context.Context, d *topology.Deployment, key string
 	} else if err != nil {
 		return nil, err
 	}
-	var form stored.Description
+	var kept stored.Description
 	if m.Anchor || m.Type == "hash" && rule != nil && rule.Chunk != nil { // a chunked string has a hash at its name
-		if form, err = stored.Describe(ctx, &goredis.Conn{Client: d.Client}, key); err != nil {
+		if kept, err = stored.Describe(ctx, &goredis.Conn{Client: d.Client}, key); err != nil {
 			return nil, err
 		}
 	}
-	a := form.Anchor
+	a := kept.Anchor
 	switch {
-	case form.Manifest != nil || form.List != nil:
-		unfinished := form.Manifest != nil && form.Manifest.Kind == chunk.Whole || form.List != nil && form.List.Left() > 0
-		return &ledger.Size{Type: form.Type, Elements: form.Elements, MemoryBytes: find.Unknown, Split: true, Big: unfinished}, nil
+	case kept.Manifest != nil || kept.List != nil:
+		unfinished := kept.Manifest != nil && kept.Manifest.Kind == chunk.Whole || kept.List != nil && kept.List.Left() > 0
+		return &ledger.Size{Type: kept.Type, Elements: kept.Elements, MemoryBytes: find.Unknown, Split: true, Big: unfinished}, nil
 	case a == nil && m.Anchor, a != nil && (a.Moving() || a.Dying):
 		return nil, nil
 	case a == nil:
@@ -170,7 +170,7 @@ func (t *target) measure(ctx context.Context, d *topology.Deployment, key string
 			Big: len(report.AppendCrossings(nil, &m.Key, &lines)) > 0}, nil
 	}
 	elements, err := t.migrator(d, nil).Store().Raw(a, a.ReadSide()).Len(ctx)
-	if errors.Is(err, bucket.ErrChanged) {
+	if errors.Is(err, form.ErrChanged) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err

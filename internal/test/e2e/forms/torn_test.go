@@ -158,7 +158,7 @@ func TestTakeOverLosesNoWrite(t *testing.T) {
 		s.want("the kind", s.describe("none:a").Manifest.Kind, chunk.Chunks)
 		s.checkChunksOutliveManifest("none:a")
 		if _, err = store.Restore(ctx, "none:a"); overwrite {
-			s.want("a merge that was overtaken", err, chunk.ErrChanged)
+			s.want("a merge that was overtaken", err, form.ErrChanged)
 			_, err = chunk.Store{Conn: s.conn}.Restore(ctx, "none:a")
 		}
 		s.Must(err)
