@@ -8,19 +8,14 @@ import (
 )
 
 func benchArchive(b *bench) {
-	const key = "profile:tags"
 	server := b.serverWith(dataset.Giant)
 	rdb := b.client(server.Addr)
-	fields := rdb.HLen(b.ctx, key).Val()
+	fields := rdb.HLen(b.ctx, giantHash).Val()
 	run := func(work string, wantFields int64, args ...string) latencies {
-		var u usage
-		seen := b.bystander(server.Addr, func() { u = b.exec(append(append([]string{b.keytamer()}, args...), server.Addr, key, "--execute")...) })
-		if left := rdb.HLen(b.ctx, key).Val(); left != wantFields {
+		seen := b.gently(server.Addr, work, ", time", append(args, server.Addr, giantHash, "--execute")...)
+		if left := rdb.HLen(b.ctx, giantHash).Val(); left != wantFields {
 			check(fmt.Errorf("%s left %d fields, want %d", work, left, wantFields))
 		}
-		b.record(work+", time", "s", u.Wall.Seconds(), noTarget)
-		b.record(work+", a bystander's p99", "ms", milliseconds(seen.percentile(99)), atMost(5))
-		b.record(work+", peak memory", "MiB", u.peakMiB(), atMost(64))
 		return seen
 	}
 
@@ -34,6 +29,6 @@ func benchArchive(b *bench) {
 	run("delete by UNLINK", 0, "delete")
 	check(server.Restart(b.ctx))
 	rdb = b.client(server.Addr)
-	byDel := b.bystander(server.Addr, func() { check(rdb.Del(b.ctx, key).Err()) })
+	byDel := b.bystander(server.Addr, func() { check(rdb.Del(b.ctx, giantHash).Err()) })
 	b.compare("delete in batches, a bystander's worst", "ms", milliseconds(inBatches.percentile(100)), "DEL", milliseconds(byDel.percentile(100)), noTarget)
 }

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -15,6 +17,7 @@ import (
 	"github.com/keytamer-dev/keytamer/bench/dataset"
 	"github.com/keytamer-dev/keytamer/internal/redis/localredis"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 // bench is one run of a suite. Like a testing.T, it ends the suite at the first
@@ -33,12 +36,11 @@ func (b *bench) run(suite func(*bench)) (err error) {
 		for _, cleanup := range slices.Backward(b.cleanups) {
 			cleanup()
 		}
-		if r := recover(); r != nil {
-			f, ok := r.(failure)
-			if !ok {
-				panic(r)
-			}
+		r := recover()
+		if f, ok := r.(failure); ok {
 			err = f.error
+		} else if r != nil {
+			panic(r)
 		}
 	}()
 	suite(b)
@@ -68,6 +70,13 @@ func (b *bench) tempDir() string {
 	dir := must(os.MkdirTemp("", "keytamer-bench-"))
 	b.cleanup(func() { _ = os.RemoveAll(dir) })
 	return dir
+}
+
+// tempFile returns the path of a new file with a text, which is removed when the suite ends.
+func (b *bench) tempFile(name, text string) string {
+	path := filepath.Join(b.tempDir(), name)
+	check(os.WriteFile(path, []byte(text), 0o600))
+	return path
 }
 
 // keytamer returns the path of the program to measure.
@@ -104,18 +113,20 @@ func (b *bench) serverWith(profile dataset.Profile, args ...string) *localredis.
 	return server
 }
 
+// closedAtEnd returns what it is given, and closes that when the suite ends.
+func closedAtEnd[T io.Closer](b *bench, open T) T {
+	b.cleanup(func() { _ = open.Close() })
+	return open
+}
+
 // client returns a patient client, which is closed when the suite ends.
 func (b *bench) client(addr string) *redis.Client {
-	rdb := redis.NewClient(&redis.Options{Addr: addr, ReadTimeout: 10 * time.Minute, MaxRetries: -1})
-	b.cleanup(func() { _ = rdb.Close() })
-	return rdb
+	return closedAtEnd(b, redis.NewClient(&redis.Options{Addr: addr, ReadTimeout: 10 * time.Minute, MaxRetries: -1}))
 }
 
 // deployment returns an operator's connection, which is closed when the suite ends.
 func (b *bench) deployment(addr string) *topology.Deployment {
-	d := must(topology.Connect(b.ctx, must(topology.Parse(addr, topology.Options{}))))
-	b.cleanup(func() { _ = d.Close() })
-	return d
+	return closedAtEnd(b, must(topology.Connect(b.ctx, must(topology.Parse(addr, topology.Options{})))))
 }
 
 // attach gives a client the hook, until the suite ends.
@@ -151,4 +162,25 @@ func buildData(b *bench) {
 	for _, profile := range []dataset.Profile{dataset.Many, dataset.Giant, dataset.Mixed} {
 		b.dump(profile)
 	}
+}
+
+// cluster starts primaries that share the slots evenly, until the suite ends, and returns a client of each.
+func (b *bench) cluster(primaries int) []*redis.Client {
+	var nodes []*redis.Client
+	for i := range primaries {
+		nodes = append(nodes, b.client(b.server("--cluster-enabled", "yes").Addr))
+		check(nodes[i].ClusterAddSlotsRange(b.ctx, i*16384/primaries, (i+1)*16384/primaries-1).Err())
+		host, port, _ := strings.Cut(nodes[0].Options().Addr, ":")
+		check(nodes[i].ClusterMeet(b.ctx, host, port).Err())
+	}
+	for _, node := range nodes {
+		for !strings.Contains(node.ClusterInfo(b.ctx).Val(), "cluster_state:ok") {
+			check(upstream.Sleep(b.ctx, 50*time.Millisecond))
+		}
+	}
+	return nodes
+}
+
+func (b *bench) clusterClient(addr string) *redis.ClusterClient {
+	return closedAtEnd(b, redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{addr}}))
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
 )
 
 // latencies are round-trip times, in order.
@@ -25,24 +26,32 @@ func (b *bench) bystander(addr string, work func()) (seen latencies) {
 	check(rdb.Ping(b.ctx).Err())
 	ctx, stop := context.WithCancel(b.ctx)
 	defer stop()
-	done := make(chan error, 1)
-	go func() {
+	var client errgroup.Group
+	client.Go(func() error {
 		for tick := time.Tick(time.Millisecond); ; <-tick {
 			start := time.Now()
-			err := rdb.Get(b.ctx, "bystander").Err()
-			seen = append(seen, time.Since(start))
-			if errors.Is(err, redis.Nil) {
-				err = nil
+			if err := rdb.Get(b.ctx, "bystander").Err(); !errors.Is(err, redis.Nil) {
+				return err
 			}
-			if err != nil || ctx.Err() != nil {
-				done <- err
-				return
+			seen = append(seen, time.Since(start))
+			if ctx.Err() != nil {
+				return nil
 			}
 		}
-	}()
+	})
 	work()
 	stop()
-	check(<-done)
+	check(client.Wait())
 	slices.Sort(seen)
+	return seen
+}
+
+// gently runs keytamer beside a bystander, and records how it spares the server and the machine. Timed ends the name of its time.
+func (b *bench) gently(addr, work, timed string, args ...string) latencies {
+	var used usage
+	seen := b.bystander(addr, func() { used = b.exec(append([]string{b.keytamer()}, args...)...) })
+	b.record(work+timed, "s", used.Wall.Seconds(), noTarget)
+	b.record(work+", a bystander's p99", "ms", milliseconds(seen.percentile(99)), atMost(5))
+	b.record(work+", peak memory", "MiB", used.peakMiB(), atMost(64))
 	return seen
 }

@@ -65,13 +65,7 @@ func benchCopy(b *bench) {
 	b.record("First copy, a bystander's p99", "ms", milliseconds(seen.percentile(99)), atMost(5))
 	check(m.Abort(b.ctx, subject))
 
-	var used usage
-	seen = b.bystander(server.Addr, func() {
-		used = b.exec(b.keytamer(), "split", "start", server.Addr, giantHash, "--force", "--until-ready", "--execute")
-	})
-	b.record("`split start`: copy and verify", "s", used.Wall.Seconds(), noTarget)
-	b.record("`split start`, a bystander's p99", "ms", milliseconds(seen.percentile(99)), atMost(5))
-	b.record("`split start`, peak memory", "MiB", used.peakMiB(), atMost(64))
+	b.gently(server.Addr, "`split start`", ": copy and verify", "split", "start", server.Addr, giantHash, "--force", "--until-ready", "--execute")
 }
 
 // p99 returns a command's p99 in milliseconds, from INFO latencystats. That needs Redis 7.0.

@@ -32,8 +32,7 @@ func benchDashboard(b *bench) {
 
 	var deep string
 	for range entries / 2 / ledger.MaxLimit {
-		page := must(full.List(b.ctx, ledger.Query{After: deep, Limit: ledger.MaxLimit}))
-		deep = page.Next
+		deep = must(full.List(b.ctx, ledger.Query{After: deep, Limit: ledger.MaxLimit})).Next
 	}
 	for _, page := range []struct{ name, path, onlyFull string }{
 		{"Overview", "/", ""},
@@ -65,8 +64,7 @@ func benchDashboard(b *bench) {
 // ledger opens a ledger, and fills it up to so many entries, each measured once a week and with an alert.
 func (b *bench) ledger(path string, entries, weeks int) *ledger.Ledger {
 	const chunk, week = 1000, 7 * 24 * time.Hour
-	l := must(ledger.Open(b.ctx, path, ledger.Options{}))
-	b.cleanup(func() { _ = l.Close() })
+	l := closedAtEnd(b, must(ledger.Open(b.ctx, path, ledger.Options{})))
 	have := must(l.List(b.ctx, ledger.Query{Limit: 1}))
 	words, types, now := []string{"profile", "cart", "feed", "board", "session", "inbox", "tags"}, []string{"hash", "set", "zset", "list", "hash"}, time.Now()
 	for from := int(have.Total); from < entries; from += chunk - from%chunk {
@@ -97,9 +95,8 @@ func (b *bench) ledger(path string, entries, weeks int) *ledger.Ledger {
 
 // dashboard serves a ledger on loopback, and returns its URL.
 func (b *bench) dashboard(l *ledger.Ledger, d *topology.Deployment) string {
-	handler, err := web.New(b.ctx, web.Options{Ledger: l, Targets: ledgerTargets,
-		Connect: func(context.Context, string) (*topology.Deployment, error) { return d, nil }})
-	check(err)
+	handler := must(web.New(b.ctx, web.Options{Ledger: l, Targets: ledgerTargets,
+		Connect: func(context.Context, string) (*topology.Deployment, error) { return d, nil }}))
 	server := httptest.NewServer(handler)
 	b.cleanup(server.Close)
 	return server.URL

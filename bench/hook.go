@@ -15,6 +15,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/keytamer-dev/keytamer"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 )
@@ -48,9 +50,7 @@ func (b *bench) callers(n int, length time.Duration, call func(*rand.Rand) error
 
 func benchHook(b *bench) {
 	addr := b.server().Addr
-	plain, hooked := redis.NewClient(&redis.Options{Addr: addr}), redis.NewClient(&redis.Options{Addr: addr})
-	defer plain.Close()
-	b.cleanup(func() { _ = hooked.Close() })
+	plain, hooked := closedAtEnd(b, redis.NewClient(&redis.Options{Addr: addr})), closedAtEnd(b, redis.NewClient(&redis.Options{Addr: addr}))
 	b.attach(hooked, profileRules...)
 	b.fillTwins(plain)
 	b.compareTwins("in scope but not split", hooked, plain, noTarget)
@@ -110,22 +110,21 @@ func (b *bench) flipPauses(addr string, hooked *redis.Client) {
 	const moves = 100
 	m := migrate.New(b.deployment(addr), migrate.Options{})
 	var worst atomic.Int64
-	var failure atomic.Pointer[error]
 	ctx, stop := context.WithCancel(b.ctx)
-	var writers sync.WaitGroup
-	defer writers.Wait()
 	defer stop()
+	var writers errgroup.Group
 	for i := range 4 {
-		writers.Go(func() {
+		writers.Go(func() error {
 			for rng := rand.New(rand.NewPCG(uint64(i), 2)); ctx.Err() == nil; {
 				began := time.Now()
 				if err := hooked.HSet(b.ctx, giantHash, hookField(rng), i).Err(); err != nil {
-					failure.Store(&err)
+					return err
 				}
 				for took, was := int64(time.Since(began)), worst.Load(); took > was && !worst.CompareAndSwap(was, took); {
 					was = worst.Load()
 				}
 			}
+			return nil
 		})
 	}
 	var pauses, rollbacks latencies
@@ -138,9 +137,8 @@ func (b *bench) flipPauses(addr string, hooked *redis.Client) {
 			rollbacks = append(rollbacks, time.Since(began))
 		}
 	}
-	if err := failure.Load(); err != nil {
-		check(*err)
-	}
+	stop()
+	check(writers.Wait())
 	slices.Sort(pauses)
 	b.record("Longest pause of a writer while 16 lanes flip, p99", "ms", milliseconds(pauses.percentile(99)), atMost(10))
 	b.record("Rollback from 100 % under those writers, median", "ms", milliseconds(median(rollbacks)), noTarget)

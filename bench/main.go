@@ -80,20 +80,19 @@ func main() {
 	}
 }
 
-func runSuites(names []string) error {
+func runSuites(names []string) (failures error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	var errs []error
 	for _, name := range names {
 		b := &bench{ctx: ctx}
 		b.logf("suite %s", name)
 		if err := b.run(suites[name].run); err != nil {
-			errs = append(errs, fmt.Errorf("%s: %w", name, err))
+			failures = errors.Join(failures, fmt.Errorf("%s: %w", name, err))
 		}
 		b.printResults(os.Stdout, name)
 		if ctx.Err() != nil {
 			break
 		}
 	}
-	return errors.Join(errs...)
+	return failures
 }

@@ -25,18 +25,14 @@ const (
 )
 
 func benchProxy(b *bench) {
-	server, dir := b.server(), b.tempDir()
-	write := func(name, text string) string {
-		check(os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
-		return filepath.Join(dir, name)
-	}
+	server := b.server()
 	ours, theirs := b.freePort(), b.freePort()
 	// The rules match none of the benchmark's keys, but every key is tried against them.
-	rules := write("keytamer.yaml", `rules: [{match: "profile:*", type: hash, split: {}}, {match: "followers:*", type: set, split: {}}]`)
+	rules := b.tempFile("keytamer.yaml", `rules: [{match: "profile:*", type: hash, split: {}}, {match: "followers:*", type: set, split: {}}]`)
 	proxy := b.daemon(ours, b.keytamer(), "proxy", "--config", rules, "--upstream", server.Addr, "--listen", ours)
-	pool := write("nutcracker.yml", fmt.Sprintf("bench:\n  listen: 127.0.0.1:%s\n  redis: true\n  servers:\n   - %s:1\n", theirs, server.Addr))
+	pool := b.tempFile("nutcracker.yml", fmt.Sprintf("bench:\n  listen: 127.0.0.1:%s\n  redis: true\n  servers:\n   - %s:1\n", theirs, server.Addr))
 	nutcracker := cmp.Or(*twemproxyFlag, filepath.Join(localredis.Tools(), "nutcracker/usr/sbin/nutcracker"))
-	b.daemon(theirs, nutcracker, "-c", pool, "-o", filepath.Join(dir, "nutcracker.log"), "-a", "127.0.0.1", "-s", b.freePort())
+	b.daemon(theirs, nutcracker, "-c", pool, "-o", pool+".log", "-a", "127.0.0.1", "-s", b.freePort())
 
 	direct := strconv.Itoa(server.Port)
 	b.redisBenchmark(direct, "SET", 64, 500_000) // so that the first round finds the keys as the last does
@@ -58,8 +54,7 @@ func benchProxy(b *bench) {
 	}
 
 	for range idleClients {
-		conn := must(new(net.Dialer).DialContext(b.ctx, "tcp", "127.0.0.1:"+ours))
-		b.cleanup(func() { _ = conn.Close() })
+		conn := closedAtEnd(b, must(new(net.Dialer).DialContext(b.ctx, "tcp", "127.0.0.1:"+ours)))
 		must(conn.Write([]byte("GET k\r\n")))
 		must(conn.Read(make([]byte, 16)))
 	}

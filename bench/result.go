@@ -1,10 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"math"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/show/table"
@@ -55,10 +58,7 @@ func amount(value float64, unit string) string {
 	} else if value != 0 && math.Abs(value) < 0.001 {
 		text = strconv.FormatFloat(value, 'f', 4, 64)
 	}
-	if unit != "" {
-		text += " " + unit
-	}
-	return text
+	return strings.TrimSpace(text + " " + unit)
 }
 
 // printResults writes a Markdown table, as docs/benchmarks.md has them.
@@ -76,3 +76,24 @@ func (b *bench) printResults(out io.Writer, suite string) {
 }
 
 func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
+
+// ratePair is the rates of two runs, one right after the other.
+type ratePair struct{ ours, theirs float64 }
+
+func (p ratePair) ratio() float64 { return p.ours / p.theirs }
+
+// race returns pairs of short runs, in the order of their ratios. A machine's speed may change twofold from
+// one second to the next, so only neighbours compare. The sides take turns to go first.
+func race(rounds int, rate func(side string) float64, ours, theirs string) []ratePair {
+	pairs := make([]ratePair, rounds)
+	for i := range pairs {
+		p := &pairs[i]
+		if i%2 == 0 {
+			p.theirs, p.ours = rate(theirs), rate(ours)
+		} else {
+			p.ours, p.theirs = rate(ours), rate(theirs)
+		}
+	}
+	slices.SortFunc(pairs, func(a, b ratePair) int { return cmp.Compare(a.ratio(), b.ratio()) })
+	return pairs
+}

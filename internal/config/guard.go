@@ -55,10 +55,9 @@ func (g *Guard) ImposedTTL() time.Duration {
 }
 
 func (g *Guard) validate(at, keyType string) *Error {
-	if g == nil {
-		return nil
-	}
 	switch {
+	case g == nil:
+		return nil
 	case g.MaxValue < 0 || g.TTL < 0 || g.WarnElements < 0 || g.SplitElements < 0 || g.SampleEvery < 0:
 		return invalid(at, "a limit cannot be negative")
 	case g.TTL == 0 && keyType != "string":

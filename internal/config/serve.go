@@ -102,16 +102,13 @@ func ValidStages(stages []int) bool {
 }
 
 func (s *Split) validateAuto(at, keyType string) *Error {
-	if s.Auto == nil {
-		return nil
-	}
-	if len(s.Auto.Stages) > 0 && !ValidStages(s.Auto.Stages) {
+	switch {
+	case s.Auto == nil:
+	case len(s.Auto.Stages) > 0 && !ValidStages(s.Auto.Stages):
 		return invalid(at+".stages", "must rise from above 0 to 100, such as [5, 20, 50, 100]")
-	}
-	if keyType == "list" {
+	case keyType == "list":
 		return invalid(at, "is for a hash, set or zset; a list has no read switch to roll back, so split it with keytamer split run")
-	}
-	if s.Mode != Enforce {
+	case s.Mode != Enforce:
 		return invalid(at, "needs mode: enforce, since no key is split under observe")
 	}
 	return nil

@@ -45,16 +45,7 @@ func (c *Config) validate() *Error {
 			return invalid("targets."+name, "is empty; give a URL such as redis://localhost:6379")
 		}
 	}
-	if err := c.validateServe(); err != nil {
-		return err
-	}
-	if err := c.Big.validate("big"); err != nil {
-		return err
-	}
-	if err := validateChannels(c.Channels); err != nil {
-		return err
-	}
-	if err := c.Hot.validate(); err != nil {
+	if err := cmp.Or(c.validateServe(), c.Big.validate("big"), validateChannels(c.Channels), c.Hot.validate()); err != nil {
 		return err
 	}
 	for i := range c.Rules {
@@ -125,21 +116,13 @@ func (r *Rule) validate(at string) *Error {
 	if r.Match == "" {
 		return invalid(at, `needs a pattern, such as match: "profile:*"`)
 	}
-	if err := oneOf(at+".type", r.Type, Types...); err != nil {
-		return err
-	}
-	if err := r.Big.validate(at + ".big"); err != nil {
-		return err
-	}
-	if err := cmp.Or(r.Guard.validate(at+".guard", r.Type), r.Cache.validate(at+".cache", r.Type), r.Copies.validate(at+".copies", r.Type)); err != nil {
-		return err
-	}
-	if err := r.validateArchive(at + ".archive"); err != nil {
-		return err
-	}
-	if err := r.validateForms(at); err != nil {
-		return err
-	}
+	return cmp.Or(oneOf(at+".type", r.Type, Types...), r.Big.validate(at+".big"),
+		r.Guard.validate(at+".guard", r.Type), r.Cache.validate(at+".cache", r.Type), r.Copies.validate(at+".copies", r.Type),
+		r.validateArchive(at+".archive"), r.validateForms(at), r.validateForType(at))
+}
+
+// validateForType checks the lines and the split against the rule's type.
+func (r *Rule) validateForType(at string) *Error {
 	switch {
 	case r.Type == "string" && (r.Big.Elements != 0 || r.Big.Memory != 0):
 		return invalid(at+".big", "elements and memory are lines for collections, but the rule's type is string; set big.string")
@@ -150,13 +133,8 @@ func (r *Rule) validate(at string) *Error {
 	case r.Type != "hash" && r.Type != "set" && r.Type != "zset" && r.Type != "list":
 		return invalid(at+".split", "needs the rule's type to be hash, set or zset, or list; for a string use chunk")
 	}
-	if err := oneOf(at+".split.mode", r.Split.Mode, Observe, Enforce); err != nil {
-		return err
-	}
-	if err := r.Split.validateAuto(at+".split.auto", r.Type); err != nil {
-		return err
-	}
-	return oneOf(at+".split.placement", r.Split.Placement, Spread, Together)
+	return cmp.Or(oneOf(at+".split.mode", r.Split.Mode, Observe, Enforce), r.Split.validateAuto(at+".split.auto", r.Type),
+		oneOf(at+".split.placement", r.Split.Placement, Spread, Together))
 }
 
 // oneOf accepts the listed values, and the empty one.

@@ -40,13 +40,11 @@ type Options struct {
 	Progress *progress.Printer
 }
 
-// A scene is one step of the story.
-type scene struct {
+// scenes are the steps of the story.
+var scenes = []struct {
 	title string
 	play  func(*stage, context.Context) error
-}
-
-var scenes = []scene{
+}{
 	{"A shop, and a hash that has grown for years", (*stage).openShop},
 	{"The incident", (*stage).incident},
 	{"Find the key", (*stage).find},
@@ -77,7 +75,7 @@ func Run(ctx context.Context, opts Options) (*Figures, error) {
 	opts.Fields, opts.Hold = cmp.Or(opts.Fields, DefaultFields), cmp.Or(opts.Hold, time.Second/2)
 	s := newStage(opts)
 	defer s.close()
-	if err := s.play(ctx, scenes); err != nil {
+	if err := s.play(ctx, len(scenes)); err != nil {
 		return nil, err
 	}
 	s.heading("Measured in this run")
@@ -90,12 +88,12 @@ func newStage(opts Options) *stage {
 	}}}
 }
 
-// play starts the server, and plays scenes on it.
-func (s *stage) play(ctx context.Context, scenes []scene) error {
+// play starts the server, and plays the first n scenes on it.
+func (s *stage) play(ctx context.Context, n int) error {
 	if err := s.open(ctx); err != nil {
 		return cmp.Or(ctx.Err(), err)
 	}
-	for i, scene := range scenes {
+	for i, scene := range scenes[:n] {
 		s.heading("%d. %s", i+1, scene.title)
 		if err := scene.play(s, ctx); err != nil || ctx.Err() != nil {
 			return cmp.Or(ctx.Err(), fmt.Errorf("demo, step %d: %w", i+1, err))

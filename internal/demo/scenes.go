@@ -16,7 +16,6 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
-	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 	"github.com/keytamer-dev/keytamer/internal/show/progress"
 )
 
@@ -56,7 +55,7 @@ func (s *stage) openShop(ctx context.Context) error {
 	s.say("%s sessions and carts, and one hash with a field of 32 bytes for each of %s users.", config.Count(2*customers), config.Count(s.Fields))
 	s.say("From now on %d workers send it HGET, HSET, HDEL and HINCRBY, through go-redis with keytamer.Attach.", workers)
 	return until(ctx, func() (bool, error) { // a split needs the report of a client
-		reports, err := clients.List(ctx, &goredis.Conn{Client: s.d.Client})
+		reports, err := clients.List(ctx, s.d.Conn())
 		return len(reports) > 0, err
 	})
 }
@@ -84,9 +83,7 @@ func (s *stage) find(ctx context.Context) error {
 
 func (s *stage) plan(ctx context.Context) error {
 	s.command("plan", "")
-	planner := plan.NewPlanner(s.d, &s.config)
-	defer planner.Close()
-	p, err := planner.Plan(ctx, s.found, plan.Options{Usage: func() (*plan.Usage, error) { return planner.Survey(ctx, s.found, false, s.Hold) }})
+	p, err := plan.ForKey(ctx, s.d, &s.config, s.found, s.Hold)
 	if err != nil {
 		return err
 	}

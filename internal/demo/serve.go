@@ -36,7 +36,7 @@ func Serve(ctx context.Context, opts Options, listen string) error {
 	defer listener.Close()
 	s := newStage(opts)
 	defer s.close()
-	if err := s.play(ctx, scenes[:2]); err != nil {
+	if err := s.play(ctx, 2); err != nil {
 		return err
 	}
 	if err := s.stock(ctx); err != nil {

@@ -11,7 +11,6 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
-	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 )
 
 // Options are the operator's choices. The zero value leaves all to the planner.
@@ -113,7 +112,7 @@ type Planner struct {
 
 // NewPlanner returns a Planner, which the caller must Close.
 func NewPlanner(d *topology.Deployment, cfg *config.Config) *Planner {
-	return &Planner{d: d, cfg: cfg, meter: live.NewMeter(d), store: bucket.Store{Conn: &goredis.Conn{Client: d.Client}}}
+	return &Planner{d: d, cfg: cfg, meter: live.NewMeter(d), store: bucket.Store{Conn: d.Conn()}}
 }
 
 // Close closes the Planner's connections.
@@ -139,6 +138,13 @@ func (p *Planner) Plan(ctx context.Context, key string, opts Options) (*Plan, er
 	}
 	choose(f, plan)
 	return plan, nil
+}
+
+// ForKey plans one key with a Planner of its own, by a Survey whose sample lasts so long.
+func ForKey(ctx context.Context, d *topology.Deployment, cfg *config.Config, key string, sample time.Duration) (*Plan, error) {
+	p := NewPlanner(d, cfg)
+	defer p.Close()
+	return p.Plan(ctx, key, Options{Usage: func() (*Usage, error) { return p.Survey(ctx, key, false, sample) }})
 }
 
 // PlanMerge plans a split key's way back to an ordinary one.

@@ -30,7 +30,7 @@ type Gate struct {
 	deployment *topology.Deployment
 	limits     Limits
 	stop       context.CancelFunc
-	stopped    chan struct{}
+	probing    sync.WaitGroup
 
 	// Only the probing goroutine uses these.
 	primaries []*primary
@@ -44,19 +44,18 @@ type Gate struct {
 // NewGate probes the primaries once, and then four times a second until ctx ends or
 // Close is called. It fails only if a server refuses INFO, as the gate would never open.
 func NewGate(ctx context.Context, d *topology.Deployment, limits Limits) (*Gate, error) {
-	g := &Gate{deployment: d, limits: limits, stopped: make(chan struct{})}
+	g := &Gate{deployment: d, limits: limits}
 	for _, h := range g.probe(ctx) {
 		if topology.Refused(h.Err) {
 			return nil, fmt.Errorf("watch the health of %s: %w; allow this user INFO, and in a cluster CLUSTER SLOTS", h.Node, h.Err)
 		}
 	}
 	ctx, g.stop = context.WithCancel(ctx)
-	go func() {
-		defer close(g.stopped)
+	g.probing.Go(func() {
 		for upstream.Sleep(ctx, probeEvery) == nil {
 			g.probe(ctx)
 		}
-	}()
+	})
 	return g, nil
 }
 
@@ -64,7 +63,7 @@ func NewGate(ctx context.Context, d *topology.Deployment, limits Limits) (*Gate,
 func (g *Gate) Close() {
 	if g != nil {
 		g.stop()
-		<-g.stopped
+		g.probing.Wait()
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -14,6 +15,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/maintnotifications"
+
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 )
 
 // ClientName is what keytamer's own connections are called in CLIENT LIST and the slow log.
@@ -193,6 +196,9 @@ func (d *Deployment) Node(addr string) *redis.Client {
 	return d.nodes[addr]
 }
 
+// Conn returns Client as an upstream.Conn.
+func (d *Deployment) Conn() *goredis.Conn { return &goredis.Conn{Client: d.Client} }
+
 // HasDatabases reports whether the servers may have other databases than 0.
 func (d *Deployment) HasDatabases(ctx context.Context) bool {
 	if !d.Cluster {
@@ -214,3 +220,21 @@ func (d *Deployment) Close() error {
 	}
 	return err
 }
+
+// Refused reports whether err says that the server will never run the command for this
+// user: an ACL forbids it, a managed service blocks it, or this version lacks it.
+func Refused(err error) bool {
+	reply, ok := errors.AsType[redis.Error](err)
+	if !ok {
+		return false
+	}
+	text := strings.ToLower(reply.Error())
+	says := func(words string) bool { return strings.Contains(text, words) }
+	return slices.ContainsFunc(refusals, says) && !slices.ContainsFunc(lookAlikes, says)
+}
+
+// lookAlikes use the words of a refusal for a wrong password, full memory or a failed save.
+var lookAlikes = []string{"wrongpass", "oom command", "misconf"}
+
+var refusals = []string{"noperm", "unknown command", "unknown subcommand", "not allowed", "not supported", "unsupported", "disabled",
+	"user executing the script", "acl failure in script"}

@@ -76,3 +76,26 @@ func (i Info) Pairs(name string) Info {
 	}
 	return pairs
 }
+
+// Replicas returns the fields of each replica in a primary's INFO replication.
+func (i Info) Replicas() (replicas []Info) {
+	for n := 0; i["slave"+strconv.Itoa(n)] != ""; n++ {
+		replicas = append(replicas, i.Pairs("slave"+strconv.Itoa(n)))
+	}
+	return replicas
+}
+
+// ReplicasAt counts the replicas in a primary's INFO replication that have reached an offset, and those that follow
+// it and have not. Tools that follow by SYNC report no offset or port, and count as neither; nor do replicas in a full copy.
+func (i Info) ReplicasAt(offset int64) (current, lagging int) {
+	for _, replica := range i.Replicas() {
+		switch reached := replica.Int("offset"); {
+		case replica["state"] != "online":
+		case reached >= offset:
+			current++
+		case reached > 0 || replica.Int("port") > 0: // one that has just synced has reported no offset yet
+			lagging++
+		}
+	}
+	return current, lagging
+}

@@ -68,9 +68,7 @@ func (s *session) putAlert(a Alert) error {
 	case !a.Firing: // it ends under the name that it had, and for the owner who was told
 		summary := a.Summary
 		a = found[0]
-		if summary != "" {
-			a.Summary = summary
-		}
+		a.Summary = cmp.Or(summary, a.Summary)
 		a.Owner, a.FormerOwner = cmp.Or(a.FormerOwner, a.Owner), ""
 		a.Firing, a.Until, a.Expires, pending = false, s.now, time.Time{}, millis(s.now)
 	default:

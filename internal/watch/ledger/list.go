@@ -189,8 +189,8 @@ func (s *session) fewNamed(text string) (ids []string, few bool, err error) {
 	if s.db.Dialect != sqldb.SQLite || text == "" || short && strings.ContainsFunc(text, foldsOddly) {
 		return nil, false, nil
 	}
-	start := strings.ToLower(text)
 	if short {
+		start := strings.ToLower(text)
 		ids, err = collect(s, scanValue[string], `SELECT doc FROM trigrams WHERE term >= ? AND term <= ? LIMIT ?`, start, start+string(unicode.MaxRune), most)
 		return ids, len(ids) < most, err
 	}

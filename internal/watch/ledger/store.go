@@ -1,6 +1,9 @@
 package ledger
 
-import "database/sql"
+import (
+	"cmp"
+	"database/sql"
+)
 
 // Total adds up the entries of one target, owner and state.
 type Total struct {
@@ -54,24 +57,18 @@ func (s *session) saveTotals() error {
 }
 
 func scanEntry(rows *sql.Rows, into **Entry) error {
-	e := blankEntry()
-	var id int64
-	err := rows.Scan(&id, doc{e})
-	e.ID, *into = id, e
-	return err
+	*into = blankEntry()
+	return rows.Scan(doc{*into}, &(*into).ID) // the id comes last, as the document of a new entry lacks it
 }
 
 func (s *session) entries(where string, args ...any) ([]*Entry, error) {
-	return collect(s, scanEntry, `SELECT id, doc FROM entries WHERE `+where, args...)
+	return collect(s, scanEntry, `SELECT doc, id FROM entries WHERE `+where, args...)
 }
 
 func (s *session) entry(where string, args ...any) (*Entry, error) {
 	found, err := s.entries(where, args...)
-	if err != nil {
-		return nil, err
-	}
 	if len(found) == 0 {
-		return nil, ErrNotFound
+		return nil, cmp.Or(err, ErrNotFound)
 	}
 	return found[0], nil
 }

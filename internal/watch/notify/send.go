@@ -2,6 +2,7 @@ package notify
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -59,17 +60,15 @@ func New(name string, channel config.Channel) (*Sender, error) {
 	if !known {
 		return nil, fmt.Errorf("channel %s: unknown type %q", name, channel.Type)
 	}
-	for _, setting := range []struct {
-		file  string
-		value *config.Secret
-	}{{channel.URLFile, &channel.URL}, {channel.SecretFile, &channel.Secret}} {
-		if setting.file == "" {
-			continue
-		}
-		var err error
-		if *setting.value, err = config.ReadSecret(setting.file); err != nil {
-			return nil, fmt.Errorf("channel %s: %w", name, err)
-		}
+	var urlErr, secretErr error
+	if channel.URLFile != "" {
+		channel.URL, urlErr = config.ReadSecret(channel.URLFile)
+	}
+	if channel.SecretFile != "" {
+		channel.Secret, secretErr = config.ReadSecret(channel.SecretFile)
+	}
+	if err := cmp.Or(urlErr, secretErr); err != nil {
+		return nil, fmt.Errorf("channel %s: %w", name, err)
 	}
 	address := channel.URL.WebURL()
 	if address == nil {

@@ -190,10 +190,8 @@ func (s *splitter) startAuto(d *topology.Deployment, key string, rule *config.Ru
 		run.Sample = sampleLength
 	}
 	s.start(subject, true, func() error {
-		planner := plan.NewPlanner(d, &s.Config)
-		defer planner.Close()
 		run.Planner = func(ctx context.Context, key string) (plan.Shape, error) {
-			p, err := planner.Plan(ctx, key, plan.Options{Usage: func() (*plan.Usage, error) { return planner.Survey(ctx, key, false, run.Sample) }})
+			p, err := plan.ForKey(ctx, d, &s.Config, key, run.Sample)
 			if err != nil {
 				return plan.Shape{}, err
 			} else if p.Remedy != plan.Split {

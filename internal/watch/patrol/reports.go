@@ -15,7 +15,6 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
-	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 	"github.com/keytamer-dev/keytamer/internal/watch/alert"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 )
@@ -50,7 +49,7 @@ type reader struct {
 func (t *target) openClients(context.Context, *sync.WaitGroup) round {
 	r := &reader{target: t, suspects: map[string]suspect{}}
 	return t.online(func(ctx context.Context, d *topology.Deployment) (string, error) {
-		reports, err := clients.List(ctx, &goredis.Conn{Client: d.Client})
+		reports, err := clients.List(ctx, d.Conn())
 		if err != nil {
 			return "", err
 		}

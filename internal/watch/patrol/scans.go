@@ -14,7 +14,6 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/find/report"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
-	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 	"github.com/keytamer-dev/keytamer/internal/traffic/router"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 )
@@ -43,13 +42,12 @@ func (t *target) record(ctx context.Context, scan ledger.Scan, run func(find.Sin
 	if err == nil {
 		err = scan.Finish(writing, r)
 	}
-	if err != nil {
+	switch {
+	case err != nil:
 		return "", err
-	}
-	if !r.Complete {
+	case !r.Complete:
 		return "", errors.New(r.Partial)
-	}
-	if scan.Shortfall != "" {
+	case scan.Shortfall != "":
 		return "", errors.New(scan.Shortfall + "; look for a backup that has failed or is late")
 	}
 	return fmt.Sprintf("%s keys, %s of them big", config.Count(r.KeysTotal), config.Count(r.BigKeys)), nil
@@ -57,7 +55,7 @@ func (t *target) record(ctx context.Context, scan ledger.Scan, run func(find.Sin
 
 // reap frees the parts of split keys that have expired, as the doors do while any runs.
 func (t *target) reap(ctx context.Context, d *topology.Deployment) (string, error) {
-	return "", router.ForTool(&goredis.Conn{Client: d.Client}, d.Cluster, t.Config.Rules).Tend(ctx)
+	return "", router.ForTool(d.Conn(), d.Cluster, t.Config.Rules).Tend(ctx)
 }
 
 // collect is split gc.

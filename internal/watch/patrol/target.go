@@ -16,7 +16,6 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
-	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 	"github.com/keytamer-dev/keytamer/internal/store/objstore"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 )
@@ -154,7 +153,7 @@ func (t *target) measure(ctx context.Context, d *topology.Deployment, key string
 	}
 	var kept stored.Description
 	if m.Anchor || m.Type == "hash" && rule != nil && rule.Chunk != nil { // a chunked string has a hash at its name
-		if kept, err = stored.Describe(ctx, &goredis.Conn{Client: d.Client}, key); err != nil {
+		if kept, err = stored.Describe(ctx, d.Conn(), key); err != nil {
 			return nil, err
 		}
 	}

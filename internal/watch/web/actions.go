@@ -114,9 +114,10 @@ func (h *Handler) rollback(r *http.Request, input url.Values) (any, string, erro
 	lasting := context.WithoutCancel(r.Context()) // a closed tab must not leave it half done
 	ctx, stop := context.WithTimeout(lasting, rollbackTimeout)
 	defer stop()
-	migrator, db, err := s.migrator(ctx)
+	var db int
+	d, err := h.Connect(ctx, s.name)
 	if err == nil {
-		err = migrator.SetRead(ctx, subject, 0)
+		db, err = d.Address.DB, s.migrator(d).SetRead(ctx, subject, 0)
 	}
 	action := ledger.Action{Actor: actor(r, input), Verb: "rollback", Target: s.name, Detail: "the old side serves everything; dual write stays on"}
 	if err != nil {

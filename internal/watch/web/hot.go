@@ -6,7 +6,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/find/hot"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
-	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 )
 
@@ -32,18 +32,13 @@ func (k hotKey) Name() string { return k.Key.Key }
 
 func (h *Handler) hot(r *http.Request) (any, error) {
 	return askAll(r.Context(), h, r.URL.Query().Get("target"), func(s *server, ctx context.Context) answer[hotKeys] {
-		keys, at, err := s.hot.get(ctx, h.life, pace{every: clients.Interval / 4, sample: true}, s.readHot)
-		return answerOf(s.name, keys, at, err)
+		return s.hot.get(ctx, s, pace{every: clients.Interval / 4, sample: true}, s.readHot)
 	})
 }
 
-func (s *server) readHot(ctx context.Context) (hotKeys, error) {
-	keys := hotKeys{Top: []hotKey{}, Command: "keytamer hot " + s.words}
-	d, err := s.h.Connect(ctx, s.name)
-	if err != nil {
-		return keys, err
-	}
-	reports, err := clients.List(ctx, &goredis.Conn{Client: d.Client})
+func (s *server) readHot(ctx context.Context, d *topology.Deployment) (*hotKeys, error) {
+	keys := &hotKeys{Top: []hotKey{}, Command: "keytamer hot " + s.words}
+	reports, err := clients.List(ctx, d.Conn())
 	if keys.Clients = len(reports); err != nil || keys.Clients == 0 {
 		return keys, err
 	}

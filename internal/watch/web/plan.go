@@ -9,6 +9,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 )
 
@@ -62,30 +63,21 @@ func (h *Handler) plan(r *http.Request) (any, error) {
 	}
 	ctx, stop := context.WithTimeout(r.Context(), patience)
 	defer stop()
-	p, at, err := s.plans.of(e.ID).get(ctx, h.life, pace{every: planLifetime}, func(ctx context.Context) (plan.Plan, error) { return s.readPlan(ctx, e) })
-	view.answer = answerOf(s.name, p, at, err)
-	if err == nil {
+	view.answer = s.plans.of(e.ID).get(ctx, s, pace{every: planLifetime}, func(ctx context.Context, d *topology.Deployment) (*plan.Plan, error) {
+		return s.readPlan(ctx, d, e)
+	})
+	if view.Result != nil {
 		view.Command = "keytamer split plan " + s.words + " " + keyname.Shell(e.Name())
 	}
 	return view, nil
 }
 
-func (s *server) readPlan(ctx context.Context, e *ledger.Entry) (plan.Plan, error) {
-	d, err := s.h.Connect(ctx, s.name)
-	if err != nil {
-		return plan.Plan{}, err
-	}
+func (s *server) readPlan(ctx context.Context, d *topology.Deployment, e *ledger.Entry) (*plan.Plan, error) {
 	if d.Address.DB != e.DB {
-		return plan.Plan{}, fmt.Errorf("the key is in database %d and the target is database %d; run keytamer split plan with a URL that ends in /%[1]d", e.DB, d.Address.DB)
+		return nil, fmt.Errorf("the key is in database %d and the target is database %d; run keytamer split plan with a URL that ends in /%[1]d", e.DB, d.Address.DB)
 	}
 	s.plans.turn.Lock()
 	defer s.plans.turn.Unlock()
-	planner := plan.NewPlanner(d, &s.h.Config)
-	defer planner.Close()
 	// Opening a page must not start MONITOR, so the survey takes no sample.
-	p, err := planner.Plan(ctx, e.Name(), plan.Options{Usage: func() (*plan.Usage, error) { return planner.Survey(ctx, e.Name(), false, 0) }})
-	if err != nil {
-		return plan.Plan{}, err
-	}
-	return *p, nil
+	return plan.ForKey(ctx, d, &s.h.Config, e.Name(), 0)
 }

@@ -2,9 +2,10 @@ package web
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"time"
+
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 )
 
 const (
@@ -18,8 +19,6 @@ const (
 	restFactor = 9
 )
 
-var errPending = errors.New("no answer yet; still asking")
-
 // pace says how often a question is asked.
 type pace struct {
 	every time.Duration
@@ -27,56 +26,77 @@ type pace struct {
 	sample bool
 }
 
+// answer is one target's part of a live view.
+type answer[T any] struct {
+	Target string    `json:"target"`
+	At     time.Time `json:"at,omitzero"`
+	// Pending says that the first read is still under way, and Error that the last one failed.
+	Pending bool   `json:"pending,omitempty"`
+	Error   string `json:"error,omitempty"`
+	Result  *T     `json:"result,omitempty"`
+}
+
+// Late says that the server has not answered for much longer than a view expects.
+func (a answer[T]) Late() bool { return !a.Pending && time.Since(a.At) > lateAfter }
+
+// reader asks a server one question.
+type reader[T any] func(context.Context, *topology.Deployment) (*T, error)
+
 // A reading is the latest answer of a server to one question. However many pages are
 // open, one read runs at a time, and none while nobody looks.
 type reading[T any] struct {
 	mu      sync.Mutex
-	value   T
-	err     error
-	at      time.Time
+	latest  answer[T]
 	due     time.Time
 	running chan struct{} // closed when the read under way ends
 }
 
-// get returns the answer and its time. If that is due, it reads again, and waits
-// for that while ctx lasts. The read itself goes on until life ends.
-func (r *reading[T]) get(ctx, life context.Context, p pace, read func(context.Context) (T, error)) (T, time.Time, error) {
+// get returns the latest answer. If that is due, it reads again, and waits
+// for that while ctx lasts. The read itself goes on for as long as the Handler lives.
+func (r *reading[T]) get(ctx context.Context, s *server, p pace, read reader[T]) answer[T] {
 	r.mu.Lock()
+	defer r.mu.Unlock()
 	if r.running == nil && !time.Now().Before(r.due) {
 		r.running = make(chan struct{})
-		go r.renew(life, p, read)
+		go r.renew(s.h.life, s, p, read)
 	}
-	running, recent := r.running, time.Since(r.at) < lateAfter
-	r.mu.Unlock()
-	if running != nil && (!p.sample || !recent) {
+	if !p.sample || time.Since(r.latest.At) >= lateAfter {
+		r.await(ctx)
+	}
+	a := r.latest
+	a.Target, a.At, a.Pending = s.name, a.At.UTC(), a.At.IsZero()
+	return a
+}
+
+// await waits for the read under way, if any, while ctx lasts. It lets go of mu meanwhile.
+func (r *reading[T]) await(ctx context.Context) {
+	if running := r.running; running != nil {
+		r.mu.Unlock()
+		defer r.mu.Lock()
 		select {
 		case <-running:
 		case <-ctx.Done():
 		}
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.at.IsZero() {
-		return r.value, r.at, errPending
-	}
-	return r.value, r.at, r.err
 }
 
-func (r *reading[T]) renew(ctx context.Context, p pace, read func(context.Context) (T, error)) {
+func (r *reading[T]) renew(ctx context.Context, s *server, p pace, read reader[T]) {
 	ctx, stop := context.WithTimeout(ctx, readTimeout)
 	defer stop()
 	began := time.Now()
-	value, err := read(ctx)
+	var result *T
+	d, err := s.h.Connect(ctx, s.name)
+	if err == nil {
+		result, err = read(ctx, d)
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.value, r.err, r.at = value, err, time.Now()
-	switch {
-	case err != nil: // its return must show soon
-		r.due = r.at.Add(min(p.every, patience))
-	case p.sample:
-		r.due = r.at.Add(p.every)
-	default:
-		r.due = r.at.Add(max(p.every, restFactor*time.Since(began)))
+	now := time.Now()
+	r.latest, r.due = answer[T]{At: now, Result: result}, now.Add(p.every)
+	if err != nil { // its return must show soon
+		r.latest, r.due = answer[T]{At: now, Error: err.Error()}, now.Add(min(p.every, patience))
+	} else if !p.sample {
+		r.due = now.Add(max(p.every, restFactor*now.Sub(began)))
 	}
 	close(r.running)
 	r.running = nil
@@ -85,15 +105,7 @@ func (r *reading[T]) renew(ctx context.Context, p pace, read func(context.Contex
 // expire makes the next get read again.
 func (r *reading[T]) expire(ctx context.Context) {
 	r.mu.Lock()
-	running := r.running
-	r.mu.Unlock()
-	if running != nil { // it may have begun before the change
-		select {
-		case <-running:
-		case <-ctx.Done():
-		}
-	}
-	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.await(ctx) // that read may have begun before the change
 	r.due = time.Time{}
 }

@@ -2,14 +2,13 @@ package web
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
 )
 
@@ -33,13 +32,9 @@ func (h *Handler) server(name string) (*server, error) {
 	return nil, failf(http.StatusNotFound, "this service watches no target %.100q; its targets are: %s", name, strings.Join(h.Targets, ", "))
 }
 
-// migrator returns the target's migrator, and its database.
-func (s *server) migrator(ctx context.Context) (*migrate.Migrator, int, error) {
-	d, err := s.h.Connect(ctx, s.name)
-	if err != nil {
-		return nil, 0, err
-	}
-	return migrate.New(d, migrate.Options{Server: s.words}), d.Address.DB, nil
+// migrator returns the target's migrator.
+func (s *server) migrator(d *topology.Deployment) *migrate.Migrator {
+	return migrate.New(d, migrate.Options{Server: s.words})
 }
 
 // entryFinder returns a function that gives the entry of an escaped name, or nil.
@@ -52,32 +47,6 @@ func (s *server) entryFinder(ctx context.Context) (find func(db int, key string)
 		return e
 	}, stop
 }
-
-// answer is one target's part of a live view.
-type answer[T any] struct {
-	Target string    `json:"target"`
-	At     time.Time `json:"at,omitzero"`
-	// Pending says that the first read is still under way, and Error that the last one failed.
-	Pending bool   `json:"pending,omitempty"`
-	Error   string `json:"error,omitempty"`
-	Result  *T     `json:"result,omitempty"`
-}
-
-func answerOf[T any](target string, value T, at time.Time, err error) answer[T] {
-	a := answer[T]{Target: target, At: at.UTC()}
-	switch {
-	case errors.Is(err, errPending):
-		a.Pending = true
-	case err != nil:
-		a.Error = err.Error()
-	default:
-		a.Result = &value
-	}
-	return a
-}
-
-// Late says that the server has not answered for much longer than a view expects.
-func (a answer[T]) Late() bool { return !a.Pending && time.Since(a.At) > lateAfter }
 
 type liveView[T any] struct {
 	Answers []answer[T] `json:"targets"`

@@ -9,6 +9,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 )
 
 const (
@@ -62,16 +63,11 @@ func (h *Handler) splits(r *http.Request) (any, error) {
 }
 
 func (s *server) askSplits(ctx context.Context) answer[splitList] {
-	list, at, err := s.splits.get(ctx, s.h.life, pace{every: clients.Interval / 2}, s.readSplits)
-	return answerOf(s.name, list, at, err)
+	return s.splits.get(ctx, s, pace{every: clients.Interval / 2}, s.readSplits)
 }
 
-func (s *server) readSplits(ctx context.Context) (splitList, error) {
-	list := splitList{Jobs: []splitJob{}, Largest: []migrate.KeyStatus{}}
-	m, db, err := s.migrator(ctx)
-	if err != nil {
-		return list, err
-	}
+func (s *server) readSplits(ctx context.Context, d *topology.Deployment) (*splitList, error) {
+	m, list := s.migrator(d), &splitList{Jobs: []splitJob{}, Largest: []migrate.KeyStatus{}}
 	all, err := m.Status(ctx, migrate.Subject{Name: "*", Pattern: true})
 	if err != nil {
 		return list, err
@@ -117,7 +113,7 @@ func (s *server) readSplits(ctx context.Context) (splitList, error) {
 	find, stop := s.entryFinder(ctx)
 	defer stop()
 	for i, job := range list.Jobs {
-		if e := find(db, job.Subject); e != nil {
+		if e := find(d.Address.DB, job.Subject); e != nil {
 			list.Jobs[i].Entry = e.ID
 		}
 	}
