@@ -12,7 +12,6 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
-	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 )
 
 // maxRows is how many keys a table or a JSON result names. The totals count all.
@@ -39,7 +38,7 @@ func newBulkCommand(app *app, cmd *cobra.Command, run func(context.Context, *bul
 	formatFlag(cmd, &c.format, "json")
 	cmd.Args = c.parseArgs
 	c.runs(func(ctx context.Context, _ []string) (err error) {
-		c.conn, c.throttle = &goredis.Conn{Client: c.d.Client}, throttle.Work{Pacer: throttle.NewPacer(rate), Progress: app.progress}
+		c.conn, c.throttle = c.d.Conn(), throttle.Work{Pacer: throttle.NewPacer(rate), Progress: app.progress}
 		if c.execute {
 			if c.throttle.Gate, err = throttle.NewGate(ctx, c.d, c.limits); err != nil {
 				return err

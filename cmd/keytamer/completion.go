@@ -1,6 +1,7 @@
 package main
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -104,12 +105,7 @@ func (a *app) completeArgument(cmd *cobra.Command, args []string, typed string) 
 }
 
 // targetsFrom returns the targets whose names start with typed.
-func (a *app) targetsFrom(typed string) (names []string) {
+func (a *app) targetsFrom(typed string) []string {
 	_ = a.loadConfig() // a faulty one has no targets to offer
-	for _, name := range a.targets() {
-		if strings.HasPrefix(name, typed) {
-			names = append(names, name)
-		}
-	}
-	return names
+	return slices.DeleteFunc(a.targets(), func(name string) bool { return !strings.HasPrefix(name, typed) })
 }

@@ -27,12 +27,7 @@ the order in which they are tried. It reads the files that the settings name, an
 The exit code is 2 if the file is faulty. Run it before a deployment, or a SIGHUP to the proxy.`,
 		Example: `  keytamer config check
   keytamer config check fleet.yaml`,
-		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) > 1 || len(args) == 1 && app.configFile != "" {
-				return wrongArgs(cmd, "name one file, here or with --config")
-			}
-			return nil
-		},
+		Args: acceptArgs("name one file, here or with --config", func(n int) bool { return n == 0 || n == 1 && app.configFile == "" }),
 		RunE: func(_ *cobra.Command, args []string) error {
 			if len(args) == 1 {
 				app.configPath = args[0]

@@ -87,12 +87,7 @@ func (c *ledgerCommand) runs(cmd *cobra.Command, run func(ctx context.Context, a
 // onEntry is runs for a command whose first argument is a key, with extra more after it.
 func (c *ledgerCommand) onEntry(cmd *cobra.Command, extra int, run func(ctx context.Context, e *ledger.Entry, rest []string) error) *cobra.Command {
 	id := cmd.Flags().Int64("id", 0, "in place of KEY, the entry's `number`")
-	cmd.Args = func(_ *cobra.Command, args []string) error {
-		if keys := len(args) - extra; keys != 1 && *id == 0 || keys != 0 && *id != 0 {
-			return wrongArgs(cmd, "--id NUMBER may stand in for KEY")
-		}
-		return nil
-	}
+	cmd.Args = acceptArgs("--id NUMBER may stand in for KEY", func(n int) bool { return n == extra+1 && *id == 0 || n == extra && *id != 0 })
 	return c.runs(cmd, func(ctx context.Context, args []string) (err error) {
 		var e *ledger.Entry
 		if *id != 0 {

@@ -1,8 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"runtime"
+	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -96,14 +99,18 @@ func withSubcommands(cmd *cobra.Command, subcommands ...*cobra.Command) *cobra.C
 	return cmd
 }
 
-// exactArgs accepts n arguments.
-func exactArgs(n int) cobra.PositionalArgs {
+// acceptArgs accepts the numbers of arguments that fit. Also, which may be empty, goes after the usage line.
+func acceptArgs(also string, fit func(n int) bool) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
-		if len(args) != n {
-			return wrongArgs(cmd, "")
+		if !fit(len(args)) {
+			return wrongArgs(cmd, also)
 		}
 		return nil
 	}
+}
+
+func exactArgs(want int) cobra.PositionalArgs {
+	return acceptArgs("", func(n int) bool { return n == want })
 }
 
 // wrongArgs tells what a command takes. Unlike cobra's errors it repeats no argument, which may hold a password.
@@ -118,4 +125,17 @@ func explainFlag(_ *cobra.Command, err error) error {
 			`and a dash at the start of a key as \x2d`, unknown.GetSpecifiedName())
 	}
 	return err
+}
+
+// release is set by the linker in packages and images.
+var release string
+
+// version returns what --version prints. Without a release it is the version that the go command
+// recorded: the tag or commit that it installed or found checked out, or else "(devel)".
+func version() string {
+	recorded := "(devel)"
+	if info, ok := debug.ReadBuildInfo(); ok {
+		recorded = cmp.Or(info.Main.Version, recorded)
+	}
+	return fmt.Sprintf("%s (%s, %s/%s)", cmp.Or(release, recorded), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }

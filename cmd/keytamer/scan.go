@@ -49,12 +49,7 @@ The exit code is 3 for a partial result, and with --check 4 if any key is big.`,
   keytamer scan redis://localhost:6379 --format html > report.html
   keytamer scan backups/ --only-big --format csv > big.csv
   keytamer scan dump.rdb --match 'cart:*' --big-elements 1000 --check`,
-		Args: func(cmd *cobra.Command, sources []string) error {
-			if len(sources) == 0 {
-				return wrongArgs(cmd, "a source is a dump, a folder of dumps, - or a server's URL")
-			}
-			return nil
-		},
+		Args: acceptArgs("a source is a dump, a folder of dumps, - or a server's URL", func(n int) bool { return n > 0 }),
 		RunE: func(cmd *cobra.Command, sources []string) error {
 			opts.dump.Stdin, opts.brief = cmd.InOrStdin(), !cmd.Flags().Changed("top")
 			return runScan(cmd.Context(), app, opts, sources)

@@ -2,7 +2,16 @@
 // server, to the report.
 package find
 
-import "time"
+import (
+	"bytes"
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form/segment"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
+)
 
 // Unknown is the value of a figure that a source cannot give. It is never shown as a number.
 const Unknown = -1
@@ -60,4 +69,40 @@ type Sinks interface {
 	// Open is called before a node's first key. The source goes on filling in node,
 	// which is final once the source has returned; Name, Cluster and Time are final now.
 	Open(node *Node) Sink
+}
+
+// AnchorBytes is how much of a string ReadAnchor needs.
+const AnchorBytes = 64 << 10
+
+// ReadAnchor takes the start of a string's value. If that is an anchor whose deadline is only in its text, the key gets that deadline.
+func (k *Key) ReadAnchor(value []byte, nowMs int64) {
+	k.Anchor = bytes.HasPrefix(value, []byte(keyname.AnchorMagic))
+	if !k.Anchor {
+		return
+	}
+	var inText int64
+	var hasTTL, dying bool
+	if list, _ := segment.Parse("", string(value)); list != nil {
+		inText, hasTTL = list.ExpireAt, list.HasTTL
+	} else if split, _ := bucket.ParseAnchor("", string(value)); split != nil {
+		inText, hasTTL, dying = split.ExpireAt, split.HasTTL, split.Dying
+	} else { // it is damaged, or of a later format
+		inText = Unknown
+	}
+	if !hasTTL && k.ExpireAtMs <= NoExpiry {
+		k.ExpireAtMs, k.Expired = inText, inText > NoExpiry && inText < nowMs
+	}
+	k.Expired = k.Expired || dying
+}
+
+// KeepTop puts an item into a list that is in the order of compare and holds only
+// the first so many. It reports whether the item is among those. It comes after its equals.
+func KeepTop[T any](list *[]T, limit int, item T, compare func(a, b T) int) bool {
+	top := *list
+	if limit <= 0 || len(top) >= limit && compare(item, top[limit-1]) >= 0 {
+		return false
+	}
+	at := sort.Search(len(top), func(i int) bool { return compare(item, top[i]) < 0 })
+	*list = slices.Insert(top[:min(len(top), limit-1)], at, item)
+	return true
 }

@@ -13,14 +13,14 @@ import (
 
 // Command is the logged calls of one command on one key. All text in it is escaped.
 type Command struct {
-	Log     slowlog.Kind `json:"log"`
-	Command string       `json:"command"`
-	Key     *string      `json:"key,omitempty"`     // the first; for a part of a split key, the split key
-	KeyCut  bool         `json:"key_cut,omitempty"` // the server logged only the start of the name
-	Split   bool         `json:"split,omitempty"`
-	Count   int          `json:"count"`
-	Latest  time.Time    `json:"latest"`
-	Callers []Caller     `json:"callers"`
+	Log     slowlog.Kind     `json:"log"`
+	Command string           `json:"command"`
+	Key     *string          `json:"key,omitempty"`     // the first; for a part of a split key, the split key
+	KeyCut  bool             `json:"key_cut,omitempty"` // the server logged only the start of the name
+	Split   bool             `json:"split,omitempty"`
+	Count   int              `json:"count"`
+	Latest  time.Time        `json:"latest"`
+	Callers []slowlog.Caller `json:"callers"`
 
 	// The worst call took WorstMicros, or in a log of large calls had WorstBytes. It ran on Node.
 	WorstMicros int64  `json:"worst_micros,omitempty"`
@@ -31,13 +31,6 @@ type Command struct {
 	Now    *inspect.Result `json:"now,omitempty"`
 	Advice string          `json:"advice,omitempty"`
 	Next   string          `json:"next,omitempty"` // a shell command
-}
-
-// Caller is a host, and the name that its clients gave themselves.
-type Caller struct {
-	Host  string `json:"host"`
-	Name  string `json:"name,omitempty"`
-	Count int    `json:"count"`
 }
 
 // betterWays has the advice for commands whose cost grows with the data.
@@ -68,7 +61,7 @@ func listCommands(ctx context.Context, d *topology.Deployment, nodes []*node, op
 			WorstMicros: g.Worst.Took.Microseconds(), WorstBytes: g.Worst.Bytes, Node: keyname.Escape(g.Worst.Node),
 		}
 		for _, caller := range g.Callers {
-			c.Callers = append(c.Callers, Caller{keyname.Escape(caller.Host), keyname.Escape(caller.Name), caller.Count})
+			c.Callers = append(c.Callers, slowlog.Caller{Host: keyname.Escape(caller.Host), Name: keyname.Escape(caller.Name), Count: caller.Count})
 		}
 		if g.Key != nil {
 			c.Key, c.KeyCut = new(keyname.Escape(g.Key.Name)), g.Key.Cut

@@ -37,8 +37,9 @@ func (j *job) read(ctx context.Context, s stream) error {
 		return j.unread(s, err)
 	}
 	defer plain.Close()
-	model := j.Memory
-	model.Thresholds, model.Coarse = merged(s.model.Thresholds, model.Thresholds), model.Coarse || s.model.Coarse
+	model := memory.Options{Server: j.Memory.Server, Coarse: j.Memory.Coarse || s.model.Coarse, Thresholds: memory.Thresholds{}}
+	maps.Copy(model.Thresholds, s.model.Thresholds)
+	maps.Copy(model.Thresholds, j.Memory.Thresholds) // the user's outrank the server's
 	reader, err := rdb.NewReader(metered{ctx, plain, func(int64) {}}, model)
 	if err != nil {
 		return j.unread(s, err)
@@ -132,12 +133,4 @@ func (j *job) notes(info rdb.Info, whole bool) (notes []string) {
 	note(info.CutNames > 0, "Names longer than %s were cut to that length: %d.", config.Size(rdb.MaxNameBytes), info.CutNames)
 	note(info.Exceeded != "", "The server had raised %s; its packed values are counted as stored. Give its other changes with --threshold.", info.Exceeded)
 	return notes
-}
-
-// merged returns the settings of base, with changes on top.
-func merged(base, changes memory.Thresholds) memory.Thresholds {
-	all := memory.Thresholds{}
-	maps.Copy(all, base)
-	maps.Copy(all, changes)
-	return all
 }

@@ -3,6 +3,7 @@ package dump
 import (
 	"errors"
 	"io"
+	"sync"
 
 	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/find/rdb"
@@ -53,12 +54,9 @@ func relay(reader *rdb.Reader, stop func(), open func(rdb.Info), add func([]find
 			full <- b
 		}
 	}()
-	first := true
+	var opened sync.Once
 	for b := range full {
-		if first {
-			open(b.info)
-			first = false
-		}
+		opened.Do(func() { open(b.info) })
 		if addErr == nil {
 			if addErr = add(b.keys); addErr != nil {
 				stop()

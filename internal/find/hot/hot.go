@@ -135,15 +135,8 @@ func (r *run) sample(ctx context.Context) error {
 	if watch == nil {
 		return r.scanCounters(ctx)
 	}
-	before := map[string]counters{}
-	r.eachNode(func(node string) {
-		c, err := r.readCounters(ctx, node)
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if err == nil {
-			before[node] = c
-		}
-	})
+	before := make([]counters, len(r.shards))
+	r.eachNode(func(i int, node string) { before[i] = r.readCounters(ctx, node) })
 	began := time.Now()
 	if err := watch(ctx); err != nil {
 		return err
@@ -152,10 +145,9 @@ func (r *run) sample(ctx context.Context) error {
 	ctx, cancel := afterwards(ctx)
 	defer cancel()
 	limits := r.opts.Config.Hot
-	for _, shard := range r.shards {
-		was, ok := before[shard.Primary]
-		now, err := r.readCounters(ctx, shard.Primary)
-		if !ok || err != nil || now.commands < was.commands {
+	for i, shard := range r.shards {
+		was, now := before[i], r.readCounters(ctx, shard.Primary)
+		if was.err != nil || now.err != nil || now.commands < was.commands {
 			r.note("The counters of %s cannot be read with INFO, so its traffic and its keys' shares are unknown.", shard.Primary)
 			continue
 		}
@@ -180,19 +172,20 @@ func afterwards(ctx context.Context) (context.Context, context.CancelFunc) {
 type counters struct {
 	at                time.Time
 	commands, in, out float64
+	err               error // why they could not be read
 }
 
-func (r *run) readCounters(ctx context.Context, node string) (counters, error) {
+func (r *run) readCounters(ctx context.Context, node string) counters {
 	info, err := topology.ReadInfo(ctx, r.d.Node(node), "stats")
 	return counters{time.Now(), float64(info.Int("total_commands_processed")),
-		float64(info.Int("total_net_input_bytes")), float64(info.Int("total_net_output_bytes"))}, err
+		float64(info.Int("total_net_input_bytes")), float64(info.Int("total_net_output_bytes")), err}
 }
 
 // eachNode visits all primaries at once.
-func (r *run) eachNode(visit func(node string)) {
+func (r *run) eachNode(visit func(i int, node string)) {
 	var group sync.WaitGroup
-	for _, shard := range r.shards {
-		group.Go(func() { visit(shard.Primary) })
+	for i, shard := range r.shards {
+		group.Go(func() { visit(i, shard.Primary) })
 	}
 	group.Wait()
 }
@@ -200,7 +193,7 @@ func (r *run) eachNode(visit func(node string)) {
 // sampleNodes is eachNode for a source. It fails only if every node does; others that fail are noted.
 func (r *run) sampleNodes(sample func(node string) error) error {
 	var errs []error
-	r.eachNode(func(node string) {
+	r.eachNode(func(_ int, node string) {
 		if err := sample(node); err != nil {
 			r.mu.Lock()
 			defer r.mu.Unlock()

@@ -25,12 +25,12 @@ func (r *run) trackHotKeys(ctx context.Context) error {
 	r.note("HOTKEYS measures time and bytes, so calls are a key's share of the time. It tells no databases, reads from writes, or callers; --source monitor does.")
 	return r.sampleNodes(func(node string) error {
 		rdb := r.d.Node(node)
-		before, err := r.readCounters(ctx, node)
-		if topology.Refused(err) {
+		before := r.readCounters(ctx, node)
+		if topology.Refused(before.err) {
 			return unavailable("HOTKEYS gives no rates without INFO, which is refused")
 		}
 		// The server stops by itself should this process die.
-		err = rdb.Do(ctx, "hotkeys", "start", "metrics", 2, "cpu", "net", "count", trackedKeys,
+		err := rdb.Do(ctx, "hotkeys", "start", "metrics", 2, "cpu", "net", "count", trackedKeys,
 			"duration", int(math.Ceil(r.opts.For.Seconds()))+5, "sample", r.opts.SampleRatio).Err()
 		if _, replied := errors.AsType[redis.Error](err); topology.Refused(err) {
 			return unavailable("HOTKEYS is missing or refused; it needs Redis 8.6 or later, and +hotkeys")
@@ -45,8 +45,8 @@ func (r *run) trackHotKeys(ctx context.Context) error {
 		get := &upstream.Call{Args: []string{"hotkeys", "get"}}
 		err = upstream.RunAll(ctx, &goredis.Conn{Client: rdb},
 			&upstream.Call{Args: []string{"hotkeys", "stop"}}, get, &upstream.Call{Args: []string{"hotkeys", "reset"}})
-		after, infoErr := r.readCounters(ctx, node)
-		if err = errors.Join(err, infoErr); err == nil && len(get.Reply.Elems) == 0 {
+		after := r.readCounters(ctx, node)
+		if err = errors.Join(err, after.err); err == nil && len(get.Reply.Elems) == 0 {
 			err = errors.New("someone else has reset it")
 		}
 		if err != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -58,11 +59,7 @@ func (s frequencySink) Add(found *find.Key) error {
 		var r Ranking
 		s.finish(&r)
 		s.floor = *r.Top[len(r.Top)-1].Frequency
-		for id, key := range s.top {
-			if key.Rank == 0 {
-				delete(s.top, id)
-			}
-		}
+		maps.DeleteFunc(s.top, func(_ keyID, key *Key) bool { return key.Rank == 0 })
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -78,15 +79,14 @@ func (r *run) monitor(ctx context.Context) error {
 // listen returns the commands of one node, and the seconds that they stand for.
 func (r *run) listen(ctx context.Context, node string) (callsByKey, float64, error) {
 	ctx, stop := context.WithCancelCause(ctx)
-	probing := r.probe(ctx, node, stop)
-	defer func() {
-		stop(nil)
-		<-probing
-	}()
+	var probing sync.WaitGroup
+	defer probing.Wait()
+	defer stop(nil)
+	probing.Go(r.probe(ctx, node, stop))
 	h, began := callsByKey{}, time.Now()
 	for left := r.opts.For; left > 0 && ctx.Err() == nil; left -= turnLength {
 		length := min(turnLength, left)
-		before, countErr := r.readCounters(ctx, node)
+		before := r.readCounters(ctx, node)
 		l, weight := listener{callsByKey: callsByKey{}}, 1.0
 		listened, err := monitor.Sample(ctx, r.d, node, length, l.take)
 		if err != nil && ctx.Err() == nil {
@@ -95,7 +95,7 @@ func (r *run) listen(ctx context.Context, node string) (callsByKey, float64, err
 		if listened < length && ctx.Err() == nil {
 			_ = upstream.Sleep(ctx, length-listened) // the loop sees that it has ended
 			weight = time.Since(before.at).Seconds() / listened.Seconds()
-			if after, err := r.readCounters(ctx, node); err == nil && countErr == nil {
+			if after := r.readCounters(ctx, node); after.err == nil && before.err == nil {
 				weight = max((after.commands-before.commands)/float64(max(l.lines, 1)), 1)
 			}
 		}
@@ -119,17 +119,15 @@ type harmful string
 
 func (h harmful) Error() string { return string(h) }
 
-// probe takes a node's measure, and then watches it until ctx ends. The channel is closed when it has stopped.
-func (r *run) probe(ctx context.Context, node string, stop context.CancelCauseFunc) <-chan struct{} {
+// probe takes a node's measure, and returns the work of watching it until ctx ends.
+func (r *run) probe(ctx context.Context, node string, stop context.CancelCauseFunc) func() {
 	measure := func(ctx context.Context) (time.Duration, int64) {
 		began := time.Now()
 		info, _ := topology.ReadInfo(ctx, r.d.Node(node), "memory") // a refusal shows the latency too
 		return time.Since(began), info.Int("mem_clients_normal") + info.Int("mem_clients_slaves")
 	}
 	latency, buffers := measure(ctx)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
+	return func() {
 		for slow := 0; upstream.Sleep(ctx, probeEvery) == nil; {
 			patience, cancel := context.WithTimeout(ctx, latency+2*hurtLatency)
 			took, held := measure(patience)
@@ -144,53 +142,44 @@ func (r *run) probe(ctx context.Context, node string, stop context.CancelCauseFu
 				stop(harmful(fmt.Sprintf("the node's client buffers grew by over %d MB", hurtBytes>>20)))
 			}
 		}
-	}()
-	return done
+	}
 }
 
 // replySizes returns the bytes that the reads of each key would return now, as far as the server tells.
 func (r *run) replySizes(ctx context.Context, node string, h callsByKey, ids []keyID) map[keyID]float64 {
-	type question struct {
-		id    keyID
-		reads float64
-		call  *upstream.Call
-	}
-	byDB, sizes := map[int][]question{}, map[keyID]float64{}
+	byDB, reads := map[int][]*upstream.Call{}, map[*upstream.Call]float64{}
 	for _, id := range ids {
 		key, field := h[id], ""
 		if fields := topParts(key.fields); len(fields) > 0 {
 			field = fields[0].Name
 		}
-		for _, q := range []question{
-			{id, key.gets, upstream.Keyed("strlen", id.name)},
-			{id, key.hgets, upstream.Keyed("hstrlen", id.name, field)},
-			{id, key.wholes, &upstream.Call{Args: []string{upstream.Mark("memory"), "usage", id.name}, Key: 2}},
+		for call, n := range map[*upstream.Call]float64{
+			upstream.Keyed("strlen", id.name):                                   key.gets,
+			upstream.Keyed("hstrlen", id.name, field):                           key.hgets,
+			{Args: []string{upstream.Mark("memory"), "usage", id.name}, Key: 2}: key.wholes,
 		} {
-			if q.reads > 0 {
-				byDB[id.db] = append(byDB[id.db], q)
+			if n > 0 {
+				byDB[id.db], reads[call] = append(byDB[id.db], call), n
 			}
 		}
 	}
-	for db, all := range byDB {
+	sizes := map[keyID]float64{}
+	for db, calls := range byDB {
 		opts := r.d.NodeOptions(node)
 		opts.DB = db
 		conn := &goredis.Conn{Client: redis.NewClient(opts)}
-		for questions := range slices.Chunk(all, 100) {
-			calls := make([]*upstream.Call, len(questions))
-			for i, q := range questions {
-				calls[i] = q.call
-			}
-			conn.Do(ctx, calls...)
-			for _, q := range questions {
-				sizes[q.id] += q.reads * float64(q.call.Reply.Int)
-				if topology.Refused(q.call.Failure()) { // a key that has gone has no size
-					r.mu.Lock()
-					r.note("The server refuses STRLEN, HSTRLEN or MEMORY USAGE, so bytes lack some replies.")
-					r.mu.Unlock()
-				}
-			}
+		for some := range slices.Chunk(calls, 100) {
+			conn.Do(ctx, some...)
 		}
 		_ = conn.Client.Close()
+		for _, call := range calls {
+			sizes[keyID{db, call.Args[call.Key]}] += reads[call] * float64(call.Reply.Int)
+			if topology.Refused(call.Failure()) { // a key that has gone has no size
+				r.mu.Lock()
+				r.note("The server refuses STRLEN, HSTRLEN or MEMORY USAGE, so bytes lack some replies.")
+				r.mu.Unlock()
+			}
+		}
 	}
 	return sizes
 }

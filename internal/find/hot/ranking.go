@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 )
 
@@ -179,10 +180,9 @@ func (r *Ranking) judge(key *Key, l load, limits config.Hot) {
 
 func topParts(rates map[string]float64) (parts []Part) {
 	for name, rate := range rates {
-		parts = append(parts, Part{name, round(rate)})
+		find.KeepTop(&parts, partsShown, Part{name, round(rate)}, func(a, b Part) int { return cmp.Or(cmp.Compare(b.QPS, a.QPS), cmp.Compare(a.Name, b.Name)) })
 	}
-	slices.SortFunc(parts, func(a, b Part) int { return cmp.Or(cmp.Compare(b.QPS, a.QPS), cmp.Compare(a.Name, b.Name)) })
-	return parts[:min(len(parts), partsShown)]
+	return parts
 }
 
 func round(rate float64) float64 { return math.Round(rate*100) / 100 }

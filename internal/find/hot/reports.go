@@ -9,7 +9,6 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
-	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 )
 
 const (
@@ -32,7 +31,7 @@ type client struct {
 func (r *run) readReports(ctx context.Context) error {
 	found := map[string]*client{}
 	for began := time.Now(); ; {
-		reports, err := clients.List(ctx, &goredis.Conn{Client: r.d.Client})
+		reports, err := clients.List(ctx, r.d.Conn())
 		switch {
 		case ctx.Err() != nil:
 			r.addClients(found)

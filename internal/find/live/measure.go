@@ -61,13 +61,11 @@ func Measure(ctx context.Context, d *topology.Deployment, key string) (*Measurem
 }
 
 // prober returns a working connection to a node, in a database.
-func (m *Meter) prober(ctx context.Context, addr string, db int) (*prober, error) {
-	p := m.probers[addr]
+func (m *Meter) prober(ctx context.Context, addr string, db int) (p *prober, err error) {
+	if p = m.probers[addr]; p != nil && p.err != nil {
+		p.close()
+	}
 	if p == nil || p.err != nil {
-		if p != nil {
-			p.close()
-		}
-		var err error
 		if p, err = newProber(ctx, m.deployment, addr); err != nil {
 			return nil, err
 		}

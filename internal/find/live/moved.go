@@ -153,7 +153,7 @@ func (w *walker) recoverSlot(ctx context.Context, meter *Meter, slot int) error 
 	for _, db := range w.databases {
 		w.anchorSet = w.anchors.in(ctx, db)
 		var visited []string
-		for addr := w.shard.Primary; addr != "" && !slices.Contains(visited, addr); {
+		for addr := w.shard.Primary; !slices.Contains(visited, addr); {
 			visited = append(visited, addr)
 			p, err := meter.prober(ctx, addr, db)
 			if err != nil {
@@ -164,10 +164,10 @@ func (w *walker) recoverSlot(ctx context.Context, meter *Meter, slot int) error 
 				p.err = cmp.Or(p.err, err) // replies may be left unread
 				return err
 			}
-			addr = next
-			if next != "" {
-				addr = topology.Resolve(next, visited[len(visited)-1])
+			if next == "" {
+				break
 			}
+			addr = topology.Resolve(next, addr)
 		}
 	}
 	return nil

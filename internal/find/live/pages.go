@@ -109,7 +109,7 @@ func (w *walker) settle(ctx context.Context, p *prober, items []item) error {
 	w.chosen = w.chosen[:0]
 	for i := range items {
 		it := &items[i]
-		if it.fate == present && (w.largest.admits(it.MemoryBytes) || w.All || p.maybeSampled(it) || w.needsCount(&it.Key) || w.mayBeAnchor(it) || w.mayBeManifest(it)) {
+		if it.fate == present && (w.amongLargest(it) || w.All || p.maybeSampled(it) || w.needsCount(&it.Key) || w.mayBeAnchor(it) || w.mayBeManifest(it)) {
 			w.chosen = append(w.chosen, it)
 		}
 	}
@@ -119,6 +119,12 @@ func (w *walker) settle(ctx context.Context, p *prober, items []item) error {
 		}
 	}
 	return w.deliver(p, items)
+}
+
+// amongLargest notes a key's size, and reports whether that is among the greatest so far. A tie
+// with the last of them is not: among equal keys that would be every one.
+func (w *walker) amongLargest(it *item) bool {
+	return find.KeepTop(&w.largest, w.Top, it.MemoryBytes, func(a, b int64) int { return cmp.Compare(b, a) })
 }
 
 // detail gives chosen items the figures that take further commands.

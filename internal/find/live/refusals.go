@@ -1,6 +1,7 @@
 package live
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -78,11 +79,6 @@ const unweighed = "large elements may be missed"
 
 // refusal is the note for a command that the server refuses. The consequence may be empty if losses has it.
 func refusal(name, consequence string) string {
-	if consequence == "" {
-		consequence = losses[name]
-	}
-	if consequence == "" {
-		consequence = "the lengths that it gives are unknown"
-	}
+	consequence = cmp.Or(consequence, losses[name], "the lengths that it gives are unknown")
 	return fmt.Sprintf("The server refuses %s (permission +%s), so %s.", name, strings.ToLower(strings.ReplaceAll(name, " ", "|")), consequence)
 }

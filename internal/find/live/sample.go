@@ -2,7 +2,8 @@ package live
 
 import (
 	"cmp"
-	"slices"
+
+	"github.com/keytamer-dev/keytamer/internal/find"
 )
 
 // ShownBytes is how much of an element's name a Sample keeps.
@@ -70,9 +71,5 @@ func (s *Sample) countWidth(width, n int64) {
 }
 
 func (s *Sample) rank(e Element) {
-	if len(s.Largest) < largestShown || e.Bytes() > s.Largest[largestShown-1].Bytes() {
-		s.Largest = append(s.Largest, e)
-		slices.SortStableFunc(s.Largest, func(a, b Element) int { return cmp.Compare(b.Bytes(), a.Bytes()) })
-		s.Largest = s.Largest[:min(len(s.Largest), largestShown)]
-	}
+	find.KeepTop(&s.Largest, largestShown, e, func(a, b Element) int { return cmp.Compare(b.Bytes(), a.Bytes()) })
 }

@@ -2,7 +2,6 @@ package live
 
 import (
 	"hash/maphash"
-	"slices"
 )
 
 var seed = maphash.MakeSeed()
@@ -61,22 +60,4 @@ func (r *recentNames) repeats(group int, name []byte) bool {
 		r.young, r.old = r.old, r.young
 	}
 	return false
-}
-
-// largest keeps the greatest sizes so far.
-type largest struct {
-	limit int
-	sizes []int64 // descending
-}
-
-// admits reports whether size is among the greatest so far. A tie with the last
-// of them is not: among equal keys that would be every one.
-func (l *largest) admits(size int64) bool {
-	if len(l.sizes) >= l.limit && (l.limit <= 0 || size <= l.sizes[l.limit-1]) {
-		return false
-	}
-	at, _ := slices.BinarySearchFunc(l.sizes, size, func(have, want int64) int { return int(want - have) })
-	l.sizes = slices.Insert(l.sizes, at, size)
-	l.sizes = l.sizes[:min(len(l.sizes), l.limit)]
-	return true
 }

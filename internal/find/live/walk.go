@@ -42,8 +42,8 @@ type walker struct {
 
 	prober    *prober
 	databases []int
-	pageSize  int // the most keys that one SCAN asks for
-	largest   largest
+	pageSize  int     // the most keys that one SCAN asks for
+	largest   []int64 // the Top greatest sizes so far
 	anchorSet nameBits
 
 	cursor string // of the first page that the sink lacks; empty if it has all
@@ -62,7 +62,6 @@ type walker struct {
 // open connects to the node that is to be read, and fills in what is known of it.
 func (w *walker) open(ctx context.Context) error {
 	w.node = find.Node{Name: w.shard.Primary, Cluster: w.deployment.Cluster, Time: time.Now(), UsedMemory: find.Unknown, KeysTotal: find.Unknown}
-	w.largest.limit = w.Top
 	if w.Replicas {
 		w.openReplica(ctx)
 	}

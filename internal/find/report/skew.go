@@ -114,18 +114,11 @@ func (r *Report) listSlots(sinks []*nodeSink) {
 				continue
 			}
 			total += sum.memory
-			at := len(r.Slots)
-			for at > 0 && r.Slots[at-1].MemoryBytes < sum.memory {
-				at--
-			}
-			if at == slotsListed {
-				continue
-			}
 			slot := Slot{Slot: number, Node: keyname.Escape(sink.node.Name), Keys: sum.keys, MemoryBytes: sum.memory}
 			if sum.named {
 				slot.Largest = &StoredKey{sum.largestDB, keyname.Escape(string(sum.largestName)), Figure(sum.largestMemory)}
 			}
-			r.Slots = slices.Insert(r.Slots[:min(len(r.Slots), slotsListed-1)], at, slot)
+			find.KeepTop(&r.Slots, slotsListed, slot, func(a, b Slot) int { return cmp.Compare(b.MemoryBytes, a.MemoryBytes) })
 		}
 	}
 	r.SlotMeanBytes = find.Unknown

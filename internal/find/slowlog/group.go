@@ -23,8 +23,9 @@ type Group struct {
 
 // Caller is a host and the name that its clients gave themselves.
 type Caller struct {
-	Host, Name string
-	Count      int
+	Host  string `json:"host"`
+	Name  string `json:"name,omitempty"`
+	Count int    `json:"count"`
 }
 
 // Summarize groups entries. The slow ones come first, and within a log those that cost most in all,

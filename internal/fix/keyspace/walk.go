@@ -66,24 +66,20 @@ func (w *Walk) Progress() progress.State {
 
 // Each makes a whole walk at the pace of work, and gives visit the keys, some at a time.
 func Each(ctx context.Context, d *topology.Deployment, pattern string, work *throttle.Work, visit func(keys []string) error) error {
-	w, err := Begin(ctx, d, pattern)
-	if err != nil {
-		return err
-	}
-	return w.each(ctx, work, visit)
+	return each(ctx, d, pattern, false, work, visit)
 }
 
 // EachOwn is Each for keytamer's own keys.
 func EachOwn(ctx context.Context, d *topology.Deployment, work *throttle.Work, visit func(keys []string) error) error {
-	w, err := Begin(ctx, d, keyname.OwnPrefix+"*")
+	return each(ctx, d, keyname.OwnPrefix+"*", true, work, visit)
+}
+
+func each(ctx context.Context, d *topology.Deployment, pattern string, own bool, work *throttle.Work, visit func(keys []string) error) error {
+	w, err := Begin(ctx, d, pattern)
 	if err != nil {
 		return err
 	}
-	w.own = true
-	return w.each(ctx, work, visit)
-}
-
-func (w *Walk) each(ctx context.Context, work *throttle.Work, visit func(keys []string) error) (err error) {
+	w.own = own
 	for err == nil && !w.Done() {
 		var keys []string
 		err = work.Do(ctx, 0, func() (err error) {

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -25,7 +24,8 @@ func convertedAlready(f *facts, p *Plan) {
 		return
 	}
 	p.Type, p.Encoding, p.Elements, p.MemoryBytes, p.Verb = d.Type, "", d.Elements, -1, "status"
-	if p.decide(None, "it is in %s %s already", config.Count(d.Parts), d.Form); d.Form == form.Object {
+	p.decide(None, "it is in %s %s already", config.Count(d.Parts), d.Form)
+	if d.Form == form.Object {
 		p.Reason = "it is in an object store already"
 	}
 }
@@ -87,7 +87,8 @@ func intoGroups(f *facts, p *Plan) {
 	if f.Type != "hash" || len(bucket.GroupsOf(f.rule)) == 0 {
 		return
 	}
-	if unservable(f, p); p.Remedy == "" {
+	unservable(f, p)
+	if p.Remedy == "" {
 		intoBuckets(f, p)
 		p.Reason = "its rule gives groups of fields keys of their own"
 	}
@@ -105,7 +106,8 @@ func (f *facts) addGroups(p *Plan) {
 		return
 	}
 	each, why := f.size()
-	if p.Lanes = bucket.GroupLanes(p.Groups); !f.big() && f.opts.Buckets == 0 {
+	p.Lanes = bucket.GroupLanes(p.Groups)
+	if !f.big() && f.opts.Buckets == 0 {
 		each, why = 1, "as the key is under the lines"
 	}
 	p.Buckets = min(each*p.Lanes, bucket.MaxBuckets)
@@ -120,7 +122,7 @@ const maxCountedFields = 10_000
 
 // fieldUse counts how often a sample has met each field of a hash.
 type fieldUse struct {
-	calls map[string]int64
+	calls counts
 	total int64
 }
 
@@ -134,10 +136,11 @@ func (u *fieldUse) add(args []string) {
 		step = 2
 	}
 	if u.calls == nil {
-		u.calls = map[string]int64{}
+		u.calls = counts{}
 	}
 	for i := 0; i < len(fields); i += step {
-		if u.total++; len(fields[i]) <= 128 && (u.calls[fields[i]] > 0 || len(u.calls) < maxCountedFields) {
+		u.total++
+		if len(fields[i]) <= 128 && (u.calls[fields[i]] > 0 || len(u.calls) < maxCountedFields) {
 			u.calls[fields[i]]++
 		}
 	}
@@ -152,7 +155,7 @@ func (f *facts) proposeHotGroup(p *Plan) {
 	}
 	var hot, quoted []string
 	var calls int64
-	for _, field := range slices.SortedFunc(maps.Keys(use.calls), func(a, b string) int { return cmp.Or(cmp.Compare(use.calls[b], use.calls[a]), cmp.Compare(a, b)) }) {
+	for _, field := range slices.SortedFunc(maps.Keys(use.calls), use.calls.mostFirst) {
 		if len(hot) == mostFields || use.calls[field] < max(3, use.total/200) {
 			break
 		}

@@ -55,6 +55,7 @@ func splitAlready(f *facts, p *Plan) {
 	}
 	resized := *p
 	f.layOut(&resized)
+	resized.Verb = "resize"
 	switch {
 	case resized.Buckets != a.Old.Buckets:
 		*p = resized
@@ -64,9 +65,6 @@ func splitAlready(f *facts, p *Plan) {
 		p.decide(Resize, "its buckets are to be placed %s", p.Placement)
 	default:
 		p.decide(None, "it is split into %s buckets already, which suits its size", config.Count(a.Old.Buckets))
-	}
-	if p.Remedy == Resize {
-		p.Verb = "resize"
 	}
 	if !f.big() && len(a.Groups) == 0 {
 		p.advise("It has shrunk to under the lines. keytamer split merge makes it an ordinary key again, which is faster.")
@@ -101,10 +99,9 @@ func notDealable(f *facts, p *Plan) {
 		return
 	}
 	p.decide(Rethink, "it is a %s, and only a hash, set or sorted set can be dealt into buckets", p.Type)
-	switch f.Type {
-	case "stream":
+	if f.Type == "stream" {
 		p.advise("Cap it with XADD MAXLEN ~ or XTRIM MINID ~, and check that its groups acknowledge their entries.")
-	default:
+	} else {
 		p.advise("Spread its data over several keys in the application.")
 	}
 }

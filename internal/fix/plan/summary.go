@@ -3,6 +3,8 @@ package plan
 import (
 	"cmp"
 	"slices"
+
+	"github.com/keytamer-dev/keytamer/internal/find"
 )
 
 // listed is how many plans a Summary keeps.
@@ -60,11 +62,9 @@ func (s *Summary) Add(p *Plan) {
 	if p.Verb != "" {
 		s.Verbs[p.Verb] = union(s.Verbs[p.Verb], p.Flags)
 	}
-	at, _ := slices.BinarySearchFunc(s.Largest, p, func(a, b *Plan) int {
+	find.KeepTop(&s.Largest, listed, p, func(a, b *Plan) int {
 		return cmp.Or(cmp.Compare(b.MemoryBytes, a.MemoryBytes), cmp.Compare(a.Key, b.Key))
 	})
-	s.Largest = slices.Insert(s.Largest, at, p)
-	s.Largest = s.Largest[:min(len(s.Largest), listed)]
 }
 
 // union appends those of more that list lacks.

@@ -61,7 +61,7 @@ func traitsOf(args []string) (found []trait) {
 	return found
 }
 
-// counts are calls by their command's name.
+// counts are calls by the name of a command or a field.
 type counts map[string]int64
 
 func (c counts) total() (n int64) {
@@ -71,9 +71,11 @@ func (c counts) total() (n int64) {
 	return n
 }
 
+func (c counts) mostFirst(a, b string) int { return cmp.Or(cmp.Compare(c[b], c[a]), cmp.Compare(a, b)) }
+
 // String names the three most frequent: "1,200 HGET, 3 HMGET".
 func (c counts) String() string {
-	names := slices.SortedFunc(maps.Keys(c), func(a, b string) int { return cmp.Or(cmp.Compare(c[b], c[a]), cmp.Compare(a, b)) })
+	names := slices.SortedFunc(maps.Keys(c), c.mostFirst)
 	for i, name := range names {
 		names[i] = config.Count(c[name]).String() + " " + keyname.Escape(name)
 	}
@@ -164,7 +166,8 @@ func (p *Planner) Survey(ctx context.Context, name string, pattern bool, length 
 			}
 			if refusal.Passed == 0 || refusal.Reason == bucket.NeedsTogether {
 				objection = ""
-			} else if age := time.Since(refusal.LastAt); !refusal.LastAt.IsZero() {
+			} else if !refusal.LastAt.IsZero() {
+				age := time.Since(refusal.LastAt)
 				objection += fmt.Sprintf(" (last sent to %s, %s ago)", refusal.Example, config.Duration(age.Round(time.Second)))
 				if age > refusalAge {
 					s.notes = union(s.notes, []string{fmt.Sprintf("A client has sent %s, but not in the last day. It will be refused: %s.", keyname.Escape(verb), objection)})
@@ -207,8 +210,8 @@ func (s *survey) readNode(ctx context.Context, d *topology.Deployment, node stri
 		note := fmt.Sprintf("The server refuses %s, so the answers do without it.", []string{"SLOWLOG GET", "MONITOR"}[i])
 		if err != nil && !topology.Refused(err) {
 			return err
-		} else if err != nil && !slices.Contains(s.notes, note) {
-			s.notes = append(s.notes, note)
+		} else if err != nil {
+			s.notes = union(s.notes, []string{note})
 		}
 	}
 	for _, entry := range entries {
@@ -259,7 +262,8 @@ func (l *listener) hear(cmd monitor.Command) bool {
 			l.sample.add([]string{name}, 1, "")
 		}
 	case script:
-		if name = strings.ToUpper(l.caller); ours && !l.counted {
+		name = strings.ToUpper(l.caller)
+		if ours && !l.counted {
 			l.counted = true
 			l.sample.see(name)
 		}

@@ -27,7 +27,7 @@ type Message struct {
 	// ID is the same in every attempt to deliver the message, so that a receiver can drop repeats.
 	ID     string `json:"id"`
 	Status Status `json:"status"`
-	// Title heads the message. The default counts the alerts.
+	// Title heads the message. Alertmanager has no use for it.
 	Title string `json:"title"`
 	// Link is the dashboard's address, or empty.
 	Link string `json:"link,omitempty"`
@@ -56,21 +56,9 @@ type Alert struct {
 	Until time.Time `json:"until,omitzero"`
 }
 
-func (m Message) title() string {
-	switch {
-	case m.Title != "":
-		return m.Title
-	case m.Status == Digest:
-		return "digest"
-	case len(m.Alerts) == 1:
-		return "1 alert"
-	}
-	return fmt.Sprintf("%d alerts", len(m.Alerts))
-}
-
 // heading always has the word keytamer, so that a robot's keyword filter can be set to it.
 func (m Message) heading() string {
-	return oneLine(fmt.Sprintf("[keytamer %s] %s", m.Status, m.title()), 200)
+	return oneLine(fmt.Sprintf("[keytamer %s] %s", m.Status, m.Title), 200)
 }
 
 func (a Alert) line() string {

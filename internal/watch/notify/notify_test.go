@@ -52,7 +52,7 @@ func start(t *testing.T, kind config.ChannelType, answer func(n int, w http.Resp
 }
 
 func alerts(n int, key string) Message {
-	message := Message{ID: "m1", Status: Firing, Link: "http://127.0.0.1:7380/"}
+	message := Message{ID: "m1", Status: Firing, Title: config.Count(n).Of("alert"), Link: "http://127.0.0.1:7380/"}
 	for i := range n {
 		message.Alerts = append(message.Alerts, Alert{ID: fmt.Sprint(i), Kind: "big_key", Target: "shop", Key: fmt.Sprintf("%s#%d#", key, i), Summary: "has 60,000 elements"})
 	}

@@ -80,10 +80,6 @@ func mac(key, text string) []byte {
 const webhookVersion = 1
 
 func webhookBodies(message Message, _ time.Time) []any {
-	message.Title = message.title()
-	if message.Alerts == nil {
-		message.Alerts = []Alert{}
-	}
 	return []any{struct {
 		Version int `json:"version"`
 		Message

@@ -86,10 +86,8 @@ func (s *splitter) followAutos(ctx context.Context, anchors map[string]*bucket.A
 			continue
 		case a == nil && working:
 			continue
-		case a == nil, !working && (state.Layout != "" && state.Layout != a.New.ID || s.autoRule(key) == nil):
-			delete(s.autos.all, name)
-			continue
-		case state.Stage == halted && state.Percent >= 0 && a.OnNew > state.Percent: // a person has taken over
+		case a == nil, !working && (state.Layout != "" && state.Layout != a.New.ID || s.autoRule(key) == nil),
+			state.Stage == halted && state.Percent >= 0 && a.OnNew > state.Percent: // a person has taken over
 			delete(s.autos.all, name)
 			continue
 		case state.Stage == halted:
@@ -240,8 +238,7 @@ func (s *splitter) endAuto(ctx context.Context, key string, result error) error 
 		s.autos.all[name] = auto{Stage: halted, Layout: state.Layout, Percent: -1, Reason: result.Error()}
 		verb, detail = "split halted", result.Error()
 	}
-	s.Log.Info(verb, "target", s.name, "key", keyname.Brief(key), "detail", detail)
-	err = errors.Join(err, s.log(ctx, ledger.Self, verb, key, detail))
+	err = errors.Join(err, s.announce(ctx, ledger.Self, verb, key, detail))
 	if size == nil {
 		return err
 	}

@@ -128,6 +128,12 @@ func (n splitLogger) Printf(format string, args ...any) {
 	}
 }
 
+// announce tells of a turn that a split has taken, in the log and in the audit trail.
+func (s *splitter) announce(ctx context.Context, actor, verb, key, detail string) error {
+	s.Log.Info(verb, "target", s.name, "key", keyname.Brief(key), "detail", detail)
+	return s.log(ctx, actor, verb, key, detail)
+}
+
 func (s *splitter) log(ctx context.Context, actor, verb, key, detail string) error {
 	return s.Ledger.LogKey(ctx, s.Address.DB, key, ledger.Action{Actor: actor, Verb: verb, Target: s.name, Detail: detail})
 }

@@ -67,7 +67,7 @@ func (s *splitter) watch(ctx context.Context, m *migrate.Migrator, moves []migra
 	for words, seen := range s.watched.all {
 		if _, moving := current[words]; !moving && seen.Position != "" {
 			name, _ := keyname.Parse(seen.Name) // it was escaped here
-			failure = cmp.Or(failure, s.logOperator(ctx, "split ended", name, "last seen in "+seen.Position))
+			failure = cmp.Or(failure, s.announce(ctx, operator, "split ended", name, "last seen in "+seen.Position))
 		}
 	}
 	s.watched.all = current
@@ -87,13 +87,7 @@ func (s *splitter) notePosition(ctx context.Context, move migrate.Move, seen *wa
 		return nil
 	}
 	seen.Position = position
-	return s.logOperator(ctx, "split seen", move.Subject.Name, position)
-}
-
-// logOperator notes what the operator has done to a key.
-func (s *splitter) logOperator(ctx context.Context, verb, key, detail string) error {
-	s.Log.Info(verb, "target", s.name, "key", keyname.Brief(key), "detail", detail)
-	return s.log(ctx, operator, verb, key, detail)
+	return s.announce(ctx, operator, "split seen", move.Subject.Name, position)
 }
 
 // stall returns why a move needs a person, or "". Only a count that rises is progress: a migrator

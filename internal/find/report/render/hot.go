@@ -2,6 +2,7 @@ package render
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/csv"
 	"fmt"
 	"html/template"
@@ -89,10 +90,7 @@ func hotKeysSection(r *hot.Ranking) section {
 	}
 	r = &shown
 	for _, key := range r.Top {
-		s.Lines = append(s.Lines, line{Remark: hotRemark(key), Command: cacheRule(key), Alert: key.Hot})
-		if key.Share != nil {
-			s.Lines[len(s.Lines)-1].Share = *key.Share
-		}
+		s.Lines = append(s.Lines, line{Remark: hotRemark(key), Command: cacheRule(key), Alert: key.Hot, Share: *cmp.Or(key.Share, new(0.0))})
 	}
 	// add leaves out a column in which no key has anything to say.
 	add := func(c column, cell func(*hot.Key) string) {
