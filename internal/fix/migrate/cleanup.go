@@ -163,26 +163,16 @@ func (m *Migrator) Abort(ctx context.Context, s Subject) error {
 
 // cleanUp makes the choice of a side final for each key that allows it, and sees the cleanups through.
 func (j *job) cleanUp(ctx context.Context, keep bucket.Side, allows func(*key, *bucket.Anchor) (bool, error)) error {
-	if j.subject.Pattern {
-		if err := j.setControl(ctx, j.subject, "keep", keep.String()); err != nil {
-			return err
-		}
-		if err := j.relist(ctx); err != nil {
-			return err
-		}
-	}
-	keys := j.active()
-	err := inParallel(ctx, len(keys), func(ctx context.Context, i int) error {
-		_, err := edit(ctx, j.store, keys[i].name, func(a *bucket.Anchor) (bool, error) {
-			if !a.Moving() || a.New.ID != keys[i].target.ID {
+	err := j.changeKeys(ctx, "keep", keep.String(), func(ctx context.Context, k *key) (*bucket.Anchor, error) {
+		return edit(ctx, j.store, k.name, func(a *bucket.Anchor) (bool, error) {
+			if !a.Moving() || a.New.ID != k.target.ID {
 				return false, nil
 			}
-			allowed, err := allows(keys[i], a)
+			allowed, err := allows(k, a)
 			allowed = allowed && a.Keep == ""
 			a.Keep, a.Plan = keep.String(), a.Plan+1
 			return allowed, err
 		})
-		return err
 	})
 	if err == nil {
 		err = j.awaitCleanups(ctx)

@@ -75,13 +75,13 @@ return redis.call('HGET', KEYS[1], 'id')`)
 )
 
 // ownWrite returns a small write to one of keytamer's own keys, which passes above maxmemory.
-func ownWrite(command, key string, args ...string) *upstream.Call {
+func ownWrite(command, key string, args ...any) *upstream.Call {
 	return runWhenFull.Call([]string{key}, command, args)
 }
 
 // openControl makes sure that the job has its settings in Redis.
 func (j *job) openControl(ctx context.Context, afresh bool) error {
-	call := openControl.Call([]string{j.subject.jobKey("")}, rand.Text(), jobVersion, digit[afresh])
+	call := openControl.Call([]string{j.subject.jobKey("")}, rand.Text(), jobVersion, afresh)
 	if err := upstream.RunAll(ctx, j.conn, call); err != nil {
 		return fmt.Errorf("store the job's settings: %w", err)
 	}
@@ -98,10 +98,8 @@ func (j *job) closeControl(ctx context.Context) error {
 	return j.listPattern(ctx, "srem", j.subject)
 }
 
-var digit = map[bool]string{false: "0", true: "1"}
-
-func (m *Migrator) setControl(ctx context.Context, s Subject, fields ...string) error {
-	if err := upstream.RunAll(ctx, m.conn, ownWrite("hset", s.jobKey(""), append([]string{"version", jobVersion}, fields...)...)); err != nil {
+func (m *Migrator) setControl(ctx context.Context, s Subject, field string, value any) error {
+	if err := upstream.RunAll(ctx, m.conn, ownWrite("hset", s.jobKey(""), "version", jobVersion, field, value)); err != nil {
 		return fmt.Errorf("store the job's settings: %w", err)
 	}
 	return nil
@@ -109,7 +107,7 @@ func (m *Migrator) setControl(ctx context.Context, s Subject, fields ...string) 
 
 // SetPaused pauses or resumes the copying and verifying of a subject's migrators.
 func (m *Migrator) SetPaused(ctx context.Context, s Subject, paused bool) error {
-	return m.steer(ctx, s, "paused", digit[paused])
+	return m.steer(ctx, s, "paused", paused)
 }
 
 // SetRate caps the elements a second of a subject's migrators. Zero lifts the cap.
@@ -117,11 +115,11 @@ func (m *Migrator) SetRate(ctx context.Context, s Subject, rate float64) error {
 	return m.steer(ctx, s, "rate", strconv.FormatFloat(rate, 'f', -1, 64))
 }
 
-func (m *Migrator) steer(ctx context.Context, s Subject, fields ...string) error {
+func (m *Migrator) steer(ctx context.Context, s Subject, field string, value any) error {
 	if _, err := m.UnderWay(ctx, s); err != nil {
 		return err
 	}
-	return m.setControl(ctx, s, fields...)
+	return m.setControl(ctx, s, field, value)
 }
 
 // Beat is what a running migrator last said of its work. It expires within seconds.

@@ -268,18 +268,17 @@ func (c *converter) convertList(ctx context.Context, key string, a *segment.Anch
 
 // segmentSize looks at a few elements along a plain list.
 func (c *converter) segmentSize(ctx context.Context, key string) (int, error) {
-	var calls []*upstream.Call
-	for index := 1; index < 10_000; index *= 2 {
-		calls = append(calls, upstream.Keyed("lindex", key, fmt.Sprint(index-1)), upstream.Keyed("lindex", key, fmt.Sprint(-index)))
-	}
 	var elements, bytes float64
-	for _, call := range calls {
-		upstream.Run(ctx, c.conn, call)
-		if call.Err != nil {
-			return 0, call.Err
-		}
-		if call.Reply.Str != "" {
-			elements, bytes = elements+1, bytes+float64(len(call.Reply.Str))
+	for far := 1; far < 10_000; far *= 2 {
+		for _, index := range []int{far - 1, -far} {
+			call := upstream.Keyed("lindex", key, index)
+			upstream.Run(ctx, c.conn, call)
+			if call.Err != nil {
+				return 0, call.Err
+			}
+			if call.Reply.Str != "" {
+				elements, bytes = elements+1, bytes+float64(len(call.Reply.Str))
+			}
 		}
 	}
 	return segment.Size(bytes / max(elements, 1)), nil

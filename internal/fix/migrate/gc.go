@@ -93,7 +93,7 @@ func (m *Migrator) GC(ctx context.Context, execute bool, grace time.Duration) (_
 	}
 	calls := []*upstream.Call{upstream.Keyed("unlink", suspectsKey)}
 	for fields := range slices.Chunk(suspects, 2*bucket.Batch) {
-		calls = append(calls, ownWrite("hset", suspectsKey, fields...))
+		calls = append(calls, ownWrite("hset", suspectsKey, fields))
 	}
 	if err := upstream.RunAll(ctx, m.conn, calls...); err != nil {
 		return nil, fmt.Errorf("note the orphans: %w", err)
@@ -134,8 +134,7 @@ func (s *sweeper) judgePart(ctx context.Context, part keyname.Part) (bool, error
 	}
 	orphan, known := s.layouts[part.Layout]
 	if part.Role == keyname.Control && (!known || orphan != nil) {
-		left := upstream.Keyed("pttl", part.String())
-		if err := upstream.RunAll(ctx, s.conn, left); err != nil || left.Reply.Int >= 0 {
+		if left, err := upstream.Ask(ctx, s.conn, upstream.Keyed("pttl", part.String())); err != nil || left.Int >= 0 {
 			return false, err // it is the mark of a deleted key, and expires by itself
 		}
 	}
@@ -158,12 +157,12 @@ func (s *sweeper) judgePart(ctx context.Context, part keyname.Part) (bool, error
 			s.layouts[part.Layout] = nil
 			return false, s.sweepSegment(ctx, part)
 		}
-		seen := upstream.Keyed("hget", suspectsKey, part.Layout)
-		if err := upstream.RunAll(ctx, s.conn, seen); err != nil {
+		seen, err := upstream.Ask(ctx, s.conn, upstream.Keyed("hget", suspectsKey, part.Layout))
+		if err != nil {
 			return false, err
 		}
 		orphan = &Orphan{Key: keyname.Escape(part.Key), Layout: keyname.Escape(part.Layout), since: s.now.Unix()}
-		if since, err := strconv.ParseInt(seen.Reply.Str, 10, 64); err == nil {
+		if since, err := strconv.ParseInt(seen.Str, 10, 64); err == nil {
 			orphan.since, orphan.Due = since, s.now.Sub(time.Unix(since, 0)) >= s.grace
 		}
 		s.layouts[part.Layout] = orphan

@@ -10,6 +10,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
@@ -48,25 +49,18 @@ func (m *Migrator) listed(ctx context.Context, s Subject) ([]string, error) {
 
 // members returns the wanted members of some sets, in order.
 func (m *Migrator) members(ctx context.Context, wanted func(string) bool, sets ...string) (names []string, err error) {
-	calls := make([]*upstream.Call, len(sets))
-	for i, set := range sets {
-		calls[i] = upstream.Keyed("sscan", set, "0", "count", "100")
-	}
-	for len(calls) > 0 {
-		round := calls[:min(len(calls), 32)]
-		if err := upstream.RunAll(ctx, m.conn, round...); err != nil {
+	for some := range slices.Chunk(sets, 32) {
+		failures := make([]error, len(some))
+		upstream.Together(ctx, m.conn, len(some), func(ctx context.Context, conn upstream.Conn, i int) {
+			failures[i] = upstream.Scan(func(cursor string) (resp.Value, error) {
+				return upstream.Ask(ctx, conn, upstream.Keyed("sscan", some[i], cursor, "count", 100))
+			}, func(page []string) error {
+				names = append(names, slices.DeleteFunc(page, func(name string) bool { return !wanted(name) })...)
+				return nil
+			})
+		})
+		if err := cmp.Or(failures...); err != nil {
 			return nil, err
-		}
-		calls = calls[len(round):]
-		for _, call := range round {
-			for _, name := range call.Reply.Elems[1].Elems {
-				if wanted(name.Str) {
-					names = append(names, name.Str)
-				}
-			}
-			if call.Args[2] = call.Reply.Elems[0].Str; call.Args[2] != "0" {
-				calls = append(calls, call)
-			}
 		}
 	}
 	slices.Sort(names)

@@ -14,6 +14,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync/atomic"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
@@ -23,7 +24,6 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
-	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
 	"github.com/keytamer-dev/keytamer/internal/show/progress"
 )
 
@@ -93,7 +93,7 @@ type Migrator struct {
 // New returns a Migrator.
 func New(d *topology.Deployment, opts Options) *Migrator {
 	if opts.Conn == nil {
-		opts.Conn = &goredis.Conn{Client: d.Client}
+		opts.Conn = d.Conn()
 	}
 	if opts.Observer == nil {
 		opts.Observer = (*progress.Printer)(nil)
@@ -114,26 +114,15 @@ func (m *Migrator) paced(rate float64) *throttle.Work {
 
 // Command returns a command line to suggest, such as "keytamer split read URL KEY 5 --execute".
 func (m *Migrator) Command(verb string, s Subject, rest string) string {
-	line := fmt.Sprintf("keytamer split %s %s %s", verb, m.opts.Server, s.Words())
-	if rest != "" {
-		line += " " + rest
-	}
-	return line
+	return strings.TrimSuffix(fmt.Sprintf("keytamer split %s %s %s %s", verb, m.opts.Server, s.Words(), rest), " ")
 }
 
 // Refusal is an error that another attempt will not cure. It names the cause and the way out.
-type Refusal struct {
-	Message string
-	cause   error
-}
+type Refusal struct{ Message string }
 
 func (r *Refusal) Error() string { return r.Message }
 
-func (r *Refusal) Unwrap() error { return r.cause }
-
-func refusef(format string, args ...any) error {
-	return &Refusal{Message: fmt.Sprintf(format, args...)}
-}
+func refusef(format string, args ...any) error { return &Refusal{fmt.Sprintf(format, args...)} }
 
 // is reports whether err wraps an error of the type E.
 func is[E error](err error) bool {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"strconv"
 	"time"
 
@@ -51,32 +50,36 @@ type Outcome struct {
 	Aborted int // they have the old one again, or were deleted meanwhile
 }
 
-// start opens a standing job, starts its keys, and works until all are ready.
-// The job has no keys if there is nothing to do. The caller closes it, unless it is nil.
-func (m *Migrator) start(ctx context.Context, s Subject, start Start, remedy plan.Remedy, drives bool) (*job, error) {
+// stand has do work with a standing job, and returns how its keys have ended.
+func (m *Migrator) stand(ctx context.Context, s Subject, do func(*job) error) (Outcome, error) {
 	j, err := m.openJob(ctx, s, true)
 	if err != nil {
-		return nil, err
+		return Outcome{}, err
 	}
-	j.drives = drives
+	defer j.close()
+	if err = j.watchServers(ctx); err == nil {
+		err = do(j)
+	}
+	return j.outcome(), err
+}
+
+// start starts the job's keys, and works until all are ready. The job has no keys if there is nothing to do.
+func (j *job) start(ctx context.Context, start Start, remedy plan.Remedy) error {
 	for _, k := range j.active() {
 		if other := remedyOf(k.anchor); remedy != "" && other != remedy {
-			return j, refusef("%s is in the middle of a %s; finish that first, or end it with %s", k.subject(), other, m.Command("abort", s, "--execute"))
+			return refusef("%s is in the middle of a %s; finish that first, or end it with %s", k.subject(), other, j.Command("abort", j.subject, "--execute"))
 		}
 	}
-	if err = j.watchServers(ctx); err == nil {
-		err = j.launch(ctx, start)
+	if err := j.launch(ctx, start); err != nil || len(j.keys) == 0 && !j.subject.Pattern {
+		return err
 	}
-	if err != nil || len(j.keys) == 0 && !s.Pattern {
-		return j, err
-	}
-	err = j.until(ctx, "dual write", func() (bool, error) {
+	err := j.until(ctx, "dual write", func() (bool, error) {
 		return !j.finding() && j.count(func(k *key) bool { return k.active() && !k.anchor.Ready }) == 0, nil
 	})
 	if is[*Refusal](err) && len(j.keys) == 0 {
 		err = errors.Join(err, j.closeControl(ctx))
 	}
-	return j, err
+	return err
 }
 
 func remedyOf(a *bucket.Anchor) plan.Remedy {
@@ -138,21 +141,22 @@ func (j *job) tidy(ctx context.Context, a *bucket.Anchor) error {
 // ready when that is done, and then keeps the followers current until the keys are finished
 // or aborted, or ctx ends. Its error is a *Declined if the planner declines the one key.
 func (m *Migrator) Tend(ctx context.Context, s Subject, start Start, ready func(keys int)) (Outcome, error) {
-	j, err := m.start(ctx, s, start, "", false)
-	if j == nil {
-		return Outcome{}, err
-	}
-	defer j.close()
-	if err == nil && len(j.active()) > 0 {
-		ready(len(j.active()))
-	}
-	if err == nil {
-		err = j.until(ctx, "keeping the follower current", func() (bool, error) { return len(j.active()) == 0, nil })
-	}
-	if err == nil {
-		err = j.end(ctx)
-	}
-	return j.outcome(), err
+	return m.stand(ctx, s, func(j *job) error {
+		if err := j.start(ctx, start, ""); err != nil {
+			return err
+		}
+		if keys := len(j.active()); keys > 0 {
+			ready(keys)
+		}
+		if err := j.keepCurrent(ctx); err != nil {
+			return err
+		}
+		return j.end(ctx)
+	})
+}
+
+func (j *job) keepCurrent(ctx context.Context) error {
+	return j.until(ctx, "keeping the follower current", func() (bool, error) { return len(j.active()) == 0, nil })
 }
 
 func (j *job) outcome() (o Outcome) {
@@ -176,25 +180,24 @@ func (m *Migrator) Run(ctx context.Context, s Subject, run Run) (Outcome, error)
 	if len(run.Stages) == 0 {
 		run.Stages = DefaultStages
 	}
-	if !slices.IsSorted(run.Stages) || run.Stages[0] < 1 || run.Stages[len(run.Stages)-1] != 100 {
+	if !config.ValidStages(run.Stages) {
 		return Outcome{}, refusef("the stages must rise from above 0 to 100, such as 5,20,50,100")
 	}
-	j, err := m.start(ctx, s, run.Start, run.Remedy, true)
-	if j == nil {
-		return Outcome{}, err
-	}
-	defer j.close()
-	j.finder = nil
-	if err == nil { // keys that grow from now on are for the next run
-		err = j.runStages(ctx, run)
-	}
-	if err == nil && len(j.active()) > 0 {
+	return m.stand(ctx, s, func(j *job) error {
+		j.drives = true
+		if err := j.start(ctx, run.Start, run.Remedy); err != nil {
+			return err
+		}
+		j.finder = nil // keys that grow from now on are for the next run
+		if err := j.runStages(ctx, run); err != nil {
+			return err
+		}
+		if len(j.active()) == 0 {
+			return j.end(ctx)
+		}
 		j.opts.Observer.Printf("%s: %s, after a last verify", s, bucket.Cleanup)
-		err = j.finish(ctx)
-	} else if err == nil {
-		err = j.end(ctx)
-	}
-	return j.outcome(), err
+		return j.finish(ctx)
+	})
 }
 
 // runStages moves the read switch through the stages that are left, and holds each.

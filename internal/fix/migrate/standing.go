@@ -76,16 +76,14 @@ func (m *Migrator) patternJobs(ctx context.Context) ([]Move, error) {
 // Adopt is Tend for a move that another has begun: it copies, verifies and keeps the followers current
 // until the keys are finished or aborted. It starts no key, and leaves the switches to the operator.
 func (m *Migrator) Adopt(ctx context.Context, s Subject) error {
-	j, err := m.openJob(ctx, s, true)
-	if err != nil {
-		return err
-	}
-	defer j.close()
-	if err := j.watchServers(ctx); err != nil || len(j.keys) == 0 {
-		return err
-	}
-	if err := j.until(ctx, "keeping the follower current", func() (bool, error) { return len(j.active()) == 0, nil }); err != nil || s.Pattern {
-		return cmp.Or(err, j.faults()) // a pattern's job may have more keys to find
-	}
-	return j.end(ctx)
+	_, err := m.stand(ctx, s, func(j *job) error {
+		if len(j.keys) == 0 {
+			return nil
+		}
+		if err := j.keepCurrent(ctx); err != nil || s.Pattern {
+			return cmp.Or(err, j.faults()) // a pattern's job may have more keys to find
+		}
+		return j.end(ctx)
+	})
+	return err
 }

@@ -52,8 +52,19 @@ func (j *job) setRead(ctx context.Context, percent int) error {
 	if err := j.checkRead(ctx, percent); err != nil {
 		return err
 	}
+	err := j.changeKeys(ctx, "percent", strconv.Itoa(percent), func(ctx context.Context, k *key) (*bucket.Anchor, error) {
+		return j.setPercent(ctx, k.name, percent)
+	})
+	if err != nil {
+		return err
+	}
+	return j.until(ctx, fmt.Sprintf("moving reads to %d %%", percent), j.settled)
+}
+
+// changeKeys calls change for each active key. A pattern's job first notes the setting, and then lists its keys again.
+func (j *job) changeKeys(ctx context.Context, setting, value string, change func(context.Context, *key) (*bucket.Anchor, error)) error {
 	if j.subject.Pattern {
-		if err := j.setControl(ctx, j.subject, "percent", strconv.Itoa(percent)); err != nil {
+		if err := j.setControl(ctx, j.subject, setting, value); err != nil {
 			return err
 		}
 		if err := j.relist(ctx); err != nil {
@@ -61,14 +72,10 @@ func (j *job) setRead(ctx context.Context, percent int) error {
 		}
 	}
 	keys := j.active()
-	err := inParallel(ctx, len(keys), func(ctx context.Context, i int) error {
-		_, err := j.setPercent(ctx, keys[i].name, percent)
+	return inParallel(ctx, len(keys), func(ctx context.Context, i int) error {
+		_, err := change(ctx, keys[i])
 		return err
 	})
-	if err != nil {
-		return err
-	}
-	return j.until(ctx, fmt.Sprintf("moving reads to %d %%", percent), j.settled)
 }
 
 // checkTrusted refuses a change of the anchors that would hand a lane to a
