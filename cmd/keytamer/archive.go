@@ -107,8 +107,8 @@ func (s *stores) archiver(ctx context.Context, c *bulkCommand, url string) (*arc
 		Rules: c.config.Rules, Throttle: c.throttle}, nil
 }
 
-// wayBack returns the command that restores what has gone to the stores.
-func (s *stores) wayBack(c *bulkCommand) string {
+// restoreCommand returns the command that restores what has gone to the stores.
+func (s *stores) restoreCommand(c *bulkCommand) string {
 	flag := ""
 	if len(s.open) == 1 {
 		for _, store := range s.open {
@@ -133,7 +133,8 @@ type archiveReport struct {
 func (r *archiveReport) add(result archive.Result) {
 	r.KeysTotal++
 	r.Elements, r.Bytes, r.Skipped, r.Undated = r.Elements+result.Elements, r.Bytes+result.Bytes, r.Skipped+result.Skipped, r.Undated+result.Undated
-	if r.earlier = r.earlier || result.Earlier; len(r.Keys) < maxRows {
+	r.earlier = r.earlier || result.Earlier
+	if len(r.Keys) < maxRows {
 		r.Keys = append(r.Keys, result)
 	}
 }
@@ -151,11 +152,11 @@ func (r *archiveReport) table(c *bulkCommand) {
 
 type archiveOptions struct {
 	stores
-	selection archive.Selection
-	olderThan time.Duration
-	time      string
-	keep      []string
-	homeless  bool // whether a key has no store to go to
+	selection  archive.Selection
+	olderThan  time.Duration
+	time       string
+	keep       []string
+	lacksStore bool // whether a key has no store to go to
 }
 
 func newArchiveRunCommand(app *app) *cobra.Command {
@@ -231,11 +232,11 @@ func (o *archiveOptions) run(ctx context.Context, c *bulkCommand) error {
 		if report.Undated > 0 {
 			c.say("Left in Redis because --time %s finds no time in them: %s. A time is a date, or Unix time from 2001 on.", keyname.Quote(o.time), config.Count(report.Undated))
 		}
-		if o.homeless && !c.execute {
+		if o.lacksStore && !c.execute {
 			c.say("For --execute, %s.", chooseStore)
 		}
 		if c.execute && report.Elements > 0 {
-			c.say("To bring them back: %s", o.wayBack(c))
+			c.say("To bring them back: %s", o.restoreCommand(c))
 		}
 	})
 }
@@ -249,15 +250,12 @@ func (o *archiveOptions) runKey(ctx context.Context, c *bulkCommand, key string)
 	if selection.Through = ruleStore(c, key) != ""; selection.Through && url != ruleStore(c, key) && !o.force {
 		return result, usageErrorf("clients read the archived fields of %s from the store in its rule; leave --store out, or add --force if it is the same database", keyname.Shell(key))
 	}
-	act, homeless := (*archive.Archiver).Run, o.url == "" && !selection.Through && missing(url)
-	if o.homeless = o.homeless || homeless; !c.execute {
+	act, lacksStore := (*archive.Archiver).Run, o.url == "" && !selection.Through && missing(url)
+	o.lacksStore = o.lacksStore || lacksStore
+	if !c.execute {
 		act, url = (*archive.Archiver).Preview, ""
-	} else if homeless {
+	} else if lacksStore {
 		return result, usageErrorf("%s", chooseStore)
-	} else if selection.Through {
-		if err := archive.CheckEviction(ctx, c.d, key); err != nil {
-			return result, err
-		}
 	}
 	a, err := o.archiver(ctx, c, url)
 	if err != nil {

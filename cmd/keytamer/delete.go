@@ -117,6 +117,6 @@ func (o *deleteOptions) write(c *bulkCommand, d remove.Report) {
 		c.say("The server refuses UNLINK, so keys were emptied in batches.")
 	}
 	if len(o.backup.open) > 0 && d.KeysTotal > 0 {
-		c.say("To bring it back: %s", o.backup.wayBack(c))
+		c.say("To bring it back: %s", o.backup.restoreCommand(c))
 	}
 }

@@ -9,10 +9,11 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
-	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
@@ -78,9 +79,9 @@ type job struct {
 	key     Key
 	router  *router.Router
 	run     *cold.Run
-	batches []Batch // in the store, oldest first
-	form    stored.Description
-	split   *bucket.Anchor // nil unless the key is split
+	batches []Batch        // in the store, oldest first
+	route   form.Route     // as of the last look; nil for an ordinary key
+	split   *bucket.Anchor // nil unless the key is in buckets
 	total   int64          // for the progress bar
 	shipped bool           // it has put a batch into the store
 	open    bool           // a batch is half done, so the state in Redis must stay
@@ -103,9 +104,7 @@ func (j *job) owning(ctx context.Context, work func() error) (err error) {
 	if !j.open {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), upstream.Patience)
 		defer cancel()
-		if releaseErr := j.run.Release(ctx); err == nil {
-			err = releaseErr
-		}
+		err = cmp.Or(err, j.run.Release(ctx))
 	}
 	return err
 }
@@ -131,12 +130,11 @@ func current(batches []Batch) int {
 	return 0
 }
 
-var verbs = map[string]struct{ size, scan, has, add, remove string }{
-	"hash": {"HLEN", "HSCAN", "HEXISTS", "HSETNX", "HDEL"},
-	"set":  {"SCARD", "SSCAN", "SISMEMBER", "SADD", "SREM"},
-	"zset": {"ZCARD", "ZSCAN", "ZSCORE", "ZADD", "ZREM"},
-	"list": {size: "LLEN"},
-}
+// hasMembers reports whether a type's elements are found by their names: it is a hash, a set or a sorted set.
+func hasMembers(keyType string) bool { return command.VerbsByType[keyType].Has != "" }
+
+// hasElements reports whether a type's elements can be moved one by one.
+func hasElements(keyType string) bool { return keyType == "list" || hasMembers(keyType) }
 
 // fitting returns how many of the first elements go into one call: at most most, and at least one.
 func fitting(elements []cold.Element, most int) (n int) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 )
 
 // recover leaves every batch settled and whole, with nothing in it that clients have deleted.
@@ -32,9 +33,10 @@ func (j *job) recover(ctx context.Context) error {
 		default:
 			continue
 		}
-		if changed = true; err != nil {
+		if err != nil {
 			return fmt.Errorf("finish the work of an earlier run: %w", err)
 		}
+		changed = true
 	}
 	if t, ok := j.Store.(tables); ok && j.run.Through {
 		if err := t.addIndex(ctx); err != nil {
@@ -120,7 +122,7 @@ func (j *job) settleFound(ctx context.Context, b Batch) error {
 // from buckets, which keep their removals if they lie on other nodes, and a failover of the state's own since.
 func (j *job) receiptMayBeShort(b Batch, now holders) bool {
 	switch {
-	case verbs[b.Type].has == "" || b.End == fromKey:
+	case !hasMembers(b.Type) || b.End == fromKey:
 		return false
 	case b.End == "" && j.run.Through && j.split == nil: // the batch does not say, but only an ordinary hash is read through
 		return false
@@ -137,37 +139,18 @@ func (j *job) probe(ctx context.Context, b Batch, from, to int) (string, error) 
 	if len(elements) != b.Count { // its own run has just settled it, so the places are others
 		return "", fmt.Errorf("batch %d has changed in %s meanwhile; run this again", b.Seq, j.Store)
 	}
-	var flags strings.Builder
+	if keyType, err := j.look(ctx); err != nil || keyType != b.Type {
+		return strings.Repeat("1", to-from), err
+	}
+	var present string
 	for part := range slices.Chunk(elements[from:to], bucket.Batch) {
-		var more string
-		err := j.Throttle.Do(ctx, len(part), func() (err error) {
-			more, err = j.absent(ctx, b.Type, part)
+		if err := j.Throttle.Do(ctx, len(part), func() error {
+			flags, err := j.each(ctx, command.VerbsByType[b.Type].Has, part, func(e cold.Element) []string { return []string{e.Name} })
+			present += flags
 			return err
-		})
-		if err != nil {
+		}); err != nil {
 			return "", err
 		}
-		flags.WriteString(more)
 	}
-	return flags.String(), nil
-}
-
-// absent returns a 1 for each element that the key lacks, and a 0 for the others.
-func (j *job) absent(ctx context.Context, keyType string, elements []cold.Element) (string, error) {
-	found, err := j.look(ctx)
-	if err != nil || found != keyType {
-		return strings.Repeat("1", len(elements)), err
-	}
-	commands := make([][]string, len(elements))
-	for i, e := range elements {
-		commands[i] = []string{verbs[keyType].has, j.key.Name, e.Name}
-	}
-	replies, err := j.each(ctx, commands)
-	flags := []byte(strings.Repeat("0", len(replies)))
-	for i, reply := range replies {
-		if reply.Int == 0 && reply.Str == "" {
-			flags[i] = '1'
-		}
-	}
-	return string(flags), err
+	return strings.NewReplacer("0", "1", "1", "0").Replace(present), nil // what the key lacks has left it
 }

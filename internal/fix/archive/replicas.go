@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
@@ -172,12 +173,27 @@ func (j *job) behind(ctx context.Context, shard topology.Shard, h holder, p proo
 	return lagging, max(0, wanted-current-lagging), nil
 }
 
-// homeProcess returns the run_id of the primary that has the key's slot, or nothing if that cannot be read.
-func (j *job) homeProcess(ctx context.Context) string {
+// processes returns the run_ids of the primaries that may have a part of the key, as far as they can be read.
+func (j *job) processes(ctx context.Context) string {
+	var ids []string
+	shards, _ := j.shards(ctx)
+	for _, shard := range shards {
+		info, _ := topology.ReadInfo(ctx, j.Deployment.Node(shard.Primary), "server")
+		ids = append(ids, info["run_id"])
+	}
+	return fmt.Sprint(slices.Sorted(slices.Values(ids)))
+}
+
+// checkEviction returns an error if Redis could evict what tells clients that the key has archived fields.
+func (j *job) checkEviction(ctx context.Context) error {
 	shards, err := j.Deployment.Shards(ctx)
 	if err != nil {
-		return ""
+		return err
 	}
-	info, _ := topology.ReadInfo(ctx, j.Deployment.Node(topology.Owner(shards, keyname.Slot(j.key.Name))), "server")
-	return info["run_id"]
+	home := topology.Owner(shards, keyname.Slot(j.key.Name))
+	info, err := topology.ReadInfo(ctx, j.Deployment.Node(home), "memory")
+	if policy := info["maxmemory_policy"]; strings.HasPrefix(policy, "allkeys-") {
+		return fmt.Errorf("maxmemory-policy is %s on %s, so clients could lose sight of archived fields; choose noeviction or a volatile-* policy", policy, home)
+	}
+	return err
 }

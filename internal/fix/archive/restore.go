@@ -10,6 +10,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 )
 
 // ErrNothing says that the store has nothing of a key.
@@ -23,7 +24,8 @@ func (j *job) latest() []Batch {
 	first := current(j.batches[:len(j.batches)-1])
 	j.Earlier, j.total = first > 0, 0
 	for _, b := range j.batches[first:] {
-		if j.total += int64(b.Count); b.Type != typeDeleted {
+		j.total += int64(b.Count)
+		if b.Type != typeDeleted {
 			j.Type = b.Type
 		}
 	}
@@ -90,9 +92,9 @@ func (j *job) restoreBatch(ctx context.Context, b Batch, given int) error {
 	}
 	if keyType, err := j.look(ctx); err != nil {
 		return err
-	} else if keyType == segmentedList && b.Type == "list" && given < len(elements) {
+	} else if keyType == "list" && j.route != nil && given < len(elements) {
 		return errSegmented
-	} else if keyType == chunkedString && given < len(elements) { // its manifest would pass for a hash
+	} else if keyType == "string" && j.route != nil && given < len(elements) { // its manifest would pass for a hash
 		return occupied(keyType)
 	}
 	holders, err := j.holders(ctx)
@@ -109,9 +111,10 @@ func (j *job) restoreBatch(ctx context.Context, b Batch, given int) error {
 			added, err = j.give(ctx, b, given, part)
 			return err
 		})
-		if errors.Is(err, cold.ErrOtherType) || errors.Is(err, form.ErrChanged) {
+		if errors.Is(err, form.ErrChanged) {
 			keyType, err := j.look(ctx)
-			if changes++; err == nil && (keyType != b.Type && keyType != "none" || changes > maxPasses) {
+			changes++
+			if err == nil && (keyType != b.Type && keyType != "none" || changes > maxPasses) {
 				j.open = wasOpen || given > 0
 				err = occupied(keyType)
 			}
@@ -151,16 +154,14 @@ func (j *job) give(ctx context.Context, b Batch, given int, elements []cold.Elem
 		return j.run.Give(ctx, b.Type, b.End, b.Seq, given, b.TTLMs, elements)
 	}
 	if j.split.Type != b.Type {
-		return 0, cold.ErrOtherType
+		return 0, form.ErrChanged
 	}
-	commands := make([][]string, len(elements))
-	for i, e := range elements {
-		commands[i] = append([]string{verbs[b.Type].add, j.key.Name}, map[string][]string{"hash": {e.Name, e.Value}, "set": {e.Name}, "zset": {"NX", e.Value, e.Name}}[b.Type]...)
-	}
-	replies, err := j.each(ctx, commands)
+	flags, err := j.each(ctx, command.VerbsByType[b.Type].Add, elements, func(e cold.Element) []string {
+		return map[string][]string{"hash": {e.Name, e.Value}, "set": {e.Name}, "zset": {"NX", e.Value, e.Name}}[b.Type]
+	})
 	if err == nil {
 		// The batch must not be dropped if a later run may have taken these elements out again.
 		err = j.run.Check(ctx)
 	}
-	return int64(strings.Count(flagsOf(replies), "1")), err
+	return int64(strings.Count(flags, "1")), err
 }

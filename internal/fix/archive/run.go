@@ -12,6 +12,8 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
+var errSegmented = errors.New("it is a segmented list; run keytamer split merge first")
+
 // maxPasses bounds how often work starts over because the key changes under it.
 const maxPasses = 5
 
@@ -97,27 +99,19 @@ func (a *Archiver) Backup(ctx context.Context, key string) (Result, error) {
 // begin looks at the key, and refuses one that the selection does not fit.
 func (j *job) begin(ctx context.Context, s *Selection) (err error) {
 	j.Type, err = j.look(ctx)
-	for tries := 0; err == nil && s.backup && (j.Type == chunkedString || j.Type == segmentedList); tries++ {
-		if tries == maxPasses {
-			return errors.New("clients keep writing to it; stop them, and run this again")
-		}
-		if err = j.makeOrdinary(ctx); err == nil {
-			j.Type, err = j.look(ctx)
-		}
-	}
 	switch {
 	case err != nil:
 		return err
-	case j.Type == segmentedList:
+	case j.Type == "list" && j.route != nil:
 		return errSegmented
 	case j.Type == "none":
 		return ErrNoKey
 	case s.backup && j.split != nil && j.split.Timed() && !j.Force:
 		return errors.New("a group of its fields has a TTL, which a backup cannot keep; add --force to take them without")
-	case verbs[j.Type].size == "" && s.backup:
+	case !hasElements(j.Type) && s.backup:
 		j.total = 1
 		return nil
-	case verbs[j.Type].size == "":
+	case !hasElements(j.Type):
 		return fmt.Errorf("it is a %s, and %w", j.Type, ErrType)
 	}
 	if err := s.check(j.Type); err != nil {
@@ -131,6 +125,9 @@ func (j *job) allowThrough(ctx context.Context) error {
 	t, ok := j.Store.(tables)
 	if !ok {
 		return errNoIndex
+	}
+	if err := j.checkEviction(ctx); err != nil {
+		return err
 	}
 	switch ttl, err := j.ttl(ctx); {
 	case err != nil:
@@ -155,15 +152,15 @@ func (j *job) allowThrough(ctx context.Context) error {
 func (j *job) move(ctx context.Context, s *Selection) error {
 	for pass := 1; ; pass++ {
 		keyType := j.Type
-		before := j.homeProcess(ctx)
+		before := j.processes(ctx)
 		err := j.pass(ctx, s, func(end string, elements []cold.Element) (int, error) {
 			b := Batch{Type: keyType, End: end}
-			if verbs[keyType].size == "" && keyType != "string" {
+			if !hasElements(keyType) && keyType != "string" {
 				b.Type = typeDump
 			}
 			return j.ship(ctx, s, b, elements)
 		})
-		if err == nil && j.homeProcess(ctx) != before { // a cursor skips elements on another server than its own
+		if err == nil && j.processes(ctx) != before { // a cursor skips elements on another server than its own
 			err = form.ErrChanged
 		}
 		if !errors.Is(err, form.ErrChanged) || pass == maxPasses {
@@ -197,7 +194,7 @@ func (j *job) pass(ctx context.Context, s *Selection, take sink) error {
 	switch {
 	case j.Type == "list":
 		return j.passList(ctx, s, take)
-	case verbs[j.Type].size == "":
+	case !hasElements(j.Type):
 		e, err := j.whole(ctx)
 		if err == nil {
 			_, err = take("", []cold.Element{e})
@@ -205,9 +202,10 @@ func (j *job) pass(ctx context.Context, s *Selection, take sink) error {
 		return err
 	case s.KeepLast > 0:
 		lowest, err := j.nthScore(ctx, s.KeepLast)
-		if s.lowestKept = &lowest; err != nil {
+		if err != nil {
 			return err
 		}
+		s.lowestKept = &lowest
 	}
 	var p pile
 	names := map[string]bool{}
@@ -223,7 +221,8 @@ func (j *job) pass(ctx context.Context, s *Selection, take sink) error {
 		if names[e.Name] || !j.isCold(s, e) {
 			return nil
 		}
-		if names[e.Name] = true; j.add(&p, e) {
+		names[e.Name] = true
+		if j.add(&p, e) {
 			return flush()
 		}
 		return nil
@@ -265,13 +264,16 @@ func (j *job) passList(ctx context.Context, s *Selection, take sink) error {
 			return nil
 		}
 		n, err := take(end, p.elements)
-		if j.Skipped = 0; err != nil { // what has not left is read again
+		j.Skipped = 0 // what has not left is read again
+		if err != nil {
 			return err
 		}
-		if stalls++; n > 0 {
+		stalls++
+		if n > 0 {
 			stalls = 0
 		}
-		if done += int64(n); j.run == nil {
+		done += int64(n)
+		if j.run == nil {
 			skip = done
 		}
 		j.show("reading", done)

@@ -1,7 +1,6 @@
 package archive
 
 import (
-	"container/heap"
 	"context"
 	"errors"
 	"math"
@@ -9,12 +8,13 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
 	"github.com/keytamer-dev/keytamer/internal/form/stamp"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 )
 
-// MaxKeepLast bounds Selection.KeepLast, for which a sorted set's scores are held in memory.
+// MaxKeepLast bounds Selection.KeepLast.
 const MaxKeepLast = 2_000_000
 
 // Selection says which elements are cold: those that no condition keeps. The zero value takes all.
@@ -78,37 +78,29 @@ func scoreOf(e cold.Element) float64 {
 	return score
 }
 
-// scores is a heap with the lowest on top.
-type scores []float64
-
-func (s scores) Len() int           { return len(s) }
-func (s scores) Less(i, j int) bool { return s[i] < s[j] }
-func (s scores) Swap(i, j int)      { s[i], s[j] = s[j], s[i] }
-func (s *scores) Push(x any)        { *s = append(*s, x.(float64)) }
-func (s *scores) Pop() (x any) {
-	x, *s = (*s)[len(*s)-1], (*s)[:len(*s)-1]
-	return x
-}
-
 // nthScore returns the n-th highest score of a sorted set, or minus infinity if it has fewer members.
 func (j *job) nthScore(ctx context.Context, n int64) (float64, error) {
-	if j.split == nil {
-		rank := strconv.FormatInt(n-1, 10)
-		reply, err := j.call(ctx, "zrevrange", rank, rank, "withscores")
-		if items := reply.Strings(); len(items) == 2 {
-			return scoreOf(cold.Element{Value: items[1]}), nil
-		}
+	rank := strconv.FormatInt(n-1, 10)
+	reply, err := j.call(ctx, "zrevrange", rank, rank, "withscores")
+	if items := reply.Strings(); len(items) == 2 {
+		return scoreOf(cold.Element{Value: items[1]}), nil
+	} else if !errors.Is(err, form.ErrLimit) {
 		return math.Inf(-1), err
 	}
-	var highest scores
-	err := j.scan(ctx, func(e cold.Element) error {
-		if heap.Push(&highest, scoreOf(e)); int64(len(highest)) > n {
-			heap.Pop(&highest)
+	// A range on a split key does not reach that deep, so it is a binary search, with one count for each bit of the score.
+	// The numbers searched are the bits of a float without its sign, and negative for a negative one, which keeps their order.
+	scoreAt := func(i int64) float64 { return math.Copysign(math.Float64frombits(uint64(max(i, -i))), float64(i)) }
+	high := int64(math.Float64bits(math.Inf(1)))
+	for low := -high; low < high; {
+		middle := high - int64(uint64(high-low)/2)
+		reply, err := j.call(ctx, "zcount", strconv.FormatFloat(scoreAt(middle), 'g', -1, 64), "+inf")
+		if err != nil {
+			return 0, err
+		} else if reply.Int >= n {
+			low = middle
+		} else {
+			high = middle - 1
 		}
-		return nil
-	})
-	if int64(len(highest)) < n {
-		return math.Inf(-1), err
 	}
-	return highest[0], err
+	return scoreAt(high), nil
 }

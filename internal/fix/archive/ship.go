@@ -9,6 +9,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 )
 
@@ -34,7 +35,7 @@ func (j *job) ship(ctx context.Context, s *Selection, b Batch, elements []cold.E
 		err = j.awaitReplicas(ctx, holders, ofOnline)
 	}
 	switch {
-	case err != nil || verbs[b.Type].has == "":
+	case err != nil || !hasMembers(b.Type):
 	case j.split == nil:
 		b.End = fromKey
 	default:
@@ -87,13 +88,19 @@ func (j *job) remove(ctx context.Context, s *Selection, b Batch, elements []cold
 		err = j.Throttle.Do(ctx, len(part), func() (err error) {
 			if j.split != nil {
 				flags, err = j.removeSplit(ctx, b, len(receipt), part)
-			} else if flags, err = j.run.Move(ctx, b.Type, b.End, len(receipt), s.backup && j.Force, part); errors.Is(err, cold.ErrOtherType) {
-				err = form.ErrChanged
+			} else {
+				flags, err = j.run.Move(ctx, b.Type, b.End, len(receipt), s.backup && j.Force, part)
 			}
 			return err
 		})
-		if receipt += flags; b.Type == "list" && strings.Contains(flags, "0") {
+		receipt += flags
+		if b.Type == "list" && strings.Contains(flags, "0") {
 			break
+		}
+		if a := bucket.AnchorOf(j.router.Route(j.key.Name)); a != nil && a.Moving() {
+			// A read of the whole key copies the removals to the side that is scanned. Without
+			// a migrator they would pile up beyond what the next page of the scan may copy.
+			_, _ = j.length(ctx)
 		}
 	}
 	return receipt, err
@@ -102,12 +109,12 @@ func (j *job) remove(ctx context.Context, s *Selection, b Batch, elements []cold
 func (j *job) removeSplit(ctx context.Context, b Batch, place int, elements []cold.Element) (string, error) {
 	steps := make([]bucket.Step, len(elements))
 	for i, e := range elements {
-		steps[i] = cold.Removal(verbs[b.Type].remove, b.Seq, e)
+		steps[i] = cold.Removal(strings.ToUpper(command.VerbsByType[b.Type].Remove), b.Seq, e)
 	}
 	if err := j.run.Note(ctx, place, "", place+len(elements)); err != nil {
 		return "", err
 	}
-	replies, err := bucket.RemoveUnchanged(j.router.Host.Background(ctx), j.key.Name, steps)
+	replies, err := bucket.RemoveUnchanged(j.client(ctx), j.key.Name, steps)
 	if err != nil && !errors.Is(err, form.ErrChanged) {
 		return "", err
 	}
@@ -121,7 +128,7 @@ func (j *job) removeSplit(ctx context.Context, b Batch, place int, elements []co
 func flagsOf(replies []resp.Value) string {
 	flags := make([]byte, len(replies))
 	for i, reply := range replies {
-		flags[i] = '0' + byte(reply.Int)
+		flags[i] = '0' + byte(form.Truth(reply.Int != 0 || reply.Str != "").Int)
 	}
 	return string(flags)
 }

@@ -1,15 +1,20 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form/chunk"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
+	"github.com/keytamer-dev/keytamer/internal/form/stored"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -18,110 +23,89 @@ import (
 // It is read and compared in one call each.
 const MaxWhole = 10 * config.MB
 
-// call runs one paced command on the key.
-func (j *job) call(ctx context.Context, name string, args ...string) (resp.Value, error) {
-	return j.send(ctx, upstream.Keyed(name, j.key.Name, args))
+func (j *job) client(ctx context.Context) *form.Client { return j.router.Host.Background(ctx) }
+
+// look returns the key's type as applications see it, and brings its route up to date.
+func (j *job) look(ctx context.Context) (string, error) {
+	for {
+		j.route, j.split = nil, nil
+		inParts, keyType, err := stored.FormAt(ctx, j.Conn, j.key.Name)
+		if inParts == nil {
+			j.router.Remember(j.key.Name, nil)
+			return keyType, err
+		}
+		if j.route, err = j.router.Look(j.client(ctx), j.key.Name); err != nil {
+			return "", err
+		} else if j.route != nil {
+			j.split = bucket.AnchorOf(j.route)
+			return j.route.Type(), nil
+		}
+	}
 }
 
-func (j *job) send(ctx context.Context, call *upstream.Call) (resp.Value, error) {
-	err := j.Throttle.Do(ctx, 0, func() error { return upstream.RunAll(ctx, j.Conn, call) })
-	if call.Reply.Is("WRONGTYPE") {
+// call runs one paced command on the key, in whichever form that is. The error is form.ErrChanged if it is of another type now.
+func (j *job) call(ctx context.Context, name string, args ...string) (reply resp.Value, err error) {
+	err = j.Throttle.Do(ctx, 0, func() error {
+		reply, err = j.client(ctx).Call(append([]string{upstream.Mark(name), j.key.Name}, args...)...)
+		return err
+	})
+	if reply.Is("WRONGTYPE") {
 		err = form.ErrChanged
 	}
-	return call.Reply, err
+	return reply, err
 }
 
-// each runs commands on the key through the router, and returns their replies.
-func (j *job) each(ctx context.Context, commands [][]string) ([]resp.Value, error) {
-	replies := make([]resp.Value, len(commands))
-	for i, cmd := range j.router.Host.Background(ctx).Do(commands...) {
-		if err := cmd.Failure(); err != nil {
-			return nil, err
-		}
-		replies[i] = cmd.Reply
+// each runs a command on the key for each element, and returns a 1 for each reply that is neither 0 nor nil, and a 0 for the others.
+func (j *job) each(ctx context.Context, name string, elements []cold.Element, argsOf func(cold.Element) []string) (flags string, err error) {
+	commands := make([][]string, len(elements))
+	for i, e := range elements {
+		commands[i] = append([]string{name, j.key.Name}, argsOf(e)...)
 	}
-	return replies, nil
-}
-
-func (j *job) view(ctx context.Context) (bucket.View, error) {
-	return bucket.Store{Conn: j.Conn}.Open(ctx, j.split, j.split.ReadSide())
+	replies := make([]resp.Value, len(elements))
+	for i, cmd := range j.client(ctx).Do(commands...) {
+		replies[i], err = cmd.Reply, cmp.Or(err, cmd.Failure())
+	}
+	return flagsOf(replies), err
 }
 
 func (j *job) length(ctx context.Context) (int64, error) {
-	if j.split == nil {
-		reply, err := j.call(ctx, verbs[j.Type].size)
-		return reply.Int, err
-	}
-	v, err := j.view(ctx)
-	if err != nil {
-		return 0, err
-	}
-	return v.Len(ctx)
+	reply, err := j.call(ctx, command.VerbsByType[j.Type].Length)
+	return reply.Int, err
 }
 
 // ttl returns the milliseconds that the key has left, or 0 if it does not expire.
 func (j *job) ttl(ctx context.Context) (int64, error) {
-	if j.split == nil {
-		reply, err := j.call(ctx, "pttl")
-		return max(reply.Int, 0), err
-	}
-	found, err := bucket.Store{Conn: j.Conn}.Read(ctx, j.key.Name)
-	if a := found.Anchor; a != nil && a.ExpireAt != 0 {
-		return max(a.ExpireAt-a.Now, 1), nil
-	}
-	return 0, err
+	reply, err := j.call(ctx, "pttl")
+	return max(reply.Int, 0), err
 }
 
 // scan visits the elements of a hash, set or sorted set. One may come twice.
 func (j *job) scan(ctx context.Context, visit func(cold.Element) error) error {
 	var size upstream.Page
-	var items []string
-	cursor := "0"
-	page := func() (more bool, err error) {
-		reply, err := j.call(ctx, verbs[j.Type].scan, cursor, "count", strconv.Itoa(size.Next(items)))
-		if err != nil {
-			return false, err
-		}
-		cursor, items = reply.Elems[0].Str, reply.Elems[1].Strings()
-		return cursor != "0", nil
-	}
-	if j.split != nil {
-		v, err := j.view(ctx)
-		if err != nil {
-			return err
-		}
-		scanner := v.Scanner(true)
-		page = func() (bool, error) {
-			err := j.Throttle.Do(ctx, 0, func() (err error) {
-				items, err = scanner.Next(ctx)
-				return err
-			})
-			return !scanner.Done(), err
-		}
-	}
-	for more, seen := true, int64(0); more; {
-		var err error
-		if more, err = page(); err != nil {
-			return err
-		}
+	count, seen := size.Next(nil), int64(0)
+	return upstream.Scan(func(cursor string) (resp.Value, error) {
+		return j.call(ctx, command.VerbsByType[j.Type].Scan, cursor, "count", strconv.Itoa(count))
+	}, func(items []string) error {
+		count = size.Next(items)
 		for i := 0; i < len(items); i++ {
 			e := cold.Element{Name: items[i]}
-			if seen++; j.Type != "set" {
+			if j.Type != "set" {
 				i++
 				e.Value = items[i]
 			}
 			if err := visit(e); err != nil {
 				return err
 			}
+			seen++
 		}
 		j.show("reading", seen)
-	}
-	return nil
+		return nil
+	})
 }
 
 // items returns up to n items of a list, counted from one end and past the first skip.
 func (j *job) items(ctx context.Context, end string, skip, n int64) ([]string, error) {
-	reply, err := j.send(ctx, upstream.FromEnd(j.key.Name, end == "tail", skip, n))
+	reply, err := j.call(ctx, "lrange", upstream.FromEnd(j.key.Name, end == "tail", skip, n).Args[2:]...)
 	items := reply.Strings()
 	if end == "tail" {
 		slices.Reverse(items)
@@ -150,17 +134,30 @@ func (j *job) oldestEnd(ctx context.Context, s *Selection) (string, error) {
 	return "tail", nil
 }
 
-// whole reads a key that has no elements to move one by one.
+// whole reads a key that has no elements to move one by one. It first puts a chunked string
+// together again, so that one script can compare and remove it. Clients see no change.
 func (j *job) whole(ctx context.Context) (cold.Element, error) {
 	size, read := &upstream.Call{Args: []string{"memory", "usage", j.key.Name}, Key: 2}, "dump"
+	var err error
 	if j.Type == "string" {
-		size, read = upstream.Keyed("strlen", j.key.Name), "get"
+		read = "get"
+		size.Reply, err = j.call(ctx, "strlen")
+	} else {
+		err = upstream.RunAll(ctx, j.Conn, size)
 	}
-	if err := upstream.RunAll(ctx, j.Conn, size); err != nil {
+	if bytes := config.Size(size.Reply.Int); bytes > MaxWhole {
+		err = fmt.Errorf("it takes %s, and over %s only hashes, lists, sets and sorted sets can be backed up without stalling the server; "+
+			"save it from a replica, and delete it without --backup", bytes, MaxWhole)
+	}
+	if err == nil && j.route != nil {
+		var store chunk.Store
+		if store, err = chunk.StoreFor(j.Conn, j.Rules, j.key.Name); err == nil {
+			_, err = store.Restore(ctx, j.key.Name)
+		}
+		j.router.Remember(j.key.Name, nil)
+	}
+	if err != nil {
 		return cold.Element{}, err
-	}
-	if config.Size(size.Reply.Int) > MaxWhole {
-		return cold.Element{}, tooLarge(config.Size(size.Reply.Int))
 	}
 	reply, err := j.call(ctx, read)
 	return cold.Element{Value: reply.Str}, err

@@ -78,7 +78,8 @@ func (r *Remover) inBatches(ctx context.Context, key string) error {
 		if err != nil {
 			return err
 		}
-		if first = cmp.Or(first, size.Int); size.Int <= step {
+		first = cmp.Or(first, size.Int)
+		if size.Int <= step {
 			break
 		}
 		if removed > maxGrowth*first {
@@ -107,9 +108,10 @@ func (r *Remover) inBatches(ctx context.Context, key string) error {
 				_, err = r.do(ctx, n, v.Remove, args...)
 			}
 		}
-		if removed += int64(n); err != nil {
+		if err != nil {
 			return err
 		}
+		removed += int64(n)
 	}
 	_, err = r.do(ctx, 1, "del", key)
 	return err

@@ -14,21 +14,21 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
-// maxWrecks is how many damaged keys share one walk of the keyspace.
-const maxWrecks = 1000
+// maxDamaged is how many damaged keys share one walk of the keyspace.
+const maxDamaged = 1000
 
-// lookDamaged reports whether a key's anchor or manifest is beyond reading, and if so gives the key a wreck.
+// lookDamaged reports whether a key's anchor or manifest is beyond reading, and if so sets the key's damage.
 func (r *Remover) lookDamaged(ctx context.Context, key *Key) (bool, error) {
 	mark, health, err := r.markOf(ctx, key.Name)
 	if health == form.Unreadable {
-		key.wrecked(mark)
+		key.setDamage(mark)
 	}
-	return key.wreck != nil, err
+	return key.damage != nil, err
 }
 
 func (r *Remover) markOf(ctx context.Context, name string) (mark form.Mark, health form.Health, err error) {
-	if mark, err = stored.ReadMark(ctx, r.eyes, name); mark.Form != nil {
-		health, err = mark.Form.Check(ctx, r.eyes, mark)
+	if mark, err = stored.ReadMark(ctx, r.reader, name); mark.Form != nil {
+		health, err = mark.Form.Check(ctx, r.reader, mark)
 	}
 	return mark, health, err
 }
@@ -44,13 +44,13 @@ func (r *Remover) client(ctx context.Context) *form.Client {
 	return r.router.Host.NewClient(ctx, unlinker{r.conn, r})
 }
 
-func (k *Key) wrecked(mark form.Mark) {
-	k.Form, k.Elements, k.MemoryBytes, k.wreck = form.Damaged, nil, nil, &mark
+func (k *Key) setDamage(mark form.Mark) {
+	k.Form, k.Elements, k.MemoryBytes, k.damage = form.Damaged, nil, nil, &mark
 }
 
-// deleteParted deletes a key that is kept in parts, or gives it a wreck if it cannot be deleted in the regular way.
+// deleteInParts deletes a key that is kept in parts, or sets its damage if it cannot be deleted in the regular way.
 // It returns false for an ordinary key.
-func (r *Remover) deleteParted(ctx context.Context, key *Key) (bool, error) {
+func (r *Remover) deleteInParts(ctx context.Context, key *Key) (bool, error) {
 	mark, health, err := r.markOf(ctx, key.Name)
 	if err != nil {
 		return true, err
@@ -61,31 +61,32 @@ func (r *Remover) deleteParted(ctx context.Context, key *Key) (bool, error) {
 			return found.Form != form.Plain, err
 		}
 	}
-	key.wrecked(mark)
+	key.setDamage(mark)
 	return true, nil
 }
 
-func (r *Remover) addWreck(ctx context.Context, key Key) error {
-	if r.wrecks[key.Name] = key; len(r.wrecks) < maxWrecks {
+func (r *Remover) queueDamaged(ctx context.Context, key Key) error {
+	r.damaged[key.Name] = key
+	if len(r.damaged) < maxDamaged {
 		return nil
 	}
-	return r.clearWrecks(ctx)
+	return r.deleteDamaged(ctx)
 }
 
-// clearWrecks deletes the damaged keys. Nothing says where their parts are, but each part has its key's name in its own.
-func (r *Remover) clearWrecks(ctx context.Context) error {
-	if len(r.wrecks) == 0 {
+// deleteDamaged deletes the damaged keys. Nothing says where their parts are, but each part has its key's name in its own.
+func (r *Remover) deleteDamaged(ctx context.Context) error {
+	if len(r.damaged) == 0 {
 		return nil
 	}
-	defer clear(r.wrecks)
+	defer clear(r.damaged)
 	if err := keyspace.EachOwn(ctx, r.servers.d, &r.Throttle, func(names []string) error { return r.unlinkParts(ctx, names) }); err != nil {
 		return fmt.Errorf("delete the parts of damaged keys: %w", err)
 	}
-	for _, name := range slices.Sorted(maps.Keys(r.wrecks)) {
-		key := r.wrecks[name]
-		stands, err := r.stands(ctx, key.wreck)
+	for _, name := range slices.Sorted(maps.Keys(r.damaged)) {
+		key := r.damaged[name]
+		stands, err := r.stands(ctx, key.damage)
 		if stands {
-			err = key.wreck.Form.RemoveMark(r.client(ctx), name)
+			err = key.damage.Form.RemoveMark(r.client(ctx), name)
 		}
 		if err == nil {
 			r.add(key)
@@ -103,13 +104,13 @@ func (r *Remover) unlinkParts(ctx context.Context, names []string) error {
 	var calls []*upstream.Call
 	for _, name := range names {
 		part, ok := keyname.ParsePart(name)
-		wreck := r.wrecks[part.Key].wreck
-		if !ok || wreck == nil || part.Role == keyname.Generations {
+		damage := r.damaged[part.Key].damage
+		if !ok || damage == nil || part.Role == keyname.Generations {
 			continue
 		}
 		if _, known := stands[part.Key]; !known {
 			var err error
-			if stands[part.Key], err = r.stands(ctx, wreck); err != nil {
+			if stands[part.Key], err = r.stands(ctx, damage); err != nil {
 				return err
 			}
 		}

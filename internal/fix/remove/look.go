@@ -38,12 +38,12 @@ type Key struct {
 
 	// listed, chunked and windowed say that there is a sign of such parts, which examine follows up.
 	listed, chunked, windowed bool
-	// witnesses are the keys of which one at least is touched by any use of this one.
-	witnesses []string
+	// usedKeys are the keys of which one at least is touched by any use of this one.
+	usedKeys []string
 	// windows are its other keys, if it is kept so. The last lists the others.
 	windows []string
-	// wreck is set if the Form is form.Damaged.
-	wreck *form.Mark
+	// damage is the unreadable mark if the Form is form.Damaged.
+	damage *form.Mark
 }
 
 func aboutKey(command, subcommand, key string) *upstream.Call {
@@ -61,7 +61,7 @@ func figure(call *upstream.Call) *int64 {
 // ask pipelines calls, and fails only if one has no reply.
 func (r *Remover) ask(ctx context.Context, calls ...*upstream.Call) error {
 	return r.Throttle.Do(ctx, 0, func() error {
-		upstream.Run(ctx, r.eyes, calls...)
+		upstream.Run(ctx, r.reader, calls...)
 		for _, call := range calls {
 			if call.Err != nil || call.Refused() {
 				return call.Failure()
@@ -86,7 +86,7 @@ func (r *Remover) glance(ctx context.Context, names ...string) (keys []Key, err 
 		for i, name := range names {
 			own := calls[i*len(calls)/len(names):]
 			key := Key{Name: name, Key: keyname.Escape(name), Type: own[0].Reply.Str, MemoryBytes: figure(own[1]), IdleSeconds: figure(own[2]),
-				listed: own[3].Reply.Int == 1, chunked: own[4].Reply.Int == 1, windowed: own[5].Reply.Str == "zset", witnesses: []string{name}}
+				listed: own[3].Reply.Int == 1, chunked: own[4].Reply.Int == 1, windowed: own[5].Reply.Str == "zset", usedKeys: []string{name}}
 			err := own[0].Failure()
 			if err == nil && own[2].Failure() != nil && !topology.Refused(own[2].Failure()) { // the policy is LFU
 				call := aboutKey("object", "freq", name)
@@ -115,7 +115,8 @@ func (r *Remover) examine(ctx context.Context, key *Key) (err error) {
 		state := cold.Keys(key.Name)[1]
 		if err = r.lastUse(ctx, key, []string{state}); err == nil {
 			call := upstream.Keyed("hexists", state, "through")
-			if err = r.ask(ctx, call); call.Reply.Int == 1 {
+			err = r.ask(ctx, call)
+			if call.Reply.Int == 1 {
 				key.Type = "hash"
 			}
 		}
@@ -128,7 +129,7 @@ func (r *Remover) examine(ctx context.Context, key *Key) (err error) {
 
 // lookWindows adds the windows of a key to its figures.
 func (r *Remover) lookWindows(ctx context.Context, key *Key) error {
-	w, err := window.Find(ctx, r.eyes, key.Name)
+	w, err := window.Find(ctx, r.reader, key.Name)
 	// The names "a" and "{a}" would have the same windows. They are taken to be the first one's.
 	if owner, _ := window.NameOf(w.Index()); errors.Is(err, window.ErrNoWindows) || owner != key.Name && key.Type != "none" {
 		return nil
@@ -152,12 +153,12 @@ func (r *Remover) lookSplit(ctx context.Context, key *Key) error {
 	if damaged, err := r.lookDamaged(ctx, key); damaged || err != nil {
 		return err
 	}
-	a, err := bucket.Store{Conn: r.eyes}.Peek(ctx, key.Name)
+	a, err := bucket.Store{Conn: r.reader}.Peek(ctx, key.Name)
 	if err != nil {
 		return err
 	}
 	if a == nil {
-		d, err := stored.Describe(ctx, r.eyes, key.Name)
+		d, err := stored.Describe(ctx, r.reader, key.Name)
 		if err == nil && d.Form != form.Plain {
 			key.Type, key.Form, key.Elements, key.MemoryBytes = d.Type, d.Form, &d.Elements, nil
 		}
@@ -200,10 +201,10 @@ func (r *Remover) memoryOf(ctx context.Context, parts []string) (int64, error) {
 	return sum * int64(len(parts)) / int64(max(len(calls), 1)), err
 }
 
-// lastUse sets the key's idle time to the least of its witnesses.
-func (r *Remover) lastUse(ctx context.Context, key *Key, witnesses []string) error {
-	key.IdleSeconds, key.witnesses = nil, witnesses
-	for some := range slices.Chunk(witnesses, bucket.Batch) {
+// lastUse sets the key's idle time to the least of the keys that a use of it touches.
+func (r *Remover) lastUse(ctx context.Context, key *Key, usedKeys []string) error {
+	key.IdleSeconds, key.usedKeys = nil, usedKeys
+	for some := range slices.Chunk(usedKeys, bucket.Batch) {
 		calls := idleCalls(some)
 		if err := r.ask(ctx, calls...); err != nil {
 			return err

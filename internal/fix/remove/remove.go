@@ -62,7 +62,7 @@ type Report struct {
 func (r *Report) add(key Key) {
 	memory := func(k Key) int64 { return *cmp.Or(k.MemoryBytes, new(int64)) }
 	r.KeysTotal, r.MemoryBytes = r.KeysTotal+1, r.MemoryBytes+memory(key)
-	key.witnesses, key.windows, key.wreck = nil, nil, nil
+	key.usedKeys, key.windows, key.damage = nil, nil, nil
 	at := sort.Search(len(r.Keys), func(i int) bool { return memory(r.Keys[i]) < memory(key) })
 	r.Keys = slices.Insert(r.Keys, at, key)
 	r.Keys = r.Keys[:min(len(r.Keys), maxListed)]
@@ -73,11 +73,11 @@ type Remover struct {
 	Options
 	Report
 	servers servers
-	// Keys are changed through conn. Eyes is that, or if it can be, one that leaves idle times alone.
-	conn, eyes upstream.Conn
-	router     *router.Router
-	// wrecks are the damaged keys that wait for their parts to be looked for.
-	wrecks map[string]Key
+	// Keys are changed through conn. They are looked at through reader, which leaves idle times alone if the servers allow that.
+	conn, reader upstream.Conn
+	router       *router.Router
+	// damaged are the damaged keys that wait for their parts to be looked for.
+	damaged map[string]Key
 }
 
 // New returns a Remover, which the caller must Close.
@@ -88,11 +88,11 @@ func New(ctx context.Context, d *topology.Deployment, opts Options) (*Remover, e
 	if opts.Execute && opts.IfIdle == 0 {
 		return r, nil
 	}
-	if err := r.servers.hush(ctx); err != nil {
+	if err := r.servers.connectNoTouch(ctx); err != nil {
 		return nil, err
 	}
 	if r.servers.noTouch {
-		r.eyes = &goredis.Conn{Client: r.servers.quiet}
+		r.reader = &goredis.Conn{Client: r.servers.quiet}
 	}
 	return r, nil
 }
@@ -112,7 +112,7 @@ func (r *Remover) Named(ctx context.Context, names ...string) error {
 	if err != nil {
 		return err
 	}
-	return r.clearWrecks(ctx)
+	return r.deleteDamaged(ctx)
 }
 
 // Matching is Named for the keys that match a pattern.
@@ -143,7 +143,7 @@ func (r *Remover) Matching(ctx context.Context, pattern string) error {
 	if err != nil {
 		return err
 	}
-	return r.clearWrecks(ctx)
+	return r.deleteDamaged(ctx)
 }
 
 // ownedWindows tells which of the names are windows, or their index, of a key
@@ -197,14 +197,14 @@ func (r *Remover) one(ctx context.Context, key Key) (found bool, err error) {
 	}
 	if verb := command.VerbsByType[key.Type].Length; verb != "" && key.Form == "" && (r.Execute || r.servers.noTouch) {
 		count := upstream.Keyed(verb, key.Name)
-		upstream.Run(ctx, r.eyes, count)
+		upstream.Run(ctx, r.reader, count)
 		key.Elements = figure(count)
 	}
 	if err := r.dispose(ctx, &key); err != nil {
 		return true, r.Failed(err)
 	}
-	if key.wreck != nil && r.Execute {
-		return true, r.addWreck(ctx, key)
+	if key.damage != nil && r.Execute {
+		return true, r.queueDamaged(ctx, key)
 	}
 	r.add(key)
 	return true, nil
@@ -229,7 +229,7 @@ func (r *Remover) completeIdle(ctx context.Context, key *Key) error {
 	return nil
 }
 
-// dispose deletes a key, unless it is damaged. It has a wreck afterwards in that case.
+// dispose deletes a key, unless it is damaged. Its damage is set afterwards in that case.
 func (r *Remover) dispose(ctx context.Context, key *Key) error {
 	if r.Execute && r.Backup != nil && key.Form == "" { // the index may lack a damaged key
 		if _, err := r.lookDamaged(ctx, key); err != nil {
@@ -237,12 +237,12 @@ func (r *Remover) dispose(ctx context.Context, key *Key) error {
 		}
 	}
 	switch {
-	case r.Backup != nil && key.wreck != nil:
+	case r.Backup != nil && key.damage != nil:
 		return fmt.Errorf("%s is damaged, so its contents cannot be backed up; delete it without --backup", keyname.Shell(key.Name))
 	case r.Backup != nil && key.Form == form.Windows:
 		return fmt.Errorf("%s is kept in windows, each of which has a backup of its own; first delete those, with --backup and --match %s",
 			keyname.Shell(key.Name), keyname.Quote(keyname.EscapeGlob(keyname.Literal(window.Layout{Name: key.Name}.Key(""))+"*")))
-	case !r.Execute || key.wreck != nil:
+	case !r.Execute || key.damage != nil:
 		return nil
 	case r.Backup != nil:
 		return r.backUp(ctx, key)
@@ -295,7 +295,7 @@ func (r *Remover) delete(ctx context.Context, key *Key) error {
 		return err
 	}
 	if key.Form != "" && key.Form != form.Windows || mark.Reply.Int == 1 || mark.Reply.Str == keyname.AnchorMagic || mark.Reply.Is("WRONGTYPE") {
-		if parted, err := r.deleteParted(ctx, key); parted || err != nil {
+		if inParts, err := r.deleteInParts(ctx, key); inParts || err != nil {
 			return err
 		}
 	}

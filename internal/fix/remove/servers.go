@@ -36,8 +36,8 @@ type replica struct {
 	shard topology.Shard
 }
 
-// hush connects with CLIENT NO-TOUCH, if the servers have it and allow it.
-func (s *servers) hush(ctx context.Context) error {
+// connectNoTouch connects with CLIENT NO-TOUCH, if the servers have it and allow it.
+func (s *servers) connectNoTouch(ctx context.Context) error {
 	shards, err := s.d.Shards(ctx)
 	if err != nil {
 		return err
@@ -61,7 +61,8 @@ func (s *servers) hush(ctx context.Context) error {
 // client returns a client of one node, which begins each connection with a command unless that is empty.
 func (s *servers) client(addr string, first ...any) *redis.Client {
 	opts := s.d.NodeOptions(addr)
-	if named := opts.OnConnect; len(first) > 0 {
+	if len(first) > 0 {
+		named := opts.OnConnect
 		opts.OnConnect = func(ctx context.Context, conn *redis.Conn) error {
 			return errors.Join(named(ctx, conn), conn.Do(ctx, first...).Err())
 		}
@@ -127,7 +128,7 @@ func (s *servers) seeReplicas(ctx context.Context, key *Key) error {
 		} else if s.clients[r.addr] == nil {
 			s.clients[r.addr] = s.client(r.addr)
 		}
-		here := slices.DeleteFunc(slices.Clone(key.witnesses), func(name string) bool { return !r.shard.Has(keyname.Slot(name)) })
+		here := slices.DeleteFunc(slices.Clone(key.usedKeys), func(name string) bool { return !r.shard.Has(keyname.Slot(name)) })
 		for some := range slices.Chunk(here, bucket.Batch) {
 			calls := idleCalls(some)
 			if err := upstream.RunAll(ctx, &goredis.Conn{Client: s.clients[r.addr]}, calls...); err != nil {

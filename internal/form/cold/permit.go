@@ -2,6 +2,7 @@ package cold
 
 import (
 	"context"
+	"strconv"
 
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
@@ -21,7 +22,7 @@ func Permit(ctx context.Context, conn upstream.Conn, a *bucket.Anchor, seq int64
 	var calls []*upstream.Call
 	for _, side := range a.Sides() {
 		for _, lane := range a.LanesOn(side) {
-			call := permitScript.Call([]string{lane.Control()}, itoa(seq))
+			call := permitScript.Call([]string{lane.Control()}, seq)
 			call.Write = true
 			calls = append(calls, call)
 		}
@@ -34,7 +35,7 @@ func Revoke(ctx context.Context, conn upstream.Conn, a *bucket.Anchor) error {
 	return Permit(ctx, conn, a, 0)
 }
 
-// Removal returns the step that takes an element of batch seq out of a split key, for Cursor.RemoveUnchanged.
+// Removal returns the step that takes an element of batch seq out of a split key, for bucket.RemoveUnchanged.
 func Removal(verb string, seq int64, e Element) bucket.Step {
-	return bucket.Step{Verb: verb, Args: []string{e.Name, e.Value, itoa(seq)}, Effect: bucket.Removes, Hash: bucket.Hash(e.Name)}
+	return bucket.Step{Verb: verb, Args: []string{e.Name, e.Value, strconv.FormatInt(seq, 10)}, Effect: bucket.Removes, Hash: bucket.Hash(e.Name)}
 }

@@ -31,8 +31,10 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
@@ -71,7 +73,7 @@ type State struct {
 }
 
 // DrawnIn reports whether Next has drawn a batch's number here in this reign. If so, the state has every step of that batch.
-func (s State) DrawnIn(seq int64, reign string) bool { return s.drawn == itoa(seq)+" "+reign }
+func (s State) DrawnIn(seq int64, reign string) bool { return s.drawn == fmt.Sprint(seq, " ", reign) }
 
 // Errors that callers act on.
 var (
@@ -79,11 +81,10 @@ var (
 	ErrTaken = errors.New("another archive run, restore or backup has taken the key over, and finishes what this one began")
 	// ErrBehind says that Redis has forgotten the run's last steps.
 	ErrBehind = errors.New("a server has restarted or failed over in the middle of a batch; nothing is lost, so run this again")
-	// ErrOtherType says that the key is split or of another type, or that a string would be overwritten.
-	ErrOtherType = errors.New("the key holds something else")
 )
 
-// Run is the right to move one key's elements, until another Run takes it.
+// Run is the right to move one key's elements, until another Run takes it. A step fails with
+// form.ErrChanged if the key is of another type or in another form, or if it would overwrite a string.
 type Run struct {
 	State // as it was found, but for the Seq of a batch that it opens
 	conn  upstream.Conn
@@ -94,7 +95,7 @@ type Run struct {
 // Take begins a run. Unless force is set, it refuses a key that is tied to another store.
 func Take(ctx context.Context, conn upstream.Conn, key, store string, force bool) (*Run, error) {
 	r := &Run{conn: conn, keys: Keys(key), token: rand.Text()}
-	reply, err := r.step(ctx, "take", store, flag(force))
+	reply, err := r.step(ctx, "take", store, force)
 	fields := map[string]string{}
 	for i := 0; i+1 < len(reply.Elems); i += 2 {
 		fields[reply.Elems[i].Str] = reply.Elems[i+1].Str
@@ -115,7 +116,7 @@ func Take(ctx context.Context, conn upstream.Conn, key, store string, force bool
 	return r, err
 }
 
-func (r *Run) step(ctx context.Context, verb string, args ...string) (value resp.Value, err error) {
+func (r *Run) step(ctx context.Context, verb string, args ...any) (value resp.Value, err error) {
 	call := stateScript.Call(r.keys, verb, r.token, args)
 	call.Write = true
 	if err := upstream.RunAll(ctx, r.conn, call); err != nil {
@@ -124,10 +125,10 @@ func (r *Run) step(ctx context.Context, verb string, args ...string) (value resp
 	if len(call.Reply.Elems) > 1 {
 		value = call.Reply.Elems[1]
 	}
-	return value, [...]error{nil, ErrTaken, ErrOtherType, ErrBehind}[call.Reply.Elems[0].Int]
+	return value, [...]error{nil, ErrTaken, form.ErrChanged, ErrBehind}[call.Reply.Elems[0].Int]
 }
 
-func (r *Run) do(ctx context.Context, verb string, args ...string) error {
+func (r *Run) do(ctx context.Context, verb string, args ...any) error {
 	_, err := r.step(ctx, verb, args...)
 	return err
 }
@@ -138,7 +139,7 @@ func (r *Run) Check(ctx context.Context) error { return r.do(ctx, "check") }
 // Next draws a number for a batch. It is the server's time in microseconds, unless that is not above the given one.
 // Reign is any text that a failover or a restart of the key's primary changes.
 func (r *Run) Next(ctx context.Context, above int64, reign string) (int64, error) {
-	reply, err := r.step(ctx, "next", itoa(above), reign)
+	reply, err := r.step(ctx, "next", above, reign)
 	if err != nil {
 		return 0, err
 	}
@@ -148,70 +149,56 @@ func (r *Run) Next(ctx context.Context, above int64, reign string) (int64, error
 // Open begins the receipt of a batch. If r.Through is set, clients read the batches up to it through.
 func (r *Run) Open(ctx context.Context, seq int64) error {
 	r.Seq = seq
-	return r.do(ctx, "open", itoa(seq), flag(r.Through))
+	return r.do(ctx, "open", seq, r.Through)
 }
 
 // Move removes those of the open batch's elements from a place on that are unchanged, and returns their part of the
 // receipt. A list's items go from its end, "head" or "tail", up to the first that differs.
 func (r *Run) Move(ctx context.Context, keyType, end string, place int, evenExpiring bool, elements []Element) (string, error) {
-	reply, err := r.step(ctx, "move", withElements(elements, keyType, end, flag(evenExpiring)+fmt.Sprint(r.Seq, place))...)
+	reply, err := r.step(ctx, "move", keyType, end, evenExpiring, fmt.Sprint(r.Seq, place), wordsOf(elements))
 	return reply.Str, err
 }
 
 // Note is for removals that cannot write their own receipt. It adds flags at a place of the
 // receipt, and says that elements before the place doubt may be about to leave.
 func (r *Run) Note(ctx context.Context, place int, flags string, doubt int) error {
-	return r.do(ctx, "note", flags, itoa(doubt), fmt.Sprint(r.Seq, place))
+	return r.do(ctx, "note", flags, doubt, fmt.Sprint(r.Seq, place))
 }
 
 // Give adds those elements of batch seq that the key lacks, and records that they are done after the given ones.
 // If that creates the key, it gets the TTL, unless that is 0.
 func (r *Run) Give(ctx context.Context, keyType, end string, seq int64, given int, ttlMs int64, elements []Element) (added int64, err error) {
-	reply, err := r.step(ctx, "give", withElements(elements, keyType, end, fmt.Sprint(seq, given, ttlMs, r.Floor))...)
+	reply, err := r.step(ctx, "give", keyType, end, ttlMs, fmt.Sprint(seq, given, r.Floor), wordsOf(elements))
 	return reply.Int, err
 }
 
 // Level gives forget some graves at a time, each a field and a batch's number, and then removes them.
 func (r *Run) Level(ctx context.Context, forget func(graves []Element) error) error {
-	for cursor := "0"; ; {
-		call := upstream.Keyed("hscan", r.keys[2], cursor, "count", "128")
-		if err := upstream.RunAll(ctx, r.conn, call); err != nil {
-			return err
-		}
+	return upstream.Scan(func(cursor string) (resp.Value, error) {
+		return upstream.Ask(ctx, r.conn, upstream.Keyed("hscan", r.keys[2], cursor, "count", 128))
+	}, func(items []string) error {
 		var graves []Element
-		for items := call.Reply.Elems[1].Elems; len(items) > 0; items = items[2:] {
-			graves = append(graves, Element{items[0].Str, items[1].Str})
+		for pair := range slices.Chunk(items, 2) {
+			graves = append(graves, Element{pair[0], pair[1]})
 		}
-		if len(graves) > 0 {
-			if err := forget(graves); err != nil {
-				return err
-			}
-			if err := r.do(ctx, "level", withElements(graves)...); err != nil {
-				return err
-			}
-		}
-		if cursor = call.Reply.Elems[0].Str; cursor == "0" {
+		if len(graves) == 0 {
 			return nil
 		}
-	}
+		if err := forget(graves); err != nil {
+			return err
+		}
+		return r.do(ctx, "level", items)
+	})
 }
 
 // Release ends a run that leaves no batch half done. The state stays only if r.Through is set.
-func (r *Run) Release(ctx context.Context) error { return r.do(ctx, "release", flag(r.Through)) }
+func (r *Run) Release(ctx context.Context) error { return r.do(ctx, "release", r.Through) }
 
-func withElements(elements []Element, args ...string) []string {
-	args = append(make([]string, 0, len(args)+2*len(elements)), args...)
+// wordsOf returns each element's name and value.
+func wordsOf(elements []Element) []string {
+	words := make([]string, 0, 2*len(elements))
 	for _, e := range elements {
-		args = append(args, e.Name, e.Value)
+		words = append(words, e.Name, e.Value)
 	}
-	return args
-}
-
-func itoa[N int | int64](n N) string { return strconv.FormatInt(int64(n), 10) }
-
-func flag(on bool) string {
-	if on {
-		return "1"
-	}
-	return "0"
+	return words
 }

@@ -58,13 +58,13 @@ elseif verb == 'release' then -- keep
   return {OK}
 end
 
--- The rest take: type, the end of a list, an argument of their own, and names each with a value.
+-- The rest take: type, the end of a list, two arguments of their own, and names each with a value.
 local kind, atHead, found = ARGV[3], ARGV[4] == 'head', redis.call('TYPE', key).ok
 if found ~= kind and found ~= 'none' and kind ~= 'dump' then return {OTHER_TYPE} end
 
 if verb == 'move' then -- 1 if fields with a TTL go too, or else 0; then where, as for isAt
-  if not isAt(string.sub(ARGV[5], 2)) then return {BEHIND} end
-  local first, flags, names = 6, {}, {}
+  if not isAt(ARGV[6]) then return {BEHIND} end
+  local first, flags, names = 7, {}, {}
   local n = (#ARGV - first + 1) / 2
   for i = 1, n do flags[i], names[i] = '0', ARGV[first + 2 * i - 2] end
   local function value(i) return ARGV[first + 2 * i - 1] end
@@ -84,7 +84,7 @@ if verb == 'move' then -- 1 if fields with a TTL go too, or else 0; then where, 
   else
     local verbs = ({hash = {'HMGET', 'HDEL'}, set = {'SMISMEMBER', 'SREM'}, zset = {'ZMSCORE', 'ZREM'}})[kind]
     local now, going = redis.call(verbs[1], key, unpack(names)), {}
-    local ttls = kind == 'hash' and string.sub(ARGV[5], 1, 1) == '0' and redis.pcall('HPTTL', key, 'FIELDS', n, unpack(names)) or {}
+    local ttls = kind == 'hash' and ARGV[5] == '0' and redis.pcall('HPTTL', key, 'FIELDS', n, unpack(names)) or {}
     if ttls.err and not string.find(ttls.err, 'Unknown') then
       return redis.error_reply('ERR cannot tell whether fields have TTLs of their own; allow this user HPTTL')
     end
@@ -99,13 +99,13 @@ if verb == 'move' then -- 1 if fields with a TTL go too, or else 0; then where, 
   return {OK, flags}
 end
 
--- give: the argument is "seq given ttl floor". Reply: how many were added.
-local seq, given, ttl, floor = string.match(ARGV[5], '(%d+) (%d+) (%d+) (%d+)')
+-- give: the arguments are the TTL, and "seq given floor". Reply: how many were added.
+local ttl, seq, given, floor = ARGV[5], string.match(ARGV[6], '(%d+) (%d+) (%d+)')
 if kind == 'list' and given ~= '0' and (field('giving') ~= seq or field('given') ~= given) then return {BEHIND} end
 local deleted = number('floor') > tonumber(floor)
 local added, buried = 0, redis.call('EXISTS', graves) == 1
 if (kind == 'string' or kind == 'dump') and found ~= 'none' then return {OTHER_TYPE} end
-for i = 6, deleted and 0 or #ARGV, 2 do
+for i = 7, deleted and 0 or #ARGV, 2 do
   local name, value = ARGV[i], ARGV[i + 1]
   if kind == 'hash' then
     if not buried or tonumber(redis.call('HGET', graves, name) or 0) < tonumber(seq) then
@@ -127,5 +127,5 @@ for i = 6, deleted and 0 or #ARGV, 2 do
   end
 end
 if found == 'none' and ttl ~= '0' then redis.call('PEXPIRE', key, ttl) end
-redis.call('HSET', state, 'giving', seq, 'given', given + (#ARGV - 5) / 2)
+redis.call('HSET', state, 'giving', seq, 'given', given + (#ARGV - 6) / 2)
 return {OK, added}

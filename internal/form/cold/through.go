@@ -53,9 +53,8 @@ type Query struct {
 	Writes bool
 }
 
-func (q Query) call(gen string, rows []string) *upstream.Call {
-	args := append([]string{gen, q.Verb, itoa(len(q.Fields))}, q.Fields...)
-	call := throughScript.Call(Keys(q.Key), append(append(args, q.Last), rows...))
+func (q Query) call(gen string, rows []any) *upstream.Call {
+	call := throughScript.Call(Keys(q.Key), gen, q.Verb, len(q.Fields), q.Fields, q.Last, rows)
 	call.Write = q.Writes
 	return call
 }
@@ -88,7 +87,7 @@ func (q Query) Run(ctx context.Context, conn upstream.Conn, index Index, db int)
 }
 
 // lookup returns four items for each field, as through.lua takes them.
-func (q Query) lookup(ctx context.Context, index Index, db int, openSeq string) ([]string, error) {
+func (q Query) lookup(ctx context.Context, index Index, db int, openSeq string) ([]any, error) {
 	ctx, cancel := context.WithTimeout(ctx, upstream.Patience)
 	defer cancel()
 	open, err := strconv.ParseInt(openSeq, 10, 64)
@@ -105,9 +104,9 @@ func (q Query) lookup(ctx context.Context, index Index, db int, openSeq string) 
 			settled[row.Name] = row
 		}
 	}
-	items := make([]string, 0, 4*len(q.Fields))
+	items := make([]any, 0, 4*len(q.Fields))
 	for _, field := range q.Fields {
-		items = append(items, itoa(settled[field].Seq), settled[field].Value, itoa(inOpen[field].Place), inOpen[field].Value)
+		items = append(items, settled[field].Seq, settled[field].Value, inOpen[field].Place, inOpen[field].Value)
 	}
 	return items, err
 }
