@@ -39,7 +39,7 @@ func TestDeleteChunksAndSegments(t *testing.T) {
 	}
 
 	cut()
-	keytamer(exitPartial, "archive run --keep none --oldest tail --store "+store) // a manifest is no hash to archive
+	keytamer(exitPartial, "archive run --keep-last 300 --oldest tail --store "+store) // a manifest is no hash to archive
 	keytamer(0, "delete --backup "+store)
 	if n := rdb.Exists(ctx, "page", "feed").Val(); n != 0 {
 		t.Errorf("%d keys are left after a backup", n)

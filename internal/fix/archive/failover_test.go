@@ -76,10 +76,14 @@ func TestAServerThatForgetsPartOfABatchLosesAndDoublesNothing(t *testing.T) {
 		}}
 		return &a
 	}
-	for _, keyType := range []string{"list", "hash"} {
+	r.app = splittest.Hook(t, splittest.Standalone(server), splittest.Enforce("segmented*", "list", ""))
+	for name, keyType := range map[string]string{"list": "list", "segmented": "list", "hash": "hash"} {
 		for _, steps := range [][2]int{{0, 2}, {1, 2}, {1, 3}} {
-			key := fmt.Sprint(keyType, steps)
+			key := fmt.Sprint(name, steps)
 			r.fill(key, keyType, 500)
+			if name == "segmented" {
+				r.cut(key, 300)
+			}
 			want := r.content(key)
 			_, runErr := forgetful([]string{"open", "move"}, steps[0], steps[1]).Run(ctx, key, olderThan(450))
 			r.must(r.Run(ctx, key, olderThan(450)))

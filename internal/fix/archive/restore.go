@@ -90,12 +90,8 @@ func (j *job) restoreBatch(ctx context.Context, b Batch, given int) error {
 	} else if len(elements) != b.Count {
 		return fmt.Errorf("batch %d in %s has %d elements of %d; someone has edited it", b.Seq, j.Store, len(elements), b.Count)
 	}
-	if keyType, err := j.look(ctx); err != nil {
+	if _, err := j.look(ctx); err != nil {
 		return err
-	} else if keyType == "list" && j.route != nil && given < len(elements) {
-		return errSegmented
-	} else if keyType == "string" && j.route != nil && given < len(elements) { // its manifest would pass for a hash
-		return occupied(keyType)
 	}
 	holders, err := j.holders(ctx)
 	if err != nil {
@@ -151,7 +147,7 @@ func occupied(keyType string) error {
 // give adds the elements of a batch that follow those given already.
 func (j *job) give(ctx context.Context, b Batch, given int, elements []cold.Element) (added int64, err error) {
 	if j.split == nil {
-		return j.run.Give(ctx, b.Type, b.End, b.Seq, given, b.TTLMs, elements)
+		return j.run.Give(j.client(ctx), b.Type, b.End, b.Seq, given, b.TTLMs, elements)
 	}
 	if j.split.Type != b.Type {
 		return 0, form.ErrChanged

@@ -12,8 +12,6 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
-var errSegmented = errors.New("it is a segmented list; run keytamer split merge first")
-
 // maxPasses bounds how often work starts over because the key changes under it.
 const maxPasses = 5
 
@@ -60,7 +58,7 @@ func (a *Archiver) Run(ctx context.Context, key string, s Selection) (Result, er
 	return j.outcome("archive", err)
 }
 
-// Backup moves all of a key to the store, so that nothing is left of it but the empty parts of a split key.
+// Backup moves all of a key to the store, so that nothing is left of it but the anchor and the empty parts of a split key or a segmented list.
 func (a *Archiver) Backup(ctx context.Context, key string) (Result, error) {
 	j, s := a.newJob(key), &Selection{Oldest: "tail", backup: true}
 	err := j.owning(ctx, func() error {
@@ -102,8 +100,6 @@ func (j *job) begin(ctx context.Context, s *Selection) (err error) {
 	switch {
 	case err != nil:
 		return err
-	case j.Type == "list" && j.route != nil:
-		return errSegmented
 	case j.Type == "none":
 		return ErrNoKey
 	case s.backup && j.split != nil && j.split.Timed() && !j.Force:

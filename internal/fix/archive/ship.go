@@ -89,7 +89,7 @@ func (j *job) remove(ctx context.Context, s *Selection, b Batch, elements []cold
 			if j.split != nil {
 				flags, err = j.removeSplit(ctx, b, len(receipt), part)
 			} else {
-				flags, err = j.run.Move(ctx, b.Type, b.End, len(receipt), s.backup && j.Force, part)
+				flags, err = j.run.Move(j.client(ctx), b.Type, b.End, len(receipt), s.backup && j.Force, part)
 			}
 			return err
 		})

@@ -17,9 +17,11 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
+	"github.com/keytamer-dev/keytamer/internal/form/segment"
 	"github.com/keytamer-dev/keytamer/internal/form/window"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/command"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
@@ -259,19 +261,22 @@ func (r *Remover) dispose(ctx context.Context, key *Key) error {
 	return nil
 }
 
-// backUp moves a key to the store, and then deletes the empty parts of a split key. It never
+// backUp moves a key to the store, and then deletes the empty parts of a split key or a segmented list. It never
 // deletes anything else: what stands at an ordinary key's name afterwards is new, and not in the backup.
 func (r *Remover) backUp(ctx context.Context, key *Key) error {
-	if err := r.Backup(ctx, key.Name); err != nil || key.Form != form.Buckets {
+	if err := r.Backup(ctx, key.Name); err != nil {
 		return err
 	}
-	store := bucket.Store{Conn: unlinker{r.conn, r}}
-	found, err := store.Read(ctx, key.Name)
-	if err == nil && found.Anchor != nil {
-		var refilled bool
-		if refilled, err = store.Exists(ctx, found.Anchor); err == nil && !refilled {
-			err = store.DeleteIfEmpty(ctx, found.Anchor)
+	c := r.client(ctx)
+	defer c.Remember(key.Name, nil)
+	route, err := c.Look(c, key.Name)
+	if a := bucket.AnchorOf(route); a != nil {
+		var refilled resp.Value
+		if refilled, err = c.Call("exists", key.Name); err == nil && refilled.Int == 0 {
+			err = bucket.Store{Conn: c.Conn}.DeleteIfEmpty(ctx, a)
 		}
+	} else if route != nil && route.Type() == "list" {
+		err = segment.DeleteIfEmpty(c, key.Name)
 	}
 	if err != nil {
 		return fmt.Errorf("delete the empty parts of %s: %w", keyname.Shell(key.Name), err)

@@ -17,7 +17,7 @@
 // The invariants:
 //
 //  1. A batch is durable in the store, marked pending, before it is opened.
-//  2. An element leaves only if it has its batch's value. On an ordinary key the same script writes its receipt.
+//  2. An element leaves only if it has its batch's value. On an ordinary key or a segmented list the same script writes its receipt.
 //     On a split key it needs the batch's Permit, and what the receipt leaves in doubt is looked up after a Revoke.
 //  3. A batch is settled, cut down to what its receipt lists, before the next is opened.
 //  4. A batch is dropped from the store only once all of it is given back.
@@ -116,16 +116,46 @@ func Take(ctx context.Context, conn upstream.Conn, key, store string, force bool
 	return r, err
 }
 
-func (r *Run) step(ctx context.Context, verb string, args ...any) (value resp.Value, err error) {
+func (r *Run) call(verb string, args ...any) *upstream.Call {
 	call := stateScript.Call(r.keys, verb, r.token, args)
 	call.Write = true
-	if err := upstream.RunAll(ctx, r.conn, call); err != nil {
+	return call
+}
+
+// outcome reads a reply of state.lua.
+func outcome(reply resp.Value, err error) (value resp.Value, _ error) {
+	if err != nil {
 		return value, err
 	}
-	if len(call.Reply.Elems) > 1 {
-		value = call.Reply.Elems[1]
+	if len(reply.Elems) > 1 {
+		value = reply.Elems[1]
 	}
-	return value, [...]error{nil, ErrTaken, form.ErrChanged, ErrBehind}[call.Reply.Elems[0].Int]
+	return value, [...]error{nil, ErrTaken, form.ErrChanged, ErrBehind}[reply.Elems[0].Int]
+}
+
+func (r *Run) step(ctx context.Context, verb string, args ...any) (resp.Value, error) {
+	return outcome(upstream.Ask(ctx, r.conn, r.call(verb, args...)))
+}
+
+// runOnKey runs a script that acts on the named elements of a key, in the form that the client knows the key to have.
+func runOnKey(c *form.Client, key, keyType string, names []string, script *upstream.Call) (resp.Value, error) {
+	route := c.Route(key)
+	if route == nil {
+		return upstream.Ask(c.Ctx, c.Conn, script)
+	}
+	if runner, ok := route.Form().(form.ScriptRunner); ok && route.Type() == keyType {
+		return runner.RunScript(c, key, names, script)
+	}
+	return resp.Value{}, form.ErrChanged
+}
+
+// onElements is step for move and give.
+func (r *Run) onElements(c *form.Client, verb, keyType string, elements []Element, args ...any) (resp.Value, error) {
+	names, words := make([]string, len(elements)), make([]string, 0, 2*len(elements))
+	for i, e := range elements {
+		names[i], words = e.Name, append(words, e.Name, e.Value)
+	}
+	return outcome(runOnKey(c, r.keys[0], keyType, names, r.call(verb, keyType, args, words)))
 }
 
 func (r *Run) do(ctx context.Context, verb string, args ...any) error {
@@ -154,8 +184,8 @@ func (r *Run) Open(ctx context.Context, seq int64) error {
 
 // Move removes those of the open batch's elements from a place on that are unchanged, and returns their part of the
 // receipt. A list's items go from its end, "head" or "tail", up to the first that differs.
-func (r *Run) Move(ctx context.Context, keyType, end string, place int, evenExpiring bool, elements []Element) (string, error) {
-	reply, err := r.step(ctx, "move", keyType, end, evenExpiring, fmt.Sprint(r.Seq, place), wordsOf(elements))
+func (r *Run) Move(c *form.Client, keyType, end string, place int, evenExpiring bool, elements []Element) (string, error) {
+	reply, err := r.onElements(c, "move", keyType, elements, end, evenExpiring, fmt.Sprint(r.Seq, place))
 	return reply.Str, err
 }
 
@@ -167,8 +197,8 @@ func (r *Run) Note(ctx context.Context, place int, flags string, doubt int) erro
 
 // Give adds those elements of batch seq that the key lacks, and records that they are done after the given ones.
 // If that creates the key, it gets the TTL, unless that is 0.
-func (r *Run) Give(ctx context.Context, keyType, end string, seq int64, given int, ttlMs int64, elements []Element) (added int64, err error) {
-	reply, err := r.step(ctx, "give", keyType, end, ttlMs, fmt.Sprint(seq, given, r.Floor), wordsOf(elements))
+func (r *Run) Give(c *form.Client, keyType, end string, seq int64, given int, ttlMs int64, elements []Element) (added int64, err error) {
+	reply, err := r.onElements(c, "give", keyType, elements, end, ttlMs, fmt.Sprint(seq, given, r.Floor))
 	return reply.Int, err
 }
 
@@ -193,12 +223,3 @@ func (r *Run) Level(ctx context.Context, forget func(graves []Element) error) er
 
 // Release ends a run that leaves no batch half done. The state stays only if r.Through is set.
 func (r *Run) Release(ctx context.Context) error { return r.do(ctx, "release", r.Through) }
-
-// wordsOf returns each element's name and value.
-func wordsOf(elements []Element) []string {
-	words := make([]string, 0, 2*len(elements))
-	for _, e := range elements {
-		words = append(words, e.Name, e.Value)
-	}
-	return words
-}

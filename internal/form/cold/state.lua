@@ -59,40 +59,50 @@ elseif verb == 'release' then -- keep
 end
 
 -- The rest take: type, the end of a list, two arguments of their own, and names each with a value.
-local kind, atHead, found = ARGV[3], ARGV[4] == 'head', redis.call('TYPE', key).ok
+local kind, atHead, inParts = ARGV[3], ARGV[4] == 'head', KEYS.onKey
+local found = inParts and kind or redis.call('TYPE', key).ok
 if found ~= kind and found ~= 'none' and kind ~= 'dump' then return {OTHER_TYPE} end
+local verbs = ({hash = {get = 'HMGET', add = 'HSET', remove = 'HDEL'}, set = {get = 'SMISMEMBER', add = 'SADD', remove = 'SREM'},
+  zset = {get = 'ZMSCORE', add = 'ZADD', remove = 'ZREM'}})[kind]
+local n, names, values = (#ARGV - 6) / 2, {}, {}
+for i = 1, n do names[i], values[i] = ARGV[5 + 2 * i], ARGV[6 + 2 * i] end
+
+-- onKey is redis.call on the key. If that is in parts, its form runs the command; see form.ScriptRunner.
+local function onKey(command, ...)
+  if not inParts then return redis.call(command, key, ...) end
+  local reply = inParts(command, ...)
+  if type(reply) == 'table' and reply.err then error(reply.err, 0) end
+  return reply
+end
 
 if verb == 'move' then -- 1 if fields with a TTL go too, or else 0; then where, as for isAt
   if not isAt(ARGV[6]) then return {BEHIND} end
-  local first, flags, names = 7, {}, {}
-  local n = (#ARGV - first + 1) / 2
-  for i = 1, n do flags[i], names[i] = '0', ARGV[first + 2 * i - 2] end
-  local function value(i) return ARGV[first + 2 * i - 1] end
+  local flags = {}
+  for i = 1, n do flags[i] = '0' end
   if found == 'none' or number('floor') >= number('seq') then -- the key was deleted
   elseif kind == 'list' then
-    local items, same = redis.call('LRANGE', key, atHead and 0 or -n, atHead and n - 1 or -1), 0
-    while same < #items and items[atHead and same + 1 or #items - same] == value(same + 1) do
+    local items, same = onKey('LRANGE', atHead and 0 or -n, atHead and n - 1 or -1), 0
+    while same < #items and items[atHead and same + 1 or #items - same] == values[same + 1] do
       same = same + 1
       flags[same] = '1'
     end
-    if same > 0 then redis.call('LTRIM', key, atHead and same or 0, atHead and -1 or -same - 1) end
-  elseif kind == 'string' or kind == 'dump' then
-    if redis.call(kind == 'string' and 'GET' or 'DUMP', key) == value(1) then
-      if type(redis.pcall('UNLINK', key)) == 'table' then redis.call('DEL', key) end
+    if same > 0 then onKey('LTRIM', atHead and same or 0, atHead and -1 or -same - 1) end
+  elseif not verbs then
+    if onKey(kind == 'string' and 'GET' or 'DUMP') == values[1] then
+      if type(redis.pcall('UNLINK', key)) == 'table' then onKey('DEL') end
       flags[1] = '1'
     end
   else
-    local verbs = ({hash = {'HMGET', 'HDEL'}, set = {'SMISMEMBER', 'SREM'}, zset = {'ZMSCORE', 'ZREM'}})[kind]
-    local now, going = redis.call(verbs[1], key, unpack(names)), {}
-    local ttls = kind == 'hash' and ARGV[5] == '0' and redis.pcall('HPTTL', key, 'FIELDS', n, unpack(names)) or {}
+    local now, going = onKey(verbs.get, unpack(names)), {}
+    local ttls = kind == 'hash' and ARGV[5] == '0' and not inParts and redis.pcall('HPTTL', key, 'FIELDS', n, unpack(names)) or {}
     if ttls.err and not string.find(ttls.err, 'Unknown') then
       return redis.error_reply('ERR cannot tell whether fields have TTLs of their own; allow this user HPTTL')
     end
     for i = 1, n do
-      local same = now[i] == value(i) or now[i] == 1 or kind == 'zset' and now[i] and tonumber(now[i]) == tonumber(value(i))
+      local same = now[i] == values[i] or now[i] == 1 or kind == 'zset' and now[i] and tonumber(now[i]) == tonumber(values[i])
       if same and (ttls[i] or -1) < 0 then flags[i], going[#going + 1] = '1', names[i] end
     end
-    if #going > 0 then redis.call(verbs[2], key, unpack(going)) end
+    if #going > 0 then onKey(verbs.remove, unpack(going)) end
   end
   flags = table.concat(flags)
   redis.call('HSET', state, 'receipt', field('receipt') .. flags)
@@ -102,30 +112,28 @@ end
 -- give: the arguments are the TTL, and "seq given floor". Reply: how many were added.
 local ttl, seq, given, floor = ARGV[5], string.match(ARGV[6], '(%d+) (%d+) (%d+)')
 if kind == 'list' and given ~= '0' and (field('giving') ~= seq or field('given') ~= given) then return {BEHIND} end
-local deleted = number('floor') > tonumber(floor)
-local added, buried = 0, redis.call('EXISTS', graves) == 1
 if (kind == 'string' or kind == 'dump') and found ~= 'none' then return {OTHER_TYPE} end
-for i = 7, deleted and 0 or #ARGV, 2 do
-  local name, value = ARGV[i], ARGV[i + 1]
-  if kind == 'hash' then
-    if not buried or tonumber(redis.call('HGET', graves, name) or 0) < tonumber(seq) then
-      added = added + redis.call('HSETNX', key, name, value)
+local added, created = n, found == 'none'
+if number('floor') > tonumber(floor) then -- a client has deleted the key meanwhile
+  added = 0
+elseif kind == 'list' then
+  created = onKey(atHead and 'LPUSH' or 'RPUSH', unpack(values)) == n
+elseif kind == 'string' then
+  onKey('SET', values[1])
+elseif kind == 'dump' then
+  onKey('RESTORE', 0, values[1])
+else
+  local now, words = onKey(verbs.get, unpack(names)), {}
+  local buried = kind == 'hash' and redis.call('HMGET', graves, unpack(names)) or {}
+  for i = 1, n do
+    if (not now[i] or now[i] == 0) and tonumber(buried[i] or 0) < tonumber(seq) then
+      if kind == 'zset' then words[#words + 1] = values[i] end
+      words[#words + 1] = names[i]
+      if kind == 'hash' then words[#words + 1] = values[i] end
     end
-  elseif kind == 'set' then
-    added = added + redis.call('SADD', key, name)
-  elseif kind == 'zset' then
-    added = added + redis.call('ZADD', key, 'NX', value, name)
-  else
-    if kind == 'list' then
-      redis.call(atHead and 'LPUSH' or 'RPUSH', key, value)
-    elseif kind == 'string' then
-      redis.call('SET', key, value)
-    else
-      redis.call('RESTORE', key, 0, value)
-    end
-    added = added + 1
   end
+  added = #words > 0 and onKey(verbs.add, unpack(words)) or 0
 end
-if found == 'none' and ttl ~= '0' then redis.call('PEXPIRE', key, ttl) end
-redis.call('HSET', state, 'giving', seq, 'given', given + (#ARGV - 6) / 2)
+if created and ttl ~= '0' then onKey('PEXPIRE', ttl) end
+redis.call('HSET', state, 'giving', seq, 'given', given + n)
 return {OK, added}

@@ -60,7 +60,8 @@ type Batch struct {
 	Replies []resp.Value
 	Err     error
 
-	needed []int64 // the segments that the script has asked for
+	script *upstream.Call // runs in place of Steps, unless it is nil; see RunScript
+	needed []int64        // the segments that the script has asked for
 	tries  int64
 }
 
@@ -103,6 +104,9 @@ func (b *Batch) call() *upstream.Call {
 	}
 	call := stepsScript.Call(a.keys(around...), args)
 	call.Write = write
+	if b.script != nil {
+		return form.Combine(call, b.script, adapter)
+	}
 	return call
 }
 
