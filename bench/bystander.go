@@ -28,16 +28,14 @@ func (b *bench) bystander(addr string, work func()) (seen latencies) {
 	defer stop()
 	var client errgroup.Group
 	client.Go(func() error {
-		for tick := time.Tick(time.Millisecond); ; <-tick {
+		for tick := time.Tick(time.Millisecond); seen == nil || ctx.Err() == nil; <-tick {
 			start := time.Now()
-			if err := rdb.Get(b.ctx, "bystander").Err(); !errors.Is(err, redis.Nil) {
+			if err := rdb.Get(b.ctx, "bystander").Err(); err != nil && !errors.Is(err, redis.Nil) {
 				return err
 			}
 			seen = append(seen, time.Since(start))
-			if ctx.Err() != nil {
-				return nil
-			}
 		}
+		return nil
 	})
 	work()
 	stop()

@@ -156,6 +156,15 @@ func (c *serverCommand) paceFlags(rate *float64) {
 	durationFlag(c.Command, &c.limits.ReplicaLag, "max-replica-lag", "pause while a replica is this far behind").atLeast(time.Millisecond)
 }
 
+// print writes a result as JSON if --format asks for that, and otherwise calls text.
+func (c *serverCommand) print(result any, text func()) error {
+	if c.format == "json" {
+		return c.writeJSON(result)
+	}
+	text()
+	return nil
+}
+
 // did returns the words for what has been done, or for what would be.
 func (c *serverCommand) did(done, wouldDo string) string {
 	if c.execute {

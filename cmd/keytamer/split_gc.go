@@ -30,14 +30,11 @@ It collects the chunks, objects and segments that a killed client has left behin
 		garbage, err := migrate.New(c.d, migrate.Options{Server: c.server, Observer: app.progress, Rules: app.config.Rules}).GC(ctx, c.execute, grace)
 		if err != nil {
 			return err
-		} else if c.format == "json" {
-			return c.writeJSON(struct {
-				Executed bool `json:"executed"`
-				*migrate.Garbage
-			}{c.execute, garbage})
 		}
-		printGarbage(c, garbage, grace)
-		return nil
+		return c.print(struct {
+			Executed bool `json:"executed"`
+			*migrate.Garbage
+		}{c.execute, garbage}, func() { printGarbage(c, garbage, grace) })
 	})
 }
 

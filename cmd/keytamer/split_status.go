@@ -36,11 +36,7 @@ Before a split, it lists the commands that clients in observe mode would have re
 		if err != nil {
 			return err
 		}
-		if c.format == "json" {
-			return c.writeJSON(status)
-		}
-		c.printStatus(ctx, status)
-		return nil
+		return c.print(status, func() { c.printStatus(ctx, status) })
 	})
 	c.anyKey = true
 	formatFlag(c.Command, &c.format, "json")

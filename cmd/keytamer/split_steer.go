@@ -14,11 +14,8 @@ func newSplitPauseCommand(app *app) *cobra.Command {
 		Short:   "Pause the copying and verifying of a running split",
 		Example: "  keytamer split pause redis://localhost:6379 profile:tags",
 	}, func(ctx context.Context, c *splitCommand) error {
-		if err := c.migrator.SetPaused(ctx, c.subject, true); err != nil {
-			return err
-		}
-		c.say("Paused %s. Dual write goes on, and rollback and abort still work. To go on: %s", c.subject, c.suggest("resume", ""))
-		return nil
+		err := c.migrator.SetPaused(ctx, c.subject, true)
+		return c.confirm(err, "Paused %s. Dual write goes on, and rollback and abort still work. To go on: %s", c.subject, c.suggest("resume", ""))
 	}).Command
 }
 
@@ -28,11 +25,8 @@ func newSplitResumeCommand(app *app) *cobra.Command {
 		Short:   "Go on with a paused split",
 		Example: "  keytamer split resume redis://localhost:6379 profile:tags",
 	}, func(ctx context.Context, c *splitCommand) error {
-		if err := c.migrator.SetPaused(ctx, c.subject, false); err != nil {
-			return err
-		}
-		c.say("Resumed %s. Watch: %s", c.subject, c.suggest("status", ""))
-		return nil
+		err := c.migrator.SetPaused(ctx, c.subject, false)
+		return c.confirm(err, "Resumed %s. Watch: %s", c.subject, c.suggest("status", ""))
 	}).Command
 }
 
@@ -51,11 +45,8 @@ func newSplitRateCommand(app *app) *cobra.Command {
 			return nil
 		},
 	}, func(ctx context.Context, c *splitCommand) error {
-		if err := c.migrator.SetRate(ctx, c.subject, float64(rate)); err != nil {
-			return err
-		}
-		c.say("%s is now copied and verified at %s.", c.subject, describeRate(float64(rate)))
-		return nil
+		err := c.migrator.SetRate(ctx, c.subject, float64(rate))
+		return c.confirm(err, "%s is now copied and verified at %s.", c.subject, describeRate(float64(rate)))
 	})
 	c.extra = 1
 	return c.Command

@@ -39,18 +39,14 @@ func (c *splitCommand) setRead(ctx context.Context, percent int) error {
 		return c.wouldSwitch(ctx, would, func(ctx context.Context, s migrate.Subject) error { return c.migrator.CanSetRead(ctx, s, percent) })
 	}
 	began := time.Now()
-	if err := c.migrator.SetRead(ctx, c.subject, percent); err != nil {
-		return err
-	}
+	err := c.migrator.SetRead(ctx, c.subject, percent)
 	took := time.Since(began).Round(time.Millisecond)
 	if percent == 0 {
-		c.say("Rolled back in %s: the old side serves all of %s, and dual write is still on.\n"+
+		return c.confirm(err, "Rolled back in %s: the old side serves all of %s, and dual write is still on.\n"+
 			"Unless a migrator still runs, keep the copy current: %s\nOr give the split up: %s",
 			took, c.subject, c.suggest("start", "--execute"), c.suggest("abort", "--execute"))
-		return nil
 	}
-	c.say("The new side serves %d %% of %s; the switch took %s.\nWatch: %s\nNext:  %s", percent, c.subject, took, c.suggest("status", ""), c.nextStage(percent))
-	return nil
+	return c.confirm(err, "The new side serves %d %% of %s; the switch took %s.\nWatch: %s\nNext:  %s", percent, c.subject, took, c.suggest("status", ""), c.nextStage(percent))
 }
 
 // nextStage returns the command that follows a position of the read switch.
@@ -108,11 +104,8 @@ func newSplitFinishCommand(app *app) *cobra.Command {
 		if !c.execute {
 			return c.wouldSwitch(ctx, "verify %s and, if that is clean, drop the old side for good", c.migrator.CanFinish)
 		}
-		if err := c.migrator.Finish(ctx, c.subject); err != nil {
-			return err
-		}
-		c.say("Done: %s has its new layout, and the old one is dropped.", c.subject)
-		return nil
+		err := c.migrator.Finish(ctx, c.subject)
+		return c.confirm(err, "Done: %s has its new layout, and the old one is dropped.", c.subject)
 	})
 	c.executeFlag()
 	c.policyFlag()
@@ -131,15 +124,11 @@ func newSplitAbortCommand(app *app) *cobra.Command {
 		if !c.execute {
 			return c.wouldSwitch(ctx, "give all traffic of %s back to the old side, and drop the new one", nil)
 		}
-		if err := c.migrator.Abort(ctx, c.subject); err != nil {
-			return err
-		}
+		err := c.migrator.Abort(ctx, c.subject)
 		if c.force {
-			c.say("Aborted: %s has its old layout again. As that was forced, nothing has checked that it has every write.", c.subject)
-		} else {
-			c.say("Aborted: %s is as it was, with every write since.", c.subject)
+			return c.confirm(err, "Aborted: %s has its old layout again. As that was forced, nothing has checked that it has every write.", c.subject)
 		}
-		return nil
+		return c.confirm(err, "Aborted: %s is as it was, with every write since.", c.subject)
 	})
 	c.executeFlag()
 	c.forceFlag(forceSwitchUsage + ", or the other side is lost")

@@ -23,18 +23,14 @@ follower match the side that serves the lane, and compares again.`,
 		if leftOut != nil && (len(verdicts) == 0 || ctx.Err() != nil) {
 			return leftOut
 		}
-		var err error
 		open := 0
 		for _, v := range verdicts {
 			if !v.Clean() && !v.Repaired {
 				open++
 			}
 		}
-		if c.format == "json" {
-			err = c.writeJSON(map[string]any{"clean": open == 0 && leftOut == nil, "keys": append([]migrate.Verdict{}, verdicts...)})
-		} else {
-			c.printVerdicts(verdicts)
-		}
+		result := map[string]any{"clean": open == 0 && leftOut == nil, "keys": append([]migrate.Verdict{}, verdicts...)}
+		err := c.print(result, func() { c.printVerdicts(verdicts) })
 		switch {
 		case err == nil && leftOut != nil:
 			return exitError{exitPartial, leftOut}
