@@ -1,6 +1,7 @@
 package keyname
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -89,7 +90,8 @@ func IsOwn(name string) bool {
 	if !ok {
 		return false
 	}
-	if kind, _, _ := strings.Cut(rest, ":"); kind == "job" || kind == "index" || kind == "client" || kind == "copy" || kind == "archive" || kind == "script" || rest == "clients" || name == Expiring {
+	kind, _, _ := strings.Cut(rest, ":")
+	if slices.Contains([]string{"job", "index", "client", "copy", "archive", "script"}, kind) || rest == "clients" || name == Expiring {
 		return true
 	}
 	_, ok = ParsePart(name)

@@ -149,11 +149,11 @@ func (a *Anchor) Together() bool { return !a.Old.Spread && (a.New == nil || !a.N
 // LaneOf returns the lane of an element with the given Place.
 func (a *Anchor) LaneOf(hash uint32) int { return int(hash) & (a.Lanes - 1) }
 
-// LanesOn returns every lane of a side.
-func (a *Anchor) LanesOn(side Side) []Lane {
-	lanes := make([]Lane, a.Lanes)
+// LanesOn returns every lane of some sides.
+func (a *Anchor) LanesOn(sides ...Side) []Lane {
+	lanes := make([]Lane, len(sides)*a.Lanes)
 	for i := range lanes {
-		lanes[i] = Lane{a, side, i}
+		lanes[i] = Lane{a, sides[i/a.Lanes], i % a.Lanes}
 	}
 	return lanes
 }

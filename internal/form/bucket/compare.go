@@ -3,7 +3,6 @@ package bucket
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strconv"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
@@ -47,68 +46,46 @@ func differ(keyType string, owner, follower resp.Value) DifferenceKind {
 
 // Compare returns the named elements in which the sides really differ. It changes nothing, and
 // does not mind which side the transfers name as the owner.
-func (s Store) Compare(ctx context.Context, transfers []Transfer) ([]Difference, error) {
-	batches := batchesOf(transfers)
-	var found []Difference
-	for len(batches) > 0 {
-		round := batches[:roundOf(batches)]
-		batches = batches[len(round):]
-		var calls []*upstream.Call
-		for _, b := range round {
-			if calls = append(calls, s.lookCall(b.Owner, "look", b.names)); !b.SeenOnOther {
-				calls = append(calls, s.lookCall(b.Owner.Other(), "look", b.names))
-			}
+func (s Store) Compare(ctx context.Context, transfers []Transfer) (found []Difference, err error) {
+	err = s.inRounds(ctx, transfers, func(s Store, ctx context.Context, b batch) ([]batch, error) {
+		calls := []*upstream.Call{s.lookCall(b.Owner, "look", b.names)}
+		if !b.SeenOnOther {
+			calls = append(calls, s.lookCall(b.Owner.Other(), "look", b.names))
 		}
-		looks, err := s.run(ctx, calls...)
+		looks, err := s.runOK(ctx, calls...)
 		if err != nil {
 			return nil, err
 		}
-		if slices.ContainsFunc(looks, func(r result) bool { return r.Status != OK }) {
-			return nil, form.ErrChanged
-		}
-		next := func() (values []resp.Value) {
-			values, looks = looks[0].values[1].Elems, looks[1:]
-			return values
-		}
-		for _, b := range round {
-			one := next()
-			other := one
-			if !b.SeenOnOther {
-				other = next()
-			}
-			// Equal values settle it: an element that was written meanwhile is in the journal.
-			n := min(len(one), len(other))
-			var suspects []string
-			for j := range n {
-				if b.SeenOnOther && one[j].Kind == resp.Null || differ(b.Owner.Anchor.Type, one[j], other[j]) != "" {
-					suspects = append(suspects, b.names[j])
-				}
-			}
-			if n < len(b.names) {
-				batches = append(batches, batch{Transfer: b.Transfer, names: b.names[n:]})
-			}
-			if found, err = s.judge(ctx, b.Owner, suspects, found); err != nil {
-				return nil, err
+		// Equal values need no second look, because an element that was written meanwhile is in the journal.
+		one, other := looks[0][1].Elems, looks[len(looks)-1][1].Elems
+		n := min(len(one), len(other))
+		var suspects []string
+		for i, name := range b.names[:n] {
+			if b.SeenOnOther && one[i].Kind == resp.Null || differ(b.Owner.Anchor.Type, one[i], other[i]) != "" {
+				suspects = append(suspects, name)
 			}
 		}
-	}
-	return found, nil
+		differences, err := s.lookAgain(ctx, b.Owner, suspects)
+		found = append(found, differences...)
+		return b.rest(n), err
+	})
+	return found, err
 }
 
-// judge appends the suspects that differ while the owner's journal does not list them
-// and nothing reaches the follower.
-func (s Store) judge(ctx context.Context, owner Lane, suspects []string, found []Difference) ([]Difference, error) {
+// lookAgain returns those suspects that differ for no good reason. A write that is on its way is a good reason, so
+// an element counts only if the owner's journal does not list it, and no copy has reached the follower between the looks.
+func (s Store) lookAgain(ctx context.Context, owner Lane, suspects []string) (found []Difference, err error) {
 	var backoff upstream.Backoff
 	for len(suspects) > 0 {
-		before, err := s.runOne(ctx, s.lookCall(owner.Other(), "look", nil))
+		before, err := s.run(ctx, s.lookCall(owner.Other(), "look", nil))
 		if err != nil {
 			return nil, err
 		}
-		check, err := s.runOne(ctx, s.lookCall(owner, "check", suspects))
+		check, err := s.run(ctx, s.lookCall(owner, "check", suspects))
 		if err != nil {
 			return nil, err
 		}
-		look, err := s.runOne(ctx, s.lookCall(owner.Other(), "look", suspects))
+		look, err := s.run(ctx, s.lookCall(owner.Other(), "look", suspects))
 		switch {
 		case err != nil:
 			return nil, err
@@ -131,7 +108,8 @@ func (s Store) judge(ctx context.Context, owner Lane, suspects []string, found [
 					open = append(open, name)
 				}
 			}
-			if suspects = append(open, suspects[n:]...); len(open) < n {
+			suspects = append(open, suspects[n:]...)
+			if len(open) < n {
 				continue
 			}
 		}
@@ -141,6 +119,7 @@ func (s Store) judge(ctx context.Context, owner Lane, suspects []string, found [
 	}
 	return found, nil
 }
+
 func (s Store) lookCall(lane Lane, mode string, names []string) *upstream.Call {
 	return pullCall(lane, mode, s.server(lane), names)
 }

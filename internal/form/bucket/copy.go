@@ -3,9 +3,11 @@ package bucket
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math/bits"
 	"slices"
+	"strconv"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
@@ -51,8 +53,8 @@ const (
 type batch struct {
 	*Transfer
 	names []string
-	whole bool  // it is the whole journal
-	floor int64 // the follower's seq, if that has refused us
+	whole bool  // the names are the whole journal
+	floor int64 // the follower's seq, if that has refused the last pull's number; the next pull must exceed it
 }
 
 func batchesOf(transfers []Transfer) (batches []batch) {
@@ -71,6 +73,7 @@ func batchesOf(transfers []Transfer) (batches []batch) {
 }
 
 // roundOf returns how many of the first batches go into one round trip. That is at least one.
+// It counts the buckets of the side that has more of them, since that side has more work.
 func roundOf(batches []batch) (n int) {
 	for work := 0; n < len(batches); n++ {
 		b := batches[n]
@@ -90,28 +93,43 @@ func roundOf(batches []batch) (n int) {
 // Order sorts elements so that those of one lane, and those of one bucket, are adjacent in every layout.
 func (a *Anchor) Order(element string) uint32 { return bits.Reverse32(a.Place(element)) }
 
-// Copy brings the followers up to date with the owners, in the named elements of one key. Any process
-// may call it at any time. The error is ErrChanged if a control key is missing or in doubt.
-func (s Store) Copy(ctx context.Context, transfers []Transfer) error {
-	batches := batchesOf(transfers)
+// errOvertaken says that the follower has refused a batch, because a pull with a higher number reached it first.
+var errOvertaken = errors.New("other copiers keep overtaking this one")
+
+// inRounds does some work on every batch of the transfers, and again on what that leaves to do. The batches of a round share their round trips.
+func (s Store) inRounds(ctx context.Context, transfers []Transfer, work func(Store, context.Context, batch) (left []batch, err error)) error {
 	var backoff upstream.Backoff
-	for len(batches) > 0 {
-		n, round := roundOf(batches), s.copyBetweenSlots
-		if batches[0].Owner.Anchor.Together() {
-			round = s.copyInOneSlot
-		}
-		again, progressed, err := round(ctx, batches[:n])
+	for batches := batchesOf(transfers); len(batches) > 0; {
+		n, overtaken := roundOf(batches), 0
+		var again []batch
+		err := s.together(ctx, n, func(ctx context.Context, s Store, i int) error {
+			left, err := work(s, ctx, batches[i])
+			again = append(again, left...)
+			if errors.Is(err, errOvertaken) {
+				overtaken, err = overtaken+1, nil
+			}
+			return err
+		})
 		if err != nil {
 			return err
 		}
 		batches = slices.Insert(batches[n:], 0, again...)
-		if progressed {
+		if overtaken < n {
 			backoff = upstream.Backoff{}
 		} else if err := backoff.Wait(ctx); err != nil {
-			return fmt.Errorf("other copiers keep overtaking this one: %w", err)
+			return fmt.Errorf("%w: %w", errOvertaken, err)
 		}
 	}
 	return nil
+}
+
+// Copy brings the followers up to date with the owners, in the named elements of one key. Any process
+// may call it at any time. The error is ErrChanged if a control key is missing or in doubt.
+func (s Store) Copy(ctx context.Context, transfers []Transfer) error {
+	if len(transfers) > 0 && transfers[0].Owner.Anchor.Together() {
+		return s.inRounds(ctx, transfers, Store.copyInOneSlot)
+	}
+	return s.inRounds(ctx, transfers, Store.copyBetweenSlots)
 }
 
 func (b batch) mode() string {
@@ -129,99 +147,60 @@ func (b batch) rest(n int) []batch {
 	return []batch{{Transfer: b.Transfer, names: b.names[n:]}}
 }
 
-// copyInOneSlot copies each batch in one script, and returns what is left to do.
-func (s Store) copyInOneSlot(ctx context.Context, batches []batch) (again []batch, progressed bool, err error) {
-	calls := make([]*upstream.Call, len(batches))
-	for i, b := range batches {
-		calls[i] = copyCall(b)
+// copyInOneSlot copies a batch in one script, and returns what is left to do.
+func (s Store) copyInOneSlot(ctx context.Context, b batch) ([]batch, error) {
+	owner, follower := b.Owner, b.Owner.Other()
+	sources, runs := owner.describeRuns(b.names, true)
+	targets, heads := follower.describeRuns(b.names, false)
+	keys := slices.Concat([]string{owner.Control(), owner.Journal(), owner.emptyBitsKey(), follower.Control(), follower.emptyBitsKey()}, sources, targets)
+	r, err := s.run(ctx, copyScript.Call(keys, owner.Anchor.Type, b.mode(), b.Ack, len(sources), heads, runs))
+	if err != nil || r.Status != OK {
+		return s.afterRefusal(ctx, b, r, err)
 	}
-	results, err := s.run(ctx, calls...)
-	for i := 0; i < len(results) && err == nil; i++ {
-		var left []batch
-		if r := results[i]; r.Status == OK {
-			left = batches[i].rest(int(r.values[0].Int))
-		} else {
-			left, err = s.afterRefusal(ctx, batches[i], r)
-		}
-		again = append(again, left...)
-	}
-	return again, true, err
+	return b.rest(int(r.values[0].Int)), nil
 }
 
-// copyBetweenSlots pulls, applies and acknowledges each batch once, and returns what is left to do.
-func (s Store) copyBetweenSlots(ctx context.Context, batches []batch) (again []batch, progressed bool, err error) {
-	calls := make([]*upstream.Call, len(batches))
-	for i, b := range batches {
-		calls[i] = pullCall(b.Owner, b.mode(), itoa(b.floor), b.names)
+// copyBetweenSlots copies a batch in three steps, and returns what is left to do. The pull reads the values from the owner, under
+// a fresh number. The follower applies them only if it has seen no higher number, so a slow copier cannot bring old values back.
+// The ack then takes those names out of the journal that have not been written again since the pull.
+func (s Store) copyBetweenSlots(ctx context.Context, b batch) ([]batch, error) {
+	pull, err := s.run(ctx, pullCall(b.Owner, b.mode(), b.floor, b.names))
+	if err != nil || pull.Status != OK {
+		return s.afterRefusal(ctx, b, pull, err)
 	}
-	pulls, err := s.run(ctx, calls...)
-	if err != nil {
-		return nil, false, err
-	}
-	var pulled []batch
-	var origins [][2]string // the number and the server of each one's pull
-	calls = calls[:0]
-	for i, b := range batches {
-		r := pulls[i]
-		if r.Status != OK {
-			left, err := s.afterRefusal(ctx, b, r)
-			if err != nil {
-				return nil, false, err
-			}
-			again, progressed = append(again, left...), true
-			continue
+	number, values, server := pull.values[0].Int, pull.values[1].Elems, pull.values[3].Str
+	left := b.rest(len(values)) // a pull stops early if the values are large
+	b.names, b.whole = b.names[:len(values)], b.whole && left == nil
+	switch r, err := s.run(ctx, applyCall(b, number, server, values)); {
+	case err != nil || r.Status != OK && r.Status != Refused:
+		again, err := s.afterRefusal(ctx, b, r, err)
+		return append(left, again...), err
+	case r.Status == Refused && b.WholeJournal && r.values[1].Int > b.Seen:
+		// Someone who listed the journal later than we did has copied all of it.
+	case r.Status == Refused:
+		b.floor = r.values[0].Int
+		return append(left, b), errOvertaken
+	case b.Ack:
+		ack, err := s.run(ctx, b.Owner.call("ack", number, r.values[0].Str, server, b.names))
+		if ack.Status == Doubt {
+			err = form.ErrChanged // one of the two servers may be a deposed primary
 		}
-		values := r.values[1].Elems
-		if len(values) < len(b.names) {
-			again = append(again, b.rest(len(values))...)
-			b.names, b.whole = b.names[:len(values)], false
-		}
-		pulled, origins = append(pulled, b), append(origins, [2]string{itoa(r.values[0].Int), r.values[3].Str})
-		calls = append(calls, applyCall(b, r.values[0].Int, r.values[3].Str, values))
+		return left, err
 	}
-	applies, err := s.run(ctx, calls...)
-	if err != nil {
-		return nil, false, err
-	}
-	calls = calls[:0]
-	for i, b := range pulled {
-		switch r := applies[i]; {
-		case r.Status == OK:
-			progressed = true
-			if b.Ack {
-				calls = append(calls, b.Owner.call(append([]string{"ack", origins[i][0], r.values[0].Str, origins[i][1]}, b.names...)...))
-			}
-		case r.Status != Refused:
-			left, err := s.afterRefusal(ctx, b, r)
-			if err != nil {
-				return nil, false, err
-			}
-			again, progressed = append(again, left...), true
-		case b.WholeJournal && r.values[1].Int > b.Seen:
-			progressed = true // someone who looked at the journal after us has copied all of it
-		default:
-			b.floor = r.values[0].Int
-			again = append(again, b)
-		}
-	}
-	acks, err := s.run(ctx, calls...)
-	if slices.ContainsFunc(acks, func(r result) bool { return r.Status == Doubt }) {
-		err = form.ErrChanged // one of the two may be a deposed primary
-	}
-	return again, progressed, err
+	return left, nil
 }
 
-// afterRefusal returns what is left to do of a batch that a script has turned away.
-func (s Store) afterRefusal(ctx context.Context, b batch, r result) ([]batch, error) {
+// afterRefusal returns what is left to do of a batch whose script has failed, or has turned it away.
+func (s Store) afterRefusal(ctx context.Context, b batch, r result, err error) ([]batch, error) {
 	switch r.Status {
 	case NotOwner:
-		return nil, nil // the lane has flipped, which takes an empty journal
+		return nil, nil // the lane has flipped, which it can only do once its journal is empty
 	case Refused:
 		return nil, FieldTTLError{r.values[0].Str}
 	case Unsure:
 		return s.afterMissingBucket(ctx, b, b.names[r.values[0].Int], r.values[1].Int == 1)
 	}
-	return nil, form.ErrChanged
+	return nil, cmp.Or(err, form.ErrChanged)
 }
 
 // afterMissingBucket is for a batch with a name whose bucket is missing, on the owner's side or the follower's.
@@ -250,7 +229,7 @@ func (s Store) afterMissingBucket(ctx context.Context, b batch, name string, onF
 		}
 	}
 	if !onFollower && b.Ack {
-		_, err = s.runOne(ctx, lane.call(append([]string{"discard"}, gone...)...))
+		_, err = s.run(ctx, lane.call("discard", gone))
 	}
 	return batch{Transfer: b.Transfer, names: left}.rest(0), err
 }
@@ -267,53 +246,44 @@ func (l Lane) runs(names []string, f func(index, from, to int)) {
 	}
 }
 
-// runHead describes so many names in the lane's i-th bucket, as transfer.lua reads it.
-func (l Lane) runHead(i, names int) string {
-	if l.ttl() > 0 { // a group with a TTL may vanish
-		return itoa(names) + ",,"
-	}
-	return itoa(names) + "," + itoa(i%Batch) + "," + l.counter(i)
-}
-
-// appendRuns adds the lane's buckets that hold the names to keys, and each run's head to args, with its names if those are wanted.
-func (l Lane) appendRuns(keys, args, names []string, withNames bool) (moreKeys, moreArgs []string) {
+// describeRuns returns the lane's buckets that hold the names, and for each run the
+// head that transfer.lua reads. With withNames, each head is followed by its names.
+func (l Lane) describeRuns(names []string, withNames bool) (buckets, runs []string) {
+	runs = make([]string, 0, 2*len(names))
 	l.runs(names, func(index, from, to int) {
-		keys, args = append(keys, l.Bucket(index)), append(args, l.runHead(index, to-from))
+		place := strconv.Itoa(index % Batch)
+		if l.ttl() > 0 { // a group with a TTL may expire, so it is no loss if its bucket is missing
+			place = ""
+		}
+		buckets, runs = append(buckets, l.Bucket(index)), append(runs, strconv.Itoa(to-from)+","+place+","+l.counter(index))
 		if withNames {
-			args = append(args, names[from:to]...)
+			runs = append(runs, names[from:to]...)
 		}
 	})
-	return keys, args
+	return buckets, runs
 }
 
 // pullCall returns a call of pull.lua, whose condition is a floor or a server, as the mode needs.
-func pullCall(lane Lane, mode, condition string, names []string) *upstream.Call {
-	args := append(make([]string, 0, 8+len(names)), lane.Anchor.Type, mode, condition)
-	keys, args := lane.appendRuns([]string{lane.Control(), lane.Journal(), lane.keeper()}, args, names, true)
-	return pullScript.Call(keys, args)
+func pullCall(lane Lane, mode string, condition any, names []string) *upstream.Call {
+	buckets, runs := lane.describeRuns(names, true)
+	return pullScript.Call(append([]string{lane.Control(), lane.Journal(), lane.emptyBitsKey()}, buckets...), lane.Anchor.Type, mode, condition, runs)
 }
 
-func copyCall(b batch) *upstream.Call {
-	owner, follower := b.Owner, b.Owner.Other()
-	sources, runs := owner.appendRuns(nil, nil, b.names, true)
-	targets, heads := follower.appendRuns(nil, nil, b.names, false)
-	keys := slices.Concat([]string{owner.Control(), owner.Journal(), owner.keeper(), follower.Control(), follower.keeper()}, sources, targets)
-	return copyScript.Call(keys, slices.Concat([]string{owner.Anchor.Type, b.mode(), flag(b.Ack), itoa(len(sources))}, heads, runs))
-}
-
-func applyCall(b batch, number int64, from string, values []resp.Value) *upstream.Call {
+// applyCall returns the call of apply.lua for values that were pulled under a number, from a server.
+func applyCall(b batch, number int64, server string, values []resp.Value) *upstream.Call {
 	follower, keyType := b.Owner.Other(), b.Owner.Anchor.Type
-	args := append(make([]string, 0, 16+2*len(values)), keyType, itoa(number), "0", flag(b.Ack), from)
+	var seen int64
 	if b.whole {
-		args[2] = itoa(b.Seen)
+		seen = b.Seen
 	}
-	keys, args := follower.appendRuns([]string{follower.Control(), follower.keeper()}, args, b.names, false)
+	buckets, args := follower.describeRuns(b.names, false)
 	follower.runs(b.names, func(_, from, to int) {
-		args = append(args, "", "")
+		args = append(args, "", "") // for how many arguments add, and how many remove
 		head := len(args)
 		var removed []string
 		for i := from; i < to; i++ {
-			switch name := b.names[i]; {
+			name := b.names[i]
+			switch {
 			case values[i].Kind == resp.Null:
 				removed = append(removed, name)
 			case keyType == "hash":
@@ -324,8 +294,8 @@ func applyCall(b batch, number int64, from string, values []resp.Value) *upstrea
 				args = append(args, name)
 			}
 		}
-		args[head-2], args[head-1] = itoa(len(args)-head), itoa(len(removed))
+		args[head-2], args[head-1] = strconv.Itoa(len(args)-head), strconv.Itoa(len(removed))
 		args = append(args, removed...)
 	})
-	return applyScript.Call(keys, args)
+	return applyScript.Call(append([]string{follower.Control(), follower.emptyBitsKey()}, buckets...), keyType, number, seen, b.Ack, server, args)
 }

@@ -26,8 +26,7 @@ func (s Store) Delete(ctx context.Context, a *Anchor) (bool, error) {
 	_, now, err := s.change(ctx, a, "kill")
 	if errors.Is(err, form.ErrChanged) {
 		return false, nil
-	}
-	if err != nil {
+	} else if err != nil {
 		return false, err
 	}
 	return true, s.destroy(ctx, now)
@@ -35,8 +34,9 @@ func (s Store) Delete(ctx context.Context, a *Anchor) (bool, error) {
 
 // DeleteIfEmpty removes a key that has no element, unless one is written meanwhile.
 //
-// It first tells every control key that the deadline has passed, under a revision far above the anchor's. No write gets in
-// then until its client has raised the anchor's revision, and the key is deleted only if nobody has.
+// The count and the deletion cannot be one step, so it first closes the key to writes: it tells every control key that the
+// deadline has passed, under a revision far above the anchor's. A client that wants to write is then turned away, and has
+// to raise the anchor's revision before it gets in. So if the revision is still the same after the count, nobody has written.
 func (s Store) DeleteIfEmpty(ctx context.Context, a *Anchor) error {
 	sides := a.Sides()
 	if !a.Ready {
@@ -56,7 +56,7 @@ func (s Store) DeleteIfEmpty(ctx context.Context, a *Anchor) error {
 		empty = n == 0
 	}
 	if err == nil && empty {
-		killed, now, err := s.change(ctx, a, "kill", itoa(a.TTLRev))
+		killed, now, err := s.change(ctx, a, "kill", a.TTLRev)
 		if killed {
 			return s.destroy(ctx, now)
 		} else if err != nil {
@@ -68,29 +68,28 @@ func (s Store) DeleteIfEmpty(ctx context.Context, a *Anchor) error {
 }
 
 func (s Store) destroy(ctx context.Context, a *Anchor) error {
-	if err := s.DropParts(ctx, a); err != nil {
+	if err := s.dropParts(ctx, a); err != nil {
 		return err
 	}
-	_, _, err := s.onAnchor(ctx, a.Key, anchorScript.Call([]string{a.Key}, "bury", a.ID))
-	return err
+	return upstream.RunAll(ctx, s.Conn, anchorScript.Call([]string{a.Key}, "bury", a.ID))
 }
 
-// DropParts removes what is left of a key whose anchor is dying or gone.
-func (s Store) DropParts(ctx context.Context, a *Anchor) error {
+// dropParts removes what is left of a key whose anchor is dying or gone.
+func (s Store) dropParts(ctx context.Context, a *Anchor) error {
 	var marks []*upstream.Call
-	for _, side := range a.Sides() {
-		for number := 0; a.Layout(side).Spread && number < min(markedLanes, a.Lanes); number++ {
-			marks = append(marks, Lane{a, side, number}.call("deleted", itoa(markLife.Milliseconds())))
+	for _, lane := range a.LanesOn(a.Sides()...) {
+		if lane.layout().Spread && lane.Number < markedLanes {
+			marks = append(marks, lane.call("deleted", markLife))
 		}
 	}
-	if _, err := s.run(ctx, marks...); err != nil {
+	if err := upstream.RunAll(ctx, s.Conn, marks...); err != nil {
 		return fmt.Errorf("drop the parts of %s: %w", keyname.Escape(a.Key), err)
 	}
 	return s.drop(ctx, a, markedLanes, a.Sides()...)
 }
 
-// drop removes layouts: first every control key, so that nobody can see the buckets go. It spares the control keys of a spread
-// layout's first few lanes. The error is ErrChanged if the server on which it acts still needs the parts.
+// drop removes layouts. The control keys go first, so that every script is turned away before it could miss a bucket.
+// Those of a spread layout's first few lanes are spared. The error is ErrChanged if the server on which it acts still needs the parts.
 func (s Store) drop(ctx context.Context, a *Anchor, spare int, sides ...Side) error {
 	var controls, buckets []*upstream.Call
 	for _, side := range sides {
@@ -99,19 +98,19 @@ func (s Store) drop(ctx context.Context, a *Anchor, spare int, sides ...Side) er
 			keys := controlsAndJournals(lanes)
 			switch {
 			case !layout.Spread:
-				controls = append(controls, dropScript.Call(append([]string{a.Key}, keys...), layout.ID, a.body, "1"))
+				controls = append(controls, dropScript.Call(append([]string{a.Key}, keys...), layout.ID, a.body, true))
 			case lanes[0].Number < spare:
 				controls = append(controls, upstream.Keyed("unlink", lanes[0].Journal()))
 			default:
 				controls = append(controls, upstream.Keyed("unlink", keys))
 			}
 		}
-		for _, lane := range a.holders(side) {
+		for _, lane := range a.distinctLanes(side) {
 			for keys := range slices.Chunk(lane.buckets(0, lane.Len()), Batch) {
 				if layout.Spread {
 					buckets = append(buckets, upstream.Keyed("unlink", keys))
 				} else {
-					buckets = append(buckets, dropScript.Call(append([]string{a.Key, lane.Control()}, keys...), layout.ID, a.body, "0"))
+					buckets = append(buckets, dropScript.Call(append([]string{a.Key, lane.Control()}, keys...), layout.ID, a.body, false))
 				}
 			}
 		}
@@ -129,8 +128,8 @@ func (s Store) drop(ctx context.Context, a *Anchor, spare int, sides ...Side) er
 	return nil
 }
 
-// EntryForm is the form of the entries that Entries makes.
-const EntryForm = "buckets"
+// entryForm is the form of the entries that Entries makes.
+const entryForm = "buckets"
 
 // entryParts is the Parts of an entry, which names one layout.
 type entryParts struct {
@@ -142,7 +141,7 @@ type entryParts struct {
 func (a *Anchor) Entries() (entries []expiring.Entry) {
 	for _, side := range a.Sides() {
 		parts, _ := json.Marshal(entryParts{a.Lanes, *a.Layout(side)}) // it has only numbers and strings
-		entries = append(entries, expiring.Entry{Form: EntryForm, Parts: string(parts), Key: a.Key})
+		entries = append(entries, expiring.Entry{Form: entryForm, Parts: string(parts), Key: a.Key})
 	}
 	return entries
 }
@@ -200,10 +199,10 @@ func (s Store) Free(ctx context.Context, entry expiring.Entry) (dropped bool, er
 		return false, err
 	}
 	if dead := entryAnchor(entry); dead != nil {
-		controls, err := s.peek(ctx, peekCalls(dead.LanesOn(Old), 0))
+		controls, err := s.peek(ctx, dead.LanesOn(Old), 0)
 		dropped = slices.ContainsFunc(controls, func(g Control) bool { return g.expireAt > 0 })
 		if err == nil && dropped {
-			err = s.DropParts(ctx, dead)
+			err = s.dropParts(ctx, dead)
 		}
 		if err != nil {
 			return false, err

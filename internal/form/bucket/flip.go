@@ -3,20 +3,18 @@ package bucket
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
-// Take makes a side the lane's owner, if n is a Seq that the other side had while it did not own, and is above
-// this side's. From is the server on which the other side was confirmed then. Anyone may call it at any time.
+// Take is the second half of a hand-over: it makes a side the lane's owner. N is a Seq that the other side had while it did not own,
+// and from is the server on which it was confirmed then. Nothing happens unless n is above this side's Seq, so anyone may call it at any time.
 func (s Store) Take(ctx context.Context, lane Lane, n int64, from string) error {
 	if lane.Anchor.Together() {
-		_, err := s.runOne(ctx, lane.pairCall("settle"))
-		return err
+		return upstream.RunAll(ctx, s.Conn, lane.pairCall("settle"))
 	}
-	r, err := s.runOne(ctx, lane.call("take", itoa(n), from))
+	r, err := s.run(ctx, lane.call("take", n, from))
 	if err == nil && r.Status == Doubt {
 		return s.rejoinLane(ctx, lane)
 	}
@@ -25,8 +23,7 @@ func (s Store) Take(ctx context.Context, lane Lane, n int64, from string) error 
 
 // Seize makes a side the lane's owner although the other has not given it. It is for when the other is lost.
 func (s Store) Seize(ctx context.Context, lane Lane) error {
-	_, err := s.runOne(ctx, lane.call("seize"))
-	return err
+	return upstream.RunAll(ctx, s.Conn, lane.call("seize"))
 }
 
 // Seal ties every lane of a Fenced key in cleanup to the side that is kept. A process that has read the anchor on a
@@ -38,19 +35,17 @@ func (s Store) Seal(ctx context.Context, a *Anchor, controls Controls) error {
 	for _, lane := range a.LanesOn(kept) {
 		calls = append(calls, lane.call("seal", controls[kept][lane.Number].Server, lane.Other().layout().ID))
 	}
-	results, err := s.run(ctx, calls...)
-	if slices.ContainsFunc(results, func(r result) bool { return r.Status != OK }) {
-		return form.ErrChanged
-	}
+	_, err := s.runOK(ctx, calls...)
 	return err
 }
 
 // Flip hands a lane from its owner to the other side, under the anchor's plan, which must have been pushed.
-// Writers wait meanwhile, 50 ms at most. It returns false if the lane stays.
-// Forced, it does so although the other side may be out of date, and without what lost buckets had.
+// Writers wait meanwhile, 50 ms at most. It returns false if the lane stays where it is.
+// Forced, it goes ahead although the other side may be out of date, and does without what lost buckets had.
 func (s Store) Flip(ctx context.Context, owner Lane, forced bool) (bool, error) {
-	for round := 0; ; round++ { // the freeze is as short as the journal
-		controls, err := s.peek(ctx, peekCalls([]Lane{owner}, MaxLag))
+	// The freeze lasts until the journal is copied, so the journal is made short while writers may still go on.
+	for round := 0; ; round++ {
+		controls, err := s.peek(ctx, []Lane{owner}, MaxLag)
 		if err != nil || !controls[0].Own || round == 3 {
 			return false, err
 		}
@@ -63,17 +58,18 @@ func (s Store) Flip(ctx context.Context, owner Lane, forced bool) (bool, error) 
 			return false, err
 		}
 	}
-	r, err := s.runOne(ctx, owner.call("freeze", itoa(2*Batch)))
+	r, err := s.run(ctx, owner.call("freeze", 2*Batch))
 	if err != nil || r.Status != OK {
 		return false, err
 	}
-	copyErr := s.Copy(ctx, []Transfer{{Owner: owner, Names: texts(r.values[0].Elems), Ack: true, Salvage: forced}})
+	// The give is sent even if the copy fails. It is refused then, but it ends the freeze.
+	copyErr := s.Copy(ctx, []Transfer{{Owner: owner, Names: r.values[0].Strings(), Ack: true, Salvage: forced}})
 	a := owner.Anchor
-	give := owner.call("give", itoa(a.Plan), flag(forced), owner.Other().layout().ID)
+	give := owner.call("give", a.Plan, forced, owner.Other().layout().ID)
 	if a.Together() {
-		give = owner.pairCall("hand", itoa(a.Plan), flag(forced), a.body)
+		give = owner.pairCall("hand", a.Plan, forced, a.body)
 	}
-	r, err = s.runOne(ctx, give)
+	r, err = s.run(ctx, give)
 	switch {
 	case err != nil || r.Status == Refused:
 		return false, errors.Join(copyErr, err)
@@ -85,9 +81,9 @@ func (s Store) Flip(ctx context.Context, owner Lane, forced bool) (bool, error) 
 	return true, s.Take(ctx, owner.Other(), r.values[0].Int, r.values[1].Str)
 }
 
-// Mend does what a client owes after an Op was refused as NotOwner, Doubt or Unsure, so that it may be sent again.
+// mend does what a client owes after an Op was refused as NotOwner, Doubt or Unsure, so that it may be sent again.
 // The error is ErrChanged if the anchor has to be read and pushed first.
-func (s Store) Mend(ctx context.Context, out Outcome) error {
+func (s Store) mend(ctx context.Context, out Outcome) error {
 	switch {
 	case out.Status == Unsure:
 		return s.checkBucket(ctx, out.Lane, out.bucket)

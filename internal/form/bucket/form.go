@@ -50,7 +50,7 @@ func (Form) Handle(r *form.Request) form.Handling {
 // Pass implements form.Form. A scan that began on buckets starts again on the ordinary key, to which its cursor means nothing.
 func (Form) Pass(_ *form.Client, r *form.Request, call *upstream.Call) []form.FollowUp {
 	if strings.HasSuffix(r.Name, "scan") && len(r.Args) > 2 {
-		if cursor, _ := strconv.ParseUint(r.Args[2], 10, 64); IsCursor(cursor) {
+		if cursor, _ := strconv.ParseUint(r.Args[2], 10, 64); isCursor(cursor) {
 			call.Args[2] = "0"
 		}
 	}

@@ -12,8 +12,6 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
-var groupScript = upstream.NewScript(source("prelude", "common", "group"))
-
 // Group is some fields of a hash that have a lane of their own: the first group has lane 1, and
 // all other fields are in lane 0. Names are escaped, as by keyname.Escape.
 type Group struct {
@@ -98,8 +96,8 @@ func (a *Anchor) Place(element string) uint32 {
 	return Hash(element)*uint32(a.Lanes) + uint32(lane)
 }
 
-// PlaceStep is Place for a step's element.
-func (a *Anchor) PlaceStep(step *Step) uint32 {
+// placeStep is Place for a step's element.
+func (a *Anchor) placeStep(step *Step) uint32 {
 	if a.index == nil {
 		return step.Hash
 	}
@@ -122,16 +120,13 @@ func (l Lane) ttl() int64 {
 // counted reports whether the lane's control key counts its elements. Otherwise they are all in its first bucket.
 func (l Lane) counted() bool { return !l.layout().Whole() && l.ttl() == 0 }
 
-// timeGroups follows a push, and makes the groups' TTLs agree with their control keys' write switch.
+// timeGroups follows a push. It gives each group its TTL if the key is at rest, and takes that away during dual write.
 func (s Store) timeGroups(ctx context.Context, a *Anchor) error {
 	var calls []*upstream.Call
-	for _, side := range a.Sides() {
-		for i := range a.Groups {
-			if lane := (Lane{a, side, i + 1}); lane.ttl() > 0 {
-				calls = append(calls, groupScript.Call([]string{lane.Control(), lane.Bucket(0)}, itoa(lane.ttl())))
-			}
+	for _, lane := range a.LanesOn(a.Sides()...) {
+		if lane.ttl() > 0 {
+			calls = append(calls, groupScript.Call([]string{lane.Control(), lane.Bucket(0)}, lane.ttl()))
 		}
 	}
-	_, err := s.run(ctx, calls...)
-	return err
+	return upstream.RunAll(ctx, s.Conn, calls...)
 }

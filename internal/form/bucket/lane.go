@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strconv"
 
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
@@ -70,9 +69,9 @@ func (g Controls) Lag() (lag int64) {
 	return lag
 }
 
-// Any reports whether a control key of either side is so.
+// Any reports whether a control key of either side meets a condition.
 func (g Controls) Any(is func(Control) bool) bool {
-	return slices.ContainsFunc(g[Old], is) || slices.ContainsFunc(g[New], is)
+	return slices.ContainsFunc(slices.Concat(g[:]...), is)
 }
 
 // Clashes returns how many lanes have had two owners since the last clean verify,
@@ -94,45 +93,42 @@ func controlsAndJournals(lanes []Lane) []string {
 	return keys
 }
 
-// bySlot groups lanes of one side so that one script can take each group.
-func bySlot(lanes []Lane) [][]Lane {
-	if len(lanes) > 0 && !lanes[0].layout().Spread {
-		return [][]Lane{lanes}
-	}
-	return slices.Collect(slices.Chunk(lanes, 1))
-}
-
-// peekCalls returns the calls that describe lanes of one side, with so many names from each journal.
-func peekCalls(lanes []Lane, names int, push ...string) (calls []*upstream.Call) {
-	for _, group := range bySlot(lanes) {
-		a := group[0].Anchor
-		keys, args := controlsAndJournals(group), append([]string{itoa(names), flag(a.Fenced())}, push...)
-		if len(push) > 0 && !a.Moving() && a.Together() {
-			keys, args = append(keys, a.Key), append(args, a.body)
+// bySlot groups lanes so that one script can take each group. Those of one side must be adjacent.
+func bySlot(lanes []Lane) (groups [][]Lane) {
+	for i, lane := range lanes {
+		if i == 0 || lane.Side != lanes[i-1].Side || lane.layout().Spread {
+			groups = append(groups, nil)
 		}
-		calls = append(calls, peekScript.Call(keys, args))
+		groups[len(groups)-1] = append(groups[len(groups)-1], lane)
 	}
-	return calls
+	return groups
 }
 
-func (l Lane) pairCall(args ...string) *upstream.Call {
+func (l Lane) pairCall(args ...any) *upstream.Call {
 	return pairScript.Call(append(controlsAndJournals([]Lane{l, l.Other()}), l.Anchor.Key), args)
 }
 
-func (l Lane) call(args ...string) *upstream.Call {
+func (l Lane) call(args ...any) *upstream.Call {
 	return laneScript.Call([]string{l.Control(), l.Journal()}, args)
 }
 
-// peek runs calls of peek.lua and returns the control keys in order, also with ErrUnreachable.
-func (s Store) peek(ctx context.Context, calls []*upstream.Call) ([]Control, error) {
+// peek returns the control keys of some lanes in order, with up to so many names from each journal. It does so with ErrUnreachable
+// too. Push, if given, is the plan, the write switch, the revision and the deadline that it stores in those that are out of date.
+func (s Store) peek(ctx context.Context, lanes []Lane, names int, push ...any) (controls []Control, unreachable error) {
+	var calls []*upstream.Call
+	groups := bySlot(lanes)
+	for _, group := range groups {
+		a, keys, args := group[0].Anchor, controlsAndJournals(group), push
+		if len(push) > 0 && !a.Moving() && a.Together() { // it may end dual write, so the script checks the anchor first
+			keys, args = append(keys, a.Key), []any{push, a.body}
+		}
+		calls = append(calls, peekScript.Call(keys, names, a.Fenced(), args))
+	}
 	upstream.Run(ctx, s.Conn, calls...)
-	var controls []Control
-	var unreachable error
-	for _, call := range calls {
+	for n, call := range calls {
 		r, err := resultOf(call)
 		if errors.Is(err, ErrUnreachable) {
-			keys, _ := strconv.Atoi(call.Args[2])
-			controls, unreachable = append(controls, slices.Repeat([]Control{{Unreachable: true, Exists: true}}, keys/2)...), err
+			controls, unreachable = append(controls, slices.Repeat([]Control{{Unreachable: true, Exists: true}}, len(groups[n]))...), err
 		} else if err != nil {
 			return nil, err
 		}
@@ -145,7 +141,7 @@ func (s Store) peek(ctx context.Context, calls []*upstream.Call) ([]Control, err
 			controls = append(controls, Control{Exists: true, Own: f[0].Int == 1, Seq: f[1].Int, Since: f[2].Int,
 				plan: f[3].Int, ttlRev: f[4].Int, Clash: f[5].Int, expireAt: f[6].Int,
 				Server: f[7].Str, peer: f[8].Str, Suspect: f[9].Str, Behind: f[10].Str, Blind: f[11].Str != "", Lost: f[12].Str != "",
-				Lag: f[13].Int, Journal: texts(f[14].Elems), answeredBy: r.values[0].Str, replaced: r.values[1].Str})
+				Lag: f[13].Int, Journal: f[14].Strings(), answeredBy: r.values[0].Str, replaced: r.values[1].Str})
 		}
 	}
 	return controls, unreachable

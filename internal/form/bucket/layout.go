@@ -148,8 +148,8 @@ func (l Lane) counter(i int) string {
 	return strconv.Itoa(i / Batch)
 }
 
-// keeper returns the control key that knows which of the lane's buckets are empty. For the whole bucket that is the first lane's.
-func (l Lane) keeper() string {
+// emptyBitsKey returns the control key that knows which of the lane's buckets are empty. For the whole bucket that is the first lane's.
+func (l Lane) emptyBitsKey() string {
 	if l.layout().Whole() {
 		return l.part(keyname.Control, 0)
 	}

@@ -16,41 +16,40 @@ type Found struct {
 	Type   string  // as TYPE names it, if the key is not split
 }
 
-func (s Store) onAnchor(ctx context.Context, key string, call *upstream.Call) (Status, Found, error) {
-	r, err := s.runOne(ctx, call)
+// onAnchor runs a verb of anchor.lua, and returns whether that has done its work, and what stands at the first key afterwards.
+// The error is ErrChanged if the arguments name an anchor that is out of date.
+func (s Store) onAnchor(ctx context.Context, keys []string, verb string, args ...any) (done bool, found Found, err error) {
+	call := anchorScript.Call(keys, verb, args)
+	call.Write = verb != "read" && verb != "restore" // those two are safe to repeat
+	r, err := s.run(ctx, call)
 	if err != nil {
-		return 0, Found{}, err
+		return false, found, err
 	}
-	if strings.HasPrefix(r.values[0].Str, keyname.ListMagic) {
-		return r.Status, Found{Type: "list"}, nil
+	found.Anchor, err = ParseAnchor(keys[0], r.values[0].Str)
+	switch {
+	case found.Anchor != nil:
+		found.Anchor.Now = r.values[1].Int
+	case strings.HasPrefix(r.values[0].Str, keyname.ListMagic):
+		found.Type = "list"
+	default:
+		found.Type = r.values[0].Str
 	}
-	a, err := ParseAnchor(key, r.values[0].Str)
-	if a == nil {
-		return r.Status, Found{Type: r.values[0].Str}, err
-	}
-	a.Now = r.values[1].Int
-	return r.Status, Found{Anchor: a}, nil
-}
-
-// change runs a verb of anchor.lua. Its error is ErrChanged if a is out of date.
-func (s Store) change(ctx context.Context, a *Anchor, verb string, args ...string) (done bool, now *Anchor, err error) {
-	return s.changeWith(ctx, a, []string{a.Key}, verb, args...)
-}
-
-func (s Store) changeWith(ctx context.Context, a *Anchor, keys []string, verb string, args ...string) (done bool, now *Anchor, err error) {
-	call := anchorScript.Call(keys, verb, a.ID, args)
-	call.Write = true
-	status, found, err := s.onAnchor(ctx, a.Key, call)
-	if err == nil && (status == Gone || status == Stale) {
+	if err == nil && (r.Status == Gone || r.Status == Stale) {
 		err = form.ErrChanged
 	}
-	return status == OK, found.Anchor, err
+	return r.Status == OK, found, err
+}
+
+// change is onAnchor for a verb that needs only the anchor.
+func (s Store) change(ctx context.Context, a *Anchor, verb string, args ...any) (done bool, now *Anchor, err error) {
+	done, found, err := s.onAnchor(ctx, []string{a.Key}, verb, a.ID, args)
+	return done, found.Anchor, err
 }
 
 // Read returns what stands at a key's name. A split key that is dying is destroyed first.
 func (s Store) Read(ctx context.Context, key string) (Found, error) {
 	for {
-		_, found, err := s.onAnchor(ctx, key, anchorScript.Call([]string{key}, "read"))
+		_, found, err := s.onAnchor(ctx, []string{key}, "read")
 		if err != nil || found.Anchor == nil || !found.Anchor.Dying {
 			return found, err
 		}
@@ -62,17 +61,17 @@ func (s Store) Read(ctx context.Context, key string) (Found, error) {
 
 // Peek returns a key's anchor, or nil. Unlike Read it changes nothing, and does not give the time.
 func (s Store) Peek(ctx context.Context, key string) (*Anchor, error) {
-	const longest = "65535" // an anchor takes under 2 KB, and its groups up to 56 KB
-	call := upstream.Keyed("getrange", key, "0", longest)
-	if err := upstream.RunAll(ctx, s.Conn, call); err != nil && !call.Reply.Is("WRONGTYPE") {
+	const longest = 65535 // an anchor takes under 2 KB, and its groups up to 56 KB
+	reply, err := upstream.Ask(ctx, s.Conn, upstream.Keyed("getrange", key, 0, longest))
+	if err != nil && !reply.Is("WRONGTYPE") {
 		return nil, err
 	}
-	return ParseAnchor(key, call.Reply.Str)
+	return ParseAnchor(key, reply.Str)
 }
 
 // Locate returns the server that holds an anchor, named as in a Control. The error is ErrChanged if the anchor there is another.
 func (s Store) Locate(ctx context.Context, a *Anchor) (server string, err error) {
-	r, err := s.runOne(ctx, anchorScript.Call([]string{a.Key}, "locate"))
+	r, err := s.run(ctx, anchorScript.Call([]string{a.Key}, "locate"))
 	if err != nil {
 		return "", err
 	}
@@ -80,19 +79,6 @@ func (s Store) Locate(ctx context.Context, a *Anchor) (server string, err error)
 		return "", form.ErrChanged
 	}
 	return r.values[1].Str, nil
-}
-
-// Vanished reports of each anchor whether its name surely holds it no longer. It is cheaper than a Read, and changes nothing.
-func (s Store) Vanished(ctx context.Context, anchors []*Anchor) []bool {
-	calls, gone := make([]*upstream.Call, len(anchors)), make([]bool, len(anchors))
-	for i, a := range anchors {
-		calls[i] = upstream.Keyed("getrange", a.Key, "0", "95") // as anchorStands in prelude.lua
-	}
-	s.Conn.Do(ctx, calls...)
-	for i, call := range calls {
-		gone[i] = call.Reply.Is("WRONGTYPE") || call.Failure() == nil && !strings.Contains(call.Reply.Str, " 0 "+anchors[i].ID+" ")
-	}
-	return gone
 }
 
 // Start begins to move an ordinary key into the given layout. The key keeps its TTL. The error
@@ -110,10 +96,8 @@ func (s Store) Start(ctx context.Context, key, keyType string, lanes int, layout
 	for _, lane := range a.LanesOn(Old) {
 		keys = append(keys, lane.Control())
 	}
-	call := anchorScript.Call(keys, "start", a.ID, body, keyType)
-	call.Write = true
-	status, found, err := s.onAnchor(ctx, key, call)
-	if err == nil && status != OK {
+	started, found, err := s.onAnchor(ctx, keys, "start", a.ID, body, keyType)
+	if err == nil && !started {
 		return nil, errors.Join(form.ErrChanged, s.drop(ctx, a, 0, New))
 	}
 	return found.Anchor, err
@@ -173,17 +157,12 @@ func (s Store) createControls(ctx context.Context, a *Anchor) error {
 		call.Write = true
 		calls = append(calls, call)
 	}
-	_, err := s.run(ctx, calls...)
-	return err
+	return upstream.RunAll(ctx, s.Conn, calls...)
 }
 
 // Edit changes the JSON of an anchor, unless someone else has since a was read.
-// A change of OnNew, Keep or the layouts must increment Plan.
-func (s Store) Edit(ctx context.Context, a *Anchor, edit func(*Anchor)) (*Anchor, error) {
-	return s.editWith(ctx, a, []string{a.Key}, edit)
-}
-
-func (s Store) editWith(ctx context.Context, a *Anchor, keys []string, edit func(*Anchor)) (*Anchor, error) {
+// A change of OnNew, Keep or the layouts must increment Plan. It is also refused if the part mustBeGone exists.
+func (s Store) Edit(ctx context.Context, a *Anchor, edit func(*Anchor), mustBeGone ...string) (*Anchor, error) {
 	next := *a
 	edit(&next)
 	body, err := next.encodeBody()
@@ -194,8 +173,8 @@ func (s Store) editWith(ctx context.Context, a *Anchor, keys []string, edit func
 	if !a.Fenced() {
 		home = s.server(Lane{Anchor: a})
 	}
-	_, now, err := s.changeWith(ctx, a, keys, "edit", a.body, body, home)
-	return now, err
+	_, found, err := s.onAnchor(ctx, append([]string{a.Key}, mustBeGone...), "edit", a.ID, a.body, body, home)
+	return found.Anchor, err
 }
 
 // Finish ends a cleanup: it drops the side that is not kept, and if the kept one is whole, makes
@@ -208,22 +187,19 @@ func (s Store) Finish(ctx context.Context, a *Anchor) error {
 	}
 	if a.Layout(kept).Whole() {
 		keys := append([]string{a.Key, Lane{a, kept, 0}.Bucket(0)}, controlsAndJournals(a.LanesOn(kept))...)
-		status, _, err := s.onAnchor(ctx, a.Key, anchorScript.Call(keys, "restore", a.ID, a.body))
-		if err == nil && status != OK {
-			err = form.ErrChanged
-		}
+		_, _, err := s.onAnchor(ctx, keys, "restore", a.ID, a.body)
 		if err == nil {
 			s.unwatch(ctx, a.Entries()...)
 		}
 		return err
 	}
-	keys := []string{a.Key}
-	if dropped := (Lane{a, kept.Other(), 0}); !dropped.layout().Spread { // the drop may have run on a deposed primary
-		keys = append(keys, dropped.Control())
+	var mustBeGone []string // the drop may have run on a deposed primary, so the edit checks it where it can
+	if dropped := (Lane{a, kept.Other(), 0}); !dropped.layout().Spread {
+		mustBeGone = []string{dropped.Control()}
 	}
-	done, err := s.editWith(ctx, a, keys, func(b *Anchor) {
+	done, err := s.Edit(ctx, a, func(b *Anchor) {
 		*b = Anchor{Type: a.Type, Lanes: a.Lanes, Groups: a.Groups, Old: *a.Layout(kept), Plan: a.Plan + 1}
-	})
+	}, mustBeGone...)
 	if err != nil {
 		return err
 	}
@@ -240,12 +216,11 @@ func (s Store) EndDualWrite(ctx context.Context, a *Anchor) error {
 	for _, lane := range a.LanesOn(Old) {
 		calls = append(calls, lane.call("rest"))
 	}
-	_, err := s.run(ctx, calls...)
-	return err
+	return upstream.RunAll(ctx, s.Conn, calls...)
 }
 
-// holders returns the lanes of a side that between them hold each bucket once.
-func (a *Anchor) holders(side Side) []Lane {
+// distinctLanes returns the lanes of a side that between them hold each bucket once.
+func (a *Anchor) distinctLanes(side Side) []Lane {
 	if a.Layout(side).Whole() {
 		return []Lane{{a, side, 0}}
 	}
@@ -255,7 +230,7 @@ func (a *Anchor) holders(side Side) []Lane {
 // Expire changes the key's deadline, and returns whether it did and the anchor as it is
 // then. That is nil if the deadline was in the past, and the key is destroyed.
 func (s Store) Expire(ctx context.Context, a *Anchor, e form.Expiry) (bool, *Anchor, error) {
-	done, now, err := s.change(ctx, a, "expire", e.Args()...)
+	done, now, err := s.change(ctx, a, "expire", e.Args())
 	switch {
 	case err != nil:
 		return false, nil, err
@@ -267,16 +242,17 @@ func (s Store) Expire(ctx context.Context, a *Anchor, e form.Expiry) (bool, *Anc
 	return done, now, err
 }
 
-// Emptied clears the deadline of a key that was seen to be empty after a was read, as Redis
+// forgetDeadline clears the deadline of a key that was seen to be empty after a was read, as Redis
 // forgets the TTL of a key that loses its last element. A later change of the deadline stands.
-func (s Store) Emptied(ctx context.Context, a *Anchor) error {
-	done, now, err := s.change(ctx, a, "emptied", itoa(a.TTLRev))
+func (s Store) forgetDeadline(ctx context.Context, a *Anchor) error {
+	done, now, err := s.change(ctx, a, "emptied", a.TTLRev)
 	if err != nil || !done {
 		return err
 	}
 	return s.pushOwed(ctx, now)
 }
 
+// pushOwed tells the control keys of a new deadline. If the anchor has changed again, whoever changed it does that.
 func (s Store) pushOwed(ctx context.Context, a *Anchor) error {
 	if _, err := s.Push(ctx, a, 0); !errors.Is(err, form.ErrChanged) {
 		return err

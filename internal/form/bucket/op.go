@@ -2,6 +2,7 @@ package bucket
 
 import (
 	"slices"
+	"strconv"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
@@ -27,6 +28,8 @@ type Step struct {
 	Element int      // the element's index in Args
 	Effect  Effect
 	Hash    uint32 // of the element
+
+	ifUnchanged bool // see RemoveUnchanged
 }
 
 // wideStep returns the step for DEL or UNLINK, if expiry is nil, or for a command of the EXPIRE family.
@@ -72,7 +75,7 @@ type Outcome struct {
 	// Replies has one for each step. HINCRBY gives its number as a Bulk.
 	Replies []resp.Value
 	// Emptied says of NewOp that the key has a deadline and may be empty now, and of
-	// NewTx that it is deleted, and DropParts is due.
+	// newTx that it is deleted, and dropParts is due.
 	Emptied bool
 
 	seq    int64  // if it is NotOwner, the lane's number
@@ -82,13 +85,13 @@ type Outcome struct {
 
 // NewOp returns the call for up to Batch steps whose lanes share a slot.
 func NewOp(a *Anchor, owners Owners, steps []Step, deadline Deadline) Op {
-	return newOp(opScript, a, owners, steps, deadline)
-}
-
-func newOp(script upstream.Script, a *Anchor, owners Owners, steps []Step, deadline Deadline) Op {
+	script := opScript
+	if steps[0].ifUnchanged {
+		script = unchangedScript
+	}
 	op := Op{lanes: make([]Lane, 0, min(len(steps), a.Lanes))}
 	for i := range steps {
-		if lane := owners.Lane(a, a.LaneOf(a.PlaceStep(&steps[i]))); !slices.Contains(op.lanes, lane) {
+		if lane := owners.Lane(a, a.LaneOf(a.placeStep(&steps[i]))); !slices.Contains(op.lanes, lane) {
 			op.lanes = append(op.lanes, lane)
 		}
 	}
@@ -96,8 +99,8 @@ func newOp(script upstream.Script, a *Anchor, owners Owners, steps []Step, deadl
 	return op
 }
 
-// NewTx returns the call for a transaction of up to Batch steps, KeyWide ones too, on a key that is Together.
-func NewTx(a *Anchor, owners Owners, steps []Step) Op {
+// newTx returns the call for a transaction of up to Batch steps, KeyWide ones too, on a key that is Together.
+func newTx(a *Anchor, owners Owners, steps []Step) Op {
 	var op Op
 	var keys []string
 	onWhole, wholeBucket := make([]byte, a.Lanes), a.Key
@@ -111,11 +114,12 @@ func NewTx(a *Anchor, owners Owners, steps []Step) Op {
 			onWhole[number], wholeBucket = 1, lane.Bucket(0)
 		}
 	}
-	args := []string{a.ID, a.body, a.Type, itoa(len(keys)), string(onWhole)}
+	args := []string{a.ID, a.body, a.Type, strconv.Itoa(len(keys)), string(onWhole)}
 	op.build(txScript, steps, AnyDeadline, append(keys, wholeBucket, a.Key), args)
 	return op
 }
 
+// build makes the call. The top of op.lua describes its keys and the bytes of its headers.
 func (op *Op) build(script upstream.Script, steps []Step, deadline Deadline, lastKeys, firstArgs []string) {
 	a := op.lanes[0].Anchor
 	writes := slices.ContainsFunc(steps, func(step Step) bool { return step.Effect != Reads })
@@ -123,14 +127,14 @@ func (op *Op) build(script upstream.Script, steps []Step, deadline Deadline, las
 	for _, lane := range op.lanes {
 		keys = append(keys, lane.Control())
 	}
-	alike := script == opScript && len(op.lanes) > 1 && !a.Moving() && a.Together() && !a.Timed()
-	for i := 0; i < len(op.lanes) && (writes && !alike || script == txScript); i++ { // a transaction may need the journals even to read
+	oneForAll := script == opScript && len(op.lanes) > 1 && !a.Moving() && a.Together() && !a.Timed()
+	for i := 0; i < len(op.lanes) && (writes && !oneForAll || script == txScript); i++ { // a transaction may need the journals even to read
 		keys = append(keys, op.lanes[i].Journal())
 	}
-	wholeKeeper := 0 // as an index in KEYS
+	wholeBitsKey := 0 // as an index in KEYS
 	if l := slices.IndexFunc(op.lanes, func(l Lane) bool { return l.layout().Whole() }); l >= 0 {
-		keys = append(keys, op.lanes[l].keeper())
-		wholeKeeper = len(keys)
+		keys = append(keys, op.lanes[l].emptyBitsKey())
+		wholeBitsKey = len(keys)
 	}
 	beforeBuckets := len(keys)
 	args := append(make([]string, 1, 1+len(firstArgs)+4*len(steps)), firstArgs...)
@@ -138,25 +142,25 @@ func (op *Op) build(script upstream.Script, steps []Step, deadline Deadline, las
 	if writes {
 		head[1] = 1
 	}
-	if alike {
+	if oneForAll {
 		head[6] = 1
 	}
 	for i := range steps {
 		step := &steps[i]
-		place := a.PlaceStep(step)
+		place := a.placeStep(step)
 		l := slices.IndexFunc(op.lanes, func(l Lane) bool { return l.Number == a.LaneOf(place) })
-		lane, keeper := op.lanes[l], l+1
+		lane, bitsKey := op.lanes[l], l+1
 		index := lane.Index(place)
 		if bucket := lane.Bucket(index); bucket != keys[len(keys)-1] {
 			keys = append(keys, bucket)
 		}
 		if step.Effect == KeyWide || lane.ttl() > 0 { // a group with a TTL may vanish
-			keeper = 0
+			bitsKey = 0
 		} else if lane.layout().Whole() {
-			keeper = wholeKeeper
+			bitsKey = wholeBitsKey
 		}
 		header := [...]byte{byte(l + 1), byte(len(keys) - beforeBuckets), byte(step.Effect), byte(len(step.Args)), byte(step.Element + 1),
-			byte(keeper), byte(index % Batch)}
+			byte(bitsKey), byte(index % Batch)}
 		args = append(append(args, string(header[:])+lane.counter(index), step.Verb), step.Args...)
 	}
 	head[5] = byte(len(keys) - beforeBuckets)
@@ -184,7 +188,7 @@ func (op Op) Outcome() (Outcome, error) {
 	case NotOwner:
 		out.seq, out.server = r.values[1].Int, r.values[2].Str
 	case Unsure:
-		out.bucket = out.Lane.Index(out.Lane.Anchor.PlaceStep(&op.steps[r.values[1].Int-1]))
+		out.bucket = out.Lane.Index(out.Lane.Anchor.placeStep(&op.steps[r.values[1].Int-1]))
 	}
 	return out, nil
 }

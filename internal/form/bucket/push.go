@@ -9,13 +9,15 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
-// Push copies the anchor's plan, write switch and deadline to every control key that lacks them, and returns the
-// control keys, with up to names from each journal. It also mends what a failover may have left: a side in doubt,
-// an anchor older than its control keys, or one that was deleted. If the anchor is out of date by then, the error is ErrChanged.
+// Push copies the anchor's plan, write switch and deadline to every control key that lacks them, and returns the control keys,
+// with up to so many names from each journal. If the anchor is out of date by then, the error is ErrChanged.
+//
+// It is the one call that sees the whole key, so it also mends what a failover may have left: an anchor that
+// is back after a DEL, a side in doubt, a lane with two owners, or an anchor that is older than its control keys.
 func (s Store) Push(ctx context.Context, a *Anchor, names int) (Controls, error) {
 	var backoff upstream.Backoff
 	for round := 0; ; round++ {
-		controls, pushed, err := s.pushOnce(ctx, a, names)
+		controls, reachedAll, err := s.pushOnce(ctx, a, names)
 		if err != nil {
 			return Controls{}, err
 		}
@@ -23,15 +25,14 @@ func (s Store) Push(ctx context.Context, a *Anchor, names int) (Controls, error)
 			_, err := s.Delete(ctx, a)
 			return Controls{}, errors.Join(form.ErrChanged, err)
 		}
-		var pairs []sides
-		for number := 0; a.Fenced() && number < a.Lanes; number++ {
-			pairs = append(pairs, sides{number, [2]Control{controls[Old][number], controls[New][number]}})
-		}
-		rejoined, err := s.rejoin(ctx, a, pairs)
+		rejoined, err := s.rejoin(ctx, a, 0, controls)
 		if err == nil && !rejoined {
-			return controls, s.afterPush(ctx, a, controls, pushed)
+			if err := s.deposeSecondOwners(ctx, a, controls); err != nil {
+				return controls, err
+			}
+			return controls, s.updateAnchor(ctx, a, controls, reachedAll)
 		}
-		if err == nil && round > 0 { // a deposed primary is still answering
+		if err == nil && round > 0 { // one rejoin was not enough, so a deposed primary is still answering
 			err = backoff.Wait(ctx)
 		}
 		if err != nil {
@@ -40,15 +41,10 @@ func (s Store) Push(ctx context.Context, a *Anchor, names int) (Controls, error)
 	}
 }
 
-// pushOnce also reports whether it has reached every control key.
-func (s Store) pushOnce(ctx context.Context, a *Anchor, names int) (controls Controls, pushed bool, err error) {
-	var calls []*upstream.Call
-	for _, side := range a.Sides() {
-		calls = append(calls, peekCalls(a.LanesOn(side), names, itoa(a.Plan), flag(a.Moving()), itoa(a.TTLRev), itoa(a.ExpireAt))...)
-	}
-	all, err := s.peek(ctx, calls)
-	pushed = err == nil
-	if pushed || errors.Is(err, ErrUnreachable) {
+func (s Store) pushOnce(ctx context.Context, a *Anchor, names int) (controls Controls, reachedAll bool, err error) {
+	all, err := s.peek(ctx, a.LanesOn(a.Sides()...), names, a.Plan, a.Moving(), a.TTLRev, a.ExpireAt)
+	reachedAll = err == nil
+	if reachedAll || errors.Is(err, ErrUnreachable) {
 		err = s.timeGroups(ctx, a)
 	}
 	if err != nil && !errors.Is(err, ErrUnreachable) {
@@ -58,34 +54,20 @@ func (s Store) pushOnce(ctx context.Context, a *Anchor, names int) (controls Con
 	if a.Moving() {
 		controls[New] = all[a.Lanes:]
 	}
-	return controls, pushed, nil
+	return controls, reachedAll, nil
 }
 
-func (s Store) afterPush(ctx context.Context, a *Anchor, controls Controls, pushed bool) error {
-	if a.Moving() {
-		if err := s.settle(ctx, a, controls); err != nil {
-			return err
-		}
-	}
-	if a.Owed && pushed {
-		if _, _, err := s.change(ctx, a, "pushed", itoa(a.TTLRev)); err != nil {
-			return err
-		}
-	}
-	return s.raiseAnchor(ctx, a, controls)
-}
-
-// settle leaves each lane with one owner. There can be two only after a hand-over that did not check the
-// servers, or after two failovers that crossed. The side that took the lane with the higher number got it
-// from the other. If the lane merely flipped between the two looks, the script does nothing.
-func (s Store) settle(ctx context.Context, a *Anchor, controls Controls) error {
-	for lane := range a.Lanes {
+// deposeSecondOwners leaves each lane with one owner. There can be two only after a hand-over that did not check the servers,
+// or after two failovers that crossed. The side that took the lane with the higher number got it from the other, and keeps it.
+// A lane also seems to have two if it flipped between the looks at its sides, but then the script does nothing.
+func (s Store) deposeSecondOwners(ctx context.Context, a *Anchor, controls Controls) error {
+	for lane := range controls[New] {
 		if !controls[Old][lane].Own || !controls[New][lane].Own {
 			continue
 		}
 		winner, _ := controls.Owner(lane)
 		loser := &controls[winner.Other()][lane]
-		r, err := s.runOne(ctx, Lane{a, winner.Other(), lane}.call("depose", itoa(loser.Since), controls[winner][lane].Server))
+		r, err := s.run(ctx, Lane{a, winner.Other(), lane}.call("depose", loser.Since, controls[winner][lane].Server))
 		if err != nil {
 			return err
 		}
@@ -97,15 +79,20 @@ func (s Store) settle(ctx context.Context, a *Anchor, controls Controls) error {
 	return nil
 }
 
-// raiseAnchor raises the anchor's counters above the control keys', which would ignore it otherwise.
-// Control keys are ahead of a copy that is merely stale, too; then the stored anchor stays as it is.
-func (s Store) raiseAnchor(ctx context.Context, a *Anchor, controls Controls) error {
+// updateAnchor notes that the deadline has been pushed, and raises the anchor's counters above those of the control keys. A failover
+// may have taken the anchor back in time, and they would ignore it then. If only the caller's copy is old, the stored anchor stays as it is.
+func (s Store) updateAnchor(ctx context.Context, a *Anchor, controls Controls, reachedAll bool) error {
+	if a.Owed && reachedAll {
+		if _, _, err := s.change(ctx, a, "pushed", a.TTLRev); err != nil {
+			return err
+		}
+	}
 	var ttlRev int64
 	for _, control := range slices.Concat(controls[Old], controls[New]) {
 		ttlRev = max(ttlRev, control.ttlRev)
 	}
 	if ttlRev > a.TTLRev {
-		if _, _, err := s.change(ctx, a, "raise", itoa(ttlRev)); err != nil {
+		if _, _, err := s.change(ctx, a, "raise", ttlRev); err != nil {
 			return err
 		}
 	}
@@ -124,8 +111,8 @@ func (g Controls) Plan() (plan int64) {
 	return plan
 }
 
-// RaisePlan puts the anchor's plan above the control keys'. For a key at rest the caller must know that the anchor
-// is not a deposed primary's, whose next push would turn off the journals of a move that its heir has begun.
+// RaisePlan puts the anchor's plan above that of the control keys. For a key at rest the caller must know that the anchor is not on
+// a deposed primary. The new primary may have begun a move, and a push of the raised anchor would turn off the journals of that move.
 func (s Store) RaisePlan(ctx context.Context, a *Anchor, controls Controls) (*Anchor, error) {
 	return s.Edit(ctx, a, func(b *Anchor) {
 		b.Plan = controls.Plan() + 1
@@ -138,13 +125,10 @@ func (s Store) RaisePlan(ctx context.Context, a *Anchor, controls Controls) (*An
 // Vouch clears the marks that the control keys had when a verify began, now that it was clean.
 func (s Store) Vouch(ctx context.Context, a *Anchor, controls Controls) error {
 	var calls []*upstream.Call
-	for _, side := range a.Sides() {
-		for _, lane := range a.LanesOn(side) {
-			if g := controls[side][lane.Number]; g.Clash > 0 || g.Suspect != "" || g.Behind != "" || g.Blind {
-				calls = append(calls, lane.call("clear", "clash", itoa(g.Clash), "suspect", g.Suspect, "behind", g.Behind, "blind", flag(g.Blind)))
-			}
+	for _, lane := range a.LanesOn(a.Sides()...) {
+		if g := controls[lane.Side][lane.Number]; g.Clash > 0 || g.Suspect != "" || g.Behind != "" || g.Blind {
+			calls = append(calls, lane.call("clear", "clash", g.Clash, "suspect", g.Suspect, "behind", g.Behind, "blind", g.Blind))
 		}
 	}
-	_, err := s.run(ctx, calls...)
-	return err
+	return upstream.RunAll(ctx, s.Conn, calls...)
 }

@@ -2,6 +2,7 @@ package bucket
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
@@ -30,7 +31,7 @@ const (
 	FixAny
 )
 
-// recount holds a bucket and those that share its counter against their control key.
+// recount compares the sizes of a bucket, and of those that share its counter, with that counter.
 func (s Store) recount(ctx context.Context, lane Lane, index int, fix Fix) (differed, stillDiffer bool, err error) {
 	if fix != FixFollowers {
 		return s.recountOnce(ctx, lane, index, fix)
@@ -44,28 +45,26 @@ func (s Store) recount(ctx context.Context, lane Lane, index int, fix Fix) (diff
 	for number := 0; lane.layout().Whole() && number < lane.Anchor.Lanes; number++ {
 		calls = append(calls, Lane{lane.Anchor, lane.Side.Other(), number}.call("suspect"))
 	}
-	results, err := s.run(ctx, calls...)
-	if err != nil || slices.ContainsFunc(results, func(r result) bool { return r.Status != OK }) {
+	if _, err := s.runOK(ctx, calls...); errors.Is(err, form.ErrChanged) {
+		return true, true, nil // this side owns a lane, so it is no follower
+	} else if err != nil {
 		return true, true, err
 	}
 	return s.recountOnce(ctx, lane, index, FixFollowers)
 }
 
 func (s Store) recountOnce(ctx context.Context, lane Lane, index int, fix Fix) (differed, stillDiffer bool, err error) {
-	keys := append([]string{lane.keeper()}, lane.buckets(index/Batch*Batch, Batch)...)
+	keys := append([]string{lane.emptyBitsKey()}, lane.buckets(index/Batch*Batch, Batch)...)
 	if lane.layout().Whole() {
 		for _, other := range lane.Anchor.LanesOn(lane.Side)[1:] {
 			keys = append(keys, other.Control())
 		}
 	}
-	r, err := s.runOne(ctx, recountScript.Call(keys, lane.Anchor.Type, lane.counter(index), itoa(int(fix))))
-	if err == nil && r.Status != OK {
-		err = form.ErrChanged
-	}
+	r, err := s.runOK(upstream.Alone(ctx), recountScript.Call(keys, lane.Anchor.Type, lane.counter(index), int(fix)))
 	if err != nil {
 		return false, false, err
 	}
-	return r.values[0].Int == 1, r.values[1].Int == 1, nil
+	return r[0][0].Int == 1, r[0][1].Int == 1, nil
 }
 
 // checkBucket is for a bucket that is missing and not known to be empty. It returns a LostError unless it is empty.
@@ -77,10 +76,10 @@ func (s Store) checkBucket(ctx context.Context, lane Lane, index int) error {
 	return err
 }
 
-// Recount holds the buckets of a side against their control keys. It returns the lanes in
-// which they differed: those were changed behind keytamer's back.
+// Recount compares the buckets of a side with the counters in their control keys. It returns the lanes
+// in which they differed: those were changed behind keytamer's back.
 func (s Store) Recount(ctx context.Context, a *Anchor, side Side, fix Fix) (lanes []int, err error) {
-	for _, lane := range a.holders(side) {
+	for _, lane := range a.distinctLanes(side) {
 		for i := 0; i < lane.Len() && lane.ttl() == 0; i += Batch {
 			differed, _, err := s.recount(ctx, lane, i, fix)
 			if err != nil {

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
-	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
@@ -19,7 +18,10 @@ import (
 //     the deposed primary has given or sent has either arrived by then, or will never count.
 //  4. It is then confirmed with what the other side has said: it yields if that one took the lane later.
 //
-// One side may also have forgotten a copy. So the lane is suspect from then on, and is not given until a clean verify.
+// For example, the old side gives a lane, the new side takes it, and the old side's primary fails before its replica has the give.
+// The promoted replica believes that it owns the lane, but it is in doubt. When it meets the new side, it hears of the later take, and yields.
+//
+// A side may also have forgotten a copy. So the lane is suspect from then on, and is not given until a clean verify.
 
 // Fenced reports whether the key's control keys check which server they are on.
 // In one slot they need not, because a copy or a hand-over is one script there.
@@ -53,12 +55,12 @@ func (g Controls) SameServers(other Controls) bool {
 
 // servers are those on which the parts of a key are expected.
 type servers struct {
-	controls Controls // name those of a Fenced key
-	home     string   // is that of any other
+	controls Controls // for a Fenced key, each has its lane's Server
+	home     string   // for any other key, the server of the anchor
 }
 
 // On returns a Store whose scans, comparisons and edits fail with ErrChanged unless they meet the servers that controls
-// name, or for a key in one slot, home. A verify needs that: what a deposed primary holds says nothing of its heir.
+// name, or for a key in one slot, home. A verify needs that: what a deposed primary holds says nothing of the new one.
 func (s Store) On(controls Controls, home string) Store {
 	s.expected = &servers{controls, home}
 	return s
@@ -77,18 +79,11 @@ func (s Store) server(lane Lane) string {
 
 // Doubt makes a side rejoin. The caller must know that the server on which it is confirmed has not been deposed.
 func (s Store) Doubt(ctx context.Context, lane Lane, server string) error {
-	_, err := s.runOne(ctx, lane.rejoinCall("doubt", server))
-	return err
+	return upstream.RunAll(ctx, s.Conn, lane.rejoinCall("doubt", server))
 }
 
-func (l Lane) rejoinCall(args ...string) *upstream.Call {
+func (l Lane) rejoinCall(args ...any) *upstream.Call {
 	return rejoinScript.Call([]string{l.Control(), l.Journal()}, args)
-}
-
-// sides is a lane's control keys on both sides.
-type sides struct {
-	number   int
-	controls [2]Control
 }
 
 // rejoinLane rejoins one lane, which needs only the nodes of that lane. The error is ErrChanged if it cannot under this anchor.
@@ -97,60 +92,42 @@ func (s Store) rejoinLane(ctx context.Context, lane Lane) error {
 	if !a.Fenced() {
 		return form.ErrChanged
 	}
-	controls, err := s.peek(ctx, append(peekCalls([]Lane{{a, Old, lane.Number}}, 0), peekCalls([]Lane{{a, New, lane.Number}}, 0)...))
+	both, err := s.peek(ctx, []Lane{{a, Old, lane.Number}, {a, New, lane.Number}}, 0)
 	if err != nil {
 		return err
 	}
-	tried, err := s.rejoin(ctx, a, []sides{{lane.Number, [2]Control(controls)}})
-	if err == nil && !tried && controls[lane.Side].InDoubt() {
+	tried, err := s.rejoin(ctx, a, lane.Number, Controls{both[:1], both[1:]})
+	if err == nil && !tried && both[lane.Side].InDoubt() {
 		return form.ErrChanged
 	}
 	return err
 }
 
-// rejoin confirms the control keys that are in doubt, where the other side lets it, and reports whether it has tried any.
+// rejoin confirms those control keys that are in doubt, and reports whether it has tried any. They are those of the lanes from first on.
 // Anyone may call it at any time. A step that comes too late is refused, and the control key stays in doubt.
-func (s Store) rejoin(ctx context.Context, a *Anchor, lanes []sides) (tried bool, err error) {
-	var meets, confirms []*upstream.Call
-	var pending []*upstream.Call // the confirm for each of meets, which lacks the reply to that
+func (s Store) rejoin(ctx context.Context, a *Anchor, first int, controls Controls) (tried bool, err error) {
+	var doubted []Lane
 	kept, cleaning := a.Kept()
-	for _, pair := range lanes {
+	for i := range controls[New] {
 		for _, side := range a.Sides() {
-			lane, control, other := Lane{a, side, pair.number}, pair.controls[side], pair.controls[side.Other()]
-			if !control.InDoubt() || other.Unreachable || control.plan > a.Plan {
-				continue
-			}
-			confirm := lane.rejoinCall("confirm", control.answeredBy, itoa(control.Since), flag(side == Old), lane.Other().layout().ID)
-			if other.Exists {
-				meets = append(meets, lane.Other().rejoinCall("meet", control.answeredBy, control.replaced, other.peer,
-					flag(control.Own), itoa(control.Seq), itoa(control.Since)))
-				pending = append(pending, confirm)
-			} else if side == kept && (cleaning || !a.Ready) { // before it is ready, the old side is all that counts
-				confirms = append(confirms, confirm)
+			// A side may do without the other if nothing rests on that: it is being dropped, or its backfill is not done.
+			control, other, needsNoOther := controls[side][i], controls[side.Other()][i], side == kept && (cleaning || !a.Ready)
+			if control.InDoubt() && control.plan <= a.Plan && !other.Unreachable && (other.Exists || needsNoOther) {
+				doubted = append(doubted, Lane{a, side, first + i})
 			}
 		}
 	}
-	met, err := s.run(ctx, meets...)
-	if err != nil {
-		return false, err
-	}
-	for i, r := range met {
-		if r.Status == OK {
-			pending[i].Args = append(pending[i].Args, words(r.values)...)
-			confirms = append(confirms, pending[i])
+	return len(doubted) > 0, s.together(ctx, len(doubted), func(ctx context.Context, s Store, i int) error {
+		lane := doubted[i]
+		control, other := controls[lane.Side][lane.Number-first], controls[lane.Side.Other()][lane.Number-first]
+		var heard []any // the other side's server and state, which confirm takes as they are
+		if other.Exists {
+			r, err := s.run(ctx, lane.Other().rejoinCall("meet", control.answeredBy, control.replaced, other.peer, control.Own, control.Seq, control.Since))
+			if err != nil || r.Status != OK {
+				return err
+			}
+			heard = []any{r.values[0].Str, r.values[1].Int, r.values[2].Int, r.values[3].Int, r.values[4].Int, r.values[5].Int, r.values[6].Int}
 		}
-	}
-	_, err = s.run(ctx, confirms...)
-	return len(meets)+len(confirms) > 0, err
-}
-
-// words returns numbers and strings of a reply as arguments.
-func words(values []resp.Value) []string {
-	all := texts(values)
-	for i, v := range values {
-		if v.Kind == resp.Int {
-			all[i] = itoa(v.Int)
-		}
-	}
-	return all
+		return upstream.RunAll(ctx, s.Conn, lane.rejoinCall("confirm", control.answeredBy, control.Since, lane.Side == Old, lane.Other().layout().ID, heard))
+	})
 }

@@ -41,7 +41,8 @@ func (rt *route) Stale() bool { return time.Since(rt.readAt) > routeLifetime }
 func (rt *route) believed() Owners { return Owners(rt.owners.Load()) }
 
 func (rt *route) believe(owner Lane) {
-	if bit := uint64(1) << owner.Number; owner.Side == New {
+	bit := uint64(1) << owner.Number
+	if owner.Side == New {
 		rt.owners.Or(bit)
 	} else {
 		rt.owners.And(^bit)
@@ -179,14 +180,14 @@ func (c client) reroute(stale *route, tries *retries) (*route, error) {
 func (c client) redirect(rt *route, out Outcome, tries *retries) (*route, error) {
 	switch {
 	case out.Status == Lagging:
-		return nil, ErrLagging
+		return nil, errLagging
 	case out.Status == Frozen:
 		tries.count = max(tries.count, 2)
 		return rt, c.pause(rt, tries)
 	case out.Status == NotOwner && rt.anchor.Moving():
 		rt.believe(out.Lane.Other())
 	}
-	err := c.upkeep(func(store Store) error { return store.Mend(c.Ctx, out) })
+	err := c.upkeep(func(store Store) error { return store.mend(c.Ctx, out) })
 	if errors.Is(err, form.ErrChanged) {
 		return c.reroute(rt, tries)
 	} else if err != nil {
@@ -206,7 +207,7 @@ func (c client) withRoute(rt *route, f func(*route) error) (split bool, err erro
 		switch err = f(rt); {
 		case errors.Is(err, form.ErrChanged):
 			rt, err = c.reroute(rt, &tries)
-		case errors.Is(err, ErrLagging) && time.Since(began) < lagPatience:
+		case errors.Is(err, errLagging) && time.Since(began) < lagPatience:
 			if err = upstream.Sleep(c.Ctx, lagPatience/10); err == nil {
 				rt, _, err = c.look(rt.anchor.Key)
 			}

@@ -3,10 +3,12 @@ package bucket
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 // A client without the rule may delete an anchor, or let it expire. A script in the anchor's slot notices that
@@ -74,15 +76,18 @@ func (look *anchorLook) run(host *form.Host, routes []*route) {
 	defer close(look.done)
 	ctx, cancel := context.WithTimeout(context.Background(), routeLifetime)
 	defer cancel()
-	anchors := make([]*Anchor, len(routes))
+	calls := make([]*upstream.Call, len(routes))
 	for i, rt := range routes {
-		anchors[i] = rt.anchor
+		calls[i] = upstream.Keyed("getrange", rt.anchor.Key, 0, 95) // as anchorStands in prelude.lua
 	}
-	for i, gone := range (Store{Conn: host.Own}).Vanished(ctx, anchors) {
+	host.Own.Do(ctx, calls...)
+	for i, call := range calls {
+		// A call that has failed says nothing, so the anchor is then taken to stand.
+		a, w := routes[i].anchor, &routes[i].watch
+		gone := call.Reply.Is("WRONGTYPE") || call.Failure() == nil && !strings.Contains(call.Reply.Str, " 0 "+a.ID+" ")
 		if gone {
-			host.Forget(anchors[i].Key, routes[i])
+			host.Forget(a.Key, routes[i])
 		}
-		w := &routes[i].watch
 		w.mu.Lock()
 		// The round trip is added, so that a distant server is not asked without a pause.
 		w.trustedUntil, w.latest, w.gone = time.Now().Add(anchorTrust), nil, gone

@@ -5,14 +5,11 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
-// The size of a page, as in read.lua.
-const (
-	pageElements = 256
-	pageBytes    = 256 << 10
-)
+// pageElements is the most elements in a page, as in read.lua.
+const pageElements = 256
 
 // Scanner walks a view. It returns each element that is there from start to end, perhaps more
 // than once, also if a server is replaced meanwhile. After an error it can go on.
@@ -37,7 +34,7 @@ type position struct {
 // Scanner returns a scanner of the elements' names, each followed by its value or score if values is set.
 func (v View) Scanner(values bool) *Scanner {
 	s := &Scanner{Page: pageElements, view: v, values: values, count: 4, width: 1}
-	for _, lane := range v.Anchor.holders(v.Side) {
+	for _, lane := range v.Anchor.distinctLanes(v.Side) {
 		s.open = append(s.open, position{lane: lane, cursor: "0"})
 	}
 	return s
@@ -51,7 +48,7 @@ func (s *Scanner) Next(ctx context.Context) ([]string, error) {
 	calls := make([]reading, min(len(s.open), callsAtOnce))
 	for i := range calls {
 		p := s.open[i]
-		calls[i] = s.view.call(p.lane, p.bucket, s.width, "scan", p.cursor, itoa(s.count), flag(s.values), "1")
+		calls[i] = s.view.call(p.lane, p.bucket, s.width, "scan", p.cursor, s.count, s.values, true)
 	}
 	results, err := s.view.read(ctx, calls...)
 	if err != nil {
@@ -60,35 +57,25 @@ func (s *Scanner) Next(ctx context.Context) ([]string, error) {
 	var items []string
 	var bytes, most int64
 	for i, r := range slices.Backward(results) {
-		p, server := &s.open[i], r.values[4].Str
-		if p.cursor != "0" && p.server != server {
+		p, server := &s.open[i], r[4].Str
+		if p.cursor != "0" && p.server != server { // a cursor means nothing to another process, so the bucket starts again
 			p.cursor = "0"
 			continue
 		}
-		items = appendPages(items, r.values[2])
-		bytes, most = max(bytes, r.values[3].Int), max(most, r.values[0].Int)
-		p.bucket, p.cursor, p.server = p.bucket+int(r.values[0].Int), r.values[1].Str, server
+		items = append(items, r[2].Strings()...)
+		bytes, most = max(bytes, r[3].Int), max(most, r[0].Int)
+		p.bucket, p.cursor, p.server = p.bucket+int(r[0].Int), r[1].Str, server
 		if p.bucket == p.lane.Len() {
 			s.open = slices.Delete(s.open, i, i+1)
 		}
 	}
 	s.width = int(min(2*most+1, Batch))
-	if bytes > pageBytes {
+	if bytes > upstream.PageBytes {
 		s.count = max(s.count/2, 1)
-	} else if bytes < pageBytes/4 {
+	} else if bytes < upstream.PageBytes/4 {
 		s.count = min(s.count*4, s.Page)
 	}
 	return items, nil
-}
-
-func appendPages(items []string, pages resp.Value) []string {
-	for _, page := range pages.Elems {
-		items = slices.Grow(items, len(page.Elems))
-		for i := range page.Elems {
-			items = append(items, page.Elems[i].Str)
-		}
-	}
-	return items
 }
 
 // An application's cursor fits the 53 bits that JavaScript keeps:
@@ -109,8 +96,8 @@ func (l *Layout) cursorTag() uint64 {
 	return cursorMark | uint64(Hash(l.ID)&0xfff)<<cursorTagShift
 }
 
-// IsCursor reports whether a cursor is a bucketed layout's, which means nothing to an ordinary key.
-func IsCursor(cursor uint64) bool { return cursor>>52 == 1 }
+// isCursor reports whether a cursor is a bucketed layout's, which means nothing to an ordinary key.
+func isCursor(cursor uint64) bool { return cursor>>52 == 1 }
 
 // Scan serves one HSCAN, SSCAN or ZSCAN. A cursor stays on its layout whichever
 // side owns what, and starts again if that layout is dropped.
@@ -127,18 +114,18 @@ func (s Store) Scan(ctx context.Context, a *Anchor, cursor uint64, count int64, 
 	if err != nil {
 		return 0, nil, err
 	}
-	lanes := a.holders(side)
+	lanes := a.distinctLanes(side)
 	perLane := lanes[0].Len()
 	buckets := uint64(len(lanes) * perLane)
 	bucket := int(from % buckets) // counted lane by lane
 	count = min(count, pageElements)
-	r, err := v.read(ctx, v.call(lanes[bucket/perLane], bucket%perLane, int(min(count, Batch/4)), "scan", itoa(from/buckets), itoa(count), flag(values), "0"))
+	r, err := v.read(ctx, v.call(lanes[bucket/perLane], bucket%perLane, int(min(count, Batch/4)), "scan", int64(from/buckets), count, values, false))
 	if err != nil {
 		return 0, nil, err
 	}
-	inBucket, err := strconv.ParseUint(r[0].values[1].Str, 10, 64)
-	if done := uint64(bucket) + uint64(r[0].values[0].Int); done < buckets {
+	inBucket, err := strconv.ParseUint(r[0][1].Str, 10, 64)
+	if done := uint64(bucket) + uint64(r[0][0].Int); done < buckets {
 		next = a.Layout(side).cursorTag() | (inBucket*buckets + done)
 	}
-	return next, appendPages([]string{}, r[0].values[2]), err
+	return next, r[0][2].Strings(), err
 }

@@ -1,11 +1,9 @@
 package bucket
 
 import (
+	"cmp"
 	"context"
 	"embed"
-	"fmt"
-	"strconv"
-	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
@@ -13,38 +11,24 @@ import (
 )
 
 //go:embed lua/*.lua
-var sources embed.FS
-
-func source(names ...string) string {
-	var text strings.Builder
-	for _, name := range names {
-		if name == "header" {
-			text.WriteString(form.ExpirySource)
-		}
-		part, err := sources.ReadFile("lua/" + name + ".lua")
-		if err != nil {
-			panic(err) // the files are embedded
-		}
-		text.Write(part)
-	}
-	return text.String()
-}
+var lua embed.FS
 
 var (
-	anchorScript    = upstream.NewScript(source("prelude", "common", "header", "anchor"))
-	opScript        = upstream.NewScript(source("prelude") + "local wide\n" + source("op"))
-	txScript        = upstream.NewScript(source("prelude", "common", "header", "wide", "op"))
-	peekScript      = upstream.NewScript(source("prelude", "common", "peek"))
-	laneScript      = upstream.NewScript(source("prelude", "common", "lane"))
-	pairScript      = upstream.NewScript(source("prelude", "common", "header", "pair"))
-	rejoinScript    = upstream.NewScript(source("prelude", "common", "rejoin"))
-	pullScript      = upstream.NewScript(source("prelude", "common", "transfer", "pull"))
-	applyScript     = upstream.NewScript(source("prelude", "common", "transfer", "apply"))
-	copyScript      = upstream.NewScript(source("prelude", "common", "transfer", "copy"))
-	recountScript   = upstream.NewScript(source("prelude", "common", "recount"))
-	dropScript      = upstream.NewScript(source("prelude", "header", "drop"))
-	unchangedScript = upstream.NewScript(source("prelude", "unchanged", "op"))
-	readScript      = upstream.NewScript(source("prelude", "common", "read"))
+	anchorScript    = upstream.LoadScript(lua, "prelude common header anchor", form.ExpirySource)
+	opScript        = upstream.LoadScript(lua, "prelude op", "local wide\n")
+	txScript        = upstream.LoadScript(lua, "prelude common header wide op", form.ExpirySource)
+	unchangedScript = upstream.LoadScript(lua, "prelude unchanged op", "local wide\n")
+	peekScript      = upstream.LoadScript(lua, "prelude common peek")
+	laneScript      = upstream.LoadScript(lua, "prelude common lane")
+	pairScript      = upstream.LoadScript(lua, "prelude common header pair", form.ExpirySource)
+	rejoinScript    = upstream.LoadScript(lua, "prelude common rejoin")
+	pullScript      = upstream.LoadScript(lua, "prelude common transfer pull")
+	applyScript     = upstream.LoadScript(lua, "prelude common transfer apply")
+	copyScript      = upstream.LoadScript(lua, "prelude common transfer copy")
+	recountScript   = upstream.LoadScript(lua, "prelude common recount")
+	dropScript      = upstream.LoadScript(lua, "prelude header drop", form.ExpirySource)
+	readScript      = upstream.LoadScript(lua, "prelude common read")
+	groupScript     = upstream.LoadScript(lua, "prelude common group")
 )
 
 // Status is the code with which a script answers. With any but OK it has changed nothing.
@@ -63,13 +47,12 @@ const (
 	Unsure          // a bucket is missing that is not known to be empty
 )
 
-// CodeLagging is the code of ErrLagging.
-const CodeLagging = resp.ReplyError("KTLAGGING")
-
 // Errors that callers act on.
-var (
-	// ErrLagging says that a whole-key read would have too much to copy first.
-	ErrLagging = CodeLagging + resp.ReplyError(" the key's two layouts are too far apart for a whole-key command, so no migrator is keeping up; run keytamer split start or split run for it")
+const (
+	// CodeLagging is the code of the other two.
+	CodeLagging = resp.ReplyError("KTLAGGING")
+	// errLagging says that a whole-key read would have too much to copy first.
+	errLagging = CodeLagging + resp.ReplyError(" the key's two layouts are too far apart for a whole-key command, so no migrator is keeping up; run keytamer split start or split run for it")
 	// ErrBehind says that the side which serves whole-key reads lacks writes that no journal lists.
 	ErrBehind = CodeLagging + resp.ReplyError(" a failover or a lost bucket has left one of the key's two layouts out of date, so a whole-key command has to wait for its repair; run keytamer split start or split run for it")
 )
@@ -88,50 +71,37 @@ type result struct {
 }
 
 func resultOf(call *upstream.Call) (result, error) {
-	if err := call.Failure(); err != nil {
-		return result{}, err
-	}
-	elems := call.Reply.Elems
-	if len(elems) == 0 || elems[0].Kind != resp.Int {
-		return result{}, fmt.Errorf("a script gave the unexpected reply %.40q; is the connection inside MULTI?", call.Reply.Str)
-	}
-	return result{Status(elems[0].Int), elems[1:]}, nil
+	code, values, err := call.Coded()
+	return result{Status(code), values}, err
 }
 
-// run pipelines script calls. It fails if any does; the others may have run.
-func (s Store) run(ctx context.Context, calls ...*upstream.Call) ([]result, error) {
+// run makes one call of a script.
+func (s Store) run(ctx context.Context, call *upstream.Call) (result, error) {
+	upstream.Run(ctx, s.Conn, call)
+	return resultOf(call)
+}
+
+// runOK pipelines calls of scripts, and returns what follows the code in each reply. The error
+// is ErrChanged if one is refused. After any error the others may have run.
+func (s Store) runOK(ctx context.Context, calls ...*upstream.Call) (replies [][]resp.Value, err error) {
 	upstream.Run(ctx, s.Conn, calls...)
-	results := make([]result, len(calls))
-	for i, call := range calls {
-		var err error
-		if results[i], err = resultOf(call); err != nil {
-			return nil, err
+	for _, call := range calls {
+		r, failure := resultOf(call)
+		if failure != nil {
+			return nil, failure
+		} else if r.Status != OK {
+			err = form.ErrChanged
 		}
+		replies = append(replies, r.values)
 	}
-	return results, nil
+	return replies, err
 }
 
-func (s Store) runOne(ctx context.Context, call *upstream.Call) (result, error) {
-	results, err := s.run(ctx, call)
-	if err != nil {
-		return result{}, err
-	}
-	return results[0], nil
-}
-
-func itoa[N int | int64 | uint64](n N) string { return strconv.FormatInt(int64(n), 10) }
-
-func flag(on bool) string {
-	if on {
-		return "1"
-	}
-	return "0"
-}
-
-func texts(values []resp.Value) []string {
-	out := make([]string, len(values))
-	for i := range values {
-		out[i] = values[i].Str
-	}
-	return out
+// together runs n jobs that share their round trips (see upstream.Together), and returns the first failure.
+func (s Store) together(ctx context.Context, n int, job func(ctx context.Context, s Store, i int) error) (failure error) {
+	upstream.Together(ctx, s.Conn, n, func(ctx context.Context, conn upstream.Conn, i int) {
+		err := job(ctx, Store{conn, s.expected}, i)
+		failure = cmp.Or(failure, err)
+	})
+	return failure
 }

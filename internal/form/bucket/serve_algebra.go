@@ -10,6 +10,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 // maxAlgebra is the most members that SINTER, SUNION or SDIFF may read and look up.
@@ -133,14 +134,5 @@ func (c client) walkSet(key string, visit func([]string) error) error {
 			return err
 		}
 	}
-	for cursor := "0"; ; {
-		page, err := c.Call("sscan", key, cursor, "count", "256")
-		if err != nil {
-			return err
-		}
-		cursor = page.Elems[0].Str
-		if err := visit(page.Elems[1].Strings()); err != nil || cursor == "0" {
-			return err
-		}
-	}
+	return upstream.Scan(func(cursor string) (resp.Value, error) { return c.Call("sscan", key, cursor, "count", "256") }, visit)
 }

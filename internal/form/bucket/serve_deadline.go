@@ -59,7 +59,7 @@ func (c client) dropDeadline(rt *route, a *Anchor, byTool bool) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.Ctx), upstream.Patience)
 	defer cancel()
 	c = newClient(c.NewClient(ctx, c.Conn))
-	if err := c.upkeep(func(store Store) error { return store.Emptied(ctx, a) }); err != nil {
+	if err := c.upkeep(func(store Store) error { return store.forgetDeadline(ctx, a) }); err != nil {
 		return err
 	}
 	again := form.Expiry{Kind: form.ExpireAt, Ms: a.ExpireAt, Conditions: "NX"}

@@ -158,6 +158,9 @@ func RemoveUnchanged(fc *form.Client, key string, steps []Step) ([]resp.Value, e
 	if rt == nil {
 		return r.replies, form.ErrChanged
 	}
+	for i := range steps {
+		steps[i].ifUnchanged = true
+	}
 	c.runWaves((&keyWork{route: rt, byTool: true}).add(r))
 	return r.replies, r.Failure()
 }
@@ -228,12 +231,9 @@ func (c client) planWave(w *keyWork) {
 	if w.failure != nil {
 		return
 	}
-	a, owners, script := w.route.anchor, w.route.believed(), opScript
-	oneScript := a.Together()
-	if w.byTool { // its script reads the permit of one lane
-		script, oneScript = unchangedScript, false
-	}
-	var opOf [MaxLanes]int8 // for each lane, 1 + its index in w.wave
+	a, owners := w.route.anchor, w.route.believed()
+	oneScript := a.Together() && !w.byTool // a tool's script reads the permit of one lane only
+	var opOf [MaxLanes]int8                // for each lane, 1 + its index in w.wave
 	removes := false
 	for i, t := range tasks {
 		// Redis forgets the TTL of a key that becomes empty. We find that out only after the wave,
@@ -245,7 +245,7 @@ func (c client) planWave(w *keyWork) {
 			deadline = NoDeadline
 		}
 		removes = removes || t.step().Effect == Removes
-		lane := a.LaneOf(a.PlaceStep(t.step()))
+		lane := a.LaneOf(a.placeStep(t.step()))
 		slot, room := lane, 1
 		if oneScript {
 			slot = 0
@@ -268,7 +268,7 @@ func (c client) planWave(w *keyWork) {
 		for j, index := range w.wave[i].tasks {
 			steps[j] = *w.tasks[index].step()
 		}
-		w.wave[i].Op = newOp(script, a, owners, steps, deadline)
+		w.wave[i].Op = NewOp(a, owners, steps, deadline)
 	}
 }
 
@@ -317,7 +317,7 @@ func (c client) collectWave(w *keyWork, took time.Duration) {
 		w.fail(failure)
 		w.route = rt
 		if w.gaveDeadline {
-			rt.doubt.Store(true)
+			rt.mayBeEmpty.Store(true)
 		}
 	}
 }

@@ -12,8 +12,8 @@ import (
 // Every server reads an integer alike, but not a score or a cursor. For an unusual spelling of those, the server
 // is sent the same command on a key of another type. It reads the numbers first, so WRONGTYPE says that it takes them.
 
-// judge sends such commands, and returns the server's first objection.
-func (c client) judge(calls ...*upstream.Call) error {
+// firstObjection sends such commands, and returns the server's first objection.
+func (c client) firstObjection(calls ...*upstream.Call) error {
 	upstream.Run(c.Ctx, c.Conn, calls...)
 	for _, call := range calls {
 		if err := call.Failure(); err != nil && !call.Reply.Is("WRONGTYPE") {
@@ -30,7 +30,7 @@ func (c client) checkScores(rt *route, steps []Step) error {
 	var byLane [MaxLanes][]string
 	for i := range steps {
 		if score := steps[i].Args[steps[i].Element-1]; !number.IsPlainScore(score) {
-			lane := rt.anchor.LaneOf(rt.anchor.PlaceStep(&steps[i]))
+			lane := rt.anchor.LaneOf(rt.anchor.placeStep(&steps[i]))
 			byLane[lane] = append(byLane[lane], score, "")
 		}
 	}
@@ -38,11 +38,10 @@ func (c client) checkScores(rt *route, steps []Step) error {
 	for lane := range byLane {
 		for pairs := range slices.Chunk(byLane[lane], 2*Batch) {
 			// The first pair keeps a score such as "nx" from being taken for an option.
-			head := []string{rt.believed().Lane(rt.anchor, lane).Control(), "xx", "0", ""}
-			calls = append(calls, upstream.Keyed("zadd", append(head, pairs...)))
+			calls = append(calls, upstream.Keyed("zadd", rt.believed().Lane(rt.anchor, lane).Control(), "xx", 0, "", pairs))
 		}
 	}
-	return c.judge(calls...)
+	return c.firstObjection(calls...)
 }
 
 // checkBounds checks the ends of a range by score on a split key.
@@ -50,7 +49,7 @@ func (c client) checkBounds(key, from, to string) error {
 	if number.IsPlainBound(from) && number.IsPlainBound(to) {
 		return nil
 	}
-	return c.judge(upstream.Keyed("zcount", key, from, to))
+	return c.firstObjection(upstream.Keyed("zcount", key, from, to))
 }
 
 // parseCursor reads the cursor of HSCAN, SSCAN or ZSCAN on a split key.
@@ -59,5 +58,5 @@ func (c client) parseCursor(r *form.Request) (uint64, error) {
 	if cursor, err := strconv.ParseUint(text, 10, 64); err == nil {
 		return cursor, nil
 	}
-	return number.Cursor(text), c.judge(upstream.Keyed(r.Name, r.Key, text))
+	return number.Cursor(text), c.firstObjection(upstream.Keyed(r.Name, r.Key, text))
 }

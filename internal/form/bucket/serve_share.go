@@ -2,12 +2,13 @@ package bucket
 
 import (
 	"context"
-	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -44,12 +45,11 @@ type sharedScript struct {
 	sharing *sharing
 
 	// Until it is sent, these are under the sharing's mutex.
-	steps     []Step
-	withdrawn []int // the indexes of the steps whose callers have given up
-	deadline  Deadline
-	started   bool // it counts as under way, and a goroutine is about to send it
-	sent      bool
-	patience  *time.Timer
+	steps    []Step
+	deadline Deadline
+	started  bool // it counts as under way, and a goroutine is about to send it
+	sent     bool
+	patience *time.Timer
 
 	// users counts the callers and the goroutine that sends it. The script counts as under way until the last of
 	// them has left. By then the others are back with their next commands, if they have any, and fill the next script.
@@ -65,7 +65,7 @@ type sharedScript struct {
 // serveShared serves a lone request of one step.
 func (c client) serveShared(r *stepped, rt *route) {
 	step := &r.steps[0]
-	lane := rt.anchor.LaneOf(rt.anchor.PlaceStep(step))
+	lane := rt.anchor.LaneOf(rt.anchor.placeStep(step))
 	sh := &rt.sharing[lane%len(rt.sharing)]
 	script, index := sh.join(c.Host, rt, r)
 	if script == nil {
@@ -73,11 +73,8 @@ func (c client) serveShared(r *stepped, rt *route) {
 		c.runWaves((&keyWork{route: rt}).add(r))
 		return
 	}
-	index, err := script.await(c.Ctx, index)
+	err := script.await(c.Ctx, index)
 	script.leave()
-	if err == nil {
-		err = script.err
-	}
 	side := rt.believed().Lane(rt.anchor, lane).Side
 	switch {
 	case err != nil:
@@ -155,25 +152,22 @@ func (s *sharedScript) leave() {
 	}
 }
 
-// await waits for the script, and returns the index of a step's reply. If ctx ends before the script is sent, the step never runs.
-func (s *sharedScript) await(ctx context.Context, index int) (int, error) {
+// await waits for the script. If ctx ends before that is sent, the caller's step never runs. A read
+// of its element takes its place, so that the other callers find their replies where they expect them.
+func (s *sharedScript) await(ctx context.Context, index int) error {
 	select {
 	case <-s.done:
-		at := index
-		for _, gone := range s.withdrawn {
-			if gone < index {
-				at--
-			}
-		}
-		return at, nil
+		return s.err
 	case <-ctx.Done():
 	}
 	s.sharing.mu.Lock()
 	defer s.sharing.mu.Unlock()
 	if !s.sent {
-		s.withdrawn = append(s.withdrawn, index)
+		step := s.steps[index]
+		element := strings.Clone(step.Args[step.Element]) // the door may reuse the memory of the caller's arguments
+		s.steps[index] = Step{Verb: strings.ToUpper(command.VerbsByType[s.route.anchor.Type].Has), Args: []string{element}, Hash: step.Hash}
 	}
-	return 0, ctx.Err()
+	return ctx.Err()
 }
 
 // send runs the script. It belongs to no one caller, so it goes through the host's own connection.
@@ -187,13 +181,6 @@ func (s *sharedScript) send() {
 		s.sharing.waiting = nil
 	}
 	s.sharing.mu.Unlock()
-	slices.Sort(s.withdrawn)
-	for _, index := range slices.Backward(s.withdrawn) {
-		s.steps = slices.Delete(s.steps, index, index+1)
-	}
-	if len(s.steps) == 0 {
-		return
-	}
 	rt := s.route
 	if now, split := s.host.Route(rt.anchor.Key).(*route); split && &now.sharing[0] == &rt.sharing[0] {
 		rt = now // the anchor of the same split has been read again meanwhile

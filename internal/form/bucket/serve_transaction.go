@@ -75,8 +75,8 @@ func (Form) Transact(fc *form.Client, requests []*form.Request) (ran bool, err e
 		if ttl := form.TTLOf(requests); ttl > 0 {
 			steps = append(steps, wideStep("GUARD", nil, new(unlessItHasOne(ttl))))
 		}
-		op, began := NewTx(a, rt.believed(), steps), time.Now()
-		side := rt.believed().Lane(a, a.LaneOf(a.PlaceStep(&steps[0]))).Side
+		op, began := newTx(a, rt.believed(), steps), time.Now()
+		side := rt.believed().Lane(a, a.LaneOf(a.placeStep(&steps[0]))).Side
 		upstream.Run(c.Ctx, c.Conn, op.Call)
 		out, err := op.Outcome()
 		if err == nil && out.Status == OK {
@@ -107,7 +107,7 @@ func (c client) endTransaction(a *Anchor, requests []*stepped, out Outcome) {
 	if out.Emptied {
 		c.Remember(a.Key, nil)
 		// The key is deleted whatever happens here; gc finds buckets that stay behind.
-		if err := c.store.DropParts(c.Ctx, a); err != nil && !errors.Is(err, context.Canceled) {
+		if err := c.store.dropParts(c.Ctx, a); err != nil && !errors.Is(err, context.Canceled) {
 			c.Errors.Add(1)
 		}
 	}

@@ -27,7 +27,7 @@ func (c client) countBetween(r *form.Request, rt *route) (resp.Value, error) {
 	if err != nil {
 		return resp.Value{}, err
 	}
-	n, err := v.CountBetween(c.Ctx, r.Args[2], r.Args[3])
+	n, err := v.overBuckets(c.Ctx, Batch, "zcount", r.Args[2], r.Args[3])
 	return resp.NewInt(n), err
 }
 
@@ -51,7 +51,7 @@ func (c client) rank(r *form.Request, rt *route) (resp.Value, error) {
 	if err != nil {
 		return resp.Value{}, err
 	}
-	n, err := v.Rank(c.Ctx, score.Str, r.Args[2], r.Name == "zrevrank")
+	n, err := v.overBuckets(c.Ctx, Batch/4, "below", score.Str, r.Args[2], r.Name == "zrevrank")
 	if withScore {
 		return resp.Value{Kind: resp.Array, Elems: []resp.Value{resp.NewInt(n), {Kind: resp.Double, Str: score.Str}}}, err
 	}
@@ -147,7 +147,7 @@ func (c client) boundCount(v View, want span) (span, error) {
 	if want.reverse {
 		low, high = high, low
 	}
-	n, err := v.CountBetween(c.Ctx, low, high)
+	n, err := v.overBuckets(c.Ctx, Batch, "zcount", low, high)
 	if err == nil && n > maxRange {
 		err = errRangeLimit
 	}
@@ -224,7 +224,7 @@ func (c client) merge(v View, want span) ([]member, error) {
 		}
 	}
 	budget := c.Budget()
-	err := v.Heads(c.Ctx, want.reverse, want.from, to, int64(depth), func(pairs []string) (string, error) {
+	err := v.heads(c.Ctx, want.reverse, want.from, to, int64(depth), func(pairs []string) (string, error) {
 		for ; len(pairs) > 0; pairs = pairs[2:] {
 			if len(best) < depth {
 				if err := budget.Spend(pairs[0]); err != nil {

@@ -22,7 +22,7 @@ type traffic struct {
 	sides      [2]struct{ calls, micros, errors atomic.Int64 }
 	used       atomic.Bool  // a report has found calls since the last audit
 	auditedFor atomic.Int64 // the last plan under which the key was at rest and audited
-	doubt      atomic.Bool  // a command has failed that may have left the key empty and with a deadline
+	mayBeEmpty atomic.Bool  // a command has failed that may have left the key empty and with a deadline
 }
 
 func (t *traffic) take(side Side) clients.Load {
@@ -56,7 +56,7 @@ func (c client) served(rt *route, side Side, took time.Duration, replies []resp.
 // failed counts an error, unless it is the application's own doing.
 func (c client) failed(rt *route, side Side, err error) {
 	if _, replied := errors.AsType[resp.ReplyError](err); !replied && rt.anchor.ExpireAt != 0 {
-		rt.doubt.Store(true)
+		rt.mayBeEmpty.Store(true)
 	}
 	if form.IsFault(err) {
 		c.Errors.Add(1)
@@ -69,7 +69,7 @@ func (Form) Tend(fc *form.Client) error {
 	var due []*route
 	for _, known := range fc.Routes() {
 		rt, split := known.(*route)
-		if split && (rt.doubt.Load() || rt.used.Load() && (rt.anchor.Moving() || rt.auditedFor.Load() != rt.anchor.Plan)) {
+		if split && (rt.mayBeEmpty.Load() || rt.used.Load() && (rt.anchor.Moving() || rt.auditedFor.Load() != rt.anchor.Plan)) {
 			due = append(due, rt)
 		}
 	}
@@ -88,7 +88,7 @@ func (Form) Tend(fc *form.Client) error {
 // It is tried again while the key is in use, so errors do not matter.
 func (c client) audit(old *route) {
 	old.used.Store(false)
-	if old.doubt.Swap(false) {
+	if old.mayBeEmpty.Swap(false) {
 		c.forgetDeadlineIfEmpty(old, false)
 	}
 	switch rt, _, _ := c.look(old.anchor.Key); {
@@ -111,7 +111,7 @@ func (a *Anchor) watchDeadline(c *form.Client) {
 
 // Keeper implements form.Marked.
 func (Form) Keeper(conn upstream.Conn, entry expiring.Entry) expiring.Keeper {
-	if entry.Form != EntryForm {
+	if entry.Form != entryForm {
 		return nil
 	}
 	return Store{Conn: conn}

@@ -3,8 +3,10 @@ package bucket
 import (
 	"context"
 	"slices"
+	"strconv"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
@@ -35,7 +37,7 @@ func (s Store) Open(ctx context.Context, a *Anchor, side Side) (View, error) {
 	if !a.Moving() {
 		return View{s, a, side, "eo"}, nil
 	}
-	controls, err := s.peek(ctx, peekCalls(a.LanesOn(side), 0))
+	controls, err := s.peek(ctx, a.LanesOn(side), 0)
 	if err != nil {
 		return View{}, err
 	}
@@ -50,7 +52,7 @@ func (s Store) Open(ctx context.Context, a *Anchor, side Side) (View, error) {
 			owners = append(owners, Lane{a, side.Other(), number})
 		}
 	}
-	if controls, err = s.peek(ctx, peekCalls(owners, MaxLag)); err != nil {
+	if controls, err = s.peek(ctx, owners, MaxLag); err != nil {
 		return View{}, err
 	}
 	var transfers []Transfer
@@ -59,7 +61,7 @@ func (s Store) Open(ctx context.Context, a *Anchor, side Side) (View, error) {
 		case !control.Exists || control.InDoubt():
 			return View{}, form.ErrChanged
 		case control.Own && control.Lag > MaxLag:
-			return View{}, ErrLagging
+			return View{}, errLagging
 		case control.Own:
 			transfers = append(transfers, control.Drain(owners[i]))
 		}
@@ -84,14 +86,14 @@ type reading struct {
 }
 
 // call reads up to n of a lane's buckets, from the i-th.
-func (v View) call(lane Lane, i, n int, verb string, args ...string) reading {
+func (v View) call(lane Lane, i, n int, verb string, args ...any) reading {
 	keys := append([]string{lane.Control()}, lane.buckets(i, n)...)
 	r := reading{lane: lane, first: i, last: i + len(keys) - 2}
 	var index, id string
 	if v.checks != "" && lane.layout().Whole() {
 		index = "w"
 	} else if v.checks != "" && lane.counted() {
-		index = itoa(i)
+		index = strconv.Itoa(i)
 	}
 	if v.checks != "" && !lane.layout().Spread {
 		keys, id = append(keys, v.Anchor.Key), v.Anchor.ID
@@ -100,24 +102,22 @@ func (v View) call(lane Lane, i, n int, verb string, args ...string) reading {
 	return r
 }
 
-func (v View) read(ctx context.Context, readings ...reading) ([]result, error) {
+// read returns the verb's own part of each reply, once it has made sure that no bucket was lost.
+func (v View) read(ctx context.Context, readings ...reading) ([][]resp.Value, error) {
 	calls := make([]*upstream.Call, len(readings))
 	for i := range readings {
 		calls[i] = readings[i].Call
 	}
-	results, err := v.run(ctx, calls...)
-	for i := 0; i < len(results) && err == nil; i++ {
-		r, asked := &results[i], readings[i]
-		if r.Status != OK {
-			return nil, form.ErrChanged
-		}
+	replies, err := v.runOK(ctx, calls...)
+	for i := 0; i < len(replies) && err == nil; i++ {
+		asked, unsure := readings[i], replies[i][0].Int == 1
 		// A lost bucket does not come back, so what was read is right if the counters agree afterwards.
-		for at := asked.first / Batch * Batch; r.values[0].Int == 1 && at <= asked.last && err == nil; at += Batch {
+		for at := asked.first / Batch * Batch; unsure && at <= asked.last && err == nil; at += Batch {
 			err = v.checkBucket(ctx, asked.lane, at)
 		}
-		r.values = r.values[1:]
+		replies[i] = replies[i][1:]
 	}
-	return results, err
+	return replies, err
 }
 
 func (v View) sum(ctx context.Context, calls []reading, atOnce int) (total int64, err error) {
@@ -127,32 +127,31 @@ func (v View) sum(ctx context.Context, calls []reading, atOnce int) (total int64
 			return 0, err
 		}
 		for _, r := range results {
-			total += r.values[0].Int
+			total += r[0].Int
 		}
 	}
 	return total, nil
 }
 
-func (v View) countCalls() (calls []reading) {
-	for _, lane := range v.Anchor.holders(v.Side) {
-		buckets := 0
+// Len returns the number of elements.
+func (v View) Len(ctx context.Context) (int64, error) {
+	var calls []reading
+	for _, lane := range v.Anchor.distinctLanes(v.Side) {
+		buckets := 0 // the control key's counters tell
 		if !lane.counted() {
 			buckets = 1
 		}
 		calls = append(calls, v.call(lane, 0, buckets, "count"))
 	}
-	return calls
+	return v.sum(ctx, calls, MaxLanes)
 }
-
-// Len returns the number of elements.
-func (v View) Len(ctx context.Context) (int64, error) { return v.sum(ctx, v.countCalls(), MaxLanes) }
 
 // Exists reports whether a key has an element. Usually one call tells.
 func (s Store) Exists(ctx context.Context, a *Anchor) (bool, error) {
 	for _, number := range []int{0, a.Lanes - 1} {
 		// A bucketed lane that owns and is not empty settles it, however far the other side lags.
 		if lane := a.Planned().Lane(a, number); !lane.layout().Whole() {
-			r, err := s.runOne(ctx, View{s, a, lane.Side, "eo"}.call(lane, 0, 0, "count").Call)
+			r, err := s.run(ctx, View{s, a, lane.Side, "eo"}.call(lane, 0, 0, "count").Call)
 			if err != nil || r.Status == OK && r.values[1].Int > 0 {
 				return err == nil, err
 			}
@@ -167,9 +166,9 @@ func (s Store) Exists(ctx context.Context, a *Anchor) (bool, error) {
 }
 
 // overBuckets adds up a verb's result over every bucket, perCall of them in a script.
-func (v View) overBuckets(ctx context.Context, perCall int, verb string, args ...string) (int64, error) {
+func (v View) overBuckets(ctx context.Context, perCall int, verb string, args ...any) (int64, error) {
 	var calls []reading
-	for _, lane := range v.Anchor.holders(v.Side) {
+	for _, lane := range v.Anchor.distinctLanes(v.Side) {
 		for i := 0; i < lane.Len(); i += perCall {
 			calls = append(calls, v.call(lane, i, perCall, verb, args...))
 		}
@@ -177,39 +176,30 @@ func (v View) overBuckets(ctx context.Context, perCall int, verb string, args ..
 	return v.sum(ctx, calls, callsAtOnce)
 }
 
-// CountBetween returns how many members have a score in a range, given as ZCOUNT takes it.
-func (v View) CountBetween(ctx context.Context, low, high string) (int64, error) {
-	return v.overBuckets(ctx, Batch, "zcount", low, high)
-}
-
-// Rank returns how many members come before the one with this score.
-func (v View) Rank(ctx context.Context, score, member string, reverse bool) (int64, error) {
-	return v.overBuckets(ctx, Batch/4, "below", score, member, flag(reverse))
-}
-
-// Heads gives take the first limit members of each bucket, with their scores, from the score
+// heads gives take the first limit members of each bucket, with their scores, from the score
 // from up to the score to, or down if reverse. What take returns replaces to for later buckets.
-func (v View) Heads(ctx context.Context, reverse bool, from, to string, limit int64, take func(pairs []string) (string, error)) error {
+func (v View) heads(ctx context.Context, reverse bool, from, to string, limit int64, take func(pairs []string) (string, error)) error {
 	verb := "ZRANGEBYSCORE"
 	if reverse {
 		verb = "ZREVRANGEBYSCORE"
 	}
-	lanes := v.Anchor.holders(v.Side)
+	lanes := v.Anchor.distinctLanes(v.Side)
 	next := make([]int, len(lanes))
 	for width := 4; len(lanes) > 0; width = min(2*width, Batch) {
 		calls := make([]reading, min(len(lanes), callsAtOnce))
 		for i := range calls {
-			calls[i] = v.call(lanes[i], next[i], width, "heads", verb, from, to, itoa(limit))
+			calls[i] = v.call(lanes[i], next[i], width, "heads", verb, from, to, limit)
 		}
 		results, err := v.read(ctx, calls...)
 		if err != nil {
 			return err
 		}
 		for i, r := range slices.Backward(results) {
-			if to, err = take(texts(r.values[1].Elems)); err != nil {
+			if to, err = take(r[1].Strings()); err != nil {
 				return err
 			}
-			if next[i] += int(r.values[0].Int); next[i] == lanes[i].Len() {
+			next[i] += int(r[0].Int)
+			if next[i] == lanes[i].Len() {
 				lanes, next = slices.Delete(lanes, i, i+1), slices.Delete(next, i, i+1)
 			}
 		}

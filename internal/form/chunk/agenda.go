@@ -3,11 +3,14 @@ package chunk
 import (
 	"cmp"
 	"context"
-	_ "embed" // the scripts
+	"slices"
+	"strconv"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -22,47 +25,41 @@ const (
 	claimAtOnce = 64
 )
 
-var (
-	//go:embed lua/agenda.lua
-	agendaSource string
-	//go:embed lua/glance.lua
-	glanceSource string
+func agenda(n int) string { return keyname.OwnPrefix + "index:strings:" + strconv.Itoa(n) }
 
-	agendaScript = upstream.NewScript(agendaSource)
-	glanceScript = upstream.NewScript(glanceSource)
-)
-
-func agenda(n int) string { return keyname.OwnPrefix + "index:strings:" + itoa(n) }
-
-func agendaCall(key string, args ...string) *upstream.Call {
-	return agendaScript.Call([]string{agenda(keyname.Slot(key) % agendas)}, args)
+func agendaCall(verb, key string, within time.Duration, more ...any) *upstream.Call {
+	return agendaScript.Call([]string{agenda(keyname.Slot(key) % agendas)}, verb, key, within, more)
 }
 
 // lookAgain puts a key on the agenda, unless within is zero.
 func (s Store) lookAgain(ctx context.Context, key string, within time.Duration) {
 	if within > 0 {
-		upstream.Run(ctx, s.Conn, agendaCall(key, "add", key, itoa(within.Milliseconds())))
+		upstream.Run(ctx, s.Conn, agendaCall("add", key, within))
 	}
 }
 
-// TendDue looks at the strings whose time has come, until none is left. Any number of processes may call it, and
-// share the work. StoreFor gives the Store of a key. One key's failure does not hold up the others, and it comes up again.
-func TendDue(ctx context.Context, conn upstream.Conn, storeFor func(key string) Store) error {
+// Tend implements form.Marked. While a rule has chunked strings, it looks at those whose time has come, until none
+// is left. All processes share the work. One key's failure does not hold up the others, and it comes up again.
+func (f Form) Tend(c *form.Client) error {
+	if !slices.ContainsFunc(c.Rules(), func(rule config.Rule) bool { return f.Takes(&rule) }) {
+		return nil
+	}
 	// Most of the sets are absent most of the time, and then this costs no script.
 	listed := make([]*upstream.Call, agendas)
 	for n := range listed {
 		listed[n] = upstream.Keyed("exists", agenda(n))
 	}
-	conn.Do(ctx, listed...)
+	c.Conn.Do(c.Ctx, listed...)
 	var open []string
 	var failure error
 	for _, call := range listed {
-		if failure = cmp.Or(failure, call.Failure()); call.Reply.Int == 1 {
+		failure = cmp.Or(failure, call.Failure())
+		if call.Reply.Int == 1 {
 			open = append(open, call.Args[1])
 		}
 	}
 	for len(open) > 0 {
-		more, err := tendSome(ctx, conn, open[0], storeFor)
+		more, err := tendSome(c, open[0])
 		if more {
 			open = append(open, open[0])
 		}
@@ -72,31 +69,27 @@ func TendDue(ctx context.Context, conn upstream.Conn, storeFor func(key string) 
 }
 
 // tendSome tends the first keys that are due in one set, and reports whether it may have more.
-func tendSome(ctx context.Context, conn upstream.Conn, set string, storeFor func(key string) Store) (more bool, err error) {
-	claim := agendaScript.Call([]string{set}, "claim", itoa(claimAtOnce))
-	if err := upstream.RunAll(ctx, conn, claim); err != nil || len(claim.Reply.Elems) != 2 {
+func tendSome(c *form.Client, set string) (more bool, err error) {
+	claim, err := upstream.Ask(c.Ctx, c.Conn, agendaScript.Call([]string{set}, "claim", claimAtOnce))
+	if err != nil || len(claim.Elems) != 2 {
 		return false, err
 	}
-	ticket, keys := claim.Reply.Elems[0].Str, claim.Reply.Elems[1].Strings()
+	score, keys := claim.Elems[0].Str, claim.Elems[1].Strings()
 	var group errgroup.Group
 	group.SetLimit(looksAtOnce)
 	for _, key := range keys {
 		group.Go(func() error {
-			next, err := storeFor(key).tendIfNeeded(ctx, key)
+			// Reading the manifest would count as a use of the key, so a value that is in order gets only a glance.
+			glance, err := upstream.Ask(c.Ctx, c.Conn, glanceScript.Call([]string{key, Generations(key)}))
+			next := time.Duration(glance.Int) * time.Millisecond
+			if next < 0 {
+				next, err = storeFor(c, key).tend(c.Ctx, key, false)
+			}
 			if err != nil {
 				return err
 			}
-			return upstream.RunAll(ctx, conn, agendaCall(key, "done", key, itoa(next.Milliseconds()), ticket))
+			return upstream.RunAll(c.Ctx, c.Conn, agendaCall("done", key, next, score))
 		})
 	}
 	return len(keys) == claimAtOnce, group.Wait()
-}
-
-// tendIfNeeded is tend, but leaves a value that is in order as idle as it was.
-func (s Store) tendIfNeeded(ctx context.Context, key string) (next time.Duration, err error) {
-	glance := glanceScript.Call([]string{key, Generations(key)})
-	if err := upstream.RunAll(ctx, s.Conn, glance); err != nil || glance.Reply.Int >= 0 {
-		return time.Duration(glance.Reply.Int) * time.Millisecond, err
-	}
-	return s.tend(ctx, key, false)
 }

@@ -16,18 +16,13 @@ const (
 	maxChores = 16               // as in generations.lua
 )
 
-// work is what a script leaves to its caller.
-type work struct {
-	// next is when the key needs another look. Zero means that it needs none.
-	next   time.Duration
-	chores []resp.Value
-}
-
-func workOf(v resp.Value) work {
+// workOf reads the work that a script leaves to its caller: when the key needs another look, where zero is never, and the
+// chores. A chore is a generation whose parts the script cannot reach, because they are undeclared, in other slots or in an object store.
+func workOf(v resp.Value) (next time.Duration, chores []resp.Value) {
 	if len(v.Elems) != 2 {
-		return work{}
+		return 0, nil
 	}
-	return work{next: time.Duration(v.Elems[0].Int) * time.Millisecond, chores: v.Elems[1].Elems}
+	return time.Duration(v.Elems[0].Int) * time.Millisecond, v.Elems[1].Elems
 }
 
 // Collect retires the generations of a key that are not current, and those of writers whose lease is over.
@@ -42,55 +37,50 @@ func (s Store) Collect(ctx context.Context, key string) error {
 // set, it spares for a while a generation whose manifest may have been renamed.
 func (s Store) tend(ctx context.Context, key string, all bool) (next time.Duration, err error) {
 	for {
-		_, values, err := s.script(ctx, key, nil, "tidy", map[bool]string{false: "0", true: "1"}[all])
+		_, values, err := s.script(ctx, key, nil, "tidy", all)
 		if err != nil {
 			return 0, err
 		}
-		w := workOf(values[0])
-		err = s.doChores(ctx, key, w.chores)
-		if err == nil && len(w.chores) == maxChores {
-			continue
+		next, chores := workOf(values[0])
+		err = s.doChores(ctx, key, chores)
+		if err == nil && len(chores) == maxChores {
+			continue // the script may have more
 		}
 		if values[1].Kind == resp.Null {
-			return w.next, err
+			return next, err
 		}
 		m, parseErr := Parse(key, values[1].Str)
 		if parseErr != nil || m.Kind == Object || m.Moved() {
-			return w.next, err // a damaged manifest is for its readers to report
+			return next, err // a damaged manifest is for its readers to report
 		}
-		next, settleErr := s.settle(ctx, m, values[2].Str, w.next)
+		next, settleErr := s.settle(ctx, m, values[2].Str, next)
 		return next, errors.Join(err, settleErr)
 	}
 }
 
-// chores does the work that a command has left. What fails stays in the generation list, for the next writer or gc.
-func (s Store) chores(ctx context.Context, key string, v resp.Value) {
-	w := workOf(v)
-	s.lookAgain(ctx, key, w.next)
-	_ = s.doChores(ctx, key, w.chores)
-}
-
-// doChores gives replaced generations a short TTL, and drops dead ones.
+// doChores retires generations, and then tells the generation list which of them are done. One that fails stays listed.
 func (s Store) doChores(ctx context.Context, key string, chores []resp.Value) (failure error) {
-	done := []string{"done"}
+	var done []string
 	for _, chore := range chores {
 		state, id := chore.Elems[0].Str, chore.Elems[1].Str
 		m, err := parseBody(key, id, chore.Elems[2].Str)
 		if err == nil && !m.Moved() {
 			err = s.retire(ctx, m, state)
 		}
-		if failure = errors.Join(failure, err); err == nil {
+		failure = errors.Join(failure, err)
+		if err == nil {
 			done = append(done, state, id)
 		}
 	}
-	if len(done) == 1 {
+	if len(done) == 0 {
 		return failure
 	}
-	_, _, err := s.script(ctx, key, nil, done...)
+	_, _, err := s.script(ctx, key, nil, "done", done)
 	return errors.Join(failure, err)
 }
 
-// retire drops a generation in the state d, and has any other linger.
+// retire drops a generation in the state d. Any other has just been replaced and may still have readers, so its chunks get a short TTL.
+// Parts in the key's slot go through a script that checks the generation list again, since our orders may be from a deposed primary.
 func (s Store) retire(ctx context.Context, m *Manifest, state string) error {
 	switch {
 	case m.Kind == Object && s.Objects == nil:
@@ -101,7 +91,7 @@ func (s Store) retire(ctx context.Context, m *Manifest, state string) error {
 	for _, each := range m.copies() {
 		groups, atOnce := each.batches(), callsAtOnce
 		if state == "d" {
-			groups = each.fewAtATime()
+			groups = each.unlinkBatches()
 		}
 		var calls []*upstream.Call
 		for _, names := range groups {
@@ -113,7 +103,7 @@ func (s Store) retire(ctx context.Context, m *Manifest, state string) error {
 			default:
 				atOnce = 2 * batch
 				for _, name := range names {
-					calls = append(calls, upstream.Keyed("pexpire", name, itoa(linger.Milliseconds())))
+					calls = append(calls, upstream.Keyed("pexpire", name, linger))
 				}
 			}
 		}
@@ -124,8 +114,8 @@ func (s Store) retire(ctx context.Context, m *Manifest, state string) error {
 	return nil
 }
 
-// fewAtATime is batches for UNLINK, which frees strings in line.
-func (m *Manifest) fewAtATime() (groups [][]string) {
+// unlinkBatches is batches in smaller groups, because UNLINK frees a string at once and not in the background.
+func (m *Manifest) unlinkBatches() (groups [][]string) {
 	for _, names := range m.batches() {
 		groups = slices.AppendSeq(groups, slices.Chunk(names, max(1, m.perTrip()/4)))
 	}
@@ -138,8 +128,7 @@ func (s Store) InUse(ctx context.Context, key, layout string) (bool, error) {
 	if len(layout) > idLength {
 		id = strings.TrimSuffix(layout, spareSuffix)
 	}
-	listed := upstream.Keyed("hexists", Generations(key), id)
-	if err := upstream.RunAll(ctx, s.Conn, listed); err != nil || listed.Reply.Int == 1 {
+	if listed, err := upstream.Ask(ctx, s.Conn, upstream.Keyed("hexists", Generations(key), id)); err != nil || listed.Int == 1 {
 		return true, err
 	}
 	found, err := s.Look(ctx, key) // the generation list may have been evicted

@@ -76,7 +76,8 @@ func rangeOfChunked(c *form.Client, r *form.Request, found Found) (resp.Value, e
 	if last < 0 {
 		last = max(0, last+length)
 	}
-	if last = min(last, length-1); from > last {
+	last = min(last, length-1)
+	if from > last {
 		return resp.NewBulk(""), nil
 	}
 	held := last - from + 1
@@ -86,7 +87,7 @@ func rangeOfChunked(c *form.Client, r *form.Request, found Found) (resp.Value, e
 	if err := c.RoomForValue(held); err != nil {
 		return resp.Value{}, err
 	}
-	piece, err := storeFor(c, r.Key).ReadRange(c.Ctx, m, int(from), int(last+1))
+	piece, err := storeFor(c, r.Key).readRange(c.Ctx, m, int(from), int(last+1))
 	return resp.NewBulk(piece), err
 }
 
@@ -181,11 +182,11 @@ func getMany(c *form.Client, r *form.Request) (resp.Value, error) {
 	values := make([]resp.Value, len(keys))
 	atOnce := !c.Cluster || !slices.ContainsFunc(keys, func(key string) bool { return keyname.Slot(key) != keyname.Slot(r.Key) })
 	if atOnce {
-		call := upstream.Keyed("mget", keys)
-		if err := upstream.RunAll(c.Ctx, c.Conn, call); err != nil {
+		reply, err := upstream.Ask(c.Ctx, c.Conn, upstream.Keyed("mget", keys))
+		if err != nil {
 			return resp.Value{}, err
 		}
-		copy(values, call.Reply.Elems)
+		copy(values, reply.Elems)
 	}
 	var open []int
 	var commands [][]string

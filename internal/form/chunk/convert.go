@@ -32,7 +32,7 @@ func (s Store) TakeOver(ctx context.Context, key string, rule config.Chunk) (boo
 		default:
 			return changed, nil
 		}
-		if err != nil && !errors.Is(err, form.ErrChanged) && !errors.Is(err, ErrLost) {
+		if err != nil && !errors.Is(err, form.ErrChanged) && !errors.Is(err, errLost) {
 			return changed, err
 		}
 	}
@@ -57,15 +57,14 @@ func (s Store) Reclaim(ctx context.Context, m *Manifest, rule config.Chunk) erro
 }
 
 func (s Store) adopt(ctx context.Context, key string, rule config.Chunk) (large bool, err error) {
-	length, start := upstream.Keyed("strlen", key), upstream.Keyed("getrange", key, "0", itoa(len(keyname.AnchorMagic)-1))
+	length, start := upstream.Keyed("strlen", key), upstream.Keyed("getrange", key, "0", len(keyname.AnchorMagic)-1)
 	if err := upstream.RunAll(ctx, s.Conn, length, start); length.Reply.Is("WRONGTYPE") || start.Reply.Is("WRONGTYPE") {
 		return false, form.ErrChanged
 	} else if err != nil || length.Reply.Int <= int64(rule.Over) || start.Reply.Str == keyname.AnchorMagic {
 		return false, err
 	}
 	m := whole(key, int(length.Reply.Int), int(rule.Size))
-	_, values, err := s.script(ctx, key, []string{m.part(keyname.Whole, 0)}, "adopt", m.ID, m.body(), itoa(m.Length))
-	s.chores(ctx, key, values[0])
+	_, _, err = s.change(ctx, key, []string{m.part(keyname.Whole, 0)}, "adopt", m.ID, m.body(), m.Length)
 	return true, err
 }
 
@@ -81,7 +80,7 @@ func (s Store) Restore(ctx context.Context, key string) (done bool, err error) {
 		return false, err
 	}
 	value, err := s.Read(ctx, found.Manifest)
-	if errors.Is(err, ErrLost) {
+	if errors.Is(err, errLost) {
 		return false, nil
 	} else if err != nil {
 		return false, err
@@ -90,30 +89,17 @@ func (s Store) Restore(ctx context.Context, key string) (done bool, err error) {
 	if _, _, err := s.begin(ctx, m, pacedLease, "", form.Expiry{Kind: form.ExpireNever}); err != nil {
 		return false, err
 	}
-	defer func() {
-		if !done {
-			s.abandon(ctx, m)
-		}
-	}()
-	// At its full length from the start, so that the server never has to copy it.
-	part := m.part(keyname.Whole, 0)
-	allocate := upstream.Keyed("setrange", part, itoa(m.Length-1), "\x00")
+	// The string has its full length from the start, so that the server never has to copy it.
+	allocate := upstream.Keyed("setrange", m.part(keyname.Whole, 0), m.Length-1, "\x00")
 	allocate.Write = true // a late repeat would overwrite the last byte
 	if err = upstream.RunAll(ctx, s.Conn, allocate); err == nil {
 		err = s.put(ctx, m, value, 0)
 	}
+	if err == nil {
+		_, _, err = s.change(ctx, key, m.batches()[0], "restore", m.ID, found.Manifest.ID, m.Count())
+	}
 	if err != nil {
-		return false, err
+		s.abandon(ctx, m)
 	}
-	switch code, values, err := s.script(ctx, key, m.batches()[0], "restore", m.ID, found.Manifest.ID, itoa(m.Count())); {
-	case err != nil:
-		return false, err
-	case code == codeLate:
-		return false, errLate
-	case code == codeStale:
-		return false, form.ErrChanged
-	default:
-		s.chores(ctx, key, values[0])
-		return true, nil
-	}
+	return err == nil, err
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"regexp"
-	"slices"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/form"
@@ -107,7 +106,7 @@ func (Form) Remove(c *form.Client, key string, d form.Description) error {
 	return store.Replace(c.Ctx, d.Mark.(*Manifest), "UNLINK", key)
 }
 
-// RemoveMark implements form.Marked. It also collects the generations that the key's generation list lists, since those may be objects.
+// RemoveMark implements form.Marked. It also collects the key's listed generations, since those may be objects.
 func (f Form) RemoveMark(c *form.Client, key string) error {
 	if err := f.Defaults.RemoveMark(c, key); err != nil {
 		return err
@@ -120,12 +119,4 @@ func (f Form) RemoveMark(c *form.Client, key string) error {
 	default:
 		return err
 	}
-}
-
-// Tend implements form.Marked. It works through the agenda of chunked strings, while a rule has any.
-func (f Form) Tend(c *form.Client) error {
-	if !slices.ContainsFunc(c.Rules(), func(rule config.Rule) bool { return f.Takes(&rule) }) {
-		return nil
-	}
-	return TendDue(c.Ctx, c.Conn, func(key string) Store { return storeFor(c, key) })
 }

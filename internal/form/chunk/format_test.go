@@ -28,7 +28,7 @@ func TestFormatIsPinned(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	got = append(slices.Concat(m.spare().batches()...), agendaCall("foo").Args[3])
+	got = append(slices.Concat(m.spare().batches()...), agendaCall("add", "foo", 0).Args[3])
 	want = []string{"kt:{foo}:abcs:g0:foo", "kt:{foo}:abcs:c0:foo", "kt:{foo}:abcs:c1:foo", "kt:index:strings:6"}
 	if !slices.Equal(got, want) || !m.Moved() {
 		t.Errorf("names=%q, want %q, in %+v", got, want, m)

@@ -36,8 +36,8 @@ import (
 const (
 	// Version is the version of the stored format: the manifest, the generation list and the names of the parts.
 	Version = 1
-	// MaxLength is the longest value, as in Redis.
-	MaxLength = 512 << 20
+	// maxLength is the longest value, as in Redis.
+	maxLength = 512 << 20
 	// SpreadFrom is from how many chunks a value spreads over a cluster.
 	SpreadFrom = 50
 
@@ -119,7 +119,7 @@ func parseBody(key, id, body string) (*Manifest, error) {
 	switch {
 	case !slices.Contains([]Kind{Chunks, Whole, Object}, m.Kind) || !known && m.Codec != "":
 		return nil, m.damaged(fmt.Errorf("its kind %.20q or codec %.20q is unknown", m.Kind, m.Codec))
-	case m.Stored < 1 || m.Stored > m.Length || m.Length > MaxLength || m.Codec == "" && m.Stored != m.Length,
+	case m.Stored < 1 || m.Stored > m.Length || m.Length > maxLength || m.Codec == "" && m.Stored != m.Length,
 		m.Size < int(config.KB) || m.Size > int(config.MB), m.Slot < 0 || m.Slot >= keyname.Slots || m.Lanes < 1 || m.Lanes > maxLanes:
 		return nil, m.damaged(errors.New("its numbers are out of range"))
 	}

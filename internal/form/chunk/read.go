@@ -33,7 +33,7 @@ func asBytes(s string) []byte  { return unsafe.Slice(unsafe.StringData(s), len(s
 var errMissing = errors.New("a part is missing")
 
 // Read returns the whole value of a generation. The error is ErrChanged if that has been replaced and
-// dropped meanwhile, and ErrLost if it is the current one but lacks a part.
+// dropped meanwhile, and errLost if it is the current one but lacks a part.
 func (s Store) Read(ctx context.Context, m *Manifest) (string, error) {
 	stored, err := s.fetch(ctx, m, 0, m.Stored)
 	switch {
@@ -54,9 +54,9 @@ func (s Store) Read(ctx context.Context, m *Manifest) (string, error) {
 	return asString(value), nil
 }
 
-// ReadRange is Read for the bytes from from up to to, which lie in the value. Unless that is compressed,
+// readRange is Read for the bytes from from up to to, which lie in the value. Unless that is compressed,
 // it fetches only their chunks.
-func (s Store) ReadRange(ctx context.Context, m *Manifest, from, to int) (string, error) {
+func (s Store) readRange(ctx context.Context, m *Manifest, from, to int) (string, error) {
 	if m.Codec == "" && to-from < m.Length {
 		piece, err := s.fetch(ctx, m, from, to)
 		return asString(piece), err
@@ -76,7 +76,7 @@ func (s Store) fetch(ctx context.Context, m *Manifest, from, to int) (stored []b
 		stored, err = s.fetchChunks(ctx, m, from, to)
 	}
 	if errors.Is(err, errMissing) {
-		err = s.missed(ctx, m)
+		err = s.explainMiss(ctx, m)
 	}
 	return stored, err
 }
@@ -87,16 +87,17 @@ func (s Store) fetchChunks(ctx context.Context, m *Manifest, from, to int) ([]by
 	for first, end := from/m.Size, (to+m.Size-1)/m.Size; first < end; first += m.perTrip() {
 		calls := make([]*upstream.Call, min(m.perTrip(), end-first))
 		for j := range calls {
-			if i := first + j; m.Kind == Whole {
-				calls[j] = upstream.Keyed("getrange", m.part(keyname.Whole, 0), itoa(i*m.Size), itoa((i+1)*m.Size-1))
+			i := first + j
+			if m.Kind == Whole {
+				calls[j] = upstream.Keyed("getrange", m.part(keyname.Whole, 0), i*m.Size, (i+1)*m.Size-1)
 			} else {
 				calls[j] = upstream.Keyed("get", m.part(keyname.Chunk, i))
 			}
 		}
-		if err := s.move(ctx, calls); err != nil {
+		if err := s.roundTrip(ctx, calls); err != nil {
 			return nil, err
 		}
-		if err := s.turnToSpare(ctx, m, first, calls); err != nil {
+		if err := s.readSpare(ctx, m, first, calls); err != nil {
 			return nil, err
 		}
 		for j, call := range calls {
@@ -113,8 +114,8 @@ func (s Store) fetchChunks(ctx context.Context, m *Manifest, from, to int) ([]by
 	return asBytes(stored.String()), nil
 }
 
-// turnToSpare replaces the reads of chunks from first on that have found nothing by reads of the spare copy.
-func (s Store) turnToSpare(ctx context.Context, m *Manifest, first int, calls []*upstream.Call) error {
+// readSpare replaces the reads of chunks from first on that have found nothing by reads of the spare copy.
+func (s Store) readSpare(ctx context.Context, m *Manifest, first int, calls []*upstream.Call) error {
 	var again []*upstream.Call
 	for j, call := range calls {
 		if m.Spare && call.Reply.Str == "" {
@@ -122,15 +123,12 @@ func (s Store) turnToSpare(ctx context.Context, m *Manifest, first int, calls []
 			again = append(again, calls[j])
 		}
 	}
-	if len(again) == 0 {
-		return nil
-	}
-	return s.move(ctx, again)
+	return s.roundTrip(ctx, again)
 }
 
-// move makes one round trip with chunks.
-func (s Store) move(ctx context.Context, calls []*upstream.Call) error {
-	if s.Pace != nil {
+// roundTrip makes one round trip with chunks.
+func (s Store) roundTrip(ctx context.Context, calls []*upstream.Call) error {
+	if s.Pace != nil && len(calls) > 0 {
 		if err := s.Pace(ctx, len(calls)); err != nil {
 			return err
 		}
@@ -157,8 +155,9 @@ func (s Store) fetchObject(ctx context.Context, m *Manifest, from, to int) ([]by
 	return stored, nil
 }
 
-// missed says why a part of a generation did not come. If it is lost, it deletes the key, as the eviction would have.
-func (s Store) missed(ctx context.Context, m *Manifest) error {
+// explainMiss says why a part of a generation did not come: the value has been replaced, a replica that answered is behind, or the
+// part is lost. Only then does it delete the key, as an eviction of a plain string would have.
+func (s Store) explainMiss(ctx context.Context, m *Manifest) error {
 	found, err := s.Look(ctx, m.Key)
 	switch {
 	case err != nil:
@@ -183,12 +182,13 @@ func (s Store) missed(ctx context.Context, m *Manifest) error {
 	}
 	if !m.together() {
 		if holder.mayBeDeposed() { // its word is good for a miss, but the new primary may have the chunk
-			return ErrLost
+			return errLost
 		}
 		lacking = nil
 	}
-	if errors.Is(s.replace(ctx, m, lacking, "UNLINK", m.Key), form.ErrChanged) { // a user who may only read still gets a miss
+	// The script looks for the lacking parts again. Other failures do not count, so that a user who may only read still gets a miss.
+	if _, _, err := s.change(ctx, m.Key, lacking, "replace", m.ID, "UNLINK", m.Key); errors.Is(err, form.ErrChanged) {
 		return form.ErrChanged
 	}
-	return ErrLost
+	return errLost
 }

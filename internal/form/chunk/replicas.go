@@ -2,19 +2,10 @@ package chunk
 
 import (
 	"context"
-	_ "embed" // the script
-	"fmt"
 	"slices"
 
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
-)
-
-var (
-	//go:embed lua/probe.lua
-	probeSource string
-
-	probeScript = upstream.NewScript(replicasSource + probeSource)
 )
 
 // maxUnacked is how many bytes a replica may lag before values stop spreading. What is kept for the
@@ -23,7 +14,7 @@ const maxUnacked = 128 << 20
 
 // node is what a primary says of some keys and of its replicas. replicas.lua explains the fields.
 type node struct {
-	missing       int64
+	missing       int
 	history       string
 	offset, acked int64
 	alone, heard  bool
@@ -45,18 +36,18 @@ func (s Store) probe(ctx context.Context, groups [][]string) ([]node, error) {
 	}
 	nodes := make([]node, len(calls))
 	for i, call := range calls {
-		v := call.Reply.Elems
-		if len(v) != 6 {
-			return nil, fmt.Errorf("a script gave the unexpected reply %.40q; is the connection inside MULTI?", call.Reply.Str)
+		missing, v, err := call.Coded()
+		if err != nil {
+			return nil, err
 		}
-		nodes[i] = node{missing: v[0].Int, history: v[1].Str, offset: v[2].Int, acked: v[3].Int, alone: v[4].Int == 1, heard: v[5].Int == 1}
+		nodes[i] = node{missing: missing, history: v[0].Str, offset: v[1].Int, acked: v[2].Int, alone: v[3].Int == 1, heard: v[4].Int == 1}
 	}
 	return nodes, nil
 }
 
-// heedReplicas gives a generation that is to be spread a spare copy if any of its nodes could fail over,
+// placeForReplicas gives a generation that is to be spread a spare copy if any of its nodes could fail over,
 // and keeps it in the key's slot if one of them cannot say, or would make the spare stay for long.
-func (s Store) heedReplicas(ctx context.Context, m *Manifest) {
+func (s Store) placeForReplicas(ctx context.Context, m *Manifest) {
 	if m.Kind != Chunks || m.together() {
 		return
 	}

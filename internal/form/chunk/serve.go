@@ -95,13 +95,13 @@ func serve(c *form.Client, r *form.Request) {
 	default:
 		reply, err = handlers[r.Name](c, r, found)
 	}
-	if errors.Is(err, ErrLost) && !r.Spec.Writes() { // the key counts as missing
+	if errors.Is(err, errLost) && !r.Spec.Writes() { // the key counts as missing
 		reply, err = resp.Value{}, nil
 		if r.Spec.Has(command.ReadsPart) {
 			reply = resp.NewBulk("")
 		}
 	}
-	if errors.Is(err, form.ErrChanged) || errors.Is(err, ErrLost) {
+	if errors.Is(err, form.ErrChanged) || errors.Is(err, errLost) {
 		c.Retries.Add(1)
 		r.Again = true
 		return

@@ -24,19 +24,20 @@ type pending struct {
 	Offsets map[string]int64 `json:"offsets"`
 }
 
-// marked reports whether p was made for m as it is, and for these nodes.
-func (p pending) marked(m *Manifest, nodes []node) bool {
+// describes reports whether p was made for m as it is, and for these nodes.
+func (p pending) describes(m *Manifest, nodes []node) bool {
 	return p.ID == m.ID && p.Epoch == m.epoch && p.Cover == m.cover && !slices.ContainsFunc(nodes, func(n node) bool {
 		_, known := p.Offsets[n.history]
 		return n.replicated() && !known
 	})
 }
 
+// reached reports whether the replicas of all nodes have come as far as p asks.
 func (p pending) reached(nodes []node) bool {
 	return !slices.ContainsFunc(nodes, func(n node) bool { return n.replicated() && n.acked < p.Offsets[n.history] })
 }
 
-func markOf(m *Manifest, nodes []node) string {
+func pendingFor(m *Manifest, nodes []node) string {
 	p := pending{ID: m.ID, Epoch: m.epoch, Cover: m.cover, Offsets: map[string]int64{}}
 	for _, n := range nodes {
 		p.Offsets[n.history] = max(p.Offsets[n.history], n.offset)
@@ -45,24 +46,29 @@ func markOf(m *Manifest, nodes []node) string {
 	return string(text)
 }
 
-// settle takes the current generation a step towards needing no care: its chunks are complete, have the deadline that fits
-// the key's, and are so on the replicas too, and it has no spare. It mends what a failover or a client without the rule has
-// undone. Waiting is the generation list's pending entry. It returns when the key needs another look, which is next if nothing changes.
+// settle takes the current generation one step towards needing no more care. It takes several looks, since nothing waits for a replica:
+//
+//  1. Every look first mends what a failover or a client without the rule has undone.
+//  2. The first then notes the replication offset of each node in the generation list. Waiting is that note.
+//  3. Once the replicas have reached those offsets, no failover can lose a chunk or bring back a later
+//     deadline. Only then is the spare copy dropped, and do the chunks get a nearer deadline.
+//
+// It returns when the key needs another look, which is next if nothing changes.
 func (s Store) settle(ctx context.Context, m *Manifest, waiting string, next time.Duration) (time.Duration, error) {
 	m, nodes, err := s.mend(ctx, m)
 	switch {
-	case errors.Is(err, form.ErrChanged) || errors.Is(err, ErrLost):
+	case errors.Is(err, form.ErrChanged) || errors.Is(err, errLost):
 		return soon, nil
 	case err != nil:
 		return next, err
 	case slices.ContainsFunc(nodes, func(n node) bool { return n.history == "" || n.lacks() }):
-		return s.pend(ctx, m, "") // nothing can be made sure of, and a reader finds out what is lost
+		return s.setPending(ctx, m, "") // nothing can be made sure of, and a reader finds out what is lost
 	}
 	var p pending
 	_ = json.Unmarshal([]byte(waiting), &p) // one that cannot be read is made anew
 	if slices.ContainsFunc(nodes, node.replicated) {
-		if !p.marked(m, nodes) {
-			return s.pend(ctx, m, markOf(m, nodes))
+		if !p.describes(m, nodes) {
+			return s.setPending(ctx, m, pendingFor(m, nodes))
 		}
 		if !p.reached(nodes) {
 			return next, nil
@@ -70,7 +76,7 @@ func (s Store) settle(ctx context.Context, m *Manifest, waiting string, next tim
 	}
 	if m.Spare {
 		var calls []*upstream.Call
-		for _, names := range m.spare().fewAtATime() {
+		for _, names := range m.spare().unlinkBatches() {
 			calls = append(calls, upstream.Keyed("unlink", names))
 		}
 		err = s.inRounds(ctx, calls, callsAtOnce)
@@ -78,10 +84,10 @@ func (s Store) settle(ctx context.Context, m *Manifest, waiting string, next tim
 	if err == nil && m.epoch > 0 {
 		err = s.shorten(ctx, m)
 	}
-	if err != nil && !errors.Is(err, ErrLost) {
+	if err != nil && !errors.Is(err, errLost) {
 		return next, err
 	}
-	return s.pend(ctx, m, "")
+	return s.setPending(ctx, m, "")
 }
 
 // mend fits the chunks to the key's deadline, and writes those that are missing again from the spare.
@@ -90,7 +96,7 @@ func (s Store) mend(ctx context.Context, m *Manifest) (*Manifest, []node, error)
 	if _, err := s.Expire(ctx, m, form.Expiry{Kind: KeepTTL}); err != nil {
 		return nil, nil, err
 	}
-	// The manifest's node is asked on both sides of the look, so that its offset is of the history that was looked at.
+	// The manifest's node is probed before and after the look. If a failover falls in between, its offset says nothing of this manifest.
 	home := [][]string{{m.Key}}
 	before, err := s.probe(ctx, home)
 	if err != nil {
@@ -104,8 +110,8 @@ func (s Store) mend(ctx context.Context, m *Manifest) (*Manifest, []node, error)
 		return nil, nil, form.ErrChanged
 	}
 	m = found.Manifest
-	// A failover may have forgotten a later deadline. The epoch 0 leaves the way open for shorten.
-	if err := s.retime(ctx, m, "0", itoa(m.cover), "0"); err != nil && !errors.Is(err, ErrLost) {
+	// A failover may have forgotten a later deadline. This passes the epoch 0, because the manifest's own would make shorten do nothing.
+	if err := s.retime(ctx, m, 0, m.cover, false); err != nil && !errors.Is(err, errLost) {
 		return nil, nil, err
 	}
 	groups := slices.Concat(home, m.dataBatches())
@@ -134,7 +140,7 @@ func (s Store) refill(ctx context.Context, m *Manifest, groups [][]string, nodes
 				part, _ := keyname.ParsePart(name)
 				reads = append(reads, upstream.Keyed("get", m.spare().part(keyname.Chunk, part.Number)))
 			}
-			if err := s.move(ctx, reads); err != nil {
+			if err := s.roundTrip(ctx, reads); err != nil {
 				return err
 			}
 			for j, read := range reads {
@@ -145,7 +151,7 @@ func (s Store) refill(ctx context.Context, m *Manifest, groups [][]string, nodes
 			if len(writes) == 0 {
 				return nil // the spare is gone
 			}
-			if err := s.move(ctx, writes); err != nil {
+			if err := s.roundTrip(ctx, writes); err != nil {
 				return err
 			}
 		}
@@ -153,12 +159,13 @@ func (s Store) refill(ctx context.Context, m *Manifest, groups [][]string, nodes
 	return nil
 }
 
-// pend records what m waits for, and returns when the key needs another look.
-func (s Store) pend(ctx context.Context, m *Manifest, waiting string) (time.Duration, error) {
-	code, values, err := s.script(ctx, m.Key, nil, "pend", m.ID, waiting)
-	if err == nil && code == codeStale {
-		s.abandon(ctx, m) // mend may have kept its chunks from going
+// setPending records what m waits for, and returns when the key needs another look.
+func (s Store) setPending(ctx context.Context, m *Manifest, waiting string) (time.Duration, error) {
+	_, values, err := s.script(ctx, m.Key, nil, "pend", m.ID, waiting)
+	if errors.Is(err, form.ErrChanged) {
+		s.abandon(ctx, m) // it has been replaced meanwhile, and mend may have prolonged chunks that were about to expire
 		return soon, nil
 	}
-	return workOf(values[0]).next, err
+	next, _ := workOf(values[0])
+	return next, err
 }

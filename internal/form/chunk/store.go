@@ -2,11 +2,10 @@ package chunk
 
 import (
 	"context"
-	_ "embed" // the scripts
+	"embed"
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/form"
@@ -16,17 +15,15 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/store/objstore"
 )
 
-var (
-	//go:embed lua/replicas.lua
-	replicasSource string
-	//go:embed lua/manifest.lua
-	manifestSource string
-	//go:embed lua/generations.lua
-	generationsSource string
-	//go:embed lua/verbs.lua
-	verbsSource string
+//go:embed lua/*.lua
+var lua embed.FS
 
-	manifestScript = upstream.NewScript(form.ExpirySource + replicasSource + manifestSource + generationsSource + verbsSource)
+var (
+	manifestScript = upstream.LoadScript(lua, "replicas manifest generations verbs", form.ExpirySource)
+	probeScript    = upstream.LoadScript(lua, "replicas probe")
+	retimeScript   = upstream.LoadScript(lua, "retime")
+	agendaScript   = upstream.LoadScript(lua, "agenda")
+	glanceScript   = upstream.LoadScript(lua, "glance")
 )
 
 // The codes of manifest.lua.
@@ -43,8 +40,8 @@ const callsAtOnce = 16
 
 // Errors that callers act on.
 var (
-	// ErrLost says that a part of the current value is gone, as after an eviction. The key counts as missing.
-	ErrLost = errors.New("a part of the value is gone")
+	// errLost says that a part of the current value is gone, as after an eviction. The key counts as missing.
+	errLost = errors.New("a part of the value is gone")
 	// ErrNoObjects says that a value is in an object store, and the Store has none.
 	ErrNoObjects = resp.ReplyError("KTREFUSED the value is in an object store, and the key's rule names none; give it chunk.offload.store")
 )
@@ -74,32 +71,43 @@ func OpenObjects(c *config.Chunk) (objstore.Store, error) {
 	return objects, nil
 }
 
-func itoa[N int | int64](n N) string { return strconv.FormatInt(int64(n), 10) }
-
 // verbCall returns a call of a verb of verbs.lua, which may name parts in the key's slot.
 // The last key of a write never exists: while the slot is being moved, Redis then turns the
 // script away, rather than stop it halfway at a key that it has deleted.
-func verbCall(key string, parts []string, args ...string) *upstream.Call {
-	keys, write := []string{key}, args[0] != "read"
+func verbCall(key string, parts []string, verb string, args ...any) *upstream.Call {
+	keys, write := []string{key}, verb != "read"
 	if write {
 		keys = slices.Concat(keys, []string{Generations(key)}, parts, []string{own(key, keyname.Control)})
 	}
-	call := manifestScript.Call(keys, itoa(keyname.Slot(key)), args)
+	call := manifestScript.Call(keys, keyname.Slot(key), verb, args)
 	call.Write = write
 	return call
 }
 
-// script runs a verb. It returns what follows the code, padded with nulls.
-func (s Store) script(ctx context.Context, key string, parts []string, args ...string) (code int64, values [4]resp.Value, err error) {
-	call := verbCall(key, parts, args...)
-	if err := upstream.RunAll(ctx, s.Conn, call); err != nil {
-		return 0, values, err
+// script runs a verb. It returns what follows the code, padded with nulls. The codes that say that
+// the key has another manifest, or that a writer is too late, become ErrChanged and errLate.
+func (s Store) script(ctx context.Context, key string, parts []string, verb string, args ...any) (code int, values [3]resp.Value, err error) {
+	call := verbCall(key, parts, verb, args...)
+	upstream.Run(ctx, s.Conn, call)
+	code, rest, err := call.Coded()
+	copy(values[:], rest)
+	switch code {
+	case codeStale:
+		err = form.ErrChanged
+	case codeLate:
+		err = errLate
 	}
-	if len(call.Reply.Elems) == 0 {
-		return 0, values, fmt.Errorf("a script gave the unexpected reply %.40q; is the connection inside MULTI?", call.Reply.Str)
-	}
-	copy(values[:], call.Reply.Elems[1:])
-	return call.Reply.Elems[0].Int, values, nil
+	return code, values, err
+}
+
+// change is script for a verb that leaves work to its caller, and does that work. The verb has run
+// whatever becomes of the work, and what fails stays in the generation list for the next writer or gc.
+func (s Store) change(ctx context.Context, key string, parts []string, verb string, args ...any) (code int, values [3]resp.Value, err error) {
+	code, values, err = s.script(ctx, key, parts, verb, args...)
+	next, chores := workOf(values[0])
+	s.lookAgain(ctx, key, next)
+	_ = s.doChores(ctx, key, chores)
+	return code, values, err
 }
 
 // Found is what stands at a key's name.
@@ -121,28 +129,19 @@ func (s Store) Look(ctx context.Context, key string) (Found, error) {
 
 // Peek returns a key's manifest, or nil. It is cheaper than Look, and a replica may answer it.
 func (s Store) Peek(ctx context.Context, key string) (*Manifest, error) {
-	call := upstream.Keyed("hget", key, keyname.ManifestField)
-	if err := upstream.RunAll(ctx, s.Conn, call); err != nil && !call.Reply.Is("WRONGTYPE") {
-		return nil, err
-	}
-	if call.Reply.Kind != resp.Bulk {
+	reply, err := upstream.Ask(ctx, s.Conn, upstream.Keyed("hget", key, keyname.ManifestField))
+	switch {
+	case reply.Kind == resp.Bulk:
+		return Parse(key, reply.Str)
+	case reply.Is("WRONGTYPE"):
 		return nil, nil
 	}
-	return Parse(key, call.Reply.Str)
+	return nil, err
 }
 
 // Replace runs a command that sets or deletes the key, if m is still its manifest.
 func (s Store) Replace(ctx context.Context, m *Manifest, command ...string) error {
-	return s.replace(ctx, m, nil, command...)
-}
-
-// replace is Replace, but if any parts are given only if one of them is missing.
-func (s Store) replace(ctx context.Context, m *Manifest, parts []string, command ...string) error {
-	code, values, err := s.script(ctx, m.Key, parts, append([]string{"replace", m.ID}, command...)...)
-	if err == nil && code != codeOK {
-		return form.ErrChanged
-	}
-	s.chores(ctx, m.Key, values[0])
+	_, _, err := s.change(ctx, m.Key, nil, "replace", m.ID, command)
 	return err
 }
 

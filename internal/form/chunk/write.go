@@ -59,13 +59,14 @@ func describe(w *Write) (*Manifest, string) {
 	return m, stored
 }
 
-// Set stores a value as a new generation, and returns whether the condition held.
+// Set stores a value as a new generation, and returns whether the condition held. It enters the generation in the
+// key's list, writes the parts, and then commits: one script checks that the entry still stands, and swaps the manifest in.
 func (s Store) Set(ctx context.Context, w Write) (done bool, old resp.Value, err error) {
-	if len(w.Value) > MaxLength {
+	if len(w.Value) > maxLength {
 		return false, old, resp.ReplyError("ERR string exceeds maximum allowed size (512MB)")
 	}
 	m, stored := describe(&w)
-	s.heedReplicas(ctx, m)
+	s.placeForReplicas(ctx, m)
 	condition := w.Condition
 	if w.Over != nil {
 		condition = "" // the commit is to tell what was there
@@ -84,29 +85,22 @@ func (s Store) Set(ctx context.Context, w Write) (done bool, old resp.Value, err
 			return false, old, err
 		}
 	}
-	parts, history, err := s.witnesses(ctx, m)
+	parts, history, err := s.commitChecks(ctx, m)
 	if err != nil {
 		return false, old, err
 	}
+	var expected []string
+	if w.Over != nil {
+		expected = []string{cmp.Or(w.Over.Manifest, new(Manifest)).ID}
+	}
 	for {
-		args := []string{"commit", m.ID, itoa(cover), history, w.Condition, string(w.Expiry.Kind), itoa(w.Expiry.Ms)}
-		if w.Over != nil {
-			args = append(args, cmp.Or(w.Over.Manifest, new(Manifest)).ID)
+		code, values, err := s.change(ctx, m.Key, parts, "commit", m.ID, cover, history, w.Condition, string(w.Expiry.Kind), w.Expiry.Ms, expected)
+		if err != nil || code != codeShort {
+			return err == nil && code == codeOK, values[1], err
 		}
-		switch code, values, err := s.script(ctx, m.Key, parts, args...); {
-		case err != nil:
-			return false, old, err
-		case code == codeOK || code == codeRefused:
-			s.chores(ctx, m.Key, values[0])
-			return code == codeOK, values[1], nil
-		case code == codeStale:
-			return false, old, form.ErrChanged
-		case code == codeLate:
-			return false, old, errLate
-		default:
-			cover = values[0].Int
-		}
-		if err := s.prolong(ctx, m, cover); errors.Is(err, ErrLost) {
+		// The deadline has moved since the write began, as a relative one does, and the chunks must outlive it.
+		cover = values[0].Int
+		if err := s.prolong(ctx, m, cover); errors.Is(err, errLost) {
 			return false, old, errLate
 		} else if err != nil {
 			return false, old, err
@@ -114,9 +108,9 @@ func (s Store) Set(ctx context.Context, w Write) (done bool, old resp.Value, err
 	}
 }
 
-// witnesses returns what lets a commit tell that no failover has taken a chunk of the key's slot since it was
-// written: the chunks that it can look for itself, and the history in which the others have been seen.
-func (s Store) witnesses(ctx context.Context, m *Manifest) (parts []string, history string, err error) {
+// commitChecks returns what lets a commit tell that no failover has taken a chunk out of the key's slot since it was written. The commit
+// looks for the first batch of chunks itself. The others are looked for here, and the commit checks that the server's history is still the same.
+func (s Store) commitChecks(ctx context.Context, m *Manifest) (parts []string, history string, err error) {
 	if m.Spare {
 		m = m.spare()
 	}
@@ -126,7 +120,8 @@ func (s Store) witnesses(ctx context.Context, m *Manifest) (parts []string, hist
 	groups := m.dataBatches()
 	nodes, err := s.probe(ctx, groups[1:])
 	for _, n := range nodes {
-		if history = nodes[0].history; n.missing > 0 || n.history != history {
+		history = nodes[0].history
+		if n.lacks() || n.history != history {
 			return nil, "", errLate
 		}
 	}
@@ -137,7 +132,7 @@ func (s Store) witnesses(ctx context.Context, m *Manifest) (parts []string, hist
 // It moves the generation into the key's slot if the generation list has no room for another outside it.
 func (s Store) begin(ctx context.Context, m *Manifest, lease time.Duration, condition string, e form.Expiry) (cover int64, begun bool, err error) {
 	lease = cmp.Or(lease, Lease+time.Duration(m.Stored>>20)*time.Second)
-	code, values, err := s.script(ctx, m.Key, nil, "begin", m.ID, m.body(), itoa(lease.Milliseconds()), condition, string(e.Kind), itoa(e.Ms))
+	code, values, err := s.script(ctx, m.Key, nil, "begin", m.ID, m.body(), lease, condition, string(e.Kind), e.Ms)
 	if code == codeCrowded {
 		m.keepTogether()
 		return s.begin(ctx, m, lease, condition, e)
@@ -147,14 +142,12 @@ func (s Store) begin(ctx context.Context, m *Manifest, lease time.Duration, cond
 
 // abandon drops a generation unless it was committed, and keeps a commit that is still on its way from succeeding.
 func (s Store) abandon(ctx context.Context, m *Manifest) {
-	if ctx.Err() != nil { // the caller's time is up, but not by much more
+	if ctx.Err() != nil { // the caller's time is up, but a short try spares the server a minute of dead chunks
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), 250*time.Millisecond)
 		defer cancel()
 	}
-	if _, values, err := s.script(ctx, m.Key, nil, "abandon", m.ID, m.body()); err == nil {
-		s.chores(ctx, m.Key, values[0])
-	}
+	_, _, _ = s.change(ctx, m.Key, nil, "abandon", m.ID, m.body()) // if it fails, the generation goes when its lease is over
 }
 
 // fillScript writes a piece into a Whole, and ticks it off in the control key: a failover may forget some pieces and not
@@ -179,12 +172,12 @@ func (s Store) put(ctx context.Context, m *Manifest, stored string, cover int64)
 			i := first + j
 			piece := stored[i*m.Size : min((i+1)*m.Size, len(stored))]
 			if m.Kind == Whole {
-				calls[j] = fillScript.Call(m.batches()[0], itoa(i), itoa(i*m.Size), piece)
+				calls[j] = fillScript.Call(m.batches()[0], i, i*m.Size, piece)
 			} else {
 				calls[j] = setChunk(m.part(keyname.Chunk, i), piece, cover)
 			}
 		}
-		if err := s.move(ctx, calls); err != nil {
+		if err := s.roundTrip(ctx, calls); err != nil {
 			return err
 		}
 	}
@@ -195,5 +188,5 @@ func setChunk(name, piece string, cover int64) *upstream.Call {
 	if cover == 0 {
 		return upstream.Keyed("set", name, piece)
 	}
-	return upstream.Keyed("set", name, piece, "pxat", itoa(cover))
+	return upstream.Keyed("set", name, piece, "pxat", cover)
 }

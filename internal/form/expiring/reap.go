@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
@@ -36,14 +38,20 @@ type Reaper struct {
 
 // Reap looks at the entries whose turn it is. One key's failure does not hold up the others, and it has another turn later.
 func (r Reaper) Reap(ctx context.Context) error {
+	// Most servers have no split key, and then this costs no script and needs no right to run one.
+	if listed, err := upstream.Ask(ctx, r.Conn, upstream.Keyed("exists", keyname.Expiring)); err != nil || listed.Int == 0 {
+		return err
+	}
 	var gone []Entry
 	var failure error
 	for rounds, more := 0, true; more && rounds < 16; rounds++ {
-		var entries []Entry
-		var err error
-		if entries, more, err = Claim(ctx, r.Conn); err != nil {
+		// A claimed entry stays listed, and gets another turn unless it is removed.
+		due, err := upstream.Ask(ctx, r.Conn, claimScript.Call([]string{keyname.Expiring}, batch))
+		if err != nil {
 			return err
 		}
+		entries := parse(due.Strings(), 1)
+		more = len(due.Elems) == batch
 		upstream.Together(ctx, r.Conn, len(entries), func(ctx context.Context, conn upstream.Conn, i int) {
 			if inUse, err := r.glance(ctx, conn, entries[i]); err != nil {
 				failure = err
@@ -76,16 +84,21 @@ func (r Reaper) glance(ctx context.Context, conn upstream.Conn, entry Entry) (in
 // by another string, which costs a read of each anchor. It returns how many keys it has freed.
 func (r Reaper) ReapAll(ctx context.Context) (keys int, err error) {
 	var gone []Entry
-	err = Each(ctx, r.Conn, func(entry Entry) error {
-		keeper := r.KeeperOf(r.Conn, entry)
-		if keeper == nil {
-			return nil
+	err = upstream.Scan(func(cursor string) (resp.Value, error) {
+		return upstream.Ask(ctx, r.Conn, upstream.Keyed("zscan", keyname.Expiring, cursor, "count", batch))
+	}, func(membersAndScores []string) error {
+		for _, entry := range parse(membersAndScores, 2) {
+			keeper := r.KeeperOf(r.Conn, entry)
+			if keeper == nil {
+				continue
+			}
+			if used, err := keeper.InUse(ctx, entry); err != nil {
+				return err
+			} else if !used {
+				gone = append(gone, entry)
+			}
 		}
-		used, err := keeper.InUse(ctx, entry)
-		if err == nil && !used {
-			gone = append(gone, entry)
-		}
-		return err
+		return nil
 	})
 	if err != nil {
 		return 0, err

@@ -27,17 +27,16 @@ func (Form) RunScript(c *form.Client, key string, _ []string, script *upstream.C
 	if !segmented {
 		return resp.Value{}, form.ErrChanged
 	}
-	b := Batch{Anchor: rt.anchor.Load(), script: script}
-	Store{c.Conn}.Run(c.Ctx, &b)
-	if b.Anchor == nil {
+	replies, now, err := Store{c.Conn}.run(c.Ctx, rt.anchor.Load(), nil, false, 0, script)
+	if now != nil {
+		rt.anchor.Store(now)
+	} else if err == nil {
 		c.Forget(key, rt)
-	} else {
-		rt.anchor.Store(b.Anchor)
 	}
-	if len(b.Replies) == 0 {
-		return resp.Value{}, cmp.Or(b.Err, form.ErrChanged)
+	if len(replies) == 0 {
+		return resp.Value{}, cmp.Or(err, form.ErrChanged)
 	}
-	return b.Replies[0], b.Replies[0].Err()
+	return replies[0], replies[0].Err()
 }
 
 var deleteIfEmptyScript = upstream.NewScript(`return KEYS.onKey('LLEN') == 0 and KEYS.onKey('DEL') or 0`)

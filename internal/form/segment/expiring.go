@@ -2,18 +2,10 @@ package segment
 
 import (
 	"context"
-	_ "embed" // the script
 	"errors"
 
 	"github.com/keytamer-dev/keytamer/internal/form/expiring"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
-)
-
-var (
-	//go:embed lua/glance.lua
-	glanceSource string
-
-	glanceScript = upstream.NewScript(glanceSource)
 )
 
 // EntryForm is the form of a list's entry among the expiring keys. Its Parts is the anchor's id.
@@ -46,8 +38,7 @@ func (s Store) Watch(ctx context.Context, a *Anchor) error {
 
 // Glance implements expiring.Keeper. It also sees that the anchor has been replaced by another string, or by a later list of the same name.
 func (s Store) Glance(ctx context.Context, entry expiring.Entry, _ bool) (bool, error) {
-	inOrder := glanceScript.Call([]string{entry.Key, named(entry).record()})
-	if err := upstream.RunAll(ctx, s.Conn, inOrder); err != nil || inOrder.Reply.Int == 1 {
+	if inOrder, err := upstream.Ask(ctx, s.Conn, glanceScript.Call([]string{entry.Key, named(entry).record()})); err != nil || inOrder.Int == 1 {
 		return true, err
 	}
 	return s.InUse(ctx, entry)
@@ -78,7 +69,7 @@ func (s Store) Free(ctx context.Context, entry expiring.Entry) (dropped bool, er
 func (s Store) free(ctx context.Context, a *Anchor) (result, error) {
 	var segments []int64
 	for {
-		r, err := s.life(ctx, a.keys(segments...), "free", a.ID)
+		r, err := s.life(upstream.Alone(ctx), a.keys(segments...), "free", a.ID)
 		if err != nil || r.code != codeStale || r.anchor != nil {
 			return r, err
 		}

@@ -51,7 +51,7 @@ func (f Form) ObjectToTransaction(requests []*form.Request, _ bool) (*form.Reque
 	switch first, alone := form.OnOneKey(f, requests); {
 	case !alone:
 		return first, form.NeedsOneKey
-	case len(requests) > MaxSteps:
+	case len(requests) > maxSteps:
 		return first, "a transaction on a segmented list can hold at most 128 commands; send smaller ones"
 	}
 	return nil, ""

@@ -3,9 +3,8 @@ package segment
 import (
 	"context"
 	"crypto/rand"
-	_ "embed" // the scripts
+	"embed"
 	"fmt"
-	"strconv"
 	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
@@ -14,16 +13,13 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
-var (
-	//go:embed lua/anchor.lua
-	anchorSource string
-	//go:embed lua/steps.lua
-	stepsSource string
-	//go:embed lua/life.lua
-	lifeSource string
+//go:embed lua/*.lua
+var lua embed.FS
 
-	stepsScript = upstream.NewScript(form.ExpirySource + anchorSource + stepsSource)
-	lifeScript  = upstream.NewScript(anchorSource + lifeSource)
+var (
+	stepsScript  = upstream.LoadScript(lua, "anchor steps", form.ExpirySource)
+	lifeScript   = upstream.LoadScript(lua, "anchor life")
+	glanceScript = upstream.LoadScript(lua, "glance")
 )
 
 // The codes of anchor.lua.
@@ -38,34 +34,33 @@ const (
 type Store struct{ Conn upstream.Conn }
 
 type result struct {
-	code   int64
+	code   int
 	anchor *Anchor       // as it is afterwards
 	values [3]resp.Value // what follows it
 }
 
-func itoa[N int | int64](n N) string { return strconv.FormatInt(int64(n), 10) }
-
-func resultOf(key string, call *upstream.Call) (r result, err error) {
-	if err := call.Failure(); err != nil {
+// send makes a call of a script on the list at key.
+func (s Store) send(ctx context.Context, key string, call *upstream.Call) (r result, err error) {
+	upstream.Run(ctx, s.Conn, call)
+	code, rest, err := call.Coded()
+	if err != nil {
 		return r, err
 	}
-	var elems [5]resp.Value
-	if copy(elems[:], call.Reply.Elems) == 0 {
-		return r, fmt.Errorf("a script gave the unexpected reply %.40q; is the connection inside MULTI?", call.Reply.Str)
-	}
-	r.code, r.values = elems[0].Int, [3]resp.Value(elems[2:])
-	if r.anchor, err = Parse(key, elems[1].Str); err == nil && r.code == codeBroken {
+	var elems [4]resp.Value
+	copy(elems[:], rest)
+	r.code, r.values = code, [3]resp.Value(elems[1:])
+	if r.anchor, err = Parse(key, elems[0].Str); err == nil && r.code == codeBroken {
 		err = resp.ReplyError(fmt.Sprintf("KTBROKEN a segment of the list %s is missing or was changed without keytamer; "+
 			"the other segments still answer, and DEL removes the list", keyname.Escape(key)))
 	}
 	return r, err
 }
 
-func (s Store) life(ctx context.Context, keys []string, args ...string) (result, error) {
-	call := lifeScript.Call(keys, args)
-	call.Write = args[0] == "move"
-	upstream.Run(ctx, s.Conn, call)
-	return resultOf(keys[0], call)
+// life runs a verb of life.lua. All but a move are safe to repeat.
+func (s Store) life(ctx context.Context, keys []string, verb string, args ...any) (result, error) {
+	call := lifeScript.Call(keys, verb, args)
+	call.Write = verb == "move"
+	return s.send(ctx, keys[0], call)
 }
 
 // Look returns the anchor at a key, or else the key's type. It changes nothing, so the list may have expired.
@@ -83,7 +78,7 @@ func (s Store) Start(ctx context.Context, key string, size int) (*Anchor, error)
 		return nil, fmt.Errorf("a segment has 1 to %d elements, not %d", MaxSize, size)
 	}
 	a := &Anchor{Key: key, ID: strings.ToLower(rand.Text()[:10])}
-	a, err := anchorOf(s.life(ctx, a.keys(), "start", a.ID, itoa(size)))
+	a, err := anchorOf(s.life(ctx, a.keys(), "start", a.ID, size))
 	if err == nil {
 		err = s.enter(ctx, a)
 	}
@@ -99,21 +94,21 @@ func anchorOf(r result, err error) (*Anchor, error) {
 
 // Turn sets the direction in which Move goes.
 func (s Store) Turn(ctx context.Context, a *Anchor, merging bool) (*Anchor, error) {
-	return anchorOf(s.life(ctx, a.keys(), "turn", a.ID, map[bool]string{false: "0", true: "1"}[merging]))
+	return anchorOf(s.life(ctx, a.keys(), "turn", a.ID, merging))
 }
 
 // Move takes up to n elements, at most MaxSize, across the cut. It returns the anchor as it is then, which is
 // nil once a merge has made the list ordinary. Any number of processes may call it at any time.
 func (s Store) Move(ctx context.Context, a *Anchor, n int) (now *Anchor, moved, bytes int64, err error) {
 	at := a.segmentOf(a.Cut)
-	r, err := s.life(ctx, a.keys(at-1, at, at+1), "move", a.ID, itoa(n))
+	r, err := s.life(ctx, a.keys(at-1, at, at+1), "move", a.ID, n)
 	if now, err = anchorOf(r, err); err == nil && now == nil {
 		s.leave(ctx, a)
 	}
 	return now, r.values[0].Int, r.values[1].Int, err
 }
 
-// freeAtOnce is how many segments one call unlinks. UNLINK frees a segment in line.
+// freeAtOnce is how many segments one call unlinks. UNLINK frees a list of that size at once, and not in the background.
 const freeAtOnce = 32
 
 // firstFew returns as many of the segments from first to last as one call may unlink.
@@ -127,7 +122,7 @@ func firstFew(first, last int64) (segments []int64) {
 // Sweep unlinks those of the segments from first to last that have no element. Any process may call it at any time.
 func (s Store) Sweep(ctx context.Context, a *Anchor, first, last int64) error {
 	for ; first <= last; first += freeAtOnce {
-		if _, err := s.life(ctx, a.keys(firstFew(first, last)...), "sweep", a.ID); err != nil {
+		if _, err := s.life(upstream.Alone(ctx), a.keys(firstFew(first, last)...), "sweep", a.ID); err != nil {
 			return err
 		}
 	}

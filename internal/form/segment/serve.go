@@ -1,18 +1,20 @@
 package segment
 
 import (
+	"cmp"
 	"errors"
-	"slices"
+	"fmt"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 const errLimit = form.ErrLimit + " one pop, or an LRANGE in a transaction, can take at most 10,000 elements of a segmented list; take fewer at a time"
 
 // listWork is the requests of a pipeline on one segmented list.
 type listWork struct {
-	Batch
+	anchor   *Anchor // the latest that is known, or nil once the key is no longer segmented
 	route    *route
 	requests []*form.Request // those that have not run, in order
 	steps    []Step          // one for each
@@ -20,7 +22,7 @@ type listWork struct {
 
 func newWork(r *form.Request) *listWork {
 	rt := r.Route.(*route)
-	return &listWork{Batch: Batch{Anchor: rt.anchor.Load()}, route: rt}
+	return &listWork{anchor: rt.anchor.Load(), route: rt}
 }
 
 // add takes a request, or answers it if its arguments are wrong.
@@ -37,7 +39,7 @@ func (w *listWork) add(r *form.Request) {
 func (w *listWork) inOneScript() int {
 	guarded := false
 	for i, step := range w.steps {
-		if i == MaxSteps || guarded && (step.Verb == "EXPIRE" || step.Verb == "DEADLINE") {
+		if i == maxSteps || guarded && (step.Verb == "EXPIRE" || step.Verb == "DEADLINE") {
 			return i
 		}
 		guarded = guarded || w.requests[i].TTL > 0
@@ -56,27 +58,15 @@ func (Form) Serve(c *form.Client, requests []*form.Request) {
 		}
 		byKey[r.Key].add(r)
 	}
-	for {
-		works = slices.DeleteFunc(works, func(w *listWork) bool {
-			for _, r := range w.requests {
-				r.Again = w.Anchor == nil
-			}
-			return w.Anchor == nil || len(w.requests) == 0
-		})
-		if len(works) == 0 {
-			return
+	c.Together(len(works), func(c *form.Client, i int) {
+		w := works[i]
+		for w.anchor != nil && len(w.requests) > 0 {
+			_ = w.run(c, w.inOneScript(), false) // the requests have the error
 		}
-		batches := make([]*Batch, len(works))
-		for i, w := range works {
-			n := w.inOneScript()
-			w.Batch = Batch{Anchor: w.Anchor, Steps: w.steps[:n], TTL: form.TTLOf(w.requests[:n])}
-			batches[i] = &w.Batch
+		for _, r := range w.requests {
+			r.Again = true
 		}
-		Store{c.Conn}.Run(c.Ctx, batches...)
-		for _, w := range works {
-			w.answer(c)
-		}
-	}
+	})
 }
 
 // Transact implements form.Form. The transaction becomes one script.
@@ -86,55 +76,61 @@ func (Form) Transact(c *form.Client, requests []*form.Request) (ran bool, err er
 		w.add(r)
 	}
 	if len(w.steps) > 0 {
-		w.Steps, w.Atomic, w.TTL = w.steps, true, form.TTLOf(w.requests)
-		Store{c.Conn}.Run(c.Ctx, &w.Batch)
-		w.answer(c)
+		err = w.run(c, len(w.steps), true)
 	}
-	return len(w.requests) == 0, w.Err
+	return len(w.requests) == 0, err
 }
 
-// answer takes the outcome of the batch.
-func (w *listWork) answer(c *form.Client) {
+// run sends the first n steps as one script, and answers the requests of those that have run.
+func (w *listWork) run(c *form.Client, n int, atomic bool) (err error) {
+	var replies []resp.Value
+	replies, w.anchor, err = Store{c.Conn}.run(c.Ctx, w.anchor, w.steps[:n], atomic, form.TTLOf(w.requests[:n]), nil)
 	switch {
-	case w.Err != nil: // what comes later must not overtake a step that may yet run
+	case err != nil: // all fail, because what comes later must not overtake a step that may yet run
 		for _, r := range w.requests {
-			c.Answer(r, resp.Value{}, w.Err)
+			c.Answer(r, resp.Value{}, err)
 		}
 		w.requests = nil
-		return
-	case w.Anchor == nil:
+	case w.anchor == nil:
 		c.Forget(w.requests[0].Key, w.route)
 	default:
-		w.route.anchor.Store(w.Anchor)
+		w.route.anchor.Store(w.anchor)
 	}
-	for _, reply := range w.Replies {
-		r := w.requests[0]
+	for _, reply := range replies {
 		var err error
-		switch from, to, long := Span(reply); {
-		case long:
-			reply, err = readSpan(c, w.Anchor, from, to)
-		case OverLimit(reply):
+		if reply.Str == "limit" {
 			err = errLimit
+		} else if reply.Str != "" {
+			reply, err = readSpan(c, w.anchor, reply.Str)
 		}
 		if errors.Is(err, form.ErrChanged) {
-			return // it was the last step, and is sent again
+			break // it was the last step, and is sent again
 		}
+		r := w.requests[0]
 		c.Answer(r, handlers[r.Name].reply(r, reply), err)
 		r.HasTTL = r.TTL > 0
 		w.requests, w.steps = w.requests[1:], w.steps[1:]
 	}
+	return err
 }
 
-func readSpan(c *form.Client, a *Anchor, from, to int64) (resp.Value, error) {
+// readSpan reads the elements of a long LRANGE, a segment at a time. It is no snapshot: it skips what has been removed meanwhile.
+func readSpan(c *form.Client, a *Anchor, span string) (resp.Value, error) {
+	var from, to int64
+	_, err := fmt.Sscan(span, &from, &to)
 	reply, budget := resp.Value{Kind: resp.Array}, c.Budget()
-	err := Store{c.Conn}.ReadSpan(c.Ctx, a, from, to, func(page []resp.Value) error {
-		for _, element := range page {
-			if err := budget.Spend(element.Str); err != nil {
-				return err
-			}
+	for from < to && err == nil {
+		// It goes alone, because the budget counts one reply at a time.
+		stop := min(to, (a.segmentOf(from)+1)*a.Size)
+		page, now, failure := Store{c.Conn}.Do(upstream.Alone(c.Ctx), a, Step{Verb: "PAGE", Indexes: []int64{from, stop}})
+		if now == nil || now.ID != a.ID {
+			return reply, cmp.Or(failure, form.ErrChanged)
 		}
-		reply.Elems = append(reply.Elems, page...)
-		return nil
-	})
+		for i := 0; i < len(page.Elems) && err == nil; i++ {
+			err = budget.Spend(page.Elems[i].Str)
+		}
+		reply.Elems = append(reply.Elems, page.Elems...)
+		a, from, to = now, max(stop, now.Head), min(to, now.Tail)
+	}
 	return reply, err
 }

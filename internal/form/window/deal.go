@@ -12,6 +12,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form/stamp"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/command"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/show/progress"
@@ -47,13 +48,14 @@ type Window struct {
 	Elements int64  `json:"elements"`
 }
 
-func (d *Dealer) ask(ctx context.Context, call *upstream.Call) (*upstream.Call, error) {
-	return call, d.Throttle.Do(ctx, 0, func() error { return upstream.RunAll(ctx, d.Conn, call) })
+func (d *Dealer) ask(ctx context.Context, call *upstream.Call) (resp.Value, error) {
+	err := d.Throttle.Do(ctx, 0, func() error { return upstream.RunAll(ctx, d.Conn, call) })
+	return call.Reply, err
 }
 
 func (d *Dealer) size(ctx context.Context, key string) (int64, error) {
-	call, err := d.ask(ctx, upstream.Keyed(command.VerbsByType[d.Kind.Type()].Length, key))
-	return call.Reply.Int, err
+	reply, err := d.ask(ctx, upstream.Keyed(command.VerbsByType[d.Kind.Type()].Length, key))
+	return reply.Int, err
 }
 
 // position returns an element's id, or its time in microseconds.
@@ -83,10 +85,10 @@ func (d *Dealer) place(name, value string) (number int64, ok bool) {
 func (d *Dealer) page(ctx context.Context, skip, n int64) ([]string, error) {
 	call := upstream.FromEnd(d.Name, d.Appended, skip, n)
 	if d.Kind == Timeline {
-		call = upstream.Keyed("zrevrange", d.Name, itoa(skip), itoa(skip+n-1), "withscores")
+		call = upstream.Keyed("zrevrange", d.Name, skip, skip+n-1, "withscores")
 	}
-	_, err := d.ask(ctx, call)
-	items := call.Reply.Strings()
+	reply, err := d.ask(ctx, call)
+	items := reply.Strings()
 	if d.Kind == Feed && d.Appended {
 		slices.Reverse(items)
 	}
@@ -202,7 +204,7 @@ func (d *deal) move(ctx context.Context, batches []batch) (whole bool, err error
 		moved := int64(n)
 		if d.Execute {
 			if err := d.Throttle.Do(ctx, n, func() error {
-				reply, err := d.write(ctx, "deal", h.number, nil, h.items...)
+				reply, err := d.write(ctx, "deal", h.number, nil, h.items)
 				moved = reply.Int
 				return err
 			}); err != nil {

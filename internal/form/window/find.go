@@ -19,16 +19,16 @@ var ErrNoWindows = errors.New("it has no windows")
 // knows: it keeps them forever, and has just the name of its zone.
 func Find(ctx context.Context, conn upstream.Conn, name string) (w Windows, err error) {
 	w = Windows{Layout{Name: name, Keep: Forever}, conn}
-	call := upstream.Keyed("zrangebyscore", w.Index(), "-inf", "-inf", "limit", "0", "1")
-	if err := upstream.RunAll(ctx, conn, call); err != nil {
+	reply, err := upstream.Ask(ctx, conn, upstream.Keyed("zrangebyscore", w.Index(), "-inf", "-inf", "limit", 0, 1))
+	if err != nil {
 		return w, err
 	}
-	signature := strings.Join(call.Reply.Strings(), "")
+	signature := strings.Join(reply.Strings(), "")
 	parts := strings.SplitN(signature, " ", 4)
 	if len(parts) != 4 || !slices.Contains([]Kind{Feed, Timeline, Board}, Kind(parts[1])) {
 		return w, ErrNoWindows
 	}
-	if parts[0] != itoa(Version) {
+	if parts[0] != strconv.Itoa(Version) {
 		return w, fmt.Errorf("its windows are kept as %.80q, and this keytamer reads format %d; upgrade it", signature, Version)
 	}
 	w.Kind = Kind(parts[1])

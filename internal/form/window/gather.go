@@ -46,7 +46,7 @@ func (d *Dealer) gather(ctx context.Context, label string) (moved int64, err err
 	for more := true; more && err == nil; {
 		n := size.After(bytes)
 		err = d.Throttle.Do(ctx, n, func() error {
-			reply, err := d.run(ctx, "gather", []string{d.Key(label)}, label, itoa(n))
+			reply, err := d.run(ctx, "gather", []string{d.Key(label)}, label, n)
 			if err == nil {
 				moved, bytes = moved+reply.Elems[0].Int, reply.Elems[1].Int
 				more = reply.Elems[0].Int == int64(n) && moved < total

@@ -11,7 +11,6 @@ package window
 import (
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
@@ -190,5 +189,3 @@ func (l Layout) expireAt(number int64) int64 {
 	}
 	return end.UnixMilli()
 }
-
-func itoa[N int | int64](n N) string { return strconv.FormatInt(int64(n), 10) }

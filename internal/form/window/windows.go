@@ -14,7 +14,7 @@ import (
 var (
 	//go:embed windows.lua
 	source string
-	script = upstream.NewScript(source)
+	script = upstream.NewScript(upstream.Clock + source)
 )
 
 const (
@@ -33,23 +33,21 @@ type Windows struct {
 	Conn upstream.Conn
 }
 
-func (w Windows) run(ctx context.Context, verb string, keys []string, args ...string) (resp.Value, error) {
+func (w Windows) run(ctx context.Context, verb string, keys []string, args ...any) (resp.Value, error) {
 	newest := "head"
 	if w.Appended {
 		newest = "tail"
 	}
 	call := script.Call(append([]string{w.Index(), w.Name}, keys...), verb, w.Signature(), newest, args)
 	call.Write = verb != "latest"
-	err := upstream.RunAll(ctx, w.Conn, call)
-	return call.Reply, err
+	return upstream.Ask(ctx, w.Conn, call)
 }
 
-func (w Windows) write(ctx context.Context, verb string, number int64, moreKeys []string, args ...string) (resp.Value, error) {
+func (w Windows) write(ctx context.Context, verb string, number int64, moreKeys []string, args ...any) (resp.Value, error) {
 	label, oldest := w.Label(number), w.Oldest(time.Now())
 	reply, err := resp.NewInt(-1), error(nil)
 	if number >= oldest {
-		reply, err = w.run(ctx, verb, append([]string{w.Key(label)}, moreKeys...),
-			append([]string{label, itoa(number), itoa(w.expireAt(number)), itoa(oldest)}, args...)...)
+		reply, err = w.run(ctx, verb, append([]string{w.Key(label)}, moreKeys...), label, number, w.expireAt(number), oldest, args)
 	}
 	if err == nil && reply.Int == -1 {
 		err = fmt.Errorf("%w: %s", ErrExpired, label)
@@ -59,7 +57,7 @@ func (w Windows) write(ctx context.Context, verb string, number int64, moreKeys 
 
 // Add puts an item into a feed's window, or a score and a member into a timeline's.
 func (w Windows) Add(ctx context.Context, number int64, args ...string) error {
-	_, err := w.write(ctx, "add", number, nil, args...)
+	_, err := w.write(ctx, "add", number, nil, args)
 	return err
 }
 
@@ -94,15 +92,15 @@ func (w Windows) Latest(ctx context.Context, n int) ([]string, error) {
 		for i, label := range labels {
 			keys[i] = w.Key(label)
 		}
-		reply, err := w.run(ctx, "latest", keys, append([]string{itoa(n), itoa(w.Oldest(time.Now())), itoa(asked)}, labels...)...)
+		reply, err := w.run(ctx, "latest", keys, n, w.Oldest(time.Now()), asked, labels)
 		if err != nil {
 			return nil, err
 		}
 		labels = reply.Elems[1].Strings()
-		switch reply.Elems[0].Int {
-		case 0:
+		switch reply.Elems[0].Int { // unless it is done, the script names the windows that the next call must declare
+		case 0: // these are the elements
 			return labels, nil
-		case 2:
+		case 2: // the windows so far have too few
 			asked *= 4
 		}
 	}

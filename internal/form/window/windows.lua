@@ -70,8 +70,7 @@ end
 
 -- The rest write to one window: label, number, when it expires or 0, the oldest number to keep, then their own.
 local expireAt, first, reply = tonumber(ARGV[6]), 8, 0
-local time = redis.call('TIME')
-local left = expireAt - time[1] * 1000 - math.floor(time[2] / 1000)
+local left = expireAt - now()
 if expireAt > 0 and left <= 0 then return -1 end
 
 if verb == 'add' and isFeed then

@@ -13,7 +13,7 @@ const maxTogether = 128
 // round trips: fifty jobs of two calls each take two round trips. The jobs' order must not matter.
 //
 // Only one job runs at a time, so they need no locks. Each goes on until it calls Do, and when all have come that
-// far, their calls go out as one pipeline. A call under another context than the one that its job was given goes by itself.
+// far, their calls go out as one pipeline. A call under another context than the one that its job was given goes by itself; see Alone.
 func Together(ctx context.Context, conn Conn, n int, job func(ctx context.Context, conn Conn, i int)) {
 	if n == 1 {
 		job(ctx, conn, 0)
@@ -38,6 +38,9 @@ func Together(ctx context.Context, conn Conn, n int, job func(ctx context.Contex
 		Run(ctx, conn, pipeline...)
 	}
 }
+
+// Alone returns a context under which a job's calls share no round trip. It is for calls that keep a server busy.
+func Alone(ctx context.Context) context.Context { return struct{ context.Context }{ctx} }
 
 // sharedTrips is the Conn of one job of Together.
 type sharedTrips struct {

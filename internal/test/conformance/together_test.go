@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"testing"
 
-	storedform "github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 )
 
@@ -90,7 +89,7 @@ func (s *site) expiryLeavesNothing(t *testing.T) {
 	var expiring []*twins
 	for _, a := range s.oneAppOfEachDoor() {
 		for _, tw := range s.oneOfEach(t, "expires", a) {
-			if tw.form.refusesExpiry || tw.form.described == storedform.Object { // an object may stay for an hour
+			if tw.form.refusesExpiry {
 				continue
 			}
 			tw.same(alone, on("pexpire", 50))

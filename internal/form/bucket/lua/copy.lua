@@ -1,6 +1,6 @@
 -- Does a pull, its apply and its ack in one step, for a key whose sides share a slot. No failover can part them.
--- KEYS: the owner's control key, journal and control key with the empty bits; the follower's control key and control key with
---   the empty bits; the owner's buckets; the follower's.
+-- KEYS: the owner's control key, its journal, and the key with its empty bits; the follower's control key, and the key with
+--   its empty bits; the owner's buckets; the follower's buckets.
 -- ARGV: type; "copy" or "first", as in pull.lua; 1 if the names come from the journal; how many buckets
 --   are the owner's; the head of each of the follower's runs; the owner's runs.
 -- Reply: {OK, how many of the names it has copied}

@@ -5,8 +5,8 @@
 -- Without that 0 the anchor has been saved with no TTL, and the text is the truth.
 local MAGIC = '\0keytamer-split:'
 
--- setDeadline changes a.expireAt; 0 is none. A control key with too early a deadline only makes a
--- client look at the anchor, so the control keys are owed a push only when it has come nearer, or is gone.
+-- setDeadline changes a.expireAt; 0 is none. A control key whose deadline is too early does no harm, since it only sends
+-- a client to the anchor. So the control keys are owed a push only for a first deadline, a nearer one, or its removal.
 local function setDeadline(a, at)
   a.ttlRev = a.ttlRev + 1
   if a.expireAt == 0 or at < a.expireAt then a.owed = a.ttlRev end
@@ -44,7 +44,7 @@ local function saveAnchor(a)
   local text = MAGIC .. string.format('1 %.0f %s%.0f %.0f %d %s ', a.ttlRev, timed and '0' or '', a.expireAt, a.owed, a.dying and 1 or 0, a.id) .. a.body
   local set = {'SET', a.key, text}
   -- A deadline of this very millisecond would remove the anchor before the script has ended.
-  if timed then set[4], set[5] = 'PXAT', string.format('%.0f', math.max(a.expireAt, now() + 2)) end
+  if timed then set[4], set[5] = 'PXAT', whole(math.max(a.expireAt, now() + 2)) end
   local refusal = redis.pcall(unpack(set)).err
   if refusal then
     -- A write that needs no memory lets the SET pass above maxmemory. It must not be DEL:

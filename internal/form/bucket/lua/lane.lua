@@ -1,4 +1,5 @@
--- Changes a lane's control key, as ARGV[1] says. KEYS are its control key and its journal.
+-- Changes a lane's control key, as the verb in ARGV[1] says. KEYS are its control key and its journal.
+-- The comment at each verb names its arguments. "From" is always the server of the other side, which must be this side's peer.
 local verb = ARGV[1]
 
 if verb == 'create' then -- KEYS are those of several lanes
@@ -25,8 +26,9 @@ if not own then return {GONE} end
 own, seq = own == '1', tonumber(seq)
 allowWhenFull(control)
 
-if verb == 'ack' then -- n from here names...: the follower on that server has these as they were at pull n on this one
+if verb == 'ack' then -- n from here names...: the follower has applied pull n, which was made on the server "here"
   if not hears(control, ARGV[3]) or (server or '') ~= ARGV[4] then return {DOUBT} end
+  -- A name's score is the seq at its last write, so a name that was written after the pull stays in the journal.
   local scores = redis.call('ZMSCORE', journal, unpack(ARGV, 5))
   local done = {}
   for i = 1, #scores do
@@ -34,22 +36,22 @@ if verb == 'ack' then -- n from here names...: the follower on that server has t
   end
   if #done > 0 then redis.call('ZREM', journal, unpack(done)) end
   if tonumber(ARGV[2]) > (tonumber(copied) or 0) then redis.call('HSET', control, 'copied', ARGV[2]) end
-elseif verb == 'freeze' then -- names: only helps the journal to empty; safety does not rest on it
+elseif verb == 'freeze' then -- count: holds writes off, so that the journal can be emptied. Safety does not rest on it.
   if not own then return {NOTOWNER} end
   redis.call('HSET', control, 'frozenUntil', now() + FREEZE_MS)
   return {OK, redis.call('ZRANGE', journal, 0, ARGV[2] - 1)}
-elseif verb == 'give' then -- plan forced layout: to the side with that layout; ends the freeze either way
+elseif verb == 'give' then -- plan forced layout: gives the lane to the side with that layout. Even a refusal ends the freeze.
   redis.call('HSET', control, 'frozenUntil', 0)
   if inDoubt(control, server) or suspect and ARGV[3] ~= '1' then return {DOUBT} end
   if not own or plan ~= ARGV[2] or sealed == ARGV[4] or redis.call('EXISTS', journal) == 1 then return {REFUSED} end
   redis.call('HSET', control, 'own', 0, 'seq', seq + 1)
   return {OK, seq + 1, server or ''}
-elseif verb == 'take' then -- n from: a seq that the other side had on that server while it did not own
+elseif verb == 'take' then -- n from: the other side had the seq n while it did not own, so it has given if n is above ours
   if not hears(control, ARGV[3]) then return {DOUBT} end
   if tonumber(ARGV[2]) <= seq then return {REFUSED} end
   redis.call('HSET', control, 'own', 1, 'seq', ARGV[2])
   if not own then redis.call('HSET', control, 'since', ARGV[2], 'copied', ARGV[2]) end
-elseif verb == 'depose' then -- since from: the other side has been seen on that server to own from a later number
+elseif verb == 'depose' then -- since from: the other side owns too, and took the lane later than this one did
   if not own or since ~= ARGV[2] or not hears(control, ARGV[3]) then return {REFUSED} end
   redis.call('HSET', control, 'own', 0, 'frozenUntil', 0, 'clash', 1 + redis.call('ZCARD', journal))
 elseif verb == 'seal' then -- server layout: that layout is about to be dropped, and must never have this lane again

@@ -1,29 +1,30 @@
 -- Runs steps, each a command on one element, if this side owns every lane that they need.
 -- KEYS: each lane's control key; each lane's journal, if a step may need it; the control key that keeps the
 --   whole layout's empty bit, if a step needs that; the buckets; the anchor, if it is in this slot.
--- ARGV[1]: seven bytes: the lanes; whether a step writes; the deadline that the caller counts on;
---   the index in ARGV of the first step; how many KEYS come before the buckets; how many buckets
---   there are; whether one control key speaks for all. That is so for a key at rest in one slot: a push
---   changes all its control keys in one step, and no lane can be given up before a push has turned dual
---   write on. The anchor's id follows, if the anchor is to be checked.
--- A step: a header, then the command and its arguments but for the key. The header is seven bytes
---   (lane, bucket, effect, arguments, which of them is the element, which of KEYS keeps the bucket's
---   empty bit or 0, the place of that bit) and the number of the bucket's counter, if it has one.
+-- ARGV[1] is seven bytes, and then the anchor's id if the anchor is to be checked. Bytes cost less to read than arguments.
+--   1 the number of lanes      2 whether a step writes             3 the deadline that the caller counts on
+--   4 the first step's index   5 how many KEYS precede the buckets   6 the number of buckets
+--   7 whether one control key speaks for all. That is so for a key at rest in one slot, since a push changes all its
+--     control keys in one step, and no lane can be given up before a push has turned dual write on.
+-- A step is a header, the command, and its arguments but for the key. The header is seven bytes, and then its counter's number, if any.
+--   1 lane   2 bucket   3 effect   4 the number of arguments   5 which of them is the element
+--   6 which of KEYS has the bucket's empty bit, or 0   7 the place of that bit
 -- Reply: {OK, whether the key may have lost its last element while it has a deadline, replies...}
 local READS, ADDS, REMOVES, MAY_ADD = 0, 1, 2, 3
 local NO_DEADLINE, SOME_DEADLINE = 1, 2
 local KEYS, ARGV, call, pcall, byte, sub = KEYS, ARGV, redis.call, redis.pcall, string.byte, string.sub
-local lanes, writes, deadline, at, buckets, bucketCount, alike = byte(ARGV[1], 1, 7)
+local lanes, writes, deadline, at, buckets, bucketCount, oneForAll = byte(ARGV[1], 1, 7)
 
 local anchor = #ARGV[1] > 7 and KEYS[#KEYS]
 if anchor and not anchorStands(anchor, sub(ARGV[1], 8)) then return {STALE, 1} end
 
+-- Every lane is checked before any step runs, so that a refusal has changed nothing. The fields of g are those that HMGET names.
 local controls, time = {}, nil
-for l = 1, alike == 1 and 1 or lanes do
-  local g = writes + alike > 0 and call('HMGET', KEYS[l], 'own', 'expireAt', 'server', 'frozenUntil', 'dual', 'seq', 'ttl')
+for l = 1, oneForAll == 1 and 1 or lanes do
+  local g = writes + oneForAll > 0 and call('HMGET', KEYS[l], 'own', 'expireAt', 'server', 'frozenUntil', 'dual', 'seq', 'ttl')
     or call('HMGET', KEYS[l], 'own', 'expireAt', 'server')
   if not g[1] then return {GONE, l} end
-  if alike == 1 and (g[5] ~= '0' or call('EXISTS', unpack(KEYS, 1, lanes)) < lanes) then return {STALE, l} end
+  if oneForAll == 1 and (g[5] ~= '0' or call('EXISTS', unpack(KEYS, 1, lanes)) < lanes) then return {STALE, l} end
   if g[3] and inDoubt(KEYS[l], g[3]) then return {DOUBT, l} end
   if g[2] ~= '0' then
     time = time or now()
@@ -45,9 +46,9 @@ local absent = {}
 if writes == 1 and call('EXISTS', unpack(KEYS, buckets + 1, buckets + bucketCount)) < bucketCount then
   local from, step = at, 1
   while ARGV[from] do
-    local l, b, _, argc, _, keeper, place = byte(ARGV[from], 1, 7)
-    if keeper > 0 and call('EXISTS', KEYS[buckets + b]) == 0 then
-      if not hasBit(emptyBits(KEYS[keeper], sub(ARGV[from], 8)), place) then return {UNSURE, l, step} end
+    local l, b, _, argc, _, bitsKey, place = byte(ARGV[from], 1, 7)
+    if bitsKey > 0 and call('EXISTS', KEYS[buckets + b]) == 0 then
+      if not hasBit(emptyBits(KEYS[bitsKey], sub(ARGV[from], 8)), place) then return {UNSURE, l, step} end
       absent[KEYS[buckets + b]] = true
     end
     from, step = from + 2 + argc, step + 1
@@ -57,7 +58,7 @@ end
 local replies, n = {OK, 0}, 2
 while ARGV[at] do
   local head, verb = ARGV[at], ARGV[at + 1]
-  local l, b, effect, argc, element, keeper, place = byte(head, 1, 7)
+  local l, b, effect, argc, element, bitsKey, place = byte(head, 1, 7)
   local first, last = at + 2, at + 1 + argc
   local bucket, control, reply = KEYS[buckets + b], controls[l] or controls[1], nil
   if effect > MAY_ADD then
@@ -74,15 +75,15 @@ while ARGV[at] do
     local card = effect == MAY_ADD and #head > 7 and (byte(verb) == 72 and 'HLEN' or 'ZCARD')
     local before = card and call(card, bucket)
     reply = pcall(verb, bucket, unpack(ARGV, first, last))
-    if writes == 0 and (not reply or reply == 0) and keeper > 0 and call('EXISTS', bucket) == 0
-      and not hasBit(emptyBits(KEYS[keeper], sub(head, 8)), place) then
+    if writes == 0 and (not reply or reply == 0) and bitsKey > 0 and call('EXISTS', bucket) == 0
+      and not hasBit(emptyBits(KEYS[bitsKey], sub(head, 8)), place) then
       return {UNSURE, l, n - 1}
     end
     if effect ~= READS and type(reply) ~= 'table' then
       local change = card and call(card, bucket) - before or effect == ADDS and reply or effect == REMOVES and -reply or 0
-      if keeper > 0 and (change < 0 or absent[bucket]) then
+      if bitsKey > 0 and (change < 0 or absent[bucket]) then
         local empty = call('EXISTS', bucket) == 0 or nil
-        if empty ~= absent[bucket] then noteEmpty(KEYS[keeper], sub(head, 8), place, empty) end
+        if empty ~= absent[bucket] then noteEmpty(KEYS[bitsKey], sub(head, 8), place, empty) end
         absent[bucket] = empty
       end
       if change ~= 0 then

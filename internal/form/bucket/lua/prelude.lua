@@ -3,11 +3,6 @@
 local OK, GONE, STALE, NOTOWNER, FROZEN, REFUSED, LAGGING, DOUBT, UNSURE = 0, 1, 2, 3, 4, 5, 6, 7, 8
 local FREEZE_MS = 50
 
-local function now()
-  local t = redis.call('TIME')
-  return t[1] * 1000 + math.floor(t[2] / 1000)
-end
-
 -- history returns the start of the server's replication id, which changes whenever it may have lost
 -- writes, and that of the primary which it has replaced. It returns nothing if INFO is not allowed.
 local function history()

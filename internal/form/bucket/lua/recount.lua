@@ -1,4 +1,4 @@
--- Holds buckets against what their control key says of them, and brings its empty bits up to date.
+-- Compares buckets with what their control key says of them, and brings its empty bits up to date.
 -- KEYS: the control key; the buckets of one counter, or the whole bucket and then its side's other control keys.
 -- ARGV: type; the counter's number, or nothing for the whole bucket; whose word to correct (Fix in Go).
 -- Reply: {OK, whether they differed, whether they still do}

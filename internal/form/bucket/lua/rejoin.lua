@@ -8,9 +8,9 @@ if not id then return {REFUSED} end
 own, seq, since = own == '1', tonumber(seq), tonumber(since) or 0
 allowWhenFull(control)
 
--- meet server replaced peer own seq since: the other side is now on that server, in that state.
--- From here on this side hears no other.
--- The caller names the peer that it has seen here, so that a late call cannot undo a newer one.
+-- meet server replaced peer own seq since: the other side now runs on that server, which has replaced another, and is in that state.
+-- From here on this side accepts messages from that server only. Peer is the one that the caller has seen here, so that a late
+-- call cannot undo a newer one. The reply is this side's server and state, which the caller passes on to confirm.
 if verb == 'meet' then
   if peer ~= ARGV[2] and (ARGV[2] == deposed or (peer or '') ~= ARGV[4]) then return {REFUSED} end
   if peer and peer ~= ARGV[2] then
@@ -25,13 +25,13 @@ end
 
 if id ~= ARGV[2] then return {REFUSED} end
 
-if verb == 'doubt' then -- server: the other side has met another server since this one
+if verb == 'doubt' then -- server: the other side no longer accepts this server's messages, so this side must rejoin
   redis.call('HSET', control, 'server', 'none')
   return {OK}
 end
 
--- confirm server since first layout [the other side's reply to meet]: first is 1 on the side that had the
--- lane first, and layout is the other side's. Without that reply, nothing rests on the other side.
+-- confirm server since first layout [the other side's reply to meet]: ends the doubt. First is 1 on the side that had the
+-- lane first, and layout is the other side's. The caller leaves the reply out if nothing rests on the other side.
 local met = ARGV[6]
 if server == id or since ~= tonumber(ARGV[3]) or met and met == deposed then return {REFUSED} end
 if met and sealed ~= ARGV[5] then
@@ -40,6 +40,7 @@ if met and sealed ~= ARGV[5] then
   -- A side that took the lane later got everything from this one, whatever this server remembers.
   local yields = other.own and other.confirmed or other.since > since or other.since == since and ARGV[4] ~= '1'
   if other.suspect or server then redis.call('HSET', control, 'suspect', id) end
+  -- This side has acknowledged a copy that it has forgotten since, so it lacks writes which no journal lists.
   if yields and other.copied > seq then redis.call('HSET', control, 'behind', id) end
   -- This side may have served after the other took over: to callers who did not check the server, or after two failovers that crossed.
   if yields and own and (blind or not server or server == 'none') then redis.call('HSET', control, 'clash', 1 + redis.call('ZCARD', KEYS[2])) end

@@ -9,19 +9,19 @@ local function parseRun(head)
 end
 
 -- unsure reports whether a bucket is missing that is not known to be empty.
-local function unsure(keeper, bucket, place, group)
-  return place and redis.call('EXISTS', bucket) == 0 and not hasBit(emptyBits(keeper, group), place)
+local function unsure(bitsKey, bucket, place, group)
+  return place and redis.call('EXISTS', bucket) == 0 and not hasBit(emptyBits(bitsKey, group), place)
 end
 
 -- fetch reads runs from the buckets KEYS[first] to KEYS[last]. Each run is its head and its names, from ARGV[at] on.
 -- It stops early once the values add up to MAX_BYTES. It returns a refusal, or nil, the values and the names.
-local function fetch(mode, keeper, first, last, at)
+local function fetch(mode, bitsKey, first, last, at)
   local values, names, n, bytes = {}, {}, 0, 0
   local chunk = 4 -- chunks grow, so that a few huge values cannot come in one call
   for b = first, last do
     local count, place, group = parseRun(ARGV[at])
     local from, stop = at + 1, at + count
-    if (mode == 'copy' or mode == 'first') and unsure(keeper, KEYS[b], place, group) then return {UNSURE, n, 0} end
+    if (mode == 'copy' or mode == 'first') and unsure(bitsKey, KEYS[b], place, group) then return {UNSURE, n, 0} end
     while from <= stop do
       if bytes >= MAX_BYTES then return nil, values, names end
       local to = math.min(stop, from + chunk - 1)
@@ -47,25 +47,25 @@ end
 
 -- firstUnsure checks the follower's buckets from KEYS[first] on, whose heads are from ARGV[at] on.
 -- It returns a refusal, or nil and which of them are absent.
-local function firstUnsure(keeper, first, at)
+local function firstUnsure(bitsKey, first, at)
   local absent, n = {}, 0
   if redis.call('EXISTS', unpack(KEYS, first)) > #KEYS - first then return nil, absent end
   for b = first, #KEYS do
     local count, place, group = parseRun(ARGV[at + b - first])
     absent[b] = redis.call('EXISTS', KEYS[b]) == 0
-    if absent[b] and unsure(keeper, KEYS[b], place, group) then return {UNSURE, n, 1} end
+    if absent[b] and unsure(bitsKey, KEYS[b], place, group) then return {UNSURE, n, 1} end
     n = n + count
   end
   return nil, absent
 end
 
 -- store changes the follower's bucket KEYS[b], with the arguments that add and those that remove.
-local function store(control, keeper, b, head, absent, adds, removes)
+local function store(control, bitsKey, b, head, absent, adds, removes)
   local _, place, group = parseRun(head)
   local change = #adds > 0 and redis.call(verbs.add, KEYS[b], unpack(adds)) or 0
   if #removes > 0 then change = change - redis.call(verbs.remove, KEYS[b], unpack(removes)) end
   if change == 0 then return end
-  if place and (absent or change < 0 and redis.call('EXISTS', KEYS[b]) == 0) then noteEmpty(keeper, group, place, not absent) end
+  if place and (absent or change < 0 and redis.call('EXISTS', KEYS[b]) == 0) then noteEmpty(bitsKey, group, place, not absent) end
   if group ~= '' then redis.call('HINCRBY', control, 'n' .. group, change) end
 end
 

@@ -15,5 +15,4 @@ local redis = {call = server.call, pcall = function(verb, bucket, name, value, .
   return server.pcall(verb, bucket, name, value, ...)
 end}
 server.call('HDEL', KEYS[1], '') -- lets the journal be written above maxmemory
-local wide
 

@@ -8,7 +8,7 @@ do
   local MAX_LAG = 1000
   local a = loadAnchor(wide.key)
   if not a or a.dying or a.id ~= ARGV[2] or a.body ~= ARGV[3] then return {STALE, 1} end
-  local verbs, whole, onWhole = VERBS[ARGV[4]], KEYS[#KEYS - 1], ARGV[6]
+  local verbs, wholeBucket, onWhole = VERBS[ARGV[4]], KEYS[#KEYS - 1], ARGV[6]
   local allControls, buckets = {unpack(KEYS, #KEYS - 1 - ARGV[5], #KEYS - 2)}, {}
   for l = 1, #onWhole do
     allControls[#allControls + 1] = KEYS[l]
@@ -22,7 +22,7 @@ do
   end
   if #buckets > 0 and #buckets < #onWhole then
     local behind = lag()
-    if behind > MAX_LAG and redis.call(verbs.card, whole) <= behind + 256 then return {LAGGING, 1} end
+    if behind > MAX_LAG and redis.call(verbs.card, wholeBucket) <= behind + 256 then return {LAGGING, 1} end
   end
 
   local function exists()
@@ -31,11 +31,11 @@ do
     end
     if #buckets == #onWhole then return false end
     -- The bucketed lanes are empty, so what the whole bucket still has of them is in their journals.
-    local left = redis.call(verbs.card, whole)
+    local left = redis.call(verbs.card, wholeBucket)
     if left > lag() then return true end
     for _, l in ipairs(buckets) do
       for _, name in ipairs(redis.call('ZRANGE', KEYS[#onWhole + l], 0, -1)) do
-        local value = redis.call(verbs.get, whole, name)[1]
+        local value = redis.call(verbs.get, wholeBucket, name)[1]
         if value and value ~= 0 then left = left - 1 end
       end
     end

@@ -1,21 +1,20 @@
 -- KEYS[1] is a sorted set of keys, each scored with when it is due. ARGV[1] is the verb.
 local CLAIM = 10000 -- a key comes up again after so long if whoever has claimed it fails or dies
-local set, verb, clock = KEYS[1], ARGV[1], redis.call('TIME')
-local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+local set, verb, now = KEYS[1], ARGV[1], now()
 
 local function put(key, at)
   redis.call('ZREM', set, key) -- needs no memory, so the ZADD passes above maxmemory too
-  redis.call('ZADD', set, string.format('%.0f', at), key)
+  redis.call('ZADD', set, whole(at), key)
 end
 
 if verb == 'claim' then -- count. Reply: the score that the keys have now, and the keys
   local due = redis.call('ZRANGEBYSCORE', set, '-inf', now, 'LIMIT', 0, ARGV[2])
   for _, key in ipairs(due) do put(key, now + CLAIM) end
-  return {string.format('%.0f', now + CLAIM), due}
+  return {whole(now + CLAIM), due}
 end
 
--- add key ms: the key is due within so long. done key ms score: it is due then, or with 0 never, unless it has been added
--- again since it was claimed. So an add always changes the score.
+-- add key ms: the key is due within so long. An add always changes the score, so that done can tell that there was one.
+-- done key ms score: the key is due after so long, or with 0 never. If it has been added since it was claimed, this counts as an add.
 local key, ms = ARGV[2], tonumber(ARGV[3])
 local score = redis.call('ZSCORE', set, key)
 score = score and tonumber(score)

@@ -1,10 +1,10 @@
--- A generation list's entry is "1 state since ends body", under the generation's id. By ends its chunks expire by themselves.
+-- An entry of the generation list is "1 state since ends body", under the generation's id. Ends is when its chunks expire by themselves, or 0.
 --   w  being written, under a lease until since
 --   c  committed
 --   s  stray: its manifest was found gone at since, and may have been renamed
 --   h  held: given up at since, which a failover could still forget. A mark precedes its body
---   r  replaced at since, and its chunks are yet to be told
---   x  its chunks linger
+--   r  replaced at since, and its chunks have yet to get their short TTL
+--   x  its chunks have that TTL, and linger for reads that are under way
 --   d  to be dropped
 -- The entry PENDING, in the state p, is no generation; it says that the current one is not settled (see settle.go).
 local PENDING = '+'
@@ -30,8 +30,8 @@ end
 local function allowWhenFull() redis.call('HDEL', generations, '') end -- a script that has written may go on above maxmemory
 local function isObject(body) return string.find(body, '"kind":"object"', 1, true) end
 
--- isApart reports whether a generation lies outside the key's slot, where a failover of the manifest does not bring it back.
-local function isApart(body) return isObject(body) or not string.find(body, '"slot":' .. slot .. ',"lanes":1[,}]') end
+-- isOutsideSlot reports whether a generation lies outside the key's slot, where a failover of the manifest does not bring it back.
+local function isOutsideSlot(body) return isObject(body) or not string.find(body, '"slot":' .. slot .. ',"lanes":1[,}]') end
 
 -- The generation list lasts as long as anything that it lists.
 local function timeGenerations()
@@ -40,9 +40,9 @@ local function timeGenerations()
   setDeadline(generations, ends)
 end
 
--- isSure reports whether every replica has seen that a held generation was given up. Its mark is "history:offset:replicas".
+-- replicasHaveSeen reports whether every replica has seen that a held generation was given up. Its mark is "history:offset:replicas".
 -- A replica that has left since the mark, or since the generation was written, may be the new primary, and gets an hour.
-local function isSure(e)
+local function replicasHaveSeen(e)
   local r, old = replicas(), now > e.since + HOUR
   if r.alone or r.id == '' then return r.alone or old end
   local offset, marked = string.match(e.mark, '^' .. r.id .. ':(%d+):(%d+)$')
@@ -50,11 +50,11 @@ local function isSure(e)
   return offset ~= nil and r.acked >= tonumber(offset) and (old or r.count >= math.max(marked, begun))
 end
 
--- isCrowded reports whether so much is held that a new generation must stay in the key's slot, where nothing needs to be.
+-- isCrowded reports whether so much is held for the replicas that a new generation must stay in the key's slot, where none is ever held.
 local function isCrowded(body)
   local held, bytes = 0, 0
   for _, e in pairs(entries) do
-    if e.state == 'h' and not isSure(e) then
+    if e.state == 'h' and not replicasHaveSeen(e) then
       held, bytes = held + 1, bytes + (isObject(e.body) and 0 or string.match(e.body, '"stored":(%d+)'))
     end
   end
@@ -64,9 +64,21 @@ end
 
 local function retire(id, e, since) note(id, isObject(e.body) and 'd' or 'r', since, e.ends, e.body) end
 
+-- An object has no TTL, so its entry has no end. Its body gets the key's deadline instead, which a manifest keeps when it is renamed.
+local function noteDeadline()
+  local e = m and isObject(m.body) and entries[m.id]
+  if e and e.state == 'c' then note(m.id, 'c', e.since, e.ends, string.sub(m.body, 1, -2) .. ',"expireAt":' .. whole(deadline('keep')) .. '}') end
+end
+
+-- strayUntil returns when a stray is given up: after an hour, or as soon as its manifest must have expired, whatever its name is by then.
+local function strayUntil(e)
+  local ends = tonumber(string.match(e.body, '"expireAt":(%d+)') or e.ends)
+  return math.min(e.since + HOUR, ends > 0 and ends or math.huge)
+end
+
 -- giveUp retires a generation, or holds it if a failover could bring back a manifest that needs it.
 local function giveUp(id, e)
-  if isApart(e.body) and not replicas().alone then
+  if isOutsideSlot(e.body) and not replicas().alone then
     note(id, 'h', now, e.ends, e.body, '-')
   elseif e.state == 'c' or e.state == 's' then
     retire(id, e, now)
@@ -81,7 +93,7 @@ local function mayBeRenamed()
   return type(stats) ~= 'string' or string.find(stats, 'cmdstat_rename', 1, true)
 end
 
--- review moves on the entries of generations that were not current when this script began. With all, none is taken for renamed.
+-- review advances the states of the generations that were not current when this script began. With all, none is kept as a stray.
 -- The server's offset does not include what a script writes until that ends, so a generation is marked by a later script.
 local began = m and m.id
 local function review(all)
@@ -96,10 +108,11 @@ local function review(all)
       giveUp(id, e)
     end
   end
+  -- Only the newest stray is kept, so that a key which is set and deleted again and again cannot pile them up.
   for id, e in pairs(entries) do
-    if e.state == 's' and (all or (newStray or id) ~= id or now > e.since + HOUR or e.ends > 0 and now > e.ends) then giveUp(id, e) end
+    if e.state == 's' and (all or (newStray or id) ~= id or now > strayUntil(e)) then giveUp(id, e) end
     e = entries[id]
-    if e.state == 'h' and isSure(e) then
+    if e.state == 'h' and replicasHaveSeen(e) then
       retire(id, e, e.since)
     elseif e.state == 'h' and replicas().id ~= '' and not string.find(e.mark, replicas().id, 1, true) and e.since < now then
       local r = replicas()
@@ -118,7 +131,7 @@ local function nextLook(within)
   if at > 0 then by(at - now + 1) end
   for _, e in pairs(entries) do
     if e.state == 'h' or e.state == 'p' then by(patience(e.since)) end
-    if e.state == 's' then by((e.ends > 0 and math.min(e.ends, e.since + HOUR) or e.since + HOUR) - now + 1) end
+    if e.state == 's' then by(strayUntil(e) - now + 1) end
   end
   return within or false
 end
@@ -127,6 +140,7 @@ end
 local function tidy(all)
   allowWhenFull()
   review(all)
+  noteDeadline()
   local replaced = began and not isCurrent(began) and entries[began]
   if replaced then giveUp(began, replaced) end
   if entries[PENDING] and not (m and string.find(entries[PENDING].body, m.id, 1, true)) then forget(PENDING) end

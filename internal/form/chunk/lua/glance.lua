@@ -5,5 +5,7 @@ if redis.call('TYPE', KEYS[1]).ok ~= 'hash' then return -1 end
 local fields = redis.call('HGETALL', KEYS[2])
 if #fields ~= 2 or not string.find(fields[2], '^1 c ') then return -1 end
 local left, covered = redis.call('PTTL', KEYS[1]), redis.call('PTTL', KEYS[2]) -- the generation list lasts as long as the chunks
+-- An object's entry has the key's deadline. If the key has outlived that, a client without the rule has put it off.
+if tonumber(string.match(fields[2], '"expireAt":([1-9]%d*)') or 2 ^ 53) < now() then return -1 end
 if covered >= 0 and (left < 0 or covered < left + ENOUGH) then return -1 end
 return math.min(left + 1, HOUR)

@@ -4,11 +4,8 @@ local OK, STALE, REFUSED, SHORT, LATE, CROWDED = 0, 1, 2, 3, 4, 5
 local FIELD = '\0keytamer-chunks'
 local LINGER, MARGIN = 10000, 60000 -- chunks outlive their manifest by at least, and usually, this much
 local key, generations, slot, args = KEYS[1], KEYS[2], ARGV[1], {unpack(ARGV, 2)}
-local verb, clock = args[1], redis.call('TIME')
-local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
-local keyType = redis.call('TYPE', key).ok
+local verb, now, keyType = args[1], now(), redis.call('TYPE', key).ok
 
-local function whole(n) return string.format('%.0f', n) end
 local function later(a, b) return (a == 0 or b == 0) and 0 or math.max(a, b) end
 local function plus(at, ms) return at == 0 and 0 or at + ms end
 local function outlasts(cover, at, by) return later(cover, plus(at, by)) == cover end

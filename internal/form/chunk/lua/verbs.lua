@@ -1,5 +1,5 @@
 -- The verbs that change a manifest or its generation list. The parts that one names are the KEYS between the generation list and the last.
-local function barred(condition) return condition == 'NX' and keyType ~= 'none' or condition == 'XX' and keyType == 'none' end
+local function conditionFails(condition) return condition == 'NX' and keyType ~= 'none' or condition == 'XX' and keyType == 'none' end
 local function lacksParts() return #KEYS > 3 and redis.call('EXISTS', unpack(KEYS, 3, #KEYS - 1)) < #KEYS - 3 end
 local function publish(id, cover, body, at)
   redis.call('UNLINK', key)
@@ -14,10 +14,10 @@ local function publish(id, cover, body, at)
 end
 
 if verb == 'begin' then -- id body lease condition kind ms. Reply: until when the chunks are to live
-  if barred(args[5]) then return {REFUSED} end
+  if conditionFails(args[5]) then return {REFUSED} end
   local body, at, lease = args[3], deadline(args[6], args[7]), now + args[4]
-  if isApart(body) and isCrowded(body) then return {CROWDED} end
-  if isApart(body) and replicas().count > 1 then
+  if isOutsideSlot(body) and isCrowded(body) then return {CROWDED} end
+  if isOutsideSlot(body) and replicas().count > 1 then
     body = string.format('%s,"replicas":"%s:%d"}', string.sub(body, 1, -2), replicas().id, replicas().count)
   end
   local cover = isObject(body) and 0 or plus(later(at, now), MARGIN)
@@ -36,7 +36,7 @@ if verb == 'commit' then
   if not outlasts(cover, at, LINGER) then return {SHORT, plus(at, MARGIN)} end
   if expected == '' and keyType ~= 'string' and keyType ~= 'none' then return {STALE} end
   local old = expected == '' and redis.call('GET', key)
-  if barred(args[5]) then return {REFUSED, {}, old} end
+  if conditionFails(args[5]) then return {REFUSED, {}, old} end
   publish(args[2], cover, e.body, at)
   if m and string.find(m.body, '"spare":true', 1, true) then note(PENDING, 'p', now, 1, m.id) end
   return {OK, tidy(), old}
@@ -99,7 +99,8 @@ if verb == 'expire' then
     timeGenerations()
   end
   if not keep then setDeadline(key, at) end
-  -- The agenda has a key that had a deadline, and when that comes it finds a later one.
+  noteDeadline()
+  -- A key that had a deadline is on the agenda already, and the look at that time finds a later one. So only a first or nearer one is added.
   local unlisted = at > 0 and (had == 0 or at < had)
   return {OK, {(unsure or unlisted) and nextLook(), {}}, owed and replicas().alone and text}
 end

@@ -9,12 +9,6 @@ local OK, GONE, STALE, BROKEN = 0, 1, 2, 3
 local MAGIC, RING = '\0keytamer-split:list', 2 ^ 31
 local key, text, a = KEYS[1], false, nil
 
-local function whole(n) return string.format('%.0f', n + 0) end
-local function now()
-  local t = redis.call('TIME')
-  return t[1] * 1000 + math.floor(t[2] / 1000)
-end
-
 local function segmentOf(position) return math.floor(position / a.size) end
 local function anchorText()
   return MAGIC .. table.concat({1, a.id, a.size, whole(a.head), whole(a.cut), whole(a.tail), '0' .. whole(a.expireAt), a.merging and 1 or 0}, ' ')
@@ -22,7 +16,8 @@ end
 local function recordText(first, last, at) return whole(first) .. ' ' .. whole(last) .. ' ' .. whole(at) end
 local function record() return recordText(segmentOf(a.cut), segmentOf(a.tail - 1), a.expireAt) end
 
--- What Redis has: the anchor's text, its record if that can be counted on, and the deadline of its TTL.
+-- These say what Redis has now, so that save writes only what differs: the anchor's text, its record if that can be counted on,
+-- and the deadline of its TTL.
 local stored, recorded, enforced = false, false, 0
 local keyType = redis.call('TYPE', key).ok
 if keyType == 'string' and redis.call('GETRANGE', key, 0, #MAGIC - 1) == MAGIC then
@@ -37,7 +32,7 @@ if keyType == 'string' and redis.call('GETRANGE', key, 0, #MAGIC - 1) == MAGIC t
     enforced = math.min(now() + ttl, 2 ^ 53)
     if math.abs(enforced - a.expireAt) <= 20 then enforced = a.expireAt end -- the two were read at different instants
   end
-  -- A client without the rule may have changed the TTL. To it an empty list exists, but to a plain one that would do nothing.
+  -- A client without the rule may have changed the TTL. On an empty list that does not count, since Redis has no empty list to expire.
   if ttlRules or ttl >= 0 then a.expireAt = a.head < a.tail and enforced or 0 end
   text = anchorText()
 end

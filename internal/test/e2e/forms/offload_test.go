@@ -2,6 +2,7 @@ package forms
 
 import (
 	"fmt"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -10,6 +11,8 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/form"
+	"github.com/keytamer-dev/keytamer/internal/form/chunk"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/store/objstore"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
@@ -67,4 +70,33 @@ func TestAStringGoesToS3AndBack(t *testing.T) {
 	s.want("GET after that", s.doors[0].Get(ctx, "far:a").Val(), text)
 	s.want("DEL", s.doors[1].Del(ctx, "far:a").Val(), int64(1))
 	wantObjects(0)
+}
+
+// A takeover runs RENAME, after which a manifest that is gone may have been renamed. One that was due to expire cannot be alive.
+func TestAnExpiredObjectGoesAndARenamedOneStays(t *testing.T) {
+	t.Parallel()
+	redistest.Slow(t)
+	folder, ctx := t.TempDir(), t.Context()
+	cfg := chunkRules(folder)
+	s := newSite(t, redistest.Default, false, cfg)
+	store, err := chunk.StoreFor(s.conn, cfg.Rules, "far:expired")
+	s.Must(err)
+	redistest.Must(t, s.Direct.Set(ctx, "far:expired", noise(1, 8000), 0))
+	_, err = store.TakeOver(ctx, "far:expired", cfg.Rules[4].Chunk.WithDefaults())
+	s.Must(err)
+
+	// The agenda is made to look at this one now, an hour before its deadline.
+	redistest.Must(t, s.doors[0].Set(ctx, "far:old", noise(2, 8000), time.Hour))
+	redistest.Must(t, s.Direct.Rename(ctx, "far:old", "far:new"))
+	redistest.Must(t, s.Direct.ZAdd(ctx, fmt.Sprint("kt:index:strings:", keyname.Slot("far:old")%16), redis.Z{Member: "far:old"}))
+	redistest.Eventually(t, "the renamed value is a stray", func() bool {
+		return strings.HasPrefix(strings.Join(s.Direct.HVals(ctx, chunk.Generations("far:old")).Val(), ""), "1 s ")
+	})
+
+	redistest.Must(t, s.doors[0].Set(ctx, "far:expired", noise(3, 9000), 500*time.Millisecond))
+	redistest.Eventually(t, "only the renamed value has an object", func() bool {
+		objects, err := filepath.Glob(filepath.Join(folder, "strings", "*"))
+		return err == nil && len(objects) == 1
+	})
+	s.want("the renamed value", s.doors[0].Get(ctx, "far:new").Val(), noise(2, 8000))
 }
