@@ -48,15 +48,15 @@ var Clock string
 // LoadScript makes one script of Clock, the libraries, and some files of a package's folder lua.
 // The files' names have spaces between them, and no extension.
 func LoadScript(files embed.FS, names string, libraries ...string) Script {
-	text := Clock + strings.Join(libraries, "")
+	parts := append([]string{Clock}, libraries...)
 	for name := range strings.FieldsSeq(names) {
 		part, err := files.ReadFile("lua/" + name + ".lua")
 		if err != nil {
 			panic(err) // the files are embedded, so this would stop every run of the program
 		}
-		text += string(part)
+		parts = append(parts, string(part))
 	}
-	return NewScript(text)
+	return NewScript(strings.Join(parts, ""))
 }
 
 // Call returns a call of the script that is safe to repeat. It needs at least one key. The arguments are as for Keyed.
