@@ -23,8 +23,6 @@ func (r *Rule) validateArchive(at string) *Error {
 		return invalid(at+".store", "must be a sqlite://, postgres:// or mysql:// URL; a folder or S3 cannot find one field quickly")
 	case r.Split != nil:
 		return invalid(at, "cannot go with split, as only an ordinary hash is read through; keep one of the two. archive run needs no rule to archive a split key")
-	case r.Cache != nil || r.Copies != nil:
-		return invalid(at, "cannot go with cache or copies, which would not see the archived fields")
 	case r.Guard != nil && r.Guard.TTL > 0:
 		return invalid(at, "cannot go with guard.ttl, as the archived fields would outlive their key")
 	}

@@ -28,6 +28,9 @@ func Index(hash uint32) string { return OwnPrefix + "index:" + strconv.Itoa(int(
 // Expiring is the name of the sorted set by which the parts of expired keys are found.
 const Expiring = OwnPrefix + "expiry"
 
+// ArchivePrefix starts the names of a key's archive state and graves. A tag, "}:", their kind, ":" and the key follow it.
+const ArchivePrefix = OwnPrefix + "archive:{"
+
 // ScriptText returns the name of the string in which doors leave the text of an application's script for one another.
 func ScriptText(digest string) string { return OwnPrefix + "script:" + strings.ToLower(digest) }
 

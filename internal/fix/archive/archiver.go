@@ -49,7 +49,7 @@ type Archiver struct {
 	Batch int
 	// Patience is how long a replica that does not follow its primary is waited for. Zero means DefaultPatience.
 	Patience time.Duration
-	// Rules name the object stores of chunked strings.
+	// Rules name the object stores of chunked strings, and say which keys have read copies.
 	Rules []config.Rule
 	// Throttle paces the calls to Redis.
 	Throttle throttle.Work

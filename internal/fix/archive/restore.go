@@ -103,7 +103,7 @@ func (j *job) restoreBatch(ctx context.Context, b Batch, given int) error {
 		part = part[:fitting(part, bucket.Batch)]
 		var added int64
 		j.open = true
-		err := j.Throttle.Do(ctx, len(part), func() (err error) {
+		err := j.write(ctx, len(part), func() (err error) {
 			added, err = j.give(ctx, b, given, part)
 			return err
 		})

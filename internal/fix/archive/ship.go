@@ -85,7 +85,7 @@ func (j *job) remove(ctx context.Context, s *Selection, b Batch, elements []cold
 		part := elements[len(receipt):]
 		part = part[:fitting(part, bucket.Batch)]
 		var flags string
-		err = j.Throttle.Do(ctx, len(part), func() (err error) {
+		err = j.write(ctx, len(part), func() (err error) {
 			if j.split != nil {
 				flags, err = j.removeSplit(ctx, b, len(receipt), part)
 			} else {

@@ -17,6 +17,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+	"github.com/keytamer-dev/keytamer/internal/traffic/copies"
 )
 
 // MaxWhole is the size of the largest string, stream or module value that is backed up.
@@ -53,6 +54,12 @@ func (j *job) call(ctx context.Context, name string, args ...string) (reply resp
 		err = form.ErrChanged
 	}
 	return reply, err
+}
+
+// write makes one paced change to n elements of the key. Whatever its outcome, the key's read copies end after it.
+func (j *job) write(ctx context.Context, n int, change func() error) error {
+	err := j.Throttle.Do(ctx, n, change)
+	return cmp.Or(err, copies.AfterWrite(ctx, j.Conn, j.Rules, j.key.Name))
 }
 
 // each runs a command on the key for each element, and returns a 1 for each reply that is neither 0 nor nil, and a 0 for the others.

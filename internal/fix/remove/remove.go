@@ -26,6 +26,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
+	"github.com/keytamer-dev/keytamer/internal/traffic/copies"
 	"github.com/keytamer-dev/keytamer/internal/traffic/router"
 )
 
@@ -42,7 +43,7 @@ type Options struct {
 	IgnoreReplicas bool
 	// Backup, unless nil, moves a key's elements to a store, as archive.Archiver's does.
 	Backup func(ctx context.Context, key string) error
-	// Rules name the object stores of chunked strings.
+	// Rules name the object stores of chunked strings, and say which keys have read copies.
 	Rules    []config.Rule
 	Throttle throttle.Work
 	// Failed is told of a key that could not be deleted. If it returns nil, the others are still tried.
@@ -249,7 +250,7 @@ func (r *Remover) dispose(ctx context.Context, key *Key) error {
 	case r.Backup != nil:
 		return r.backUp(ctx, key)
 	}
-	err := r.delete(ctx, key)
+	err := cmp.Or(r.delete(ctx, key), copies.AfterWrite(ctx, r.conn, r.Rules, key.Name))
 	for i := 0; i < len(key.windows) && err == nil; i++ {
 		if err = r.Throttle.Wait(ctx, 1); err == nil {
 			err = upstream.RunAll(ctx, unlinker{r.conn, r}, upstream.Keyed("unlink", key.windows[i]))

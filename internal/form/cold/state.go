@@ -55,7 +55,7 @@ func Keys(key string) []string {
 // StateIn returns the name that a key's state would have in a slot. It exists only in the key's own.
 func StateIn(slot int, key string) string { return prefixIn(slot) + "state:" + key }
 
-func prefixIn(slot int) string { return keyname.OwnPrefix + "archive:{" + keyname.Tag(slot) + "}:" }
+func prefixIn(slot int) string { return keyname.ArchivePrefix + keyname.Tag(slot) + "}:" }
 
 // Element is a hash's field and value, a sorted set's member and score, or a set's member.
 // A list's item, a string and a DUMP payload are values without a name.

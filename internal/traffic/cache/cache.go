@@ -69,7 +69,8 @@ func (c *Cache) Reload(rules []config.Rule) {
 		if rule.Cache == nil {
 			continue
 		}
-		want := settings{match: rule.Match, Cache: *rule.Cache, parts: rule.Split != nil, copied: rule.Copies != nil, guarded: rule.Guard != nil}
+		want := settings{match: rule.Match, Cache: *rule.Cache, parts: rule.Split != nil, archived: rule.Archive != nil,
+			copied: rule.Copies != nil, guarded: rule.Guard != nil}
 		if at := slices.IndexFunc(old, func(s *Store) bool { return s.settings == want }); at >= 0 {
 			all[i].store = old[at]
 			old = slices.Delete(old, at, at+1)

@@ -35,8 +35,8 @@ var errStarting = errors.New("not connected yet")
 
 type settings struct {
 	config.Cache
-	match                  string
-	parts, copied, guarded bool
+	match                            string
+	parts, archived, copied, guarded bool
 }
 
 // Store is the cache of one rule.
@@ -126,6 +126,9 @@ func (s *Store) startTracking(hot map[string]bool) {
 	if s.parts {
 		prefixes = append(prefixes, keyname.OwnPrefix+"{")
 	}
+	if s.archived { // deleting a field that is only in the archive does not touch the key itself
+		prefixes = append(prefixes, keyname.ArchivePrefix)
+	}
 	// Between a write and the dropping of its copies, an old reply may be loaded from a copy. The change of the copy's fence ends that
 	// reply.
 	if s.copied {
@@ -155,6 +158,9 @@ func (s *Store) changed(names []string) {
 	for _, name := range names {
 		if part, ok := keyname.ParsePart(name); ok && !part.Role.HoldsData() {
 			continue // a migrator changes guards and journals all the time
+		}
+		if words := strings.SplitN(name, ":", 5); len(words) == 5 && strings.HasPrefix(name, keyname.ArchivePrefix) {
+			name = words[4]
 		}
 		if key := keyname.Logical(name); keyname.Match(s.match, key) {
 			s.invalidate(key)

@@ -245,3 +245,11 @@ func (c *Copies) Invalidate(ctx context.Context, conn upstream.Conn, keys []stri
 	}
 	return nil
 }
+
+// AfterWrite is Invalidate for a command-line tool, which writes without an engine. It does nothing unless the key's rule has copies.
+func AfterWrite(ctx context.Context, conn upstream.Conn, rules []config.Rule, key string) error {
+	if rule := config.RuleFor(rules, key); rule != nil && rule.Copies != nil {
+		return new(Copies).Invalidate(ctx, conn, []string{key}, time.Duration(rule.Copies.WithDefaults().TTL))
+	}
+	return nil
+}
