@@ -21,8 +21,10 @@ func (r *Rule) validateArchive(at string) *Error {
 		return invalid(at, "needs the rule's type to be hash; other types are archived without a rule")
 	case rest == "" || !slices.Contains([]string{"", "sqlite", "sqlite3", "postgres", "postgresql", "mysql", "mariadb"}, scheme):
 		return invalid(at+".store", "must be a sqlite://, postgres:// or mysql:// URL; a folder or S3 cannot find one field quickly")
-	case r.Split != nil:
-		return invalid(at, "cannot go with split, as only an ordinary hash is read through; keep one of the two. archive run needs no rule to archive a split key")
+	case r.Split != nil && r.Split.Placement == Spread:
+		return invalid(at, "cannot go with split.placement: spread, as one script must see both a field's bucket and what is archived; leave the placement out")
+	case r.Split != nil && slices.ContainsFunc(r.Split.Groups, func(g Group) bool { return g.TTL > 0 }):
+		return invalid(at, "cannot go with a group's ttl, as the archived fields would outlive their group")
 	case r.Guard != nil && r.Guard.TTL > 0:
 		return invalid(at, "cannot go with guard.ttl, as the archived fields would outlive their key")
 	}

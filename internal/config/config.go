@@ -78,7 +78,7 @@ type Rule struct {
 type Split struct {
 	// Mode is Observe (the default) or Enforce.
 	Mode Mode `yaml:"mode"`
-	// Placement is Spread (the default) or Together. Without cluster mode it is always Together.
+	// Placement is Spread (the default) or Together. Without cluster mode, or with Archive, it is always Together.
 	Placement Placement `yaml:"placement"`
 	// Groups sends named fields of a hash to keys of their own when it is split.
 	Groups []Group `yaml:"groups"`

@@ -26,7 +26,7 @@ func (c *Config) RulesInForce(cluster bool) []Rule {
 			}
 		case rule.Split != nil:
 			placement := Together
-			if cluster && rule.Type != "list" {
+			if cluster && rule.Type != "list" && rule.Archive == nil {
 				placement = cmp.Or(rule.Split.Placement, Spread)
 			}
 			rule.Split = &Split{Mode: cmp.Or(rule.Split.Mode, Observe), Placement: placement, Groups: rule.Split.Groups}

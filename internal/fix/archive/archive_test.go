@@ -33,7 +33,7 @@ func TestStores(t *testing.T) {
 			suite := map[string]func(*rig){"round trip": roundTrip, "changes": changes, "restore": restoreKeepsNewer, "backup": backup,
 				"killed": func(r *rig) { killedAnywhere(r, "list", func(string) {}) }}
 			if storetest.Databases[kind] != nil {
-				suite["read through"] = func(r *rig) { readThroughTwin(r, servers, splittest.Hook) }
+				suite["read through"] = func(r *rig) { readThroughTwin(r, servers, splittest.Hook, nil) }
 			}
 			for name, test := range suite {
 				t.Run(name, func(t *testing.T) { test(newRig(t, servers, fresh(t))) })

@@ -247,13 +247,17 @@ func TestAGuardedWriteThatRacesWithTheLastRemovalHasATTL(t *testing.T) {
 
 func TestFormatOfWhereABatchIsFrom(t *testing.T) {
 	t.Parallel()
-	servers := splittest.Standalone(redistest.Start(t))
+	servers := splittest.Cluster(redistest.StartCluster(t, 3, 0))
 	r, operator := onSQLite(t, servers), splittest.NewOperator(t, servers)
 	r.fill("k", "hash", 20)
 	r.must(r.Run(t.Context(), "k", olderThan(5)))
 	operator.Begin("k", shapes["together"])
 	r.must(r.Run(t.Context(), "k", olderThan(10)))
-	if batches, err := r.Store.Batches(t.Context(), archive.Key{Name: "k"}); len(batches) != 2 || batches[0].End != "key" || batches[1].End != "lane" {
+	operator.Complete("k")
+	operator.Begin("k", shapes["spread"])
+	r.must(r.Run(t.Context(), "k", olderThan(15)))
+	batches, err := r.Store.Batches(t.Context(), archive.Key{Name: "k"})
+	if len(batches) != 3 || batches[0].End != "key" || batches[1].End != "key" || batches[2].End != "lane" {
 		t.Errorf("the batches are %+v, %v", batches, err)
 	}
 }

@@ -124,7 +124,7 @@ func (j *job) receiptMayBeShort(b Batch, now holders) bool {
 	switch {
 	case !hasMembers(b.Type) || b.End == fromKey:
 		return false
-	case b.End == "" && j.run.Through && j.split == nil: // the batch does not say, but only an ordinary hash is read through
+	case b.End == "" && j.run.Through && !j.spread(): // the batch does not say, but a spread hash is never read through
 		return false
 	}
 	return !j.run.DrawnIn(b.Seq, now.homeReign())

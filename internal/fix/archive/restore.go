@@ -146,7 +146,7 @@ func occupied(keyType string) error {
 
 // give adds the elements of a batch that follow those given already.
 func (j *job) give(ctx context.Context, b Batch, given int, elements []cold.Element) (added int64, err error) {
-	if j.split == nil {
+	if !j.spread() {
 		return j.run.Give(j.client(ctx), b.Type, b.End, b.Seq, given, b.TTLMs, elements)
 	}
 	if j.split.Type != b.Type {

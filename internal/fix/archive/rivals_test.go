@@ -67,14 +67,14 @@ func (c ambushed) Do(ctx context.Context, calls ...*upstream.Call) {
 	c.Conn.Do(ctx, calls...)
 }
 
-func TestARunThatIsOvertakenOnASplitKeyRemovesNothingMore(t *testing.T) {
+func TestARunThatIsOvertakenOnASpreadKeyRemovesNothingMore(t *testing.T) {
 	t.Parallel()
-	servers := splittest.Standalone(redistest.Start(t))
+	servers := splittest.Cluster(redistest.StartCluster(t, 3, 0))
 	r, operator := onSQLite(t, servers), splittest.NewOperator(t, servers)
-	r.app = splittest.Hook(t, servers, splittest.Enforce("k", "hash", config.Together))
+	r.app = splittest.Hook(t, servers, splittest.Enforce("k", "hash", config.Spread))
 	r.fill("k", "hash", 20)
 	want, early := r.content("k"), r.Archiver
-	operator.Begin("k", plan.Shape{Type: "hash", Buckets: 4, Lanes: 2})
+	operator.Begin("k", plan.Shape{Type: "hash", Buckets: 4, Lanes: 2, Placement: config.Spread})
 	operator.Complete("k")
 	// The later run finds the early one's batch still in Redis, and so drops it from the store.
 	overtake := sync.OnceFunc(func() { r.must(r.Run(t.Context(), "k", olderThan(0))) })

@@ -21,6 +21,8 @@ var (
 	ErrType  = errors.New("only hashes, lists, sets and sorted sets have elements to archive")
 )
 
+var errSpread = errors.New("its buckets are spread, and only a hash in one slot can be read through; run keytamer split resize --placement together first")
+
 // Preview counts what Run would move, and changes nothing.
 func (a *Archiver) Preview(ctx context.Context, key string, s Selection) (Result, error) {
 	j := a.newJob(key)
@@ -130,8 +132,10 @@ func (j *job) allowThrough(ctx context.Context) error {
 		return err
 	case ttl > 0:
 		return errors.New("it has a TTL, and its archived fields would be read through after it has expired; PERSIST it, or take archive out of its rule")
-	case j.split != nil:
-		return errors.New("it is split, and only an ordinary hash can be read through; run keytamer split merge, or take archive out of its rule")
+	case j.split != nil && j.split.Timed():
+		return errors.New("a group of its fields has a TTL, and its archived fields would be read through after it has expired; take archive out of its rule")
+	case j.spread():
+		return errSpread
 	}
 	if err := t.addIndex(ctx); err != nil {
 		return err

@@ -36,8 +36,10 @@ func (j *job) ship(ctx context.Context, s *Selection, b Batch, elements []cold.E
 	}
 	switch {
 	case err != nil || !hasMembers(b.Type):
-	case j.split == nil:
+	case !j.spread():
 		b.End = fromKey
+	case j.run.Through && !s.backup:
+		err = errSpread
 	default:
 		j.split = cmp.Or(bucket.AnchorOf(j.router.Route(j.key.Name)), j.split)
 		b.End, err = fromBuckets, cold.Permit(ctx, j.Conn, j.split, b.Seq)
@@ -86,8 +88,8 @@ func (j *job) remove(ctx context.Context, s *Selection, b Batch, elements []cold
 		part = part[:fitting(part, bucket.Batch)]
 		var flags string
 		err = j.write(ctx, len(part), func() (err error) {
-			if j.split != nil {
-				flags, err = j.removeSplit(ctx, b, len(receipt), part)
+			if b.End == fromBuckets {
+				flags, err = j.removeSpread(ctx, b, len(receipt), part)
 			} else {
 				flags, err = j.run.Move(j.client(ctx), b.Type, b.End, len(receipt), s.backup && j.Force, part)
 			}
@@ -106,7 +108,7 @@ func (j *job) remove(ctx context.Context, s *Selection, b Batch, elements []cold
 	return receipt, err
 }
 
-func (j *job) removeSplit(ctx context.Context, b Batch, place int, elements []cold.Element) (string, error) {
+func (j *job) removeSpread(ctx context.Context, b Batch, place int, elements []cold.Element) (string, error) {
 	steps := make([]bucket.Step, len(elements))
 	for i, e := range elements {
 		steps[i] = cold.Removal(strings.ToUpper(command.VerbsByType[b.Type].Remove), b.Seq, e)

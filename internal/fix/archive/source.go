@@ -44,6 +44,9 @@ func (j *job) look(ctx context.Context) (string, error) {
 	}
 }
 
+// spread reports whether the key had buckets outside its own slot at the last look. No one script can then act on those and its state.
+func (j *job) spread() bool { return j.split != nil && !j.split.Together() }
+
 // call runs one paced command on the key, in whichever form that is. The error is form.ErrChanged if it is of another type now.
 func (j *job) call(ctx context.Context, name string, args ...string) (reply resp.Value, err error) {
 	err = j.Throttle.Do(ctx, 0, func() error {

@@ -10,6 +10,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
+	"github.com/keytamer-dev/keytamer/internal/form/cold"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 )
 
@@ -66,6 +67,13 @@ func (m *Migrator) prepare(ctx context.Context, key string, shape plan.Shape) (f
 		return found, layout, &Declined{"it is an ordinary key already"}
 	}
 	layout = shape.Layout(key, all.shards())
+	if layout.Spread {
+		if through, err := cold.IsReadThrough(ctx, m.conn, key); err != nil {
+			return found, layout, err
+		} else if through {
+			return found, layout, refusef("clients read the archived fields of %s through, which needs its buckets in its own slot; use --placement together", keyname.Escape(key))
+		}
+	}
 	if err = all.checkRoom(layout, shape); err == nil && shape.Buckets > 0 {
 		err = m.checkClients(ctx, key, shape, found.Anchor != nil)
 	}

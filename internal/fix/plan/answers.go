@@ -116,7 +116,7 @@ func (f *facts) together() Answer {
 	case !f.cluster: // there is no other
 	case slices.ContainsFunc(f.scopes, func(s clients.Scope) bool { return s.Placement == config.Together }):
 		return Answer{Yes, FromClients, "a running client has placement: together"}
-	case f.rule != nil && f.rule.Split != nil && f.rule.Split.Placement == config.Together:
+	case f.rule != nil && f.rule.Split != nil && (f.rule.Split.Placement == config.Together || f.rule.Archive != nil):
 		return Answer{Yes, FromRule, "it has placement: together"}
 	}
 	return Answer{}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/fix/keyspace"
 	"github.com/keytamer-dev/keytamer/internal/form"
+	"github.com/keytamer-dev/keytamer/internal/form/cold"
 	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
@@ -87,6 +88,13 @@ func (r *Remover) deleteDamaged(ctx context.Context) error {
 		stands, err := r.stands(ctx, key.damage)
 		if stands {
 			err = key.damage.Form.RemoveMark(r.client(ctx), name)
+		}
+		var through bool
+		if stands && err == nil {
+			through, err = cold.IsReadThrough(ctx, r.conn, name)
+		}
+		if through { // its archived fields go with it
+			_, err = cold.Delete(r.client(ctx), "UNLINK", name)
 		}
 		if err == nil {
 			r.add(key)

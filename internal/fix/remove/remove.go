@@ -300,14 +300,16 @@ func (r *Remover) delete(ctx context.Context, key *Key) error {
 	if err := r.Throttle.Do(ctx, 1, func() error { return upstream.RunAll(ctx, r.conn, calls...) }); err != nil && !mark.Reply.Is("WRONGTYPE") {
 		return err
 	}
+	var inParts bool
+	var err error
 	if key.Form != "" && key.Form != form.Windows || mark.Reply.Int == 1 || mark.Reply.Str == keyname.AnchorMagic || mark.Reply.Is("WRONGTYPE") {
-		if inParts, err := r.deleteInParts(ctx, key); inParts || err != nil {
-			return err
-		}
+		inParts, err = r.deleteInParts(ctx, key)
 	}
-	if err := upstream.RunAll(ctx, conn, upstream.Keyed("unlink", key.Name)); err != nil || archived.Reply.Int == 0 {
-		return err
+	if err == nil && !inParts {
+		err = upstream.RunAll(ctx, conn, upstream.Keyed("unlink", key.Name))
 	}
-	_, err := cold.Query{Verb: "UNLINK", Key: key.Name, Writes: true}.Run(ctx, r.conn, nil, 0) // which needs no index
+	if err == nil && archived.Reply.Int == 1 && key.damage == nil {
+		_, err = cold.Delete(r.client(ctx), "UNLINK", key.Name)
+	}
 	return err
 }

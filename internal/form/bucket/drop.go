@@ -68,14 +68,14 @@ func (s Store) DeleteIfEmpty(ctx context.Context, a *Anchor) error {
 }
 
 func (s Store) destroy(ctx context.Context, a *Anchor) error {
-	if err := s.dropParts(ctx, a); err != nil {
+	if err := s.DropParts(ctx, a); err != nil {
 		return err
 	}
 	return upstream.RunAll(ctx, s.Conn, anchorScript.Call([]string{a.Key}, "bury", a.ID))
 }
 
-// dropParts removes what is left of a key whose anchor is dying or gone.
-func (s Store) dropParts(ctx context.Context, a *Anchor) error {
+// DropParts removes what is left of a key whose anchor is dying or gone.
+func (s Store) DropParts(ctx context.Context, a *Anchor) error {
 	var marks []*upstream.Call
 	for _, lane := range a.LanesOn(a.Sides()...) {
 		if lane.layout().Spread && lane.Number < markedLanes {
@@ -202,7 +202,7 @@ func (s Store) Free(ctx context.Context, entry expiring.Entry) (dropped bool, er
 		controls, err := s.peek(ctx, dead.LanesOn(Old), 0)
 		dropped = slices.ContainsFunc(controls, func(g Control) bool { return g.expireAt > 0 })
 		if err == nil && dropped {
-			err = s.dropParts(ctx, dead)
+			err = s.DropParts(ctx, dead)
 		}
 		if err != nil {
 			return false, err

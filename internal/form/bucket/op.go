@@ -75,7 +75,7 @@ type Outcome struct {
 	// Replies has one for each step. HINCRBY gives its number as a Bulk.
 	Replies []resp.Value
 	// Emptied says of NewOp that the key has a deadline and may be empty now, and of
-	// newTx that it is deleted, and dropParts is due.
+	// newTx that it is deleted, and DropParts is due.
 	Emptied bool
 
 	seq    int64  // if it is NotOwner, the lane's number

@@ -107,7 +107,7 @@ func (c client) endTransaction(a *Anchor, requests []*stepped, out Outcome) {
 	if out.Emptied {
 		c.Remember(a.Key, nil)
 		// The key is deleted whatever happens here; gc finds buckets that stay behind.
-		if err := c.store.dropParts(c.Ctx, a); err != nil && !errors.Is(err, context.Canceled) {
+		if err := c.store.DropParts(c.Ctx, a); err != nil && !errors.Is(err, context.Canceled) {
 			c.Errors.Add(1)
 		}
 	}

@@ -8,12 +8,14 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/form"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 )
 
 // Form reads the archived fields of a hash through. It has no mark: it takes the commands that depend on those
-// fields, and declines the others. It implements form.Form, which has the contract of each method.
+// fields, and declines the others. The hash may be ordinary, or split with its buckets in its own slot.
+// It implements form.Form, which has the contract of each method.
 type Form struct{ form.Defaults }
 
 // needsArchive says of each command that is right on such a hash whether its outcome depends on archived fields.
@@ -41,7 +43,7 @@ func (Form) Open(host *form.Host, rule *config.Rule) error {
 func (Form) Handle(r *form.Request) form.Handling {
 	h := form.Handling{Always: true, Enforced: true}
 	switch needs, right := needsArchive[r.Name]; {
-	case r.Route != nil, right && !needs:
+	case r.Route != nil && r.Route.Type() != "hash", right && !needs:
 		h.Declined = true
 	case !right && strings.Contains(r.Name, "expire"):
 		h.Objection = "its archived fields would outlive it; delete it with DEL"
@@ -68,10 +70,19 @@ func serve(c *form.Client, r *form.Request) {
 	index, _ := form.Store(c.Host, r.Rule.Archive.Store, OpenIndex) // Open has succeeded
 	var whole resp.Value
 	for i, q := range queriesOf(r) {
-		reply, err := q.Run(c.Ctx, c.Conn, index, c.DB)
-		if i == 0 && errors.Is(err, resp.ReplyError("WRONGTYPE")) { // it may have met an anchor
-			route, _ := c.Look(c, r.Key)
-			r.Again = route != nil
+		reply, err := q.Run(c, index)
+		for errors.Is(err, form.ErrChanged) {
+			if r.Route, err = c.Look(c, r.Key); err != nil {
+				break
+			}
+			if a := bucket.AnchorOf(r.Route); r.Route == nil || r.Route.Type() == "hash" && a.Together() {
+				reply, err = q.Run(c, index)
+			} else if i > 0 {
+				err = errHalfDone
+			} else {
+				serveWithoutArchive(c, r)
+				return
+			}
 		}
 		if err != nil {
 			r.Fail(err)
@@ -81,6 +92,26 @@ func serve(c *form.Client, r *form.Request) {
 		whole = reply
 	}
 	r.Finish(whole, nil)
+}
+
+const errHalfDone = resp.ReplyError("ERR the key was replaced or spread in the middle of this command, which has run on some of its fields")
+
+// serveWithoutArchive is for a key that has turned out to be no hash, or to be spread. No script can see both a
+// spread bucket and the archive's state, so such a key is served only while none of its fields is archived.
+func serveWithoutArchive(c *form.Client, r *form.Request) {
+	if r.Route.Type() != "hash" {
+		r.Again = true
+		return
+	}
+	switch through, err := IsReadThrough(c.Ctx, c.Conn, r.Key); {
+	case err != nil:
+		r.Fail(err)
+	case through:
+		r.Fail(c.Refuse(r, "its buckets are spread, so its archived fields cannot be read; run keytamer split resize --placement together, or archive restore"))
+	default:
+		r.Handling = bucket.Form{}.Handle(r)
+		bucket.Form{}.Serve(c, []*form.Request{r})
+	}
 }
 
 func queriesOf(r *form.Request) (queries []Query) {

@@ -8,7 +8,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
-// The buckets of a split key may lie on other nodes than its state, so taking a run over does not stop a removal
+// The buckets of a spread key lie on other nodes than its state, so taking a run over does not stop a removal
 // that is under way. Each control key therefore names the one batch whose elements may leave its lane.
 
 // permitScript never creates a control key. Its first write needs no memory, which lets the second pass above maxmemory.

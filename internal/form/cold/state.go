@@ -8,7 +8,7 @@
 //	born, last      the first and the latest number drawn here; numbers are never drawn twice
 //	drawn           the number of the latest batch, and the primary's run and replication ids when it was drawn
 //	seq, receipt    the open batch, and a 0 or 1 for each of its elements so far: whether it left
-//	doubt           on a split key, the end of the elements whose removal may be under way
+//	doubt           on a spread key, the end of the elements whose removal may be under way
 //	giving, given   the batch that is being restored, and how many of its elements are back
 //	through, gen    set if clients read through; gen changes when what the store told them may be stale
 //	floor           batches up to this number belong to a key that was deleted
@@ -17,8 +17,8 @@
 // The invariants:
 //
 //  1. A batch is durable in the store, marked pending, before it is opened.
-//  2. An element leaves only if it has its batch's value. On an ordinary key or a segmented list the same script writes its receipt.
-//     On a split key it needs the batch's Permit, and what the receipt leaves in doubt is looked up after a Revoke.
+//  2. An element leaves only if it has its batch's value. If all of the key is in its own slot, the same script writes its receipt.
+//     On a spread key it needs the batch's Permit, and what the receipt leaves in doubt is looked up after a Revoke.
 //  3. A batch is settled, cut down to what its receipt lists, before the next is opened.
 //  4. A batch is dropped from the store only once all of it is given back.
 //  5. A batch is settled or dropped only once the replicas have what was done with it. Until then a

@@ -98,7 +98,9 @@ func servedCommandsAnswerAlike(tw *twins, _ door) {
 func descriptionAgrees(tw *twins, _ door) {
 	tw.create()
 	want := storedform.Description{Form: tw.form.described, Type: tw.form.keyType.name}
-	if want.Form != storedform.Plain {
+	if want.Form != storedform.Plain && tw.form.refusesExpiry {
+		want.Elements = tw.send(tw.apps[0], tw.key, alone, on("hlen"))[0].(int64) // only those that are not archived
+	} else if want.Form != storedform.Plain {
 		want.ExpireAtMs = year2100 * 1000
 		tw.same(alone, on("pexpireat", want.ExpireAtMs))
 		want.Elements = tw.send(tw.op.Direct, tw.twin, alone, parse(tw.form.keyType.length))[0].(int64)

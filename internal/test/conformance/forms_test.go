@@ -60,6 +60,8 @@ var forms = []*form{
 	segmented(),
 	quick(halfSegmented()),
 	quick(archived()),
+	splitAndArchived(split("split archived hash", hashType, config.Together)),
+	quick(splitAndArchived(halfSplit("half split archived hash", hashType, config.Together))),
 }
 
 func quick(f *form) *form {
@@ -170,6 +172,26 @@ func archived() *form {
 		},
 		refusesTransactions: true, refusesExpiry: true, alwaysEnforced: true,
 	}
+}
+
+// splitAndArchived is a hash in buckets that is read through.
+func splitAndArchived(buckets *form) *form {
+	f, plain := archived(), archived()
+	f.name, f.described = buckets.name, buckets.described
+	f.rule = func(s *site, mode config.Mode) config.Rule {
+		rule := plain.rule(s, mode)
+		rule.Split = &config.Split{Mode: mode}
+		return rule
+	}
+	f.enter = func(tw *twins) {
+		buckets.enter(tw)
+		plain.enter(tw)
+	}
+	f.leave = func(tw *twins) {
+		plain.leave(tw)
+		buckets.leave(tw)
+	}
+	return f
 }
 
 // otherCodecs differ from the chunked forms only in the bytes of their chunks, so they have lives but skip the contract.

@@ -75,8 +75,12 @@ func newCall(args [][]byte) *call {
 	verb, keys := strings.ToLower(string(args[0])), args[1:min(len(args), 2)]
 	if c.script = strings.HasPrefix(verb, "eval") && len(args) > 3; c.script {
 		n, _ := strconv.Atoi(string(args[2]))
-		keys = args[3 : 3+n]
-		verb = scriptVerb(keys, args[3+n:])
+		keys, args = args[3:3+n], args[3+n:]
+		if n > 3 && bytes.HasPrefix(keys[n-1], []byte(keyname.ArchivePrefix)) { // the form's keys and arguments come first; see form.Combine
+			formArgs, _ := strconv.Atoi(string(args[1]))
+			keys, args = keys[n-3:], args[2+formArgs:]
+		}
+		verb = scriptVerb(keys, args)
 	}
 	if len(keys) == 0 {
 		return c

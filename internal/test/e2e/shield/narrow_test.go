@@ -91,6 +91,10 @@ func TestAKeyInPartsIsServedWhateverRuleComesFirst(t *testing.T) {
 				{"s", "get K", largeValue}, {"s", "strlen K", int64(5000)}, {"s", "type K", "string"}, {"s", "expire K 500", int64(1)},
 			} {
 				key := parts.key(c.kind)
+				if name == "an archive" && c.kind == "h" && strings.HasPrefix(c.text, "expire") { // archived fields would outlive the hash
+					splittest.WantError(t, rdb.Expire(ctx, key, time.Hour).Err(), "KTREFUSED")
+					continue
+				}
 				if got, err := rdb.Do(ctx, command(strings.Replace(c.text, "K", key, 1), "")...).Result(); got != c.want || !parts.intact(key) {
 					t.Errorf("behind a rule with %s, %s on %s = %.20v, %v; want %.20v and the key intact", name, c.text, key, got, err, c.want)
 				}
