@@ -48,7 +48,7 @@ func TestBackupOfChunkedAndOffloadedStrings(t *testing.T) {
 	}
 }
 
-// The removals from the lanes of the new side are more than one page of the scan could copy to the old side.
+// The changes in the lanes of the new side are more than one page of the scan could copy to the old side.
 func TestAHalfSplitKeyNeedsNoMigrator(t *testing.T) {
 	t.Parallel()
 	servers := splittest.Cluster(redistest.StartCluster(t, 3, 0))
@@ -63,6 +63,7 @@ func TestAHalfSplitKeyNeedsNoMigrator(t *testing.T) {
 		for _, act := range []func() (archive.Result, error){
 			func() (archive.Result, error) { return r.Run(t.Context(), key, archive.Selection{}) },
 			func() (archive.Result, error) { return r.Restore(t.Context(), key) },
+			func() (archive.Result, error) { return r.Preview(t.Context(), key, archive.Selection{}) },
 		} {
 			if result := r.must(act()); result.Elements != 3500 {
 				t.Errorf("%s: %+v, want 3500 elements", key, result)

@@ -142,15 +142,15 @@ func (j *job) probe(ctx context.Context, b Batch, from, to int) (string, error) 
 	if keyType, err := j.look(ctx); err != nil || keyType != b.Type {
 		return strings.Repeat("1", to-from), err
 	}
-	var present string
+	var present strings.Builder
 	for part := range slices.Chunk(elements[from:to], bucket.Batch) {
 		if err := j.Throttle.Do(ctx, len(part), func() error {
 			flags, err := j.each(ctx, command.VerbsByType[b.Type].Has, part, func(e cold.Element) []string { return []string{e.Name} })
-			present += flags
+			present.WriteString(flags)
 			return err
 		}); err != nil {
 			return "", err
 		}
 	}
-	return strings.NewReplacer("0", "1", "1", "0").Replace(present), nil // what the key lacks has left it
+	return strings.NewReplacer("0", "1", "1", "0").Replace(present.String()), nil // what the key lacks has left it
 }

@@ -96,7 +96,8 @@ func (j *job) nthScore(ctx context.Context, n int64) (float64, error) {
 		reply, err := j.call(ctx, "zcount", strconv.FormatFloat(scoreAt(middle), 'g', -1, 64), "+inf")
 		if err != nil {
 			return 0, err
-		} else if reply.Int >= n {
+		}
+		if reply.Int >= n {
 			low = middle
 		} else {
 			high = middle - 1

@@ -99,11 +99,6 @@ func (j *job) remove(ctx context.Context, s *Selection, b Batch, elements []cold
 		if b.Type == "list" && strings.Contains(flags, "0") {
 			break
 		}
-		if a := bucket.AnchorOf(j.router.Route(j.key.Name)); a != nil && a.Moving() {
-			// A read of the whole key copies the removals to the side that is scanned. Without
-			// a migrator they would pile up beyond what the next page of the scan may copy.
-			_, _ = j.length(ctx)
-		}
 	}
 	return receipt, err
 }

@@ -62,6 +62,11 @@ func (j *job) call(ctx context.Context, name string, args ...string) (reply resp
 // write makes one paced change to n elements of the key. Whatever its outcome, the key's read copies end after it.
 func (j *job) write(ctx context.Context, n int, change func() error) error {
 	err := j.Throttle.Do(ctx, n, change)
+	if a := bucket.AnchorOf(j.router.Route(j.key.Name)); a != nil && a.Moving() && a.OnNew > 0 && a.OnNew < 100 {
+		// A read of the whole key copies the changes to the side that serves such reads. Without a
+		// migrator they would pile up beyond what the next one may copy, whether it is ours or a client's.
+		_, _ = j.call(ctx, command.VerbsByType[a.Type].Length)
+	}
 	return cmp.Or(err, copies.AfterWrite(ctx, j.Conn, j.Rules, j.key.Name))
 }
 
