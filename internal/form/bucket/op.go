@@ -123,7 +123,8 @@ func newTx(a *Anchor, owners Owners, steps []Step) Op {
 func (op *Op) build(script upstream.Script, steps []Step, deadline Deadline, lastKeys, firstArgs []string) {
 	a := op.lanes[0].Anchor
 	writes := slices.ContainsFunc(steps, func(step Step) bool { return step.Effect != Reads })
-	keys := make([]string, 0, 2*len(op.lanes)+len(steps)+len(lastKeys)+2)
+	var fewKeys, fewArgs [64]string // the call copies them, so a short script's need not be on the heap
+	keys := slices.Grow(fewKeys[:0], 2*len(op.lanes)+len(steps)+len(lastKeys)+2)
 	for _, lane := range op.lanes {
 		keys = append(keys, lane.Control())
 	}
@@ -137,7 +138,7 @@ func (op *Op) build(script upstream.Script, steps []Step, deadline Deadline, las
 		wholeBitsKey = len(keys)
 	}
 	beforeBuckets := len(keys)
-	args := append(make([]string, 1, 1+len(firstArgs)+4*len(steps)), firstArgs...)
+	args := append(slices.Grow(fewArgs[:1], len(firstArgs)+4*len(steps)), firstArgs...)
 	head := [7]byte{byte(len(op.lanes)), 0, byte(deadline), byte(len(args) + 1), byte(beforeBuckets)}
 	if writes {
 		head[1] = 1
@@ -170,7 +171,7 @@ func (op *Op) build(script upstream.Script, steps []Step, deadline Deadline, las
 		args[0], keys = string(head[:])+a.ID, append(keys, a.Key)
 	}
 	op.steps = steps
-	op.Call = script.Call(append(keys, lastKeys...), args)
+	op.Call = script.CallWords(append(keys, lastKeys...), args)
 	op.Call.Write = writes
 }
 

@@ -39,8 +39,8 @@ func stepsFor(r *form.Request, h *handler) ([]Step, error) {
 	return steps, err
 }
 
-// prepare turns a request into steps. If the server would turn it away, it sets the reply and returns nil.
-func (c client) prepare(r *form.Request, rt *route) *stepped {
+// prepare turns a request into steps, which it puts in dst. If the server would turn it away, it sets the reply and returns false.
+func (c client) prepare(dst *stepped, r *form.Request, rt *route) bool {
 	h := handlers[r.Name]
 	steps, err := stepsFor(r, h)
 	switch {
@@ -51,10 +51,8 @@ func (c client) prepare(r *form.Request, rt *route) *stepped {
 		err = c.checkScores(rt, steps)
 	}
 	r.Finish(resp.Value{}, err)
-	if err != nil {
-		return nil
-	}
-	return &stepped{r, steps, h.merge, make([]resp.Value, len(steps)), len(steps)}
+	*dst = stepped{r, steps, h.merge, make([]resp.Value, len(steps)), len(steps)}
+	return err == nil
 }
 
 // answer takes the outcome of one step. With the last, the request is finished.
@@ -130,12 +128,11 @@ func (c client) serveElements(requests []*form.Request) {
 func (c client) sendElements(requests []*form.Request) {
 	c.Served.Add(int64(len(requests)))
 	var works []*keyWork
-	byKey := map[string]*keyWork{}
-	for _, request := range requests {
-		rt := request.Route.(*route)
-		r := c.prepare(request, rt)
+	all, byKey := make([]stepped, len(requests)), map[string]*keyWork{}
+	for i, request := range requests {
+		r, rt := &all[i], request.Route.(*route)
 		switch {
-		case r == nil:
+		case !c.prepare(r, request, rt):
 		case len(requests) == 1 && r.MayShare && len(r.steps) == 1 && (r.TTL == 0 || rt.anchor.ExpireAt != 0):
 			c.serveShared(r, rt)
 		case byKey[r.Key] == nil:
@@ -254,7 +251,7 @@ func (c client) planWave(w *keyWork) {
 			room = len(t.steps)
 		}
 		if opOf[slot] == 0 {
-			w.wave = append(w.wave, sentOp{side: owners.Lane(a, lane).Side})
+			w.wave = append(w.wave, sentOp{side: owners.Lane(a, lane).Side, tasks: make([]int, 0, min(len(tasks)-i, 16))})
 			opOf[slot] = int8(len(w.wave))
 		}
 		op := &w.wave[opOf[slot]-1]

@@ -65,7 +65,7 @@ func (Form) Transact(fc *form.Client, requests []*form.Request) (ran bool, err e
 		var prepared []*stepped
 		var steps []Step
 		for _, request := range requests {
-			if r := c.prepare(request, rt); r != nil {
+			if r := new(stepped); c.prepare(r, request, rt) {
 				prepared, steps = append(prepared, r), append(steps, r.steps...)
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"embed"
 	"encoding/hex"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -63,6 +64,11 @@ func LoadScript(files embed.FS, names string, libraries ...string) Script {
 func (s Script) Call(keys []string, args ...any) *Call {
 	all := append(make([]string, 0, 3+len(keys)+countArgs(args)), evalSHAName, s.sha, strconv.Itoa(len(keys)))
 	return &Call{Args: appendArgs(append(all, keys...), args), Key: 3}
+}
+
+// CallWords is Call for arguments that are spelt already. It lets them stay on the caller's stack.
+func (s Script) CallWords(keys, args []string) *Call {
+	return &Call{Args: slices.Concat([]string{evalSHAName, s.sha, strconv.Itoa(len(keys))}, keys, args), Key: 3}
 }
 
 // Coded reads the reply of a script that answers with a list, and opens that with a code.
