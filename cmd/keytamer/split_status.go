@@ -181,11 +181,11 @@ func describeMigrator(status *migrate.Status) string {
 	beat := status.Migrator
 	text := fmt.Sprintf("%s %s", beat.Work, config.Count(beat.Done))
 	if beat.Total > 0 {
-		text += fmt.Sprintf(" of %s, at %s", config.Count(beat.Total), describeRate(status.Control.Rate))
+		text += fmt.Sprintf(" of %s, at %s", config.Count(beat.Total), describeRate(status.Settings.Rate))
 	}
 	if beat.Reason != "" {
 		text += "  " + beat.Reason // as in its progress line
-	} else if status.Control.Paused {
+	} else if status.Settings.Paused {
 		text += "  paused by the operator"
 	}
 	return text

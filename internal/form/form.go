@@ -37,8 +37,8 @@ type Form interface {
 	Serve(c *Client, requests []*Request)
 	// ObjectToTransaction returns one of a transaction's requests and why it keeps the transaction from being right on
 	// keys in this form, or nil. Some of the requests are this form's, and none has an Objection. It does no I/O.
-	ObjectToTransaction(requests []*Request, watching bool) (*Request, string)
-	// Transact runs a transaction whose first request has a Route, as one step. It returns false if nothing has run,
+	ObjectToTransaction(requests []*Request) (*Request, string)
+	// Transact runs a transaction whose first request has a Route, as one step. None is under WATCH. It returns false if nothing has run,
 	// and the transaction is then sent as it is. The error is as for upstream.Conn.Multi.
 	Transact(c *Client, requests []*Request) (ran bool, err error)
 }
@@ -49,8 +49,8 @@ type Marked interface {
 
 	// Marks reports whether the mark that begins with this text is the form's own. A manifest begins with its field's name.
 	Marks(start string) bool
-	// Look asks a primary about a key, and has the router remember or forget its Route. If the key
-	// is not in this form, it returns the type that the server sees, which may be another form's mark.
+	// Look asks a primary about a key, and has the router remember or forget its Route. The type is empty if the key is
+	// in this form. Otherwise it is what the server sees, which may be another form's mark.
 	Look(c *Client, key string) (keyType string, err error)
 	// Describe says what a key with the form's mark holds. It changes nothing. The error is ErrChanged if the mark is gone.
 	Describe(ctx context.Context, conn upstream.Conn, key string) (Description, error)
@@ -80,9 +80,13 @@ type Handling struct {
 	Always bool
 	// HoldsBack makes a pipeline's later commands on the key wait. They could run while this one is turned away, and overtake it.
 	HoldsBack bool
-	// Group lets neighbours in a pipeline share round trips, if they have the same form and number. Zero means alone.
+	// Group lets neighbours in a pipeline share round trips, if they have the same form and number. Zero means alone,
+	// and a form that has one kind of them uses Shared.
 	Group int
 }
+
+// Shared is the first Group.
+const Shared = 1
 
 // FollowUp is a call that is sent after a command has been passed on, and what to do once it has its outcome.
 type FollowUp struct {

@@ -127,7 +127,7 @@ func (j *job) doubted(ctx context.Context) (map[*key]doubt, error) {
 	return doubts, err
 }
 
-// failedOver reports whether a key has marks that a repair would mend.
+// failedOver reports whether a key has suspicions that a repair would mend.
 func (j *job) failedOver() bool {
 	return j.count(func(k *key) bool { return k.active() && k.controls.Any(outdated) }) > 0
 }

@@ -31,17 +31,17 @@ type finder struct {
 // finding reports whether the job has a walk under way, or due.
 func (j *job) finding() bool {
 	f := j.finder
-	return f != nil && !j.isOver(j.control) && (f.ended.IsZero() || time.Since(f.ended) > rewalkAfter)
+	return f != nil && !j.isOver(j.settings) && (f.ended.IsZero() || time.Since(f.ended) > rewalkAfter)
 }
 
 // isOver reports whether someone has begun to finish or abort the job.
-func (j *job) isOver(control Control) bool { return control.ID != j.id || control.Keep != "" }
+func (j *job) isOver(settings Settings) bool { return settings.ID != j.id || settings.Keep != "" }
 
 // withdrawIfOver aborts a key that was started while its pattern was being finished or aborted. That
 // marks the job and then lists its keys, and this does the reverse, so one of the two sees the other.
 func (j *job) withdrawIfOver(ctx context.Context, key string) error {
-	control, err := j.Control(ctx, j.subject)
-	if err != nil || !j.isOver(control) {
+	settings, err := j.Settings(ctx, j.subject)
+	if err != nil || !j.isOver(settings) {
 		return err
 	}
 	_, err = edit(ctx, j.store, key, func(a *bucket.Anchor) (bool, error) {
@@ -50,7 +50,7 @@ func (j *job) withdrawIfOver(ctx context.Context, key string) error {
 		return fresh, nil
 	})
 	if err == nil {
-		j.control = control
+		j.settings = settings
 	}
 	return err
 }

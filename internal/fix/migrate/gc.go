@@ -135,7 +135,7 @@ func (s *sweeper) judgePart(ctx context.Context, part keyname.Part) (bool, error
 	orphan, known := s.layouts[part.Layout]
 	if part.Role == keyname.Control && (!known || orphan != nil) {
 		if left, err := upstream.Ask(ctx, s.conn, upstream.Keyed("pttl", part.String())); err != nil || left.Int >= 0 {
-			return false, err // it is the mark of a deleted key, and expires by itself
+			return false, err // it is the tombstone of a deleted key, and expires by itself
 		}
 	}
 	if !known {

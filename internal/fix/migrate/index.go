@@ -104,7 +104,7 @@ func (m *Migrator) UnderWay(ctx context.Context, s Subject) ([]*bucket.Anchor, e
 	if anchors = slices.DeleteFunc(anchors, func(a *bucket.Anchor) bool { return !a.Moving() }); err != nil || len(anchors) > 0 {
 		return anchors, err
 	}
-	if control, err := m.Control(ctx, s); err != nil || s.Pattern && control.ID != "" {
+	if settings, err := m.Settings(ctx, s); err != nil || s.Pattern && settings.ID != "" {
 		return nil, err
 	}
 	return nil, m.nothing(s)

@@ -33,7 +33,7 @@ const (
 type job struct {
 	*Migrator
 	subject Subject
-	id      string // as in Control
+	id      string // as in Settings
 	// copies says that this is the subject's standing migrator: it backfills, looks for a
 	// pattern's keys, and bears with a failing server for as long as it takes.
 	copies bool
@@ -45,8 +45,8 @@ type job struct {
 	onlyCompares bool
 	finder       *finder // nil unless it looks for a pattern's keys
 
-	keys    []*key
-	control Control
+	keys     []*key
+	settings Settings
 	// Verifying and flipping need no memory, and are the way to free some, so they have a gate of their own.
 	copyGate, readGate *throttle.Gate
 	pacer              *throttle.Pacer
@@ -73,8 +73,8 @@ func (m *Migrator) openJob(ctx context.Context, s Subject, copies bool) (*job, e
 	if err != nil {
 		return nil, err
 	}
-	control, err := m.Control(ctx, s)
-	j := &job{Migrator: m, subject: s, id: control.ID, copies: copies, pacer: throttle.NewPacer(0), loaded: true}
+	settings, err := m.Settings(ctx, s)
+	j := &job{Migrator: m, subject: s, id: settings.ID, copies: copies, pacer: throttle.NewPacer(0), loaded: true}
 	if err == nil || !s.Pattern && errors.Is(err, bucket.ErrUnreachable) { // one key can do without its settings
 		err = j.relist(ctx)
 	}
@@ -306,15 +306,15 @@ func (j *job) sweep(ctx context.Context, failing bool) (bool, error) {
 // readControl takes up the job's settings. The call's time also tells the pacer how busy the server is.
 func (j *job) readControl(ctx context.Context) error {
 	began := time.Now()
-	control, err := j.Control(ctx, j.subject)
+	settings, err := j.Settings(ctx, j.subject)
 	if err != nil {
 		return err
 	}
 	if j.loaded { // a rest that every sweep renewed would never end
 		j.pacer.Observe(time.Since(began))
 	}
-	j.loaded, j.control = false, control
-	j.pacer.SetRate(control.Rate)
+	j.loaded, j.settings = false, settings
+	j.pacer.SetRate(settings.Rate)
 	return nil
 }
 
@@ -337,7 +337,7 @@ func (j *job) work(ctx context.Context, deadline time.Time) (worked bool, err er
 				j.reason = j.keys[i].held
 			}
 			return worked, nil
-		case j.control.Paused:
+		case j.settings.Paused:
 			j.reason = "paused by the operator; go on with " + j.Command("resume", j.subject, "")
 			return worked, nil
 		case gate.Paused() != "":

@@ -37,7 +37,7 @@ type key struct {
 	leftBehind []expiring.Entry
 
 	pass       *pass
-	marks      bucket.Controls // as at the start of the pass
+	atStart    bucket.Controls // as at the start of the pass
 	backfilled bool            // this process has copied everything once
 	wanted     bool            // a verify has been asked for
 	repairing  bool            // and is to repair
@@ -195,7 +195,7 @@ func (k *key) restIfStill(ctx context.Context, store bucket.Store, a *bucket.Anc
 // the replicas have shown that no deposed primary is to blame.
 func (j *job) reconcile(ctx context.Context, k *key) (estranged bool, err error) {
 	a := k.anchor
-	unheard := slices.DeleteFunc(allLanes(a), func(lane bucket.Lane) bool { return !k.controls.Estranged(lane.Side, lane.Number) })
+	unheard := slices.DeleteFunc(allLanes(a), func(lane bucket.Lane) bool { return !k.controls.Unheard(lane.Side, lane.Number) })
 	if len(unheard) == 0 {
 		k.estrangedSince = time.Time{}
 		return false, nil

@@ -34,14 +34,14 @@ func (j *job) advancePass(ctx context.Context, k *key) (elements int, err error)
 			if err := j.checkOwnersSound(ctx, k); err != nil {
 				return 0, err
 			}
-			if k.controls, err = j.store.Push(ctx, k.anchor, 0); err != nil { // with the marks that the check has made
+			if k.controls, err = j.store.Push(ctx, k.anchor, 0); err != nil { // with the suspicions that the check has made
 				return 0, err
 			}
 		}
-		if k.controls.AnyEstranged() { // one side may be a deposed primary
+		if k.controls.AnyUnheard() { // one side may be a deposed primary
 			return 0, form.ErrChanged
 		}
-		k.marks = k.controls
+		k.atStart = k.controls
 		if k.pass, err = j.newPass(ctx, k.anchor, k.controls, kind); err != nil {
 			return 0, err
 		}
@@ -110,8 +110,8 @@ func (j *job) endPass(ctx context.Context, k *key) error {
 	}
 	k.anchor = a
 	if verdict.Clean() {
-		// Only the marks that the pass began with: it may have compared a lane before a later one was made.
-		if err := j.store.Vouch(ctx, a, k.marks); err != nil {
+		// Only the suspicions that the pass began with: it may have compared a lane before a later one was made.
+		if err := j.store.ClearSuspicions(ctx, a, k.atStart); err != nil {
 			return err
 		}
 	}

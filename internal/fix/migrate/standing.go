@@ -43,9 +43,9 @@ func (m *Migrator) Moves(ctx context.Context) ([]Move, error) {
 	for _, a := range anchors {
 		own := Subject{Name: a.Key}
 		if i := slices.IndexFunc(moves[:patterns], func(move Move) bool { return move.Subject.Has(a.Key) }); i >= 0 {
-			if control, err := m.Control(ctx, own); err != nil {
+			if settings, err := m.Settings(ctx, own); err != nil {
 				return nil, err
-			} else if control.ID == "" {
+			} else if settings.ID == "" {
 				moves[i].Anchors = append(moves[i].Anchors, a)
 				continue
 			}

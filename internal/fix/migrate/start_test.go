@@ -186,7 +186,7 @@ func TestPauseAndRateSteerARunningMigrator(t *testing.T) {
 	redistest.Eventually(t, "the journal is drained in the pause, and nothing else is copied", func() bool { return copied() == 1 })
 	redistest.Eventually(t, "status shows the pause", func() bool {
 		status := s.Status(subject)
-		return status.Control.Paused && status.Control.Rate == 0.001 && status.Migrator != nil && status.Migrator.Reason != ""
+		return status.Settings.Paused && status.Settings.Rate == 0.001 && status.Migrator != nil && status.Migrator.Reason != ""
 	})
 
 	s.Must(s.SetPaused(t.Context(), subject, false))

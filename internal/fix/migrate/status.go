@@ -20,8 +20,8 @@ import (
 type Status struct {
 	Keys []KeyStatus `json:"keys"`
 	// Forms has the lists, and a string that is asked for by name.
-	Forms   []FormStatus `json:"forms,omitempty"`
-	Control Control      `json:"control"`
+	Forms    []FormStatus `json:"forms,omitempty"`
+	Settings Settings     `json:"control"`
 	// Migrator is nil unless a standing migrator was at work within the last seconds.
 	Migrator *Beat `json:"migrator,omitempty"`
 	// Traffic is from the clients' last reports, which cover about two seconds.
@@ -109,9 +109,9 @@ func (m *Migrator) Status(ctx context.Context, s Subject) (*Status, error) {
 			others = append(others, names[i])
 		}
 	}
-	var controlErr error
-	status.Control, controlErr = m.Control(ctx, s)
-	for _, err := range []error{controlErr, m.addMigrators(ctx, s, names, status), m.addReports(ctx, s, status)} {
+	var settingsErr error
+	status.Settings, settingsErr = m.Settings(ctx, s)
+	for _, err := range []error{settingsErr, m.addMigrators(ctx, s, names, status), m.addReports(ctx, s, status)} {
 		if err != nil && !errors.Is(err, bucket.ErrUnreachable) { // the rest is worth all the more then
 			return nil, err
 		}

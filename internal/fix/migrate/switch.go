@@ -148,14 +148,14 @@ func (m *Migrator) look(ctx context.Context, key string) (*bucket.Anchor, bucket
 // changes the job and then the anchors, and this does the reverse, so one of the two sees the other.
 func (j *job) followJob(ctx context.Context, k *key) error {
 	for applied := 0; ; {
-		control, err := j.Control(ctx, j.subject)
-		if err != nil || control.Percent == applied {
+		settings, err := j.Settings(ctx, j.subject)
+		if err != nil || settings.Percent == applied {
 			return err
 		}
-		if k.anchor, err = j.setPercent(ctx, k.name, control.Percent); err != nil {
+		if k.anchor, err = j.setPercent(ctx, k.name, settings.Percent); err != nil {
 			return err
 		}
-		applied = control.Percent
+		applied = settings.Percent
 	}
 }
 

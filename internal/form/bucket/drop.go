@@ -15,10 +15,10 @@ import (
 )
 
 const (
-	// markedLanes is how many lanes of a spread key say that it was deleted. Lanes go round the
+	// tombstoneLanes is how many lanes of a spread key say that it was deleted. Lanes go round the
 	// primaries, so one of two outlasts a failover that brings the anchor back.
-	markedLanes = 2
-	markLife    = 24 * time.Hour
+	tombstoneLanes = 2
+	tombstoneLife  = 24 * time.Hour
 )
 
 // Delete removes the key. It returns false if someone else had begun to.
@@ -76,16 +76,16 @@ func (s Store) destroy(ctx context.Context, a *Anchor) error {
 
 // DropParts removes what is left of a key whose anchor is dying or gone.
 func (s Store) DropParts(ctx context.Context, a *Anchor) error {
-	var marks []*upstream.Call
+	var tombstones []*upstream.Call
 	for _, lane := range a.LanesOn(a.Sides()...) {
-		if lane.layout().Spread && lane.Number < markedLanes {
-			marks = append(marks, lane.call("deleted", markLife))
+		if lane.layout().Spread && lane.Number < tombstoneLanes {
+			tombstones = append(tombstones, lane.call("deleted", tombstoneLife))
 		}
 	}
-	if err := upstream.RunAll(ctx, s.Conn, marks...); err != nil {
+	if err := upstream.RunAll(ctx, s.Conn, tombstones...); err != nil {
 		return fmt.Errorf("drop the parts of %s: %w", keyname.Escape(a.Key), err)
 	}
-	return s.drop(ctx, a, markedLanes, a.Sides()...)
+	return s.drop(ctx, a, tombstoneLanes, a.Sides()...)
 }
 
 // drop removes layouts. The control keys go first, so that every script is turned away before it could miss a bucket.

@@ -28,7 +28,7 @@ func (Form) Takes(rule *config.Rule) bool {
 
 // The groups of commands that share round trips in a pipeline.
 const (
-	onElements = iota + 1
+	onElements = form.Shared + iota
 	onCounters
 )
 

@@ -39,7 +39,7 @@ type Control struct {
 	Lost bool
 
 	plan, ttlRev, expireAt int64
-	deleted                bool   // the key has been deleted, and this is only a mark of that
+	deleted                bool   // the key has been deleted, and this is only a tombstone of that
 	peer                   string // the server of the other side
 	answeredBy, replaced   string // the server that holds it, and the primary before that; empty unless the key is Fenced
 }

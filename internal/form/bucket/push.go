@@ -122,8 +122,8 @@ func (s Store) RaisePlan(ctx context.Context, a *Anchor, controls Controls) (*An
 	})
 }
 
-// Vouch clears the marks that the control keys had when a verify began, now that it was clean.
-func (s Store) Vouch(ctx context.Context, a *Anchor, controls Controls) error {
+// ClearSuspicions clears the suspicions that the control keys had when a verify began, now that it was clean.
+func (s Store) ClearSuspicions(ctx context.Context, a *Anchor, controls Controls) error {
 	var calls []*upstream.Call
 	for _, lane := range a.LanesOn(a.Sides()...) {
 		if g := controls[lane.Side][lane.Number]; g.Clash > 0 || g.Suspect != "" || g.Behind != "" || g.Blind {

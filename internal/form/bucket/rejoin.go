@@ -30,17 +30,17 @@ func (a *Anchor) Fenced() bool { return a.Moving() && !a.Together() }
 // InDoubt reports whether a control key of a Fenced key has yet to be confirmed on the server that holds it now.
 func (g Control) InDoubt() bool { return g.Exists && g.answeredBy != "" && g.Server != g.answeredBy }
 
-// Estranged reports whether a side of a lane is confirmed on a server that the other side does not hear.
+// Unheard reports whether a side of a lane is confirmed on a server that the other side does not hear.
 // Either that server is a deposed primary, or two failovers have crossed, and Doubt is due.
-func (g Controls) Estranged(side Side, lane int) bool {
+func (g Controls) Unheard(side Side, lane int) bool {
 	one, other := g[side][lane], g[side.Other()][lane]
 	return one.Server != "" && other.Server != "" && !one.InDoubt() && !other.InDoubt() && other.peer != one.Server
 }
 
-// AnyEstranged reports whether a side of any lane is Estranged.
-func (g Controls) AnyEstranged() bool {
+// AnyUnheard reports whether a side of any lane is Unheard.
+func (g Controls) AnyUnheard() bool {
 	for lane := range g[New] {
-		if g.Estranged(Old, lane) || g.Estranged(New, lane) {
+		if g.Unheard(Old, lane) || g.Unheard(New, lane) {
 			return true
 		}
 	}

@@ -15,14 +15,13 @@ import (
 const NeedsTogether = "a transaction cannot be atomic over spread buckets; give the rule placement: together, or use a plain pipeline"
 
 const (
-	txWatching = "a transaction on a split key cannot depend on WATCH; send it without"
-	txWhole    = "a transaction on a split key can hold only element commands, DEL and expiry; send this one apart"
-	txTimed    = "a transaction cannot be right on a hash whose groups expire by themselves; use a plain pipeline"
-	txTooLong  = "a transaction on a split key can touch at most 128 elements; send smaller ones"
+	txWhole   = "a transaction on a split key can hold only element commands, DEL and expiry; send this one apart"
+	txTimed   = "a transaction cannot be right on a hash whose groups expire by themselves; use a plain pipeline"
+	txTooLong = "a transaction on a split key can touch at most 128 elements; send smaller ones"
 )
 
 // ObjectToTransaction implements form.Form.
-func (f Form) ObjectToTransaction(requests []*form.Request, watching bool) (*form.Request, string) {
+func (f Form) ObjectToTransaction(requests []*form.Request) (*form.Request, string) {
 	first, alone := form.OnOneKey(f, requests)
 	if !alone {
 		return first, form.NeedsOneKey
@@ -43,8 +42,6 @@ func (f Form) ObjectToTransaction(requests []*form.Request, watching bool) (*for
 		return first, NeedsTogether
 	case slices.ContainsFunc(first.Rule.Split.Groups, func(g config.Group) bool { return g.TTL > 0 }):
 		return first, txTimed
-	case watching:
-		return first, txWatching
 	case elements > Batch:
 		return first, txTooLong
 	}

@@ -29,7 +29,7 @@ func (Form) Handle(r *form.Request) form.Handling {
 	case r.Name == "mget":
 		return form.Handling{Always: true}
 	case r.Name == "strlen" || r.Name == "type":
-		return form.Handling{HoldsBack: true, Group: 1}
+		return form.Handling{HoldsBack: true, Group: form.Shared}
 	}
 	needsValue := needsValue(r)
 	return form.Handling{Native: !needsValue, HoldsBack: needsValue, Always: len(r.Keys) == 1 && !strings.HasPrefix(r.Name, "mset") && writesLarge(r)}
@@ -87,7 +87,7 @@ func serve(c *form.Client, r *form.Request) {
 	found, err := find(c, r)
 	switch {
 	case err != nil:
-	case r.Always:
+	case writesLarge(r):
 		reply, err = setLarge(c, r, found)
 	case found.Manifest == nil:
 		r.Again = true
@@ -145,7 +145,7 @@ func reclaim(c *form.Client, r *form.Request, m *Manifest) error {
 
 // ObjectToTransaction implements form.Form. The transaction is sent as it is, so a command that a manifest
 // would turn away must follow one that has left none at its key, as EXPIRE may follow SET or INCR.
-func (f Form) ObjectToTransaction(requests []*form.Request, _ bool) (*form.Request, string) {
+func (f Form) ObjectToTransaction(requests []*form.Request) (*form.Request, string) {
 	plain := map[string]bool{}
 	for _, r := range requests {
 		switch {

@@ -50,13 +50,13 @@ func (Form) Handle(r *form.Request) form.Handling {
 	case !right:
 		h.Objection = "it would not see the archived fields; use HGET, HSET, HDEL or HINCRBY"
 	case !r.Spec.Writes(): // a write goes alone, since a later one could overtake it while it waits for the archive
-		h.Group = 1
+		h.Group = form.Shared
 	}
 	return h
 }
 
 // ObjectToTransaction implements form.Form.
-func (f Form) ObjectToTransaction(requests []*form.Request, _ bool) (*form.Request, string) {
+func (f Form) ObjectToTransaction(requests []*form.Request) (*form.Request, string) {
 	first, _ := form.OnOneKey(f, requests)
 	return first, "a transaction cannot wait for the archive; send this command apart"
 }

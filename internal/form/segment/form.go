@@ -37,17 +37,17 @@ func (Form) Handle(r *form.Request) form.Handling {
 	case r.Name == "lrange" && len(r.Args) == 4 && mayBeLong(r.Args[2], r.Args[3]):
 		return form.Handling{} // it goes alone, so that the router can bound the memory of a pipeline's replies
 	}
-	return form.Handling{Group: 1}
+	return form.Handling{Group: form.Shared}
 }
 
 func mayBeLong(start, stop string) bool {
 	first, _ := form.ParseInt(start) // the command fails by itself
 	last, _ := form.ParseInt(stop)
-	return (first < 0) != (last < 0) || last-first > MaxSize
+	return (first < 0) != (last < 0) || last-first > maxSteps
 }
 
 // ObjectToTransaction implements form.Form.
-func (f Form) ObjectToTransaction(requests []*form.Request, _ bool) (*form.Request, string) {
+func (f Form) ObjectToTransaction(requests []*form.Request) (*form.Request, string) {
 	switch first, alone := form.OnOneKey(f, requests); {
 	case !alone:
 		return first, form.NeedsOneKey

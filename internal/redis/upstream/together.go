@@ -36,6 +36,11 @@ func Together(ctx context.Context, conn Conn, n int, job func(ctx context.Contex
 			return !waits
 		})
 		Run(ctx, conn, pipeline...)
+		for _, call := range pipeline {
+			if call.Refused() { // Run has been patient for all, so its job must not wait again
+				call.Err = call.Reply.Err()
+			}
+		}
 	}
 }
 

@@ -1,10 +1,14 @@
 package conformance
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	storedform "github.com/keytamer-dev/keytamer/internal/form"
@@ -231,6 +235,18 @@ func transactionsRunWholeOrNotAtAll(tw *twins, d door) {
 		tw.wantRefusal(d.apps[0], transaction, write, parse(tw.form.keyType.read))
 		tw.sameContent()
 		return
+	}
+	for _, a := range d.apps {
+		ctx, watched := tw.Context(), tw.spell(parse("get S"), tw.key)[1].(string)
+		err := a.Watch(ctx, func(tx *redis.Tx) error {
+			redistest.Must(tw, tw.op.Direct.PExpire(ctx, watched, 24*time.Hour))
+			redistest.Must(tw, tw.op.Direct.Persist(ctx, watched))
+			_, err := tx.TxPipelined(ctx, func(p redis.Pipeliner) error { return p.Do(ctx, tw.spell(write, tw.key)...).Err() })
+			return err
+		}, watched)
+		if !errors.Is(err, redis.TxFailedErr) && !redis.HasErrorPrefix(err, "KTREFUSED") {
+			tw.Errorf("through the %s, a transaction whose watched key has changed gives %v", a.door, err)
+		}
 	}
 	tw.sameContent()
 	tw.same(transaction, write, on("expire", 7200), parse(tw.form.keyType.read))

@@ -92,7 +92,7 @@ func TestTheShieldLoadsThroughTheRouterAndSeesItsWrites(t *testing.T) {
 
 func TestTheReportHasTheRulesAndRefusalsUntilTheEngineCloses(t *testing.T) {
 	s := newSite(t, config.Rule{}, engine.Options{Door: "any door"})
-	s.do("HGET k e1", "HRANDFIELD k", "HRANDFIELD k")
+	s.do("HGET k e1", "DUMP k", "DUMP k")
 	if stats := s.engine.Stats(); stats.SplitKeys != 1 || stats.Served != 1 || stats.Refused != 2 || stats.Observed != 0 {
 		t.Errorf("the counts are %+v", stats)
 	}

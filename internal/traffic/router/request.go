@@ -77,6 +77,7 @@ func (t *Router) addKey(r *request, key string, m Matching) {
 		t.askForms(r, key, m)
 		return
 	}
+	// The forms are asked about this key too, which overwrites what they have said of the earlier one.
 	first := r.Request
 	t.askForms(r, key, m)
 	r.mixed = r.mixed || r.Form != nil && r.Form != first.Form

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -45,7 +46,7 @@ func TestAPipelineOverManyKeysSharesItsRoundTrips(t *testing.T) {
 
 func TestAnOldRouteAloneFailsNoCommand(t *testing.T) {
 	s := newSite(t, ruleOf("hash", config.Observe))
-	for _, line := range []string{"SADD k m", "HRANDFIELD k"} {
+	for _, line := range []string{"SADD k m", "DUMP k"} {
 		s.op.FlushAll()
 		s.split("k", 2)
 		s.send("HGET k e1")
@@ -55,6 +56,29 @@ func TestAnOldRouteAloneFailsNoCommand(t *testing.T) {
 		s.op.FlushAll()
 		if err := s.send(line)[0].Failure(); err != nil {
 			t.Errorf("%s gives %v once the key is gone", line, err)
+		}
+	}
+}
+
+func TestNoRefusalRestsOnAnOldRoute(t *testing.T) {
+	s := newSite(t, config.Rule{Match: "h", Type: "hash", Split: new(config.Split)})
+	chunkIt := func() {
+		s.fresh(config.Rule{Match: "k", Type: "string", Chunk: &config.Chunk{Mode: config.Enforce}})
+		s.send("SET k " + strings.Repeat("v", 100_000))
+		s.fresh(config.Rule{Match: "h", Type: "hash", Split: new(config.Split)}, ruleOf("string", config.Observe))
+		if got := s.send("STRLEN k", "APPEND k x"); got[0].Reply.Int != 100_000 || !errors.Is(got[1].Failure(), form.ErrRefused) {
+			t.Fatalf("a chunked value gives %+v and %+v", got[0].Reply, got[1].Reply)
+		}
+	}
+	chunkIt()
+	if got := s.send("GETDEL k", "APPEND k x")[1]; got.Reply.Int != 1 {
+		t.Errorf("APPEND after GETDEL gives %+v", got.Reply)
+	}
+	for _, line := range []string{"DEL h k", "GET k"} {
+		chunkIt()
+		redistest.Must(t, s.op.Direct.Set(t.Context(), "k", "plain", 0))
+		if err := s.router.Multi(s.router.Host.Background(t.Context()), false, commands(line)...); err != nil {
+			t.Errorf("a transaction with %s on a value that is plain again gives %v", line, err)
 		}
 	}
 }

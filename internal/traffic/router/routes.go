@@ -77,12 +77,22 @@ func (rs *routes) Forget(key string, route form.Route) {
 	}
 }
 
-// failsByRoute reports whether a request would fail on the word of its route alone, without the server being asked.
-func (r *request) failsByRoute() bool {
-	if r.Objection != "" {
-		return !r.Enforced
+// ofAnotherType reports whether a request would get WRONGTYPE on the word of its route alone, without the server being asked.
+func (r *request) ofAnotherType() bool {
+	return r.served() && r.Spec.Type != "" && r.Spec.Type != r.Route.Type()
+}
+
+// stillInParts looks again before requests are refused only because their keys were seen in parts. It returns false if one no longer is.
+func (t *Router) stillInParts(c *form.Client, requests ...*request) bool {
+	var keys []string
+	expected := map[string]form.Marked{}
+	for _, r := range requests {
+		if r.Route != nil && !r.Enforced {
+			keys, expected[r.keyInParts] = append(keys, r.keyInParts), r.Route.Form()
+		}
 	}
-	return r.Spec.Type != "" && r.Spec.Type != r.Route.Type()
+	t.lookAtAll(c.NewClient(c.Ctx, connForLooks(c, requests)), keys, expected)
+	return !slices.ContainsFunc(keys, func(key string) bool { return t.Route(key) == nil })
 }
 
 // refresh reads the stale routes of some requests again, all in one round trip, and reports whether there were any.
@@ -90,7 +100,7 @@ func (t *Router) refresh(c *form.Client, requests []*request) bool {
 	var stale []string
 	var last form.Route
 	for _, r := range requests {
-		if r.Route != nil && (r.failsByRoute() || r.Route != last && r.Route.Stale()) {
+		if r.Route != nil && (r.ofAnotherType() || r.Route != last && r.Route.Stale()) {
 			stale = append(stale, r.keyInParts)
 		}
 		last = r.Route

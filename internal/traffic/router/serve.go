@@ -26,7 +26,7 @@ func (t *Router) Do(c *form.Client, cmds ...*form.Command) {
 	t.update(c, requests)
 	for _, r := range requests {
 		// What surrounds an opaque command must not run without it: a MULTI would stay open.
-		if r.Opaque && t.pathOf(r) == refused {
+		if r.Opaque && t.pathOf(r) == refused && t.stillInParts(c, r) {
 			fail(requests, t.Refuse(&r.Request, r.Objection))
 			return
 		}
@@ -181,7 +181,9 @@ func (t *Router) serveRun(c *form.Client, run []*request) {
 	case keyByKey:
 		r.Finish(t.eachKey(c, r))
 	case refused:
-		r.Fail(t.Refuse(&r.Request, r.Objection))
+		if r.Again = !t.stillInParts(c, r); !r.Again {
+			r.Fail(t.Refuse(&r.Request, r.Objection))
+		}
 	case byForm:
 		fitting := slices.DeleteFunc(forForms(run), func(r *form.Request) bool {
 			if !r.Spec.Fits(len(r.Args)) {

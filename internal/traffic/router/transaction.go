@@ -37,13 +37,15 @@ func (t *Router) Multi(c *form.Client, watching bool, cmds ...*form.Command) err
 func (t *Router) transact(c *form.Client, requests []*request, watching bool) (again bool, err error) {
 	offender, why := objectTo(requests, watching)
 	if offender != nil {
+		if !t.stillInParts(c, requests...) {
+			return true, nil
+		}
 		if err := t.refuseTransaction(requests, offender, why); err != nil {
 			return false, err
 		}
 		t.Observe(offender, why)
 	}
-	// A command that is right on a mark as it is would run there, so a transaction that has one is only ever passed on.
-	formMayRun := offender == nil && len(requests) > 0 && !slices.ContainsFunc(requests, func(r *request) bool { return r.Form == nil || r.Native })
+	formMayRun := offender == nil && allForOneForm(requests)
 	if formMayRun && requests[0].Route != nil {
 		if i := slices.IndexFunc(requests, func(r *request) bool { return !r.Spec.Fits(len(r.Args)) }); i >= 0 {
 			requests[i].Fail(requests[i].ArityError())
@@ -79,11 +81,20 @@ func objectTo(requests []*request, watching bool) (*form.Request, string) {
 		if !slices.ContainsFunc(requests, func(r *request) bool { return r.Form == f }) {
 			continue
 		}
-		if offender, why := f.ObjectToTransaction(forForms(requests), watching); offender != nil {
+		if offender, why := f.ObjectToTransaction(forForms(requests)); offender != nil {
 			return offender, why
 		}
 	}
+	if watching && allForOneForm(requests) { // the form would run it as a script, which no WATCH can stop
+		return &requests[0].Request, "a transaction on a split key cannot depend on WATCH; send it without"
+	}
 	return nil, ""
+}
+
+// allForOneForm reports whether a transaction to which no form objects is one that its form has to run. A command
+// that is right on a mark as it is would run there, so a transaction that has one is only ever passed on.
+func allForOneForm(requests []*request) bool {
+	return len(requests) > 0 && !slices.ContainsFunc(requests, func(r *request) bool { return r.Form == nil || r.Native })
 }
 
 // refuseTransaction returns the refusal of a transaction that has an offender, or nil if all its keys are ordinary and only observed.

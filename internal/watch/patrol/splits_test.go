@@ -50,7 +50,7 @@ func TestStandsInForAMigratorThatIsGone(t *testing.T) {
 						return must(planner.Plan(ctx, key, plan.Options{Buckets: 16})).Shape, nil
 					}}, func(int) {})
 			})
-			redistest.Eventually(t, "it has begun", func() bool { return phase(t, m, "cart:1") != "" && must(m.Control(ctx, subject)).Rate == 1 })
+			redistest.Eventually(t, "it has begun", func() bool { return phase(t, m, "cart:1") != "" && must(m.Settings(ctx, subject)).Rate == 1 })
 			cancel()
 			first.Wait()
 			check(m.SetPaused(t.Context(), subject, true))

@@ -99,7 +99,7 @@ func (w *watched) stall(status *migrate.Status, now time.Time) string {
 		w.Work, w.Done = beat.Work, beat.Done
 	}
 	copying := slices.ContainsFunc(status.Keys, func(k migrate.KeyStatus) bool { return k.Phase == bucket.Copying || k.Phase == bucket.Cleanup })
-	if advanced || !copying || status.Control.Paused {
+	if advanced || !copying || status.Settings.Paused {
 		w.Still = time.Time{}
 	} else if w.Still.IsZero() {
 		w.Still = now

@@ -42,18 +42,18 @@ type splitJob struct {
 	Entry   int64  `json:"entry,omitempty"`
 	Keys    int    `json:"keys"`
 	// Phase is that of the key that is furthest behind, and ReadPercent the highest.
-	Phase       bucket.Phase    `json:"phase"`
-	ReadPercent int             `json:"read_percent"`
-	Elements    int64           `json:"elements"`
-	Buckets     int             `json:"buckets"`
-	OldBuckets  int             `json:"old_buckets"`
-	Lanes       int             `json:"lanes"`
-	LanesOnNew  int             `json:"lanes_on_new"`
-	JournalLag  int64           `json:"journal_lag"`
-	CanRollBack bool            `json:"can_roll_back"`
-	Control     migrate.Control `json:"control"`
-	Migrator    *migrate.Beat   `json:"migrator,omitempty"`
-	Traffic     migrate.Traffic `json:"traffic"`
+	Phase       bucket.Phase     `json:"phase"`
+	ReadPercent int              `json:"read_percent"`
+	Elements    int64            `json:"elements"`
+	Buckets     int              `json:"buckets"`
+	OldBuckets  int              `json:"old_buckets"`
+	Lanes       int              `json:"lanes"`
+	LanesOnNew  int              `json:"lanes_on_new"`
+	JournalLag  int64            `json:"journal_lag"`
+	CanRollBack bool             `json:"can_roll_back"`
+	Settings    migrate.Settings `json:"control"`
+	Migrator    *migrate.Beat    `json:"migrator,omitempty"`
+	Traffic     migrate.Traffic  `json:"traffic"`
 	// Resume is the command that starts a migrator.
 	Resume string `json:"-"`
 }
@@ -121,7 +121,7 @@ func (s *server) readSplits(ctx context.Context, d *topology.Deployment) (*split
 }
 
 func jobOf(subject migrate.Subject, status *migrate.Status) splitJob {
-	job := splitJob{Subject: subject.String(), Pattern: subject.Pattern, Phase: bucket.Done, Control: status.Control, Migrator: status.Migrator, Traffic: status.Traffic}
+	job := splitJob{Subject: subject.String(), Pattern: subject.Pattern, Phase: bucket.Done, Settings: status.Settings, Migrator: status.Migrator, Traffic: status.Traffic}
 	for _, k := range status.Keys {
 		if !k.DualWrite {
 			continue

@@ -9,7 +9,7 @@ end
 
 local control, journal = KEYS[1], KEYS[2]
 
--- deleted ms: ends the control key. If the server has had replicas, it stays as a mark for a while, because a failover
+-- deleted ms: ends the control key. If the server has had replicas, it stays as a tombstone for a while, because a failover
 -- may bring the anchor back, and the key must then not look damaged.
 if verb == 'deleted' then
   local info = redis.pcall('INFO', 'replication')

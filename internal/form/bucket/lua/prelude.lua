@@ -12,7 +12,7 @@ local function history()
 end
 
 -- inDoubt reports whether a control key was confirmed on another server than this one, so that it may have
--- forgotten a hand-over. A caller who cannot tell leaves a mark, which holds up the read switch.
+-- forgotten a hand-over. A caller who cannot tell makes the lane suspect, which holds up the read switch.
 local function inDoubt(control, server)
   if not server then return false end
   local id = history()

@@ -2,7 +2,7 @@
 --   w  being written, under a lease until since
 --   c  committed
 --   s  stray: its manifest was found gone at since, and may have been renamed
---   h  held: given up at since, which a failover could still forget. A mark precedes its body
+--   h  held: given up at since, which a failover could still forget. A position precedes its body
 --   r  replaced at since, and its chunks have yet to get their short TTL
 --   x  its chunks have that TTL, and linger for reads that are under way
 --   d  to be dropped
@@ -15,13 +15,13 @@ for i = 1, #fields, 2 do
   local state, since, ends, body = string.match(fields[i + 1], '^1 (%a) (%d+) (%d+) (.*)$')
   if not state then return redis.error_reply('KTBROKEN the generation list is in another format than 1; upgrade keytamer') end
   local e = {state = state, since = tonumber(since), ends = tonumber(ends), body = body}
-  if state == 'h' then e.mark, e.body = string.match(body, '^(%S+) (.*)$') end
+  if state == 'h' then e.position, e.body = string.match(body, '^(%S+) (.*)$') end
   entries[fields[i]] = e
 end
 
-local function note(id, state, since, ends, body, mark)
-  entries[id] = {state = state, since = since, ends = ends, body = body, mark = mark}
-  redis.call('HSET', generations, id, table.concat({1, state, whole(since), whole(ends), mark and mark .. ' ' .. body or body}, ' '))
+local function note(id, state, since, ends, body, position)
+  entries[id] = {state = state, since = since, ends = ends, body = body, position = position}
+  redis.call('HSET', generations, id, table.concat({1, state, whole(since), whole(ends), position and position .. ' ' .. body or body}, ' '))
 end
 local function forget(id)
   entries[id] = nil
@@ -40,14 +40,14 @@ local function timeGenerations()
   setDeadline(generations, ends)
 end
 
--- replicasHaveSeen reports whether every replica has seen that a held generation was given up. Its mark is "history:offset:replicas".
--- A replica that has left since the mark, or since the generation was written, may be the new primary, and gets an hour.
+-- replicasHaveSeen reports whether every replica has seen that a held generation was given up. Its position is "history:offset:replicas".
+-- A replica that has left since then, or since the generation was written, may be the new primary, and gets an hour.
 local function replicasHaveSeen(e)
   local r, old = replicas(), now > e.since + HOUR
   if r.alone or r.id == '' then return r.alone or old end
-  local offset, marked = string.match(e.mark, '^' .. r.id .. ':(%d+):(%d+)$')
+  local offset, counted = string.match(e.position, '^' .. r.id .. ':(%d+):(%d+)$')
   local begun = string.match(e.body, '"replicas":"' .. r.id .. ':(%d+)"') or 0
-  return offset ~= nil and r.acked >= tonumber(offset) and (old or r.count >= math.max(marked, begun))
+  return offset ~= nil and r.acked >= tonumber(offset) and (old or r.count >= math.max(counted, begun))
 end
 
 -- isCrowded reports whether so much is held for the replicas that a new generation must stay in the key's slot, where none is ever held.
@@ -94,7 +94,7 @@ local function mayBeRenamed()
 end
 
 -- review advances the states of the generations that were not current when this script began. With all, none is kept as a stray.
--- The server's offset does not include what a script writes until that ends, so a generation is marked by a later script.
+-- The server's offset does not include what a script writes until that ends, so a generation gets its position from a later script.
 local began = m and m.id
 local function review(all)
   local newStray
@@ -114,7 +114,7 @@ local function review(all)
     e = entries[id]
     if e.state == 'h' and replicasHaveSeen(e) then
       retire(id, e, e.since)
-    elseif e.state == 'h' and replicas().id ~= '' and not string.find(e.mark, replicas().id, 1, true) and e.since < now then
+    elseif e.state == 'h' and replicas().id ~= '' and not string.find(e.position, replicas().id, 1, true) and e.since < now then
       local r = replicas()
       note(id, 'h', e.since, e.ends, e.body, table.concat({r.id, whole(r.offset), r.count}, ':'))
     end

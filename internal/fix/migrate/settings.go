@@ -18,9 +18,9 @@ const (
 	jobVersion = "1"
 )
 
-// Control is the settings of a subject's job, which steer its migrators while they run.
+// Settings steer the migrators of a subject's job while they run.
 // It is the hash kt:job:key:<name> or kt:job:match:<pattern>.
-type Control struct {
+type Settings struct {
 	// ID tells this job from an earlier or later one of the subject. It is empty if there is none.
 	ID string `json:"-"`
 	// Paused stops copying and verifying. Journals are still drained.
@@ -40,17 +40,17 @@ func (s Subject) jobKey(kind string) string {
 	return jobPrefix + kind + "key:" + s.Name
 }
 
-// Control returns a subject's settings.
-func (m *Migrator) Control(ctx context.Context, s Subject) (Control, error) {
+// Settings returns a subject's settings.
+func (m *Migrator) Settings(ctx context.Context, s Subject) (Settings, error) {
 	call := upstream.Keyed("hmget", s.jobKey(""), "version", "paused", "rate", "percent", "keep", "id")
 	if err := upstream.RunAll(ctx, m.conn, call); err != nil {
-		return Control{}, fmt.Errorf("read the job's settings: %w", err)
+		return Settings{}, fmt.Errorf("read the job's settings: %w", err)
 	}
 	f := call.Reply.Elems
 	if f[0].Kind != resp.Null && f[0].Str != jobVersion {
-		return Control{}, refusef("the job of %s is in format %.8q, and this keytamer reads format %s; upgrade it", s, f[0].Str, jobVersion)
+		return Settings{}, refusef("the job of %s is in format %.8q, and this keytamer reads format %s; upgrade it", s, f[0].Str, jobVersion)
 	}
-	c := Control{ID: f[5].Str, Paused: f[1].Str == "1", Keep: f[4].Str}
+	c := Settings{ID: f[5].Str, Paused: f[1].Str == "1", Keep: f[4].Str}
 	c.Rate, _ = strconv.ParseFloat(f[2].Str, 64) // an absent field is 0
 	c.Percent, _ = strconv.Atoi(f[3].Str)
 	return c, nil
