@@ -62,16 +62,13 @@ type Host struct {
 
 // Store returns the host's one handle on a store outside Redis, which it opens at the first call.
 func Store[T any](h *Host, url string, open func(url string) (T, error)) (T, error) {
-	type storeKey struct {
-		url  string
-		kind *T // two forms may name one URL
-	}
-	if store, ok := h.stores.Load(storeKey{url: url}); ok {
+	type storeKey string // a type of its own for each T, since two forms may name one URL
+	if store, ok := h.stores.Load(storeKey(url)); ok {
 		return store.(T), nil
 	}
 	store, err := open(url)
 	if err == nil {
-		h.stores.Store(storeKey{url: url}, store)
+		h.stores.Store(storeKey(url), store)
 	}
 	return store, err
 }

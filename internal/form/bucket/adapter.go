@@ -2,7 +2,6 @@ package bucket
 
 import (
 	_ "embed" // the script
-	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
@@ -21,28 +20,19 @@ func (Form) RunScript(fc *form.Client, key string, elements []string, script *up
 	steps, _ := stepsOf("HGET", 1, effect)(elements) // any number fits
 	c.Served.Add(1)
 	for rt, tries := c.route(key), new(retries); rt != nil && rt.anchor.Together(); {
-		a, last, began := rt.anchor, rt, time.Now()
-		op := NewOp(a, rt.believed(), steps, AnyDeadline)
+		op := NewOp(rt.anchor, rt.believed(), steps, AnyDeadline)
 		op.Call = form.Combine(op.Call, script, adapter)
-		upstream.Run(c.Ctx, c.Conn, op.Call)
-		out, err := op.Outcome()
-		if err == nil && out.Status == OK {
-			c.served(rt, op.lanes[0].Side, time.Since(began), out.Replies)
-			if out.Emptied {
-				c.forgetDeadlineIfEmpty(rt, true)
-			}
-			return out.Replies[0], out.Replies[0].Err()
-		}
-		if err == nil {
-			rt, err = c.redirect(rt, out, tries)
-		}
+		out, ran, next, err := c.sendAlone(rt, op, op.lanes[0].Side, tries)
 		if err != nil {
-			c.failed(last, op.lanes[0].Side, err)
 			return resp.Value{}, err
 		}
-		if rt != nil && rt.anchor.Type != a.Type {
-			break
+		if out.Emptied {
+			c.forgetDeadlineIfEmpty(rt, true)
 		}
+		if ran {
+			return out.Replies[0], out.Replies[0].Err()
+		}
+		rt = next
 	}
 	return resp.Value{}, form.ErrChanged
 }

@@ -196,6 +196,27 @@ func (c client) redirect(rt *route, out Outcome, tries *retries) (*route, error)
 	return rt, c.pause(rt, tries)
 }
 
+// sendAlone sends a script that is all that its caller has to do. Ran says whether it did. If it has not, and there is no
+// error, next is the route for another attempt, or nil if the key is no longer split with the same type.
+func (c client) sendAlone(rt *route, op Op, side Side, tries *retries) (out Outcome, ran bool, next *route, err error) {
+	began := time.Now()
+	upstream.Run(c.Ctx, c.Conn, op.Call)
+	if out, err = op.Outcome(); err == nil && out.Status == OK {
+		c.served(rt, side, time.Since(began), out.Replies)
+		return out, true, rt, nil
+	}
+	if err == nil {
+		next, err = c.redirect(rt, out, tries)
+	}
+	if err != nil {
+		c.failed(rt, side, err)
+	}
+	if err != nil || next != nil && next.anchor.Type != rt.anchor.Type {
+		next = nil
+	}
+	return out, false, next, err
+}
+
 // withRoute calls f until it does not fail with ErrChanged. It returns false if the key is no longer split.
 func (c client) withRoute(rt *route, f func(*route) error) (split bool, err error) {
 	var tries retries

@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/form"
-	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 // NeedsTogether is the objection to a transaction on a spread key.
@@ -72,25 +70,14 @@ func (Form) Transact(fc *form.Client, requests []*form.Request) (ran bool, err e
 		if ttl := form.TTLOf(requests); ttl > 0 {
 			steps = append(steps, wideStep("GUARD", nil, new(unlessItHasOne(ttl))))
 		}
-		op, began := newTx(a, rt.believed(), steps), time.Now()
 		side := rt.believed().Lane(a, a.LaneOf(a.placeStep(&steps[0]))).Side
-		upstream.Run(c.Ctx, c.Conn, op.Call)
-		out, err := op.Outcome()
-		if err == nil && out.Status == OK {
-			c.served(rt, side, time.Since(began), out.Replies)
+		var out Outcome
+		if out, ran, rt, err = c.sendAlone(rt, newTx(a, rt.believed(), steps), side, tries); ran {
 			c.endTransaction(a, prepared, out)
 			return true, nil
 		}
-		last := rt
-		if err == nil {
-			rt, err = c.redirect(rt, out, tries)
-		}
-		if err != nil {
-			c.failed(last, side, err)
-			return true, err
-		}
 	}
-	return false, nil
+	return err != nil, err
 }
 
 func (c client) endTransaction(a *Anchor, requests []*stepped, out Outcome) {

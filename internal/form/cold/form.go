@@ -11,6 +11,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 // Form reads the archived fields of a hash through. It has no mark: it takes the commands that depend on those
@@ -71,7 +72,7 @@ func serve(c *form.Client, r *form.Request) {
 	var whole resp.Value
 	for i, q := range queriesOf(r) {
 		reply, err := q.Run(c, index)
-		for errors.Is(err, form.ErrChanged) {
+		for backoff := (upstream.Backoff{AtOnce: 3}); errors.Is(err, form.ErrChanged) && backoff.Wait(c.Ctx) == nil; {
 			if r.Route, err = c.Look(c, r.Key); err != nil {
 				break
 			}

@@ -111,8 +111,7 @@ func (q Query) Run(c *form.Client, index Index) (resp.Value, error) {
 		return Delete(c, q.Verb, q.Key)
 	}
 	ctx, call := c.Ctx, q.call("", nil)
-	var backoff upstream.Backoff
-	for tries := 0; ; tries++ {
+	for backoff := (upstream.Backoff{AtOnce: 3}); ; {
 		whole, err := runOnKey(c, q.Key, "hash", q.Fields, call)
 		if err != nil {
 			return resp.Value{}, err
@@ -127,7 +126,7 @@ func (q Query) Run(c *form.Client, index Index) (resp.Value, error) {
 		case reply[0].Int == answered:
 			return reply[1], nil
 		}
-		if tries > 2 && backoff.Wait(ctx) != nil {
+		if backoff.Wait(ctx) != nil {
 			return resp.Value{}, ErrStore + " the archive keeps changing faster than it answers; give archive run a lower --rate"
 		}
 		rows, err := q.lookup(ctx, index, c.DB, reply[2].Str)

@@ -14,6 +14,8 @@ const Patience = 10 * time.Second
 type Backoff struct {
 	// The defaults are 0.2 and 50 ms.
 	Least, Most time.Duration
+	// AtOnce is how many calls of Wait return without a pause. Each counts it down.
+	AtOnce int
 
 	began time.Time
 }
@@ -40,6 +42,10 @@ func (b *Backoff) Pause() time.Duration {
 
 // Wait sleeps for the next Pause. It fails once its first call is longer ago than Patience, or ctx has ended.
 func (b *Backoff) Wait(ctx context.Context) error {
+	if b.AtOnce > 0 {
+		b.AtOnce--
+		return nil
+	}
 	pause := b.Pause()
 	if time.Since(b.began) > Patience {
 		return context.DeadlineExceeded

@@ -84,7 +84,7 @@ func (t *Router) pathOf(r *request) path {
 
 // serve serves a pipeline, run by run. A request that has met a change of its key's form goes back to the head of the queue.
 func (t *Router) serve(c *form.Client, queue []*request) {
-	var stuck attempts
+	attempts := newAttempts()
 	for first, total := true, len(queue); len(queue) > 0; first = false {
 		// A command that keytamer has made up is part of another, and cannot wait.
 		if a := c.Account(); a != nil && a.Held >= postponeAt && len(queue) < total && queue[0].Origin != nil {
@@ -102,8 +102,8 @@ func (t *Router) serve(c *form.Client, queue []*request) {
 		}
 		queue = queue[len(run):]
 		if len(again) == 0 || again[0] != run[0] {
-			stuck = attempts{}
-		} else if err := stuck.wait(c); err != nil {
+			attempts = newAttempts()
+		} else if err := attempts.Wait(c.Ctx); err != nil {
 			fail(slices.Concat(again, queue), err)
 			return
 		}
@@ -113,20 +113,9 @@ func (t *Router) serve(c *form.Client, queue []*request) {
 	}
 }
 
-// attempts spaces out the attempts at one request. To turn it away time and again,
+// newAttempts spaces out the attempts at one request. To turn it away time and again,
 // a key would have to change its form between any two of our calls, so the first few follow at once.
-type attempts struct {
-	count   int
-	backoff upstream.Backoff
-}
-
-func (a *attempts) wait(c *form.Client) error {
-	a.count++
-	if a.count <= 3 {
-		return nil
-	}
-	return a.backoff.Wait(c.Ctx)
-}
+func newAttempts() upstream.Backoff { return upstream.Backoff{AtOnce: 3} }
 
 // nextRun returns the first requests of a queue that can share their round trips. Unless they
 // have only just been classified, earlier runs may have changed or found out about their keys.

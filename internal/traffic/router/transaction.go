@@ -17,13 +17,13 @@ const errExecAbort = resp.ReplyError("EXECABORT Transaction discarded because of
 func (t *Router) Multi(c *form.Client, watching bool, cmds ...*form.Command) error {
 	requests := t.classifyAll(cmds)
 	t.update(c, requests)
-	var stuck attempts
+	attempts := newAttempts()
 	again, err := t.transact(c, requests, watching)
 	for again && err == nil {
 		for _, r := range requests {
 			t.classify(r)
 		}
-		if err = stuck.wait(c); err == nil {
+		if err = attempts.Wait(c.Ctx); err == nil {
 			again, err = t.transact(c, requests, watching)
 		}
 	}
