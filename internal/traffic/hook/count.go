@@ -50,7 +50,7 @@ func (h *hook) count(cmd redis.Cmder, spec *command.Spec, args []any, keys []int
 func (h *hook) countAll(cmds []redis.Cmder, commands []*engine.Command) {
 	var few [8]int
 	for i, cmd := range cmds {
-		spec, args, shield := command.Lookup(cmd.Name()), cmd.Args(), clients.Unshielded
+		spec, args, shield := specOf(cmd.Args()), cmd.Args(), clients.Unshielded
 		if commands != nil {
 			shield = commands[i].Shield
 		}

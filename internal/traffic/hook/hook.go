@@ -98,6 +98,14 @@ type connState struct {
 
 var errSelect = form.ErrRefused + " SELECT of another database, on a client whose keys may be split or cached; use one client for each database"
 
+// specOf returns a command's row of the table. It is quicker than asking the command for its name.
+func specOf(args []any) *command.Spec {
+	if len(args) == 0 {
+		return command.Lookup("")
+	}
+	return command.Lookup(word(args[0]))
+}
+
 // keysOf appends the positions of a command's keys to dst.
 func keysOf(dst []int, spec *command.Spec, args []any) []int {
 	return spec.AppendKeys(dst, len(args), func(i int) string { return word(args[i]) })
@@ -159,13 +167,14 @@ func (h *hook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 			return nil
 		}
 		var few [8]int
-		name, args := cmd.Name(), cmd.Args()
+		args := cmd.Args()
+		spec := specOf(args)
+		name := spec.Name
 		if h.engine.Caches() {
 			if reply := h.cached(cmd, name, args, state); reply != nil {
 				return fill(cmd, *reply, h.resp3)
 			}
 		}
-		spec := command.Lookup(name)
 		keys := keysOf(few[:0], spec, args)
 		matches, err := h.inspect(name, args, keys, state)
 		if err != nil {
