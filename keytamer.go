@@ -42,11 +42,10 @@ const (
 // Stats counts what a Tamer has done since it was attached.
 type Stats = engine.Stats
 
-// Refusal counts one kind of command that cannot be right on a split key.
-type Refusal = clients.Refusal
-
 // The parts of Stats.
 type (
+	// Refusal counts one kind of command that cannot be right on a split key.
+	Refusal = clients.Refusal
 	// Window is a client's heaviest traffic over a short time.
 	Window = clients.Usage
 	// HotKey is the use of one key in a Window.

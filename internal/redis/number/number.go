@@ -6,10 +6,8 @@ package number
 
 import "strings"
 
-const (
-	// With these bounds a score is far from what overflows or underflows a double.
-	maxLength, maxExponentDigits = 64, 2
-)
+// With these bounds a score is far from what overflows or underflows a double.
+const maxLength, maxExponentDigits = 64, 2
 
 // IsPlainScore reports whether every server takes text as a score. If it does not, some server still may.
 func IsPlainScore(text string) bool {

@@ -13,6 +13,12 @@ type Info map[string]string
 
 // ReadInfo returns sections of a node's INFO, in one round trip. The section "default" is the usual ones.
 func ReadInfo(ctx context.Context, node redis.Cmdable, sections ...string) (Info, error) {
+	text, err := InfoText(ctx, node, sections...)
+	return ParseInfo(text), err
+}
+
+// InfoText is ReadInfo for a caller that wants the server's own text.
+func InfoText(ctx context.Context, node redis.Cmdable, sections ...string) (string, error) {
 	pipe := node.Pipeline()
 	for _, section := range sections { // one a command, as Redis 6.2 wants
 		pipe.Info(ctx, section)
@@ -22,7 +28,7 @@ func ReadInfo(ctx context.Context, node redis.Cmdable, sections ...string) (Info
 	for _, reply := range replies {
 		text.WriteString(reply.(*redis.StringCmd).Val())
 	}
-	return ParseInfo(text.String()), err
+	return text.String(), err
 }
 
 // ParseInfo reads the text of an INFO reply.
@@ -40,10 +46,9 @@ func ParseInfo(text string) Info {
 func (i Info) Keys() map[int]int64 {
 	keys := map[int]int64{}
 	for name := range i {
-		if number, ok := strings.CutPrefix(name, "db"); ok {
-			if db, err := strconv.Atoi(number); err == nil {
-				keys[db] = i.Pairs(name).Int("keys")
-			}
+		number, ok := strings.CutPrefix(name, "db")
+		if db, err := strconv.Atoi(number); ok && err == nil {
+			keys[db] = i.Pairs(name).Int("keys")
 		}
 	}
 	return keys

@@ -18,14 +18,6 @@ import (
 // folder keeps each object in a file. Files that start with a dot are unfinished.
 type folder struct{ root string }
 
-func openFolder(path string) (Store, error) {
-	root, err := filepath.Abs(path)
-	if err != nil {
-		return nil, fmt.Errorf("find the folder %s: %w", path, err)
-	}
-	return folder{root}, nil
-}
-
 func (f folder) String() string { return "file://" + filepath.ToSlash(f.root) }
 
 func (f folder) path(ctx context.Context, name string) (string, error) {

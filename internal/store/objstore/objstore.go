@@ -10,6 +10,7 @@ import (
 	"io"
 	"io/fs"
 	"iter"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -53,7 +54,11 @@ func Open(url string) (Store, error) {
 	case scheme == "s3":
 		return OpenS3(url)
 	case (scheme == "" || scheme == "file") && path != "":
-		return openFolder(path)
+		root, err := filepath.Abs(path)
+		if err != nil {
+			return nil, fmt.Errorf("find the folder %s: %w", path, err)
+		}
+		return folder{root}, nil
 	}
 	return nil, errors.New("unknown kind of object store; use file://FOLDER or s3://BUCKET/PREFIX")
 }

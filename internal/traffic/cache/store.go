@@ -118,7 +118,7 @@ func (s *Store) startTracking(hot map[string]bool) {
 	s.trackingError.Store(new(error))
 	prefixes := slices.Collect(maps.Keys(hot))
 	if s.HotRate == 0 {
-		prefixes = []string{s.match[:strings.IndexAny(s.match+"*", `*?[\`)]}
+		prefixes = []string{keyname.FixedStart(s.match)}
 	}
 	if len(prefixes) == 0 {
 		return

@@ -140,8 +140,6 @@ func stateOf(key string) []string {
 	return []string{keyname.CopyName(keyname.CopyState, keyname.Slot(key), key)}
 }
 
-func itoa(n int64) string { return strconv.FormatInt(n, 10) }
-
 // Load answers each read from one of its key's copies, and the rest by one call of source. A
 // reply is shared only within its scope. A copy that fails costs a read nothing but time.
 func (c *Copies) Load(ctx context.Context, conn upstream.Conn, rules []config.Rule, scope string, reads []*read.Read, source read.Loader) {
@@ -184,7 +182,7 @@ func (c *Copies) Load(ctx context.Context, conn upstream.Conn, rules []config.Ru
 		c.misses.Add(1)
 		rest = append(rest, v.Read)
 		if v.get.Err == nil && v.get.Reply.Kind == resp.Null && c.mayFill(v.Key()) {
-			v.WantUntil, v.lease = true, lease.Call(stateOf(v.Key()), strconv.Itoa(v.slot), itoa(v.ttl.Milliseconds()))
+			v.WantUntil, v.lease = true, lease.Call(stateOf(v.Key()), v.slot, v.ttl.Milliseconds())
 			calls = append(calls, v.lease)
 			if servers.fieldsExpire && v.Args[0][0] == 'h' { // a read of a hash
 				v.fieldsTTL = fieldsTTL(v.Read)
@@ -211,7 +209,7 @@ func (c *Copies) Load(ctx context.Context, conn upstream.Conn, rules []config.Ru
 				text = nil
 			}
 			life := min(v.ttl, time.Until(v.Until)).Milliseconds()
-			calls = append(calls, put.Call(names(v.slot, v.Key()), granted[0].Str, itoa(granted[1].Int+life), itoa(life), v.field, string(text)))
+			calls = append(calls, put.Call(names(v.slot, v.Key()), granted[0].Str, granted[1].Int+life, life, v.field, string(text)))
 		}
 	}
 	upstream.Run(ctx, conn, calls...)
@@ -232,7 +230,7 @@ func (c *Copies) Invalidate(ctx context.Context, conn upstream.Conn, keys []stri
 	var fences []*upstream.Call
 	for i, call := range bumps {
 		for _, held := range call.Reply.Elems[min(1, len(call.Reply.Elems)):] {
-			fences = append(fences, fence.Call(names(int(held.Elems[0].Int), keys[i]), itoa(call.Reply.Elems[0].Int), itoa(held.Elems[1].Int)))
+			fences = append(fences, fence.Call(names(int(held.Elems[0].Int), keys[i]), call.Reply.Elems[0].Int, held.Elems[1].Int))
 		}
 	}
 	if fenceErr := upstream.RunAll(detached, conn, fences...); err == nil && fenceErr == nil {
@@ -252,4 +250,32 @@ func AfterWrite(ctx context.Context, conn upstream.Conn, rules []config.Rule, ke
 		return new(Copies).Invalidate(ctx, conn, []string{key}, time.Duration(rule.Copies.WithDefaults().TTL))
 	}
 	return nil
+}
+
+// maxFields is the most fields whose TTLs are asked for. No command gives a hash's nearest one without naming them all.
+const maxFields = 1000
+
+// ARGV: the fields, or none for all. The reply is their least PTTL, or -1.
+// HLEN counts an expired field until the server has removed it, so such a length may change at any time.
+var leastTTL = upstream.NewScript(`local names, least = ARGV, -1
+if redis.call('TYPE', KEYS[1]).ok ~= 'hash' then return least end
+if #names == 0 then
+  local length = redis.call('HLEN', KEYS[1])
+  if length > ` + strconv.Itoa(maxFields) + ` then return least end
+  names = redis.call('HKEYS', KEYS[1])
+  if #names < length then return 0 end
+end
+for _, left in ipairs(redis.call('HPTTL', KEYS[1], 'FIELDS', #names, unpack(names))) do
+  if left == -2 and #ARGV == 0 then return 0 end
+  if left >= 0 and (least < 0 or left < least) then least = left end
+end
+return least`)
+
+// fieldsTTL returns the call for how long it is until a field's expiry changes the reply to a read of a hash.
+func fieldsTTL(r *read.Read) *upstream.Call {
+	fields := r.Args[2:]
+	if len(fields) > maxFields {
+		fields = nil
+	}
+	return leastTTL.Call([]string{r.Key()}, fields)
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strconv"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
@@ -80,7 +81,7 @@ func (c *Copies) Tend(ctx context.Context, conn upstream.Conn, rules []config.Ru
 		// Each write costs every copy two calls, so a key that is often written is better off without.
 		if err == nil && !hot.Cut && rule != nil && rule.Copies != nil && rule.Copies.Count == 0 && reads >= max(leastReads, 10*hot.Writes) && len(keys) < maxReportedKeys {
 			keys = append(keys, key)
-			calls = append(calls, addReads.Call([]string{keyname.CopyName(keyname.CopyDemand, keyname.Slot(key), key)}, itoa(reads)))
+			calls = append(calls, addReads.Call([]string{keyname.CopyName(keyname.CopyDemand, keyname.Slot(key), key)}, reads))
 		}
 	}
 	upstream.Run(ctx, conn, calls...)
@@ -99,7 +100,7 @@ func (c *Copies) Tend(ctx context.Context, conn upstream.Conn, rules []config.Ru
 	byNode := map[string]primary{}
 	for _, r := range calls[0].Reply.Elems {
 		if len(r.Elems) > 2 && len(r.Elems[2].Elems) > 1 {
-			node := r.Elems[2].Elems[0].Str + ":" + itoa(r.Elems[2].Elems[1].Int)
+			node := r.Elems[2].Elems[0].Str + ":" + strconv.FormatInt(r.Elems[2].Elems[1].Int, 10)
 			byNode[node] = append(byNode[node], [2]int{int(r.Elems[0].Int), int(r.Elems[1].Int)})
 		}
 	}

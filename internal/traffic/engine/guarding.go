@@ -39,7 +39,7 @@ func (b *batch) checkGuards() (first error) {
 		}
 		for j := range targets {
 			// Inside a MULTI that is sent by hand, nothing can tell whether a script has written.
-			if slices.Contains(persisted, targets[j].Key) || en.Opaque && targets[j].Unsure() {
+			if slices.Contains(persisted, targets[j].Key) || en.Opaque && targets[j].Unsure {
 				targets[j].TTL = 0
 			}
 		}
@@ -75,7 +75,7 @@ func (b *batch) afterWrites() {
 		en := &b.entries[i]
 		for _, t := range en.targets {
 			// A script may have written before it failed.
-			if en.Err != nil || en.Reply.Kind == resp.Error && !t.Unsure() {
+			if en.Err != nil || en.Reply.Kind == resp.Error && !t.Unsure {
 				continue
 			}
 			b.guard.Wrote(t)

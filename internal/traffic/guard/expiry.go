@@ -78,7 +78,7 @@ type Due struct {
 // probes returns new calls for d.before.
 func (d *Due) probes() (calls []*upstream.Call) {
 	for _, t := range d.targets {
-		if t.unsure {
+		if t.Unsure {
 			if d.before == nil {
 				d.before = map[string]*upstream.Call{}
 			}
@@ -95,16 +95,13 @@ func (d *Due) probes() (calls []*upstream.Call) {
 func (d *Due) Owes(t Target) (bool, error) {
 	probe := d.before[t.Key]
 	switch {
-	case !t.unsure:
+	case !t.Unsure:
 		return true, nil
 	case probe == nil: // the command has not been sent
 		return false, nil
 	}
 	return probe.Reply.Kind == resp.Int && probe.Reply.Int != -1, probe.Failure()
 }
-
-// Unsure reports whether the command may only read the key.
-func (t Target) Unsure() bool { return t.unsure }
 
 // Expect says that a command with these targets may be sent. It returns nil if none needs a TTL.
 // With apart, the command does not become a script.
@@ -169,7 +166,7 @@ func (x *Expiry) withProbes(calls []*upstream.Call) []*upstream.Call {
 // script returns a call with its expiry, or the call itself if it cannot be made a script.
 func (x *Expiry) script(call *upstream.Call, d *Due) *upstream.Call {
 	spec, args := command.Lookup(d.name), call.Args
-	if spec.Values == nil || d.apart || d.targets[0].unsure || !spec.Fits(len(args)) || d.name == "msetex" {
+	if spec.Values == nil || d.apart || d.targets[0].Unsure || !spec.Fits(len(args)) || d.name == "msetex" {
 		return call
 	}
 	var keys, ttls []string
@@ -235,7 +232,7 @@ func (x *Expiry) Multi(ctx context.Context, calls ...*upstream.Call) error {
 	own := len(sent)
 	for _, call := range calls {
 		d := x.due[call.Origin]
-		for i := 0; d != nil && i < len(d.targets) && !d.targets[i].unsure; i++ {
+		for i := 0; d != nil && i < len(d.targets) && !d.targets[i].Unsure; i++ {
 			t := d.targets[i]
 			if owners[t.Key] = append(owners[t.Key], d); len(owners[t.Key]) == 1 {
 				sent = append(sent, ExpireCall(t))

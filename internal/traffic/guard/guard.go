@@ -4,6 +4,7 @@ package guard
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strconv"
@@ -52,8 +53,8 @@ type Target struct {
 	Rule *config.Rule
 	// TTL is what the key gets if it has none afterwards. It is zero if nothing needs doing.
 	TTL time.Duration
-	// unsure says that the command may only read the key. It counts as written only if it did not lack a TTL before.
-	unsure   bool
+	// Unsure says that the command may only read the key. It counts as written only if it did not lack a TTL before.
+	Unsure   bool
 	elements int64
 }
 
@@ -71,7 +72,7 @@ func (g *Guard) Check(rules []config.Rule, name string, args []string, keys []in
 				return args, nil, g.checkWholeRead(rule, name, key)
 			}
 		case name == "del" || name == "unlink":
-			g.forget(key)
+			g.known.Delete(key)
 			if name == "del" && args[0] != unlink && !warnsOfAny(rules, args, keys) {
 				args = append([]string{unlink}, args[1:]...)
 			}
@@ -80,7 +81,7 @@ func (g *Guard) Check(rules []config.Rule, name string, args []string, keys []in
 			if effect == command.Leaves {
 				continue
 			}
-			target, longest := Target{Key: key, Rule: rule, unsure: effect == command.Unknown, elements: 1}, int64(0)
+			target, longest := Target{Key: key, Rule: rule, Unsure: effect == command.Unknown, elements: 1}, int64(0)
 			if spec.Values != nil {
 				longest, target.elements = spec.Measure(args, at)
 			} else if strings.HasSuffix(name, "store") {
@@ -179,4 +180,33 @@ func (g *Guard) Events() (events []clients.GuardEvent) {
 		return cmp.Or(cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Kind, b.Kind))
 	})
 	return events
+}
+
+// Wrote takes note of a write that has run. It never waits: what it wants to know of the key is asked later, or not at all.
+func (g *Guard) Wrote(t Target) {
+	g.count(t)
+	settings := t.Rule.Guard
+	if settings.Mode != config.Warn || settings.TTL == 0 || settings.TTL == config.Forever || t.Unsure || len(t.Key) > maxNameBytes {
+		return
+	}
+	select {
+	case g.ttlChecks <- keyCheck{strings.Clone(t.Key), t.Rule}:
+	default:
+	}
+}
+
+// WarnOfTTLs reports the written keys that would have been given a TTL, if their guard did not only warn. It looks
+// at one key at a time until ctx ends.
+func (g *Guard) WarnOfTTLs(ctx context.Context, lacksTTL func(ctx context.Context, key string) bool) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case p := <-g.ttlChecks:
+			if lacksTTL(ctx, p.key) {
+				g.Note(p.rule, clients.NoExpiry, config.Warn, p.key,
+					fmt.Sprintf("the key was written and has no TTL; without mode: warn it would expire after %s", config.Duration(p.rule.Guard.TTL)))
+			}
+		}
+	}
 }

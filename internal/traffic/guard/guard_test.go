@@ -123,7 +123,7 @@ func TestTheBiggestKeysAreKeptAndReported(t *testing.T) {
 		t.Errorf("got %+v, want %d keys: the one that wants a split, then the biggest", big, maxReported)
 	}
 	key := strings.Clone("g:unknown")
-	if n := testing.AllocsPerRun(10, func() { g.knownSize(rule, key); g.forget(key) }); n != 0 {
+	if n := testing.AllocsPerRun(10, func() { g.knownSize(rule, key); g.known.Delete(key) }); n != 0 {
 		t.Errorf("looking a key up allocates %v times, want 0", n)
 	}
 }

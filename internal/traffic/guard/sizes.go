@@ -143,8 +143,6 @@ func (s *sizes) knownSize(rule *config.Rule, key string) int64 {
 	return big.Elements
 }
 
-func (s *sizes) forget(key string) { s.known.Delete(key) }
-
 // Oversized returns the biggest of the keys that are known to be big, those that want a split first.
 func (s *sizes) Oversized() []clients.Oversize {
 	all := s.bigKeys()

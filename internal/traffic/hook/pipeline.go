@@ -1,6 +1,7 @@
 package hook
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -85,9 +86,7 @@ func (p *pipelines) translateAll(cmds []redis.Cmder) (commands []*engine.Command
 		if commands[i], err = translate(cmd, state.inMulti.Load()); err != nil {
 			return nil, err
 		}
-		if wiped {
-			commands[i].Verbatim = true // the cache knows of the commands before it only after the pipeline
-		}
+		commands[i].Verbatim = commands[i].Verbatim || wiped // the cache knows of the commands before it only after the pipeline
 	}
 	for i := range commands {
 		if commands[i] == nil {
@@ -122,9 +121,7 @@ func (h *hook) deliverAll(cmds []redis.Cmder, commands []*engine.Command, first 
 	for i, cmd := range cmds {
 		err := h.deliver(cmd, commands[i])
 		cmd.SetErr(err)
-		if first == nil {
-			first = err
-		}
+		first = cmp.Or(first, err)
 	}
 	return ownError(first)
 }

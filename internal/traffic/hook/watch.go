@@ -70,9 +70,6 @@ func (ws *watches) begin(w *watch) {
 	}
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	if ws.open == nil {
-		ws.open = map[*watch]time.Time{}
-	}
 	ws.forgetAbandoned()
 	ws.open[w] = time.Now()
 }

@@ -125,8 +125,7 @@ func spansNodes(name string) bool {
 // toPrimaries runs a command on every primary, and on request on every replica.
 func (s *session) toPrimaries(r *request, linkKind backend.LinkKind, replicas bool) (calls []*backend.Call) {
 	for _, shard := range s.proxy.backend.Shards() {
-		call := &backend.Call{Args: r.args, Slot: shard.Slots[0].First, ReadOnly: r.info.ReadOnly, MayWait: mayWait(r.info)}
-		calls = append(calls, call)
+		calls = append(calls, &backend.Call{Args: r.args, Slot: shard.Slots[0].First, ReadOnly: r.info.ReadOnly, MayWait: mayWait(r.info)})
 		for _, node := range shard.Replicas {
 			if replicas {
 				calls = append(calls, &backend.Call{Args: r.args, Node: node})

@@ -1,22 +1,25 @@
 package proxy
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"net"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+	"github.com/keytamer-dev/keytamer/internal/traffic/count"
 	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/backend"
 	"github.com/keytamer-dev/keytamer/internal/traffic/router"
 )
-
-func (s *session) hasRules() bool { return s.proxy.scopes.main.Load() != nil }
 
 // matches reports whether the engine has a part in a request.
 func (s *session) matches(r *request) bool { return s.matchesKey(r) || s.reaches(r) }
@@ -175,5 +178,55 @@ func (s *session) execInEngine(requests []*request) {
 		s.write(resp.AppendHeader(nil, '*', int64(len(commands))))
 		s.uncounted = 0
 		s.answerReady(commands, s.answer)
+	}
+}
+
+// showsAnchor is engine.Options.ShowsAnchor. An anchor is too short to be streamed.
+func showsAnchor(origin any) bool {
+	call := &origin.(*request).call
+	if call.Streamed() || len(call.Reply) == 0 {
+		return false
+	}
+	if call.Reply[0] == '*' {
+		return slices.ContainsFunc(resp.Elements(call.Reply), isAnchor)
+	}
+	return isAnchor(call.Reply)
+}
+
+func isAnchor(bulk []byte) bool {
+	_, value, _ := bytes.Cut(bulk, []byte("\n"))
+	return bytes.HasPrefix(value, []byte(keyname.AnchorMagic))
+}
+
+// count adds a request that has just been answered to the counter, with the bytes written since the one
+// before, and tells the cache of one that may have changed any key. A proxy without rules has no report, and counts nothing.
+func (s *session) count(r *request, shield clients.Shield) {
+	received := s.uncounted
+	s.uncounted = 0
+	main := s.proxy.scopes.main.Load()
+	if main != nil && r.info != nil && command.Lookup(r.info.Name).Has(command.Wipes) {
+		main.Forget(r.info.Name)
+	}
+	if main == nil || len(r.keys) == 0 || r.info.Channels {
+		return
+	}
+	if s.caller == nil || s.callerName != s.name {
+		host, _, _ := net.SplitHostPort(s.conn.RemoteAddr().String()) // a Unix socket has none
+		s.caller, s.callerName = []byte(host), s.name
+		if s.name != "" {
+			s.caller = []byte(s.name + " at " + host)
+		}
+	}
+	call := count.Call[[]byte]{DB: s.client.Profile().DB, Caller: s.caller, Received: received / len(r.keys), Write: !r.info.ReadOnly, Shield: shield}
+	for _, arg := range r.args {
+		call.Sent += len(arg) + len("$1\r\n\r\n")
+	}
+	call.Sent /= len(r.keys)
+	if len(r.args) > 2 && command.Lookup(r.info.Name).Has(command.Element) {
+		call.Field = r.args[2]
+	}
+	for _, at := range r.keys {
+		call.Key = r.args[at]
+		count.Add(main.Counter(), &call)
 	}
 }

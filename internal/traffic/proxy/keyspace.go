@@ -123,7 +123,7 @@ func (s *session) scan(r *request) {
 func (s *session) scanPage(args [][]byte, shard topology.Shard) (next []byte, names [][]byte, failed *backend.Call) {
 	calls := []*backend.Call{{Args: args, Slot: shard.Slots[0].First, ReadOnly: true}}
 	untyped, wanted := withoutType(args)
-	if wanted != "" && s.hasRules() {
+	if wanted != "" && s.proxy.scopes.main.Load() != nil {
 		calls = append(calls, &backend.Call{Args: untyped, Slot: calls[0].Slot, ReadOnly: true})
 	}
 	for range attempts {

@@ -13,8 +13,6 @@ import (
 // The proxy checks no password itself. Each login goes to the server, even if other
 // clients are connected with the same credentials: these may have been withdrawn since.
 
-const errNoAuth = resp.ReplyError("NOAUTH Authentication required.")
-
 var (
 	anonymousLogin = backend.Args("auth", "default", "")
 	restoreName    = backend.Args("client", "setname", topology.ClientName)
@@ -25,7 +23,7 @@ func (s *session) logInAnonymously() error {
 	call := &backend.Call{Args: anonymousLogin, ReadOnly: true}
 	s.client.LogIn(s.ctx, call)
 	if call.Failed() && call.Value().Is("WRONGPASS") {
-		return errNoAuth
+		return resp.ReplyError("NOAUTH Authentication required.")
 	}
 	s.loggedIn = call.Err == nil
 	return call.Err

@@ -15,8 +15,6 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/backend"
 )
 
-const healthTimeout = 2 * time.Second
-
 // Handler serves /metrics and /healthz.
 func (p *Proxy) Handler() http.Handler {
 	registry := prometheus.NewRegistry()
@@ -61,7 +59,7 @@ func (p *Proxy) health(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "shutting down", http.StatusServiceUnavailable)
 		return
 	}
-	ctx, cancel := context.WithTimeout(r.Context(), healthTimeout)
+	ctx, cancel := context.WithTimeout(r.Context(), 2*time.Second)
 	defer cancel()
 	primaries := p.backend.Primaries()
 	answers := make(chan bool, len(primaries))

@@ -41,7 +41,7 @@ type grant struct {
 type recent struct {
 	mu    sync.Mutex
 	since time.Time
-	set   map[grant]struct{}
+	set   map[grant]bool
 }
 
 func (r *recent) has(g grant, maxAge time.Duration) bool {
@@ -50,8 +50,7 @@ func (r *recent) has(g grant, maxAge time.Duration) bool {
 	if time.Since(r.since) > maxAge {
 		r.since, r.set = time.Now(), nil
 	}
-	_, ok := r.set[g]
-	return ok
+	return r.set[g]
 }
 
 // add keeps the answer to a question that was asked at the given time, unless the set is younger.
@@ -59,10 +58,10 @@ func (r *recent) add(g grant, asked time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.set == nil {
-		r.set = map[grant]struct{}{}
+		r.set = map[grant]bool{}
 	}
 	if !asked.Before(r.since) && len(r.set) < maxRemembered && len(g.keys) <= maxGrantBytes {
-		r.set[g] = struct{}{}
+		r.set[g] = true
 	}
 }
 
@@ -145,16 +144,13 @@ func (s *session) mayUseAnyKey(known *rights, g grant, r *request) bool {
 		return false
 	}
 	asked := time.Now()
-	for _, err := range s.ask(known, r.call.Slot, checkArgs(r, []byte{}), checkArgs(r, []byte(rand.Text()))) {
-		if err != nil {
-			if backend.ErrorReply(err).Is("NOPERM") {
-				known.refused.add(g, asked)
-			}
-			return false
-		}
+	err := cmp.Or(s.ask(known, r.call.Slot, checkArgs(r, []byte{}), checkArgs(r, []byte(rand.Text())))...)
+	if err == nil {
+		known.granted.add(g, asked)
+	} else if backend.ErrorReply(err).Is("NOPERM") {
+		known.refused.add(g, asked)
 	}
-	known.granted.add(g, asked)
-	return true
+	return err == nil
 }
 
 // checkArgs returns a request without its long values, and with every key replaced unless key is nil.

@@ -81,9 +81,7 @@ func (s *session) run() {
 		ctx, cancel := context.WithTimeout(s.ctx, handshakeTimeout)
 		defer cancel()
 		s.stream = secure
-		if secure.HandshakeContext(ctx) != nil {
-			s.broken = true
-		}
+		s.broken = secure.HandshakeContext(ctx) != nil
 	}
 	_ = s.conn.SetWriteDeadline(time.Now().Add(stallTick)) // fails only when closed
 	if s.denied() {
@@ -155,9 +153,7 @@ func (s *session) fill() error {
 		return resp.ProtocolError("unauthenticated bulk length")
 	}
 	if err := s.in.Fill(s.stream); err != nil && !interrupted(err) {
-		if errors.Is(err, io.EOF) {
-			s.broken = true // nobody is left to wait for
-		}
+		s.broken = s.broken || errors.Is(err, io.EOF) // nobody is left to wait for
 		return err
 	}
 	return nil
@@ -251,11 +247,9 @@ func (s *session) flush() {
 }
 
 func (s *session) send(data []byte) {
-	if s.broken {
-		return
-	}
-	if _, err := s.stream.Write(data); err != nil {
-		s.broken = true
+	if !s.broken {
+		_, err := s.stream.Write(data)
+		s.broken = err != nil
 	}
 }
 

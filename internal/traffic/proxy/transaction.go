@@ -11,12 +11,8 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/backend"
 )
 
-const (
-	errCrossSlot = "CROSSSLOT Keys in request don't hash to the same slot"
-	errAborted   = "EXECABORT Transaction discarded because of previous errors."
-	// queuedBytes is about what the proxy spends on a queued command, beside its arguments.
-	queuedBytes = 256
-)
+// queuedBytes is about what the proxy spends on a queued command, beside its arguments.
+const queuedBytes = 256
 
 // transaction is the commands since MULTI. They wait in the proxy, because only EXEC shows
 // which node they are for, and whether for the engine. If the application wants the answers to
@@ -55,9 +51,7 @@ func (s *session) refuseInMulti(r *request) {
 	if err := s.client.TryQueue(s.ctx, r.call.Slot, true, &r.call); err != nil {
 		r.call.Err = err
 	}
-	if !bytes.Contains(r.call.Reply, []byte("MULTI")) {
-		s.tx.failed = true
-	}
+	s.tx.failed = s.tx.failed || !bytes.Contains(r.call.Reply, []byte("MULTI"))
 	s.finish(&r.call)
 }
 
@@ -161,9 +155,9 @@ func (s *session) exec(r *request) {
 	selects := slices.ContainsFunc(tx.requests, func(r *request) bool { return r.info != nil && r.info.Name == "select" })
 	switch {
 	case tx.failed:
-		s.refuse(errAborted)
+		s.refuse("EXECABORT Transaction discarded because of previous errors.")
 	case !same:
-		s.refuse(errCrossSlot)
+		s.refuse("CROSSSLOT Keys in request don't hash to the same slot")
 	case matched && selects:
 		s.refuse("EXECABORT keytamer: a transaction on keys that a rule matches cannot SELECT; select the database before MULTI")
 	case matched:

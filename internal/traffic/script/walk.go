@@ -190,13 +190,10 @@ func (w *walker) locals(s *ast.LocalAssignStmt) {
 
 // assign takes note of an assignment to a variable, or to something that it holds.
 func (w *walker) assign(target ast.Expr) {
-	for {
-		member, ok := target.(*ast.AttrGetExpr)
-		if !ok {
-			break
-		}
+	if member, ok := target.(*ast.AttrGetExpr); ok {
 		w.exprs(member.Key)
-		target = member.Object
+		w.assign(member.Object)
+		return
 	}
 	w.exprs(target)
 	if v := w.variableOf(target); v != nil {

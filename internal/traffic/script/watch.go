@@ -1,6 +1,7 @@
 package script
 
 import (
+	"cmp"
 	"crypto/sha1"
 	_ "embed" // the wrapper
 	"encoding/hex"
@@ -52,10 +53,7 @@ func NewWatcher(rules []config.Rule) *Watcher {
 func layoutsSource() string {
 	var text strings.Builder
 	for _, l := range command.Layouts() {
-		if l.First == 0 {
-			l.First = 1
-		}
-		fmt.Fprintf(&text, "elseif name=='%s' then from,to,step,count=%d,%d,%d,%d\n", strings.Join(l.Names, "'or name=='"), l.First, l.Last, max(l.Step, 1), l.Count)
+		fmt.Fprintf(&text, "elseif name=='%s' then from,to,step,count=%d,%d,%d,%d\n", strings.Join(l.Names, "'or name=='"), cmp.Or(l.First, 1), l.Last, max(l.Step, 1), l.Count)
 	}
 	return text.String()
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -47,21 +46,13 @@ func (s *poller) poll(ctx context.Context) {
 	}
 	rdb := s.rdb
 	defer context.AfterFunc(ctx, func() { _ = rdb.Close() })()
-	pipe := rdb.Pipeline()
-	for _, section := range generation.Sections {
-		pipe.Info(ctx, section)
-	}
-	replies, err := pipe.Exec(ctx)
+	info, err := topology.InfoText(ctx, rdb, generation.Sections...)
 	s.err = err
 	if err != nil {
 		s.err = fmt.Errorf("read INFO on %s, without which SWAPDB and failovers go unnoticed: %w", s.node.Addr, err)
 		return
 	}
-	var info strings.Builder
-	for _, reply := range replies {
-		info.WriteString(reply.(*redis.StringCmd).Val())
-	}
-	s.last = new(generation.Of(info.String()))
+	s.last = new(generation.Of(info))
 }
 
 // follow goes on from a first poll until ctx ends, or it returns errReplaced. It tells state why it cannot see, or nil.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/redis/go-redis/v9"
 
@@ -131,10 +132,7 @@ func (c *Conn) pipeline(ctx context.Context, calls []*upstream.Call, next redis.
 		_ = pipe.BatchProcess(ctx, cmds...) // it only queues
 		_, err = pipe.Exec(ctx)
 	}
-	failed := false
-	for _, cmd := range cmds {
-		failed = failed || cmd.Err() != nil
-	}
+	failed := slices.ContainsFunc(cmds, func(cmd redis.Cmder) bool { return cmd.Err() != nil })
 	for i, cmd := range cmds {
 		if err != nil && !failed { // another hook has turned the pipeline away
 			cmd.SetErr(err)

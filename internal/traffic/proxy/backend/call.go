@@ -19,7 +19,7 @@ type Call struct {
 	ReadOnly bool
 	// Blocks says that the server may take any time to answer.
 	Blocks bool
-	// Stalls says that the server may serve other connections before it answers, although the command is not one that blocks.
+	// MayWait says that the server may serve other connections before it answers, although the command is not one that blocks.
 	MayWait bool
 	// Subscription is the command's name in lower case, if it is MONITOR, SUBSCRIBE or one of their kin.
 	Subscription string

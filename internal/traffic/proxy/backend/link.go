@@ -289,7 +289,6 @@ func (l *link) isOverloaded() bool {
 	return l.err == nil && !l.held && !l.retired
 }
 
-// deposedOrEnded reports whether the link has been deposed or has ended.
 func (l *link) deposedOrEnded() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()

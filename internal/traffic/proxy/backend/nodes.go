@@ -70,7 +70,6 @@ func (b *Backend) refresh(ctx context.Context) error {
 	return nil
 }
 
-// refreshSoon asks for a new slot map soon.
 func (b *Backend) refreshSoon() { signal(b.stale) }
 
 func signal(c chan struct{}) {

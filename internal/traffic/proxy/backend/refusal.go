@@ -25,9 +25,7 @@ var (
 )
 
 func (c *Call) startsWithAny(starts []string) bool {
-	return slices.ContainsFunc(starts, func(start string) bool {
-		return len(c.Reply) >= len(start) && string(c.Reply[:len(start)]) == start
-	})
+	return slices.ContainsFunc(starts, func(start string) bool { return bytes.HasPrefix(c.Reply, []byte(start)) })
 }
 
 // scripted reports whether a script may have had a part in the reply.
@@ -46,16 +44,10 @@ func (c *Call) mentionsReadOnly() bool {
 // refusedByReplica reports whether the reply is one that only a replica gives. Nothing was written then, even if the
 // refusal lies inside the reply: Redis 6.2 wraps a script's errors, and a script can catch and return them.
 func (c *Call) refusedByReplica() bool {
-	if c.Err != nil || c.streamed {
-		return false
-	}
-	return c.startsWithAny(replicaRefusals) || c.mentionsReadOnly() && holdsRefusal(c.Value())
+	return c.Err == nil && !c.streamed && (c.startsWithAny(replicaRefusals) || c.mentionsReadOnly() && holdsRefusal(c.Value()))
 }
 
 // holdsRefusal looks at errors alone. A string with the same words may be data that a primary has just handed out.
 func holdsRefusal(v resp.Value) bool {
-	if v.Kind == resp.Error {
-		return strings.Contains(v.Str, readOnlyRefusal)
-	}
-	return slices.ContainsFunc(v.Elems, holdsRefusal)
+	return v.Kind == resp.Error && strings.Contains(v.Str, readOnlyRefusal) || slices.ContainsFunc(v.Elems, holdsRefusal)
 }

@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -55,9 +56,7 @@ func (c *Client) Transact(ctx context.Context, slot int, watched string, alters 
 	defer pl.Finish()
 	pl.reset(ctx, c, Borrowed, nil)
 	for r := (retryPlan{}); ; {
-		if r.node == "" {
-			r.node = c.backend.Node(slot)
-		}
+		r.node = cmp.Or(r.node, c.backend.Node(slot))
 		exec := &Call{Args: execArgs, Slot: slot}
 		if watched != "" && watched != r.node {
 			exec.Err = ErrMoved
