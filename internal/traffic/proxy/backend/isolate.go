@@ -176,6 +176,7 @@ func (pl *Pipeline) breaksLinks(c *Call, failure *Failure) bool {
 	pl.isolate()
 	atFault, known := pl.atFault[c.link]
 	if !known {
+		c.link.pool.dropSpares(c.node) // CLIENT KILL or a restart may have ended them too, and the read would then get the blame
 		most := largestReply(pl.calls)
 		atFault = c.broken || failure.alone && most == manyValues && b.hasDropped(pl.ctx, c.node)
 		if atFault && most != noValue {

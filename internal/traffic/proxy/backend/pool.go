@@ -68,6 +68,16 @@ func (p *pool) borrow(node string, preferInMulti bool) *link {
 	return p.dial(node, nil)
 }
 
+// dropSpares ends a node's spare links, so that the next one to be borrowed is new.
+func (p *pool) dropSpares(node string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	spares := &p.at(node).spare
+	for l := takeLast(spares); l != nil; l = takeLast(spares) {
+		l.retire()
+	}
+}
+
 func takeLast(links *[]*link) *link {
 	for len(*links) > 0 {
 		last := len(*links) - 1
