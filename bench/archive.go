@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"path/filepath"
 
 	"github.com/keytamer-dev/keytamer/bench/dataset"
@@ -13,9 +12,8 @@ func benchArchive(b *bench) {
 	fields := rdb.HLen(b.ctx, giantHash).Val()
 	run := func(work string, wantFields int64, args ...string) latencies {
 		seen := b.gently(server.Addr, work, ", time", append(args, server.Addr, giantHash, "--execute")...)
-		if left := rdb.HLen(b.ctx, giantHash).Val(); left != wantFields {
-			check(fmt.Errorf("%s left %d fields, want %d", work, left, wantFields))
-		}
+		left := rdb.HLen(b.ctx, giantHash).Val()
+		require(left == wantFields, "%s left %d fields, want %d", work, left, wantFields)
 		return seen
 	}
 

@@ -54,6 +54,13 @@ func check(err error) {
 	}
 }
 
+// require ends the suite with a message unless ok.
+func require(ok bool, format string, args ...any) {
+	if !ok {
+		check(fmt.Errorf(format, args...))
+	}
+}
+
 // must returns value, and ends the suite if err is not nil.
 func must[T any](value T, err error) T {
 	check(err)

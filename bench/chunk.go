@@ -33,9 +33,7 @@ func benchChunk(b *bench) {
 				got, err := rdb.Get(b.ctx, key).Result()
 				sets[side], gets[side] = append(sets[side], set.Sub(began).Seconds()*1000), append(gets[side], time.Since(set).Seconds()*1000)
 				check(err)
-				if got != value {
-					check(errors.New("GET gave another value"))
-				}
+				require(got == value, "GET gave another value")
 			}
 		}
 	}
@@ -58,8 +56,6 @@ func (b *bench) worstCallP99(rdb *redis.Client) (worst float64) {
 			}
 		}
 	}
-	if worst == 0 {
-		check(errors.New("the server has no latency statistics; use Redis 7 or later"))
-	}
+	require(worst != 0, "the server has no latency statistics; use Redis 7 or later")
 	return worst
 }

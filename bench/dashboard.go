@@ -115,8 +115,6 @@ func (b *bench) fetch(url string, cpu *float64) float64 {
 	check(err)
 	defer response.Body.Close()
 	must(io.Copy(io.Discard, response.Body))
-	if response.StatusCode != http.StatusOK {
-		check(fmt.Errorf("%s: %s", url, response.Status))
-	}
-	return float64(time.Since(began)) / float64(time.Millisecond)
+	require(response.StatusCode == http.StatusOK, "%s: %s", url, response.Status)
+	return milliseconds(time.Since(began))
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
 	"strconv"
 	"time"
 
@@ -41,9 +40,7 @@ func benchLive(b *bench) {
 			Keys int64 `json:"keys_total"`
 		}
 		check(json.Unmarshal(run(&ours, b.keytamer(), "scan", "--format", "json", server.Addr), &report))
-		if report.Keys != keys {
-			check(fmt.Errorf("the scan saw %d of %d keys", report.Keys, keys))
-		}
+		require(report.Keys == keys, "the scan saw %d of %d keys", report.Keys, keys)
 		run(&theirs, b.tool("redis-cli"), "-p", strconv.Itoa(server.Port), "--memkeys")
 	}
 	const peer = "redis-cli --memkeys"

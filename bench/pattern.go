@@ -26,8 +26,7 @@ func benchPattern(b *bench) {
 		work := fmt.Sprintf("`split %s --match`", c[0])
 		b.gently(server.Addr, work, ", all phases without holds",
 			"split", c[0], server.Addr, "--match", "profile:*", "--config", settings, "--stages", "100", "--hold", "0", "--force", "--execute")
-		if keyType := rdb.Type(b.ctx, "profile:0").Val(); keyType != c[1] {
-			check(fmt.Errorf("split %s has left a %s, want a %s", c[0], keyType, c[1]))
-		}
+		keyType := rdb.Type(b.ctx, "profile:0").Val()
+		require(keyType == c[1], "split %s has left a %s, want a %s", c[0], keyType, c[1])
 	}
 }

@@ -43,9 +43,7 @@ func (b *bench) execTo(stdout io.Writer, command ...string) (u usage) {
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	err = cmd.Run()
 	check(reportWriter.Close())
-	if err != nil {
-		check(fmt.Errorf("run %s: %w\n%s", strings.Join(command, " "), err, &stderr))
-	}
+	require(err == nil, "run %s: %w\n%s", strings.Join(command, " "), err, &stderr)
 	check(json.NewDecoder(report).Decode(&u))
 	return u
 }

@@ -69,9 +69,8 @@ func (b *bench) freePort() string { return strconv.Itoa(localredis.FreePort(b.ct
 // daemon runs a command until the suite ends, and waits until it listens on a loopback port.
 func (b *bench) daemon(port string, command ...string) *os.Process {
 	cmd := exec.CommandContext(b.ctx, command[0], command[1:]...)
-	if err := cmd.Start(); err != nil {
-		check(fmt.Errorf("%w; run scripts/install-clients, or name the program with its flag", err))
-	}
+	err := cmd.Start()
+	require(err == nil, "%w; run scripts/install-clients, or name the program with its flag", err)
 	b.cleanup(func() {
 		_ = cmd.Process.Kill() // it may have exited
 		_ = cmd.Wait()
@@ -82,9 +81,7 @@ func (b *bench) daemon(port string, command ...string) *os.Process {
 			check(conn.Close())
 			return cmd.Process
 		}
-		if time.Now().After(deadline) {
-			check(fmt.Errorf("wait for %s: %w", command[0], err))
-		}
+		require(time.Now().Before(deadline), "wait for %s: %w", command[0], err)
 	}
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -53,9 +54,7 @@ func (a *app) loadConfig() (err error) {
 // readConfig reads the file of --config, or the default one if it is there. Once a file has been
 // read its absence is an error, since without its rules the keys that are split would break.
 func (a *app) readConfig() (config.Config, error) {
-	if a.configPath == "" {
-		a.configPath = a.configFile
-	}
+	a.configPath = cmp.Or(a.configPath, a.configFile)
 	for _, name := range []string{defaultConfigFile, "keytamer.yml"} {
 		if _, err := os.Stat(name); a.configPath == "" && !errors.Is(err, fs.ErrNotExist) {
 			a.configPath = name
@@ -71,6 +70,14 @@ func (a *app) readConfig() (config.Config, error) {
 func (a *app) say(format string, args ...any) {
 	a.progress.Clear()
 	fmt.Fprintf(a.out, format+"\n", args...)
+}
+
+// confirm says what a change has done, unless that has failed with err, which it returns.
+func (a *app) confirm(err error, format string, args ...any) error {
+	if err == nil {
+		a.say(format, args...)
+	}
+	return err
 }
 
 // note tells something on stderr, where it does not disturb a program that reads the result.

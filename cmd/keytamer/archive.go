@@ -265,7 +265,7 @@ func (o *archiveOptions) runKey(ctx context.Context, c *bulkCommand, key string)
 }
 
 func newArchiveRestoreCommand(app *app) *cobra.Command {
-	var opts restoreOptions
+	var opts stores
 	c := newBulkCommand(app, &cobra.Command{
 		Use:   "restore URL KEY...",
 		Short: "Move archived elements, or a deleted key's backup, back to Redis",
@@ -275,17 +275,15 @@ What Redis has is never overwritten, and a list's items return to the end that t
 The command may be killed at any point; run it again, and nothing is lost or doubled.`,
 		Example: `  keytamer archive restore redis://localhost:6379 orders --store archive.db
   keytamer archive restore redis://localhost:6379 --match 'log:*' --store s3://backups/redis --execute`,
-	}, opts.run)
+	}, opts.restore)
 	c.matchFlag()
 	opts.addFlags(c.Command)
 	return c.Command
 }
 
-type restoreOptions struct{ stores }
-
 // existing is archiver for a key's store, which must be there already.
-func (o *restoreOptions) existing(ctx context.Context, c *bulkCommand, key string) (*archive.Archiver, error) {
-	url, err := o.urlFor(c, key)
+func (s *stores) existing(ctx context.Context, c *bulkCommand, key string) (*archive.Archiver, error) {
+	url, err := s.urlFor(c, key)
 	if err != nil {
 		return nil, err
 	}
@@ -293,11 +291,11 @@ func (o *restoreOptions) existing(ctx context.Context, c *bulkCommand, key strin
 		_, path := storeurl.Split(url)
 		return nil, fmt.Errorf("there is no archive at %s; name it with --store", path)
 	}
-	return o.archiver(ctx, c, url)
+	return s.archiver(ctx, c, url)
 }
 
-func (o *restoreOptions) run(ctx context.Context, c *bulkCommand) (err error) {
-	defer o.close()
+func (s *stores) restore(ctx context.Context, c *bulkCommand) (err error) {
+	defer s.close()
 	report, act := archiveReport{Executed: c.execute, Keys: []archive.Result{}}, (*archive.Archiver).Holding
 	if c.execute {
 		act = (*archive.Archiver).Restore
@@ -311,12 +309,12 @@ func (o *restoreOptions) run(ctx context.Context, c *bulkCommand) (err error) {
 	}
 	var a *archive.Archiver
 	for i := 0; i < len(c.keys) && err == nil; i++ {
-		if a, err = o.existing(ctx, c, c.keys[i]); err == nil {
+		if a, err = s.existing(ctx, c, c.keys[i]); err == nil {
 			err = restore(a, c.keys[i])
 		}
 	}
 	if c.match != "" {
-		if a, err = o.existing(ctx, c, c.pattern); err == nil {
+		if a, err = s.existing(ctx, c, c.pattern); err == nil {
 			a.Matched = true
 			err = a.Store.Keys(ctx, a.DB, func(key string) error {
 				if !keyname.Match(c.pattern, key) {

@@ -104,7 +104,6 @@ func (a *app) completeArgument(cmd *cobra.Command, args []string, typed string) 
 	return nil, cobra.ShellCompDirectiveNoFileComp
 }
 
-// targetsFrom returns the targets whose names start with typed.
 func (a *app) targetsFrom(typed string) []string {
 	_ = a.loadConfig() // a faulty one has no targets to offer
 	return slices.DeleteFunc(a.targets(), func(name string) bool { return !strings.HasPrefix(name, typed) })

@@ -157,12 +157,9 @@ func (c *ledgerCommand) newWaive() *cobra.Command {
 	}, 0, func(ctx context.Context, e *ledger.Entry, _ []string) error {
 		end, err := ledger.ParseUntil(until, c.book.Now())
 		if err == nil {
-			e, err = c.book.Waive(ctx, e.ID, end, reason, actor())
+			_, err = c.book.Waive(ctx, e.ID, end, reason, actor())
 		}
-		if err == nil {
-			c.say("%s is waived until %s.", e.Key, moment(end))
-		}
-		return err
+		return c.confirm(err, "%s is waived until %s.", e.Key, moment(end))
 	})
 	cmd.Flags().StringVar(&until, "until", "", "a `date` such as 2027-03-31, or a length such as 30d; at most two years")
 	cmd.Flags().StringVar(&reason, "reason", "", "why the key may stay, in one `line`")

@@ -109,11 +109,3 @@ func (c *splitCommand) would(format string, args ...any) error {
 	c.sayUnchanged()
 	return nil
 }
-
-// confirm says what a change has done, unless that has failed with err, which it returns.
-func (c *splitCommand) confirm(err error, format string, args ...any) error {
-	if err == nil {
-		c.say(format, args...)
-	}
-	return err
-}

@@ -149,7 +149,6 @@ func (s *stage) heading(format string, args ...any) {
 	fmt.Fprintf(s.Out, "\n"+format+"\n", args...)
 }
 
-// say prints a line of a scene.
 func (s *stage) say(format string, args ...any) {
 	s.Progress.Clear()
 	fmt.Fprintf(s.Out, "   "+format+"\n", args...)

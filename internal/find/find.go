@@ -106,3 +106,13 @@ func KeepTop[T any](list *[]T, limit int, item T, compare func(a, b T) int) bool
 	*list = slices.Insert(top[:min(len(top), limit-1)], at, item)
 	return true
 }
+
+// Union appends those of more that list lacks.
+func Union(list []string, more ...string) []string {
+	for _, item := range more {
+		if !slices.Contains(list, item) {
+			list = append(list, item)
+		}
+	}
+	return list
+}

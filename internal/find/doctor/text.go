@@ -86,7 +86,6 @@ func (r *Report) writeCommand(text *strings.Builder, c Command) {
 	indented(text, 28, from+".", strings.TrimSpace(key+c.Advice), c.Next)
 }
 
-// indented writes the lines that are not empty.
 func indented(text *strings.Builder, by int, lines ...string) {
 	for _, line := range lines {
 		if line != "" {

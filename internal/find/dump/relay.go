@@ -22,7 +22,6 @@ type batch struct {
 	info  rdb.Info
 }
 
-// fill reads keys until the batch is full.
 func (b *batch) fill(reader *rdb.Reader) (err error) {
 	keys, names, n := b.keys[:batchKeys], b.names[:0], 0
 	for ; n < batchKeys && len(names) < batchNameBytes; n++ {

@@ -20,7 +20,7 @@ const maxZstdMemory = 128 << 20
 func unpack(src io.Reader) (io.ReadCloser, error) {
 	plain, err := decompress(bufio.NewReaderSize(src, 64<<10))
 	if err != nil {
-		return nil, atStart(err)
+		return nil, &rdb.CorruptError{Err: err}
 	}
 	buffered := bufio.NewReader(plain)
 	if err := mistake(buffered); err != nil {
@@ -32,9 +32,6 @@ func unpack(src io.Reader) (io.ReadCloser, error) {
 		io.Closer
 	}{buffered, plain}, nil
 }
-
-// atStart describes an error that came before the first plain bytes.
-func atStart(err error) error { return &rdb.CorruptError{Err: err} }
 
 func decompress(src *bufio.Reader) (io.ReadCloser, error) {
 	start, err := src.Peek(4)
@@ -71,7 +68,7 @@ func mistake(src *bufio.Reader) error {
 	case errors.Is(err, zstd.ErrWindowSizeExceeded), errors.Is(err, zstd.ErrDecoderSizeExceeded):
 		return errors.New("its zstd window is over 128 MB; pipe it through zstd -dc --long=31, and scan -")
 	case err != nil && !errors.Is(err, io.EOF):
-		return atStart(err)
+		return &rdb.CorruptError{Err: err}
 	case len(start) == 0:
 		return errors.New("it is empty")
 	case startsCommands(start):

@@ -118,7 +118,6 @@ func (u *usage) reach(node string, calls, bytes float64) {
 	u.nodes[node] = load{u.nodes[node].calls + calls, u.nodes[node].bytes + bytes}
 }
 
-// rank fills in Top.
 func (r *Ranking) rank(t tally, opts Options) {
 	limits := opts.Config.Hot
 	harm := func(l load) float64 { return l.calls/float64(limits.Capacity) + l.bytes/float64(limits.Network) }
@@ -188,7 +187,5 @@ func topParts(rates map[string]float64) (parts []Part) {
 func round(rate float64) float64 { return math.Round(rate*100) / 100 }
 
 func (r *Ranking) note(format string, args ...any) {
-	if note := fmt.Sprintf(format, args...); !slices.Contains(r.Notes, note) {
-		r.Notes = append(r.Notes, note)
-	}
+	r.Notes = find.Union(r.Notes, fmt.Sprintf(format, args...))
 }

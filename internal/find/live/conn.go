@@ -46,14 +46,6 @@ func (r reply) err() error {
 	return resp.ReplyError(r.text)
 }
 
-func dial(ctx context.Context, d *topology.Deployment, addr string) (*conn, error) {
-	network, err := d.Dial(ctx, addr)
-	if err != nil {
-		return nil, err
-	}
-	return &conn{net: network, in: bufio.NewReaderSize(network, readSize)}, nil
-}
-
 func (c *conn) close() { _ = c.net.Close() } // nothing was written that could be lost
 
 // closeWith breaks the connection when ctx ends, until the returned function is called.

@@ -1,6 +1,7 @@
 package live
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -67,10 +68,11 @@ type prober struct {
 
 // newProber connects to a node and selects nothing.
 func newProber(ctx context.Context, d *topology.Deployment, addr string) (*prober, error) {
-	c, err := dial(ctx, d, addr)
+	network, err := d.Dial(ctx, addr)
 	if err != nil {
 		return nil, err
 	}
+	c := &conn{net: network, in: bufio.NewReaderSize(network, readSize)}
 	defer c.closeWith(ctx)()
 	p := &prober{conn: c}
 	if d.Cluster { // for a replica, or a primary that a failover turns into one
@@ -109,11 +111,7 @@ func hasCode(err error, codes ...string) bool {
 	return slices.Contains(codes, code)
 }
 
-func (p *prober) refuse(name string) {
-	if !p.refuses(name) {
-		p.refused = append(p.refused, name)
-	}
-}
+func (p *prober) refuse(name string) { p.refused = find.Union(p.refused, name) }
 
 func (p *prober) refuses(name string) bool { return slices.Contains(p.refused, name) }
 

@@ -1,8 +1,6 @@
 package live
 
-import (
-	"hash/maphash"
-)
+import "hash/maphash"
 
 var seed = maphash.MakeSeed()
 

@@ -145,11 +145,7 @@ func (w *walker) disconnect() {
 	}
 }
 
-func (w *walker) note(text string) {
-	if !slices.Contains(w.node.Notes, text) {
-		w.node.Notes = append(w.node.Notes, text)
-	}
-}
+func (w *walker) note(text string) { w.node.Notes = find.Union(w.node.Notes, text) }
 
 // skipped notes that keys are missing from the node's figures.
 func (w *walker) skipped(text string) {

@@ -94,7 +94,6 @@ func (r *Reader) isAnchor(t text) bool {
 	return string(r.head(t, len(keyname.AnchorMagic))) == keyname.AnchorMagic
 }
 
-// begin reads a count and tells the meter.
 func (r *Reader) begin(f *format) int64 {
 	n := r.in.length()
 	r.meter.Begin(f.kind, n)

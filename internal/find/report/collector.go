@@ -47,7 +47,7 @@ type Collector struct {
 // New returns an empty Collector.
 func New(opts Options) *Collector {
 	opts.Top = min(cmp.Or(max(opts.Top, 0), DefaultTop), MaxTop)
-	c := &Collector{opts: opts}
+	c := &Collector{opts: opts, splits: splits{keys: map[splitID]*splitKey{}}}
 	c.dumps.collector = c
 	for i, rule := range opts.Config.Rules {
 		c.prefixes = append(c.prefixes, keyname.FixedStart(rule.Match))
@@ -113,7 +113,6 @@ func (c *Collector) ownerOf(rule int) string {
 	return ""
 }
 
-// streams reports whether a key is wanted by OnKey or OnBig.
 func (c *Collector) streams(big bool) bool { return c.opts.OnKey != nil || big && c.opts.OnBig != nil }
 
 func (c *Collector) stream(row *Row) error {

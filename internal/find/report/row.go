@@ -69,9 +69,8 @@ func (c Crossing) String() string {
 		return config.Count(c.Limit).String() + " elements"
 	case FileLine:
 		return config.Size(c.Limit).String() + " in the file"
-	default:
-		return config.Size(c.Limit).String()
 	}
+	return config.Size(c.Limit).String()
 }
 
 // JoinCrossings returns several lines for people, with a separator such as " and ".

@@ -61,9 +61,6 @@ func (c *Collector) addSplit(node *nodeSink, name []byte, key *find.Key, part *k
 			s.unjoined++
 			return false
 		}
-		if s.keys == nil {
-			s.keys = map[splitID]*splitKey{}
-		}
 		joined = &splitKey{kind: "unknown", expireAtMs: find.Unknown, split: Split{LargestElements: find.Unknown, LargestBytes: find.Unknown}}
 		s.keys[id], s.bytes = joined, s.bytes+splitOverhead+len(name)
 	}

@@ -55,8 +55,6 @@ type Archiver struct {
 	Throttle throttle.Work
 }
 
-func (a *Archiver) patience() time.Duration { return cmp.Or(a.Patience, DefaultPatience) }
-
 // Result counts what was done to one key, or would be.
 type Result struct {
 	Key  string `json:"key"` // escaped

@@ -73,12 +73,9 @@ func (x *index) tables(ctx context.Context) (tables, error) {
 		}
 		format, err := tables{db}.format(ctx)
 		if err != nil {
-			err = fmt.Errorf("%s holds no archive: %w", db, err)
+			return tables{}, errors.Join(fmt.Errorf("%s holds no archive: %w", db, err), db.Close())
 		} else if format != Format {
-			err = newerFormat(db, format)
-		}
-		if err != nil {
-			return tables{}, errors.Join(err, db.Close())
+			return tables{}, errors.Join(newerFormat(db, format), db.Close())
 		}
 		x.db = db
 	}

@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -120,7 +121,7 @@ func (j *job) awaitReplicas(ctx context.Context, all holders, p proof) error {
 			switch {
 			case err != nil:
 				return err
-			case missing > 0 && time.Since(began) > j.patience():
+			case missing > 0 && time.Since(began) > cmp.Or(j.Patience, DefaultPatience):
 				return fmt.Errorf("a replica of %s does not follow it, and a failover would undo the last steps; "+
 					"nothing is lost, so run this again once the replica is back or removed", shard.Primary)
 			case lagging+missing > 0:

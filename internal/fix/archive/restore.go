@@ -112,7 +112,7 @@ func (j *job) restoreBatch(ctx context.Context, b Batch, given int) error {
 			changes++
 			if err == nil && (keyType != b.Type && keyType != "none" || changes > maxPasses) {
 				j.open = wasOpen || given > 0
-				err = occupied(keyType)
+				err = fmt.Errorf("it now holds a %s, which a restore never overwrites; rename or delete that first. The store keeps what it has", keyType)
 			}
 			if err == nil {
 				err = j.addHolders(ctx, holders)
@@ -138,10 +138,6 @@ func (j *job) restoreBatch(ctx context.Context, b Batch, given int) error {
 	}
 	j.open = false
 	return nil
-}
-
-func occupied(keyType string) error {
-	return fmt.Errorf("it now holds a %s, which a restore never overwrites; rename or delete that first. The store keeps what it has", keyType)
 }
 
 // give adds the elements of a batch that follow those given already.

@@ -59,24 +59,18 @@ func (m *Migrator) lostBucket(a *bucket.Anchor, side bucket.Side) error {
 	s := Subject{Name: a.Key}
 	accept := m.Command("verify", s, "--execute")
 	advice := "restore the key from a backup, or do without the bucket's elements: " + accept
-	switch {
+	switch kept, cleaning := a.Kept(); {
 	case !a.Moving() || !a.Ready && side == bucket.New:
 	case !a.Ready:
 		advice = fmt.Sprintf("restore the key from a backup, or do without the bucket's elements: %s, then %s", m.Command("abort", s, "--force --execute"), accept)
-	case a.Keep != "":
-		advice = "restore the key from a backup, or do without the bucket's elements: " + m.Command(cleanupCommand(a), s, "--force --execute")
+	case cleaning:
+		verb := map[bucket.Side]string{bucket.Old: "abort", bucket.New: "finish"}[kept]
+		advice = "restore the key from a backup, or do without the bucket's elements: " + m.Command(verb, s, "--force --execute")
 	default:
 		advice = fmt.Sprintf("the %s side has its elements, but for the latest writes; move traffic to it first with %s, then repair with %s",
 			side.Other(), m.Command("read", s, fmt.Sprint(100*int(side.Other()), " --force --execute")), m.Command("verify", s, "--execute"))
 	}
 	return refusef("something other than keytamer has changed or removed a bucket of %s, and a copy would spread the damage; %s", s, advice)
-}
-
-func cleanupCommand(a *bucket.Anchor) string {
-	if kept, _ := a.Kept(); kept == bucket.Old {
-		return "abort"
-	}
-	return "finish"
 }
 
 // explain turns a bucket.LostError into a refusal that names the way out, and returns any other error as it is.

@@ -178,17 +178,12 @@ func (j *job) flip(ctx context.Context, k *key, owners []bucket.Lane, servers fu
 		}
 		tried, refused = true, refused || !flipped
 	}
-	if refused {
-		k.restIfStill(ctx, j.store, a)
+	if refused { // the flips pause, unless that was because the plan has changed
+		if now, _ := j.store.Peek(ctx, k.name); a.SamePlan(now) {
+			k.restUntil = time.Now().Add(restAfterRefusal)
+		}
 	}
 	return tried, nil
-}
-
-// restIfStill pauses a key's flips after one was refused, unless that was because the plan has changed.
-func (k *key) restIfStill(ctx context.Context, store bucket.Store, a *bucket.Anchor) {
-	if now, _ := store.Peek(ctx, k.name); a.SamePlan(now) {
-		k.restUntil = time.Now().Add(restAfterRefusal)
-	}
 }
 
 // reconcile reports whether the sides of a lane do not hear each other, and ends that once

@@ -11,6 +11,7 @@
 package migrate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -95,12 +96,8 @@ func New(d *topology.Deployment, opts Options) *Migrator {
 	if opts.Conn == nil {
 		opts.Conn = d.Conn()
 	}
-	if opts.Observer == nil {
-		opts.Observer = (*progress.Printer)(nil)
-	}
-	if opts.Server == "" {
-		opts.Server = keyname.Quote(d.Address.String())
-	}
+	opts.Observer = cmp.Or[Observer](opts.Observer, (*progress.Printer)(nil))
+	opts.Server = cmp.Or(opts.Server, keyname.Quote(d.Address.String()))
 	return &Migrator{d: d, conn: opts.Conn, store: bucket.Store{Conn: opts.Conn}, opts: opts, recent: new(atomic.Pointer[recentReports])}
 }
 

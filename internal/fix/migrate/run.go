@@ -284,7 +284,7 @@ func (j *job) hold(ctx context.Context, stage int, length time.Duration, w *watc
 	err := j.until(ctx, fmt.Sprintf("holding at %d %%", stage), func() (bool, error) {
 		trouble = w.sample(ctx)
 		// Trouble that is building up is seen through.
-		return trouble != "" || len(j.active()) == 0 || time.Now().After(j.holdUntil) && !w.suspicious(), j.overruled(stage)
+		return trouble != "" || len(j.active()) == 0 || time.Now().After(j.holdUntil) && w.strikes == 0, j.overruled(stage)
 	})
 	j.holdUntil = time.Time{}
 	if err != nil || trouble == "" {

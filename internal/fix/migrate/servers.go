@@ -25,10 +25,7 @@ func inParallel(ctx context.Context, n int, f func(ctx context.Context, i int) e
 	for i := 0; i < n && groupCtx.Err() == nil; i++ {
 		group.Go(func() error { return f(groupCtx, i) })
 	}
-	if err := group.Wait(); err != nil {
-		return err
-	}
-	return ctx.Err()
+	return cmp.Or(group.Wait(), ctx.Err())
 }
 
 // primary is a shard with what its INFO says.

@@ -54,13 +54,11 @@ func (m *Migrator) prepare(ctx context.Context, key string, shape plan.Shape) (f
 	if err == nil && shape.Buckets > 0 {
 		err = all.evicting()
 	}
-	if err != nil {
-		return found, layout, err
-	}
-	if keyname.IsOwn(key) {
-		return found, layout, refusef("%s is one of keytamer's own keys", keyname.Escape(key))
-	}
 	switch {
+	case err != nil:
+		return found, layout, err
+	case keyname.IsOwn(key):
+		return found, layout, refusef("%s is one of keytamer's own keys", keyname.Escape(key))
 	case found.Anchor == nil && found.Type != shape.Type:
 		return found, layout, &Declined{fmt.Sprintf("it has been deleted or replaced, and is no longer a %s", shape.Type)}
 	case found.Anchor == nil && shape.Buckets == 0:

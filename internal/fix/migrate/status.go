@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/chunk"
@@ -252,11 +253,7 @@ func (m *Migrator) addReports(ctx context.Context, s Subject, status *Status) er
 		}
 		if mode != "" {
 			status.Clients[mode]++
-			for _, what := range report.Unwatched {
-				if !slices.Contains(status.Unwatched, what) {
-					status.Unwatched = append(status.Unwatched, what)
-				}
-			}
+			status.Unwatched = find.Union(status.Unwatched, report.Unwatched...)
 		}
 		for _, refusal := range report.Refusals {
 			i := slices.IndexFunc(status.Refusals, func(r clients.Refusal) bool {

@@ -70,8 +70,6 @@ func newWatch(j *job, t Tolerance) *watch {
 	return &watch{job: j, tolerance: Tolerance{cmp.Or(t.Errors, 0.01), cmp.Or(t.Slowdown, 3), cmp.Or(t.Lag, bucket.MaxLag)}}
 }
 
-func (w *watch) suspicious() bool { return w.strikes > 0 }
-
 // sample reads the reports if new ones are due, and returns the trouble if it has lasted.
 func (w *watch) sample(ctx context.Context) string {
 	if time.Since(w.sampled) < clients.Interval+clients.Interval/10 {

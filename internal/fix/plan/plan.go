@@ -136,7 +136,9 @@ func (p *Planner) Plan(ctx context.Context, key string, opts Options) (*Plan, er
 		f.answers = f.answer()
 		plan.Answers = &f.answers
 	}
-	choose(f, plan)
+	for i := 0; plan.Remedy == ""; i++ {
+		remedies[i](f, plan)
+	}
 	return plan, nil
 }
 

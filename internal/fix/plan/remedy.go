@@ -31,12 +31,6 @@ var remedies = []func(*facts, *Plan){
 	intoBuckets,
 }
 
-func choose(f *facts, p *Plan) {
-	for i := 0; p.Remedy == ""; i++ {
-		remedies[i](f, p)
-	}
-}
-
 func ownKey(f *facts, p *Plan) {
 	if keyname.IsOwn(f.key) {
 		p.decide(None, "it is one of keytamer's own keys")

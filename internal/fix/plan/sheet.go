@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/find"
 )
 
 // shownKeys is how many of a pattern's keys a sheet lists.
@@ -74,7 +75,7 @@ func (m *Summary) Sheet() *Sheet {
 	keys := section{title: "Largest keys", header: []string{"Remedy", "Type", "Elements", "Memory", "Buckets", "Placement", "Afterwards", "Key"}, named: true}
 	var answers *Answers
 	for i, p := range m.Largest {
-		answers, advice, notes = cmp.Or(answers, p.Answers), union(advice, p.Advice), union(notes, p.Notes)
+		answers, advice, notes = cmp.Or(answers, p.Answers), find.Union(advice, p.Advice...), find.Union(notes, p.Notes...)
 		buckets, placement, after := "-", "-", "-"
 		if p.Forecast != nil {
 			buckets, placement, after = config.Count(p.Buckets).String(), string(p.Placement), config.Size(p.Forecast.MemoryBytes).String()

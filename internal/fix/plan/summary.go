@@ -2,7 +2,6 @@ package plan
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/keytamer-dev/keytamer/internal/find"
 )
@@ -60,19 +59,9 @@ func (s *Summary) Add(p *Plan) {
 		s.MemoryBytes, s.MemoryAfterBytes, s.RoomBytes = s.MemoryBytes+p.MemoryBytes, s.MemoryAfterBytes+p.Forecast.MemoryBytes, s.RoomBytes+p.RoomBytes
 	}
 	if p.Verb != "" {
-		s.Verbs[p.Verb] = union(s.Verbs[p.Verb], p.Flags)
+		s.Verbs[p.Verb] = find.Union(s.Verbs[p.Verb], p.Flags...)
 	}
 	find.KeepTop(&s.Largest, listed, p, func(a, b *Plan) int {
 		return cmp.Or(cmp.Compare(b.MemoryBytes, a.MemoryBytes), cmp.Compare(a.Key, b.Key))
 	})
-}
-
-// union appends those of more that list lacks.
-func union(list, more []string) []string {
-	for _, item := range more {
-		if !slices.Contains(list, item) {
-			list = append(list, item)
-		}
-	}
-	return list
 }

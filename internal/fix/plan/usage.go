@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/find/slowlog"
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
@@ -170,7 +171,7 @@ func (p *Planner) Survey(ctx context.Context, name string, pattern bool, length 
 				age := time.Since(refusal.LastAt)
 				objection += fmt.Sprintf(" (last sent to %s, %s ago)", refusal.Example, config.Duration(age.Round(time.Second)))
 				if age > refusalAge {
-					s.notes = union(s.notes, []string{fmt.Sprintf("A client has sent %s, but not in the last day. It will be refused: %s.", keyname.Escape(verb), objection)})
+					s.notes = find.Union(s.notes, fmt.Sprintf("A client has sent %s, but not in the last day. It will be refused: %s.", keyname.Escape(verb), objection))
 					objection = ""
 				}
 			}
@@ -211,7 +212,7 @@ func (s *survey) readNode(ctx context.Context, d *topology.Deployment, node stri
 		if err != nil && !topology.Refused(err) {
 			return err
 		} else if err != nil {
-			s.notes = union(s.notes, []string{note})
+			s.notes = find.Union(s.notes, note)
 		}
 	}
 	for _, entry := range entries {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
@@ -50,7 +49,7 @@ func (u unlinker) Do(ctx context.Context, calls ...*upstream.Call) {
 	}
 }
 
-func (r *Remover) do(ctx context.Context, elements int, name string, args ...string) (resp.Value, error) {
+func (r *Remover) do(ctx context.Context, elements int, name string, args ...any) (resp.Value, error) {
 	call := upstream.Keyed(name, args)
 	err := r.Throttle.Do(ctx, elements, func() error { return upstream.RunAll(ctx, r.conn, call) })
 	return call.Reply, err
@@ -89,12 +88,12 @@ func (r *Remover) inBatches(ctx context.Context, key string) error {
 		n := step
 		switch keyType.Str {
 		case "list":
-			_, err = r.do(ctx, n, "ltrim", key, strconv.Itoa(step), "-1")
+			_, err = r.do(ctx, n, "ltrim", key, step, "-1")
 		case "stream":
-			_, err = r.do(ctx, n, "xtrim", key, "maxlen", strconv.FormatInt(size.Int-step, 10))
+			_, err = r.do(ctx, n, "xtrim", key, "maxlen", size.Int-step)
 		default:
 			var reply resp.Value
-			if reply, err = r.do(ctx, 0, v.Scan, key, cursor, "count", strconv.Itoa(min(page.Next(items), step))); err != nil {
+			if reply, err = r.do(ctx, 0, v.Scan, key, cursor, "count", min(page.Next(items), step)); err != nil {
 				return err
 			}
 			cursor, items = reply.Elems[0].Str, reply.Elems[1].Strings()
@@ -105,7 +104,7 @@ func (r *Remover) inBatches(ctx context.Context, key string) error {
 				}
 			}
 			if n = len(args) - 1; n > 0 {
-				_, err = r.do(ctx, n, v.Remove, args...)
+				_, err = r.do(ctx, n, v.Remove, args)
 			}
 		}
 		if err != nil {

@@ -6,13 +6,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sort"
-	"strconv"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/fix/keyspace"
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
@@ -66,9 +65,7 @@ func (r *Report) add(key Key) {
 	memory := func(k Key) int64 { return *cmp.Or(k.MemoryBytes, new(int64)) }
 	r.KeysTotal, r.MemoryBytes = r.KeysTotal+1, r.MemoryBytes+memory(key)
 	key.usedKeys, key.windows, key.damage = nil, nil, nil
-	at := sort.Search(len(r.Keys), func(i int) bool { return memory(r.Keys[i]) < memory(key) })
-	r.Keys = slices.Insert(r.Keys, at, key)
-	r.Keys = r.Keys[:min(len(r.Keys), maxListed)]
+	find.KeepTop(&r.Keys, maxListed, key, func(a, b Key) int { return cmp.Compare(memory(b), memory(a)) })
 }
 
 // Remover deletes keys in one database. It is not safe for concurrent use.
@@ -286,12 +283,11 @@ func (r *Remover) backUp(ctx context.Context, key *Key) error {
 }
 
 func (r *Remover) delete(ctx context.Context, key *Key) error {
-	conn := unlinker{r.conn, r}
 	// These tell without a script, which a server that lacks UNLINK may lack too.
 	archived := upstream.Keyed("exists", cold.Keys(key.Name)[1])
 	mark := upstream.Keyed("hexists", key.Name, keyname.ManifestField)
 	if key.Type == "string" {
-		mark = upstream.Keyed("getrange", key.Name, "0", strconv.Itoa(len(keyname.AnchorMagic)-1))
+		mark = upstream.Keyed("getrange", key.Name, 0, len(keyname.AnchorMagic)-1)
 	}
 	calls := []*upstream.Call{archived}
 	if key.Form == "" && (key.Type == "string" || key.Type == "hash") {
@@ -306,7 +302,7 @@ func (r *Remover) delete(ctx context.Context, key *Key) error {
 		inParts, err = r.deleteInParts(ctx, key)
 	}
 	if err == nil && !inParts {
-		err = upstream.RunAll(ctx, conn, upstream.Keyed("unlink", key.Name))
+		err = upstream.RunAll(ctx, unlinker{r.conn, r}, upstream.Keyed("unlink", key.Name))
 	}
 	if err == nil && archived.Reply.Int == 1 && key.damage == nil {
 		_, err = cold.Delete(r.client(ctx), "UNLINK", key.Name)

@@ -103,12 +103,8 @@ func (l *Ledger) SetAlerts(ctx context.Context, target, kind string, firing []Al
 		if err != nil {
 			return err
 		}
-		stays := map[string]bool{}
-		for _, a := range firing {
-			stays[a.ID] = true
-		}
 		for _, id := range ids {
-			if !stays[id] {
+			if !slices.ContainsFunc(firing, func(a Alert) bool { return a.ID == id }) {
 				firing = append(firing, Alert{ID: id})
 			}
 		}

@@ -95,7 +95,7 @@ type session struct {
 		QueryContext(context.Context, string, ...any) (*sql.Rows, error)
 		QueryRowContext(context.Context, string, ...any) *sql.Row
 	}
-	sums map[totalKey]*Total // what the transaction adds to the totals
+	sums map[totalKey]Total // what the transaction adds to the totals
 }
 
 func (l *Ledger) read(ctx context.Context) *session {
@@ -115,7 +115,7 @@ func (l *Ledger) write(ctx context.Context, work func(*session) error) error {
 		return err
 	}
 	defer func() { _ = tx.Rollback() }() // it does nothing after a commit
-	s := &session{Ledger: l, ctx: ctx, on: tx, sums: map[totalKey]*Total{}}
+	s := &session{Ledger: l, ctx: ctx, on: tx, sums: map[totalKey]Total{}}
 	if l.db.Dialect == sqldb.Postgres {
 		// An instance that freezes or is cut off must not keep the turn.
 		if err := s.exec(`SELECT set_config('idle_in_transaction_session_timeout', '60s', true), pg_advisory_xact_lock(7738725062367470962)`); err != nil {

@@ -202,10 +202,8 @@ func (s *session) fewNamed(text string) (ids []string, few bool, err error) {
 func (l *Ledger) Each(ctx context.Context, q Query, visit func(*Entry) error) error {
 	for q.Limit = MaxLimit; ; {
 		page, err := l.List(ctx, q)
-		for _, e := range page.Entries {
-			if err == nil {
-				err = visit(e)
-			}
+		for i := 0; i < len(page.Entries) && err == nil; i++ {
+			err = visit(page.Entries[i])
 		}
 		if q.After = page.Next; err != nil || q.After == "" {
 			return err

@@ -65,13 +65,10 @@ func (s *Sighting) opens() bool {
 func (l *Ledger) Record(ctx context.Context, target string, sightings ...Sighting) error {
 	for len(sightings) > 0 {
 		err := l.write(ctx, func(s *session) error {
-			for range batch {
-				n := 0
+			for i := 0; i < batch && len(sightings) > 0; i++ {
+				n := 1
 				for n < len(sightings) && sightings[n].Key == sightings[0].Key && sightings[n].DB == sightings[0].DB {
 					n++
-				}
-				if n == 0 {
-					break
 				}
 				if err := s.record(target, sightings[:n]); err != nil {
 					return err

@@ -25,20 +25,17 @@ type totalKey struct {
 func (s *session) count(e *Entry, sign int64) {
 	key := totalKey{e.Target, e.Owner, e.State}
 	t := s.sums[key]
-	if t == nil {
-		t = new(Total)
-		s.sums[key] = t
-	}
 	t.Entries += sign
 	t.Big += sign * bit(e.Big)
 	t.Hot += sign * bit(e.Hot)
 	t.MemoryBytes += sign * int64(max(e.MemoryBytes, 0))
+	s.sums[key] = t
 }
 
 func (s *session) saveTotals() error {
 	emptied := false
 	for key, t := range s.sums {
-		if *t == (Total{}) {
+		if t == (Total{}) {
 			continue
 		}
 		emptied = emptied || t.Entries < 0

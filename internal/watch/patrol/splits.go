@@ -186,7 +186,6 @@ type noted[T comparable] struct {
 	saved map[string]T
 }
 
-// load reads the note, unless it has been read.
 func (n *noted[T]) load(ctx context.Context, t *target) error {
 	if n.all != nil {
 		return nil
@@ -199,7 +198,6 @@ func (n *noted[T]) load(ctx context.Context, t *target) error {
 	return nil
 }
 
-// save writes the note, if it has changed.
 func (n *noted[T]) save(ctx context.Context, t *target) error {
 	if maps.Equal(n.all, n.saved) {
 		return nil

@@ -99,12 +99,6 @@ func (a Access) refusal(r *http.Request) error {
 	return nil
 }
 
-func sign(token, text string) string {
-	mac := hmac.New(sha256.New, []byte(token))
-	mac.Write([]byte(text))
-	return hex.EncodeToString(mac.Sum(nil))
-}
-
 func (a Access) isToken(text string) bool {
 	given, want := sha256.Sum256([]byte(strings.TrimSpace(text))), sha256.Sum256([]byte(a.Token))
 	return hmac.Equal(given[:], want[:])
@@ -113,7 +107,9 @@ func (a Access) isToken(text string) bool {
 // session returns a cookie's value. It does not hold the token, and every instance with the token accepts it.
 func (a Access) session(until int64) string {
 	stamp := strconv.FormatInt(until, 10)
-	return stamp + "." + sign(a.Token, "session until "+stamp)
+	mac := hmac.New(sha256.New, []byte(a.Token))
+	mac.Write([]byte("session until " + stamp))
+	return stamp + "." + hex.EncodeToString(mac.Sum(nil))
 }
 
 func (a Access) admits(r *http.Request) bool {

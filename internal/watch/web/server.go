@@ -32,7 +32,6 @@ func (h *Handler) server(name string) (*server, error) {
 	return nil, failf(http.StatusNotFound, "this service watches no target %.100q; its targets are: %s", name, strings.Join(h.Targets, ", "))
 }
 
-// migrator returns the target's migrator.
 func (s *server) migrator(d *topology.Deployment) *migrate.Migrator {
 	return migrate.New(d, migrate.Options{Server: s.words})
 }

@@ -39,7 +39,8 @@ func Hot(out io.Writer, r *hot.Ranking, opts Options) error {
 	case "csv":
 		err = csv.NewWriter(w).WriteAll(hotSheet(r))
 	case "html":
-		err = hotPage(w, r)
+		err = pageTemplate().ExecuteTemplate(w, "hot", map[string]any{"CSS": template.CSS(pageCSS + chart.CSS), "Source": hotSource(r),
+			"Notes": r.Notes, "Sections": []section{hotKeysSection(r), hotNodesSection(r)}})
 	default:
 		(&terminal{out: w, Options: opts}).hot(r)
 	}
@@ -224,9 +225,4 @@ func hotSheet(r *hot.Ranking) [][]string {
 			known(k.Frequency, whole), known(k.MemoryBytes, whole), Cell(k.Owner), Cell(partsOf(k.Callers)), Cell(partsOf(k.Fields)), string(r.Source), strconv.FormatBool(r.Complete)})
 	}
 	return rows
-}
-
-func hotPage(out io.Writer, r *hot.Ranking) error {
-	return pageTemplate().ExecuteTemplate(out, "hot", map[string]any{"CSS": template.CSS(pageCSS + chart.CSS), "Source": hotSource(r),
-		"Notes": r.Notes, "Sections": []section{hotKeysSection(r), hotNodesSection(r)}})
 }

@@ -35,7 +35,6 @@ type line struct {
 	Alert   bool
 }
 
-// addColumn appends a column and each line's cell in it.
 func (s *section) addColumn(c column, cell func(i int) string) {
 	s.Columns = append(s.Columns, c)
 	for i := range s.Lines {
@@ -99,7 +98,6 @@ func findingsSection(r *report.Report) section {
 	return s
 }
 
-// otherKeys returns the top keys that are no findings.
 func otherKeys(r *report.Report) []*report.Row {
 	return slices.DeleteFunc(slices.Clone(r.Top), func(row *report.Row) bool { return row.Big })
 }

@@ -114,10 +114,10 @@ func (t *terminal) facts(r *report.Report) {
 
 // wrap writes text after a prefix, in lines that fit and are indented as far.
 func (t *terminal) wrap(style, prefix, text string) {
-	current, empty := prefix, true
-	for word := range strings.SplitSeq(text, " ") {
+	current := prefix
+	for i, word := range strings.Split(text, " ") {
 		switch {
-		case empty:
+		case i == 0:
 			current += word
 		case t.Width > 0 && runewidth.StringWidth(current+" "+word) > t.Width:
 			fmt.Fprintln(t.out, t.paint(style, current))
@@ -125,7 +125,6 @@ func (t *terminal) wrap(style, prefix, text string) {
 		default:
 			current += " " + word
 		}
-		empty = false
 	}
 	fmt.Fprintln(t.out, t.paint(style, current))
 }

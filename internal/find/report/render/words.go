@@ -99,8 +99,7 @@ func splitRemark(row *report.Row) string {
 		return ""
 	case s.Buckets == 0:
 		return "split, but none of its buckets was seen"
-	}
-	if row.Type == "string" {
+	case row.Type == "string":
 		return fmt.Sprintf("in %s of up to %s", plural(s.Buckets, "chunk"), size(s.LargestBytes))
 	}
 	state := "split into " + plural(s.Buckets, "bucket")
