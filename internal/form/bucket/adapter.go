@@ -12,7 +12,7 @@ import (
 var adapter string
 
 // RunScript implements form.ScriptRunner, for up to Batch elements. The script may send the commands that adapter.lua lists.
-func (Form) RunScript(fc *form.Client, key string, elements []string, script *upstream.Call) (resp.Value, error) {
+func (inBuckets) RunScript(fc *form.Client, key string, elements []string, script *upstream.Call) (resp.Value, error) {
 	c, effect := newClient(fc), Reads
 	if script.Write { // so that the call has the journals, and waits for a frozen lane
 		effect = MayAdd

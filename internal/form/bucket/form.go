@@ -16,13 +16,14 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
-// Form keeps a hash, a set or a sorted set in buckets. It implements form.Marked, which has the contract of each method.
-type Form struct{ form.Defaults }
+// Form keeps a hash, a set or a sorted set in buckets. The contract of each method is in form.Marked.
+var Form form.Marked = inBuckets{}
 
-func (Form) String() string { return "split" }
+type inBuckets struct{ form.Defaults }
 
-// Takes implements form.Form.
-func (Form) Takes(rule *config.Rule) bool {
+func (inBuckets) String() string { return "split" }
+
+func (inBuckets) Takes(rule *config.Rule) bool {
 	return rule.Split != nil && rule.Type != "list" && rule.Type != "string"
 }
 
@@ -32,8 +33,7 @@ const (
 	onCounters
 )
 
-// Handle implements form.Form.
-func (Form) Handle(r *form.Request) form.Handling {
+func (inBuckets) Handle(r *form.Request) form.Handling {
 	switch h := handlers[r.Name]; {
 	case h == nil:
 		return form.Handling{Objection: cmp.Or(objections[r.Name], form.NotSupported)}
@@ -47,8 +47,8 @@ func (Form) Handle(r *form.Request) form.Handling {
 	return form.Handling{}
 }
 
-// Pass implements form.Form. A scan that began on buckets starts again on the ordinary key, to which its cursor means nothing.
-func (Form) Pass(_ *form.Client, r *form.Request, call *upstream.Call) []form.FollowUp {
+// A scan that began on buckets starts again on the ordinary key, to which its cursor means nothing.
+func (inBuckets) Pass(_ *form.Client, r *form.Request, call *upstream.Call) []form.FollowUp {
 	if strings.HasSuffix(r.Name, "scan") && len(r.Args) > 2 {
 		if cursor, _ := strconv.ParseUint(r.Args[2], 10, 64); isCursor(cursor) {
 			call.Args[2] = "0"
@@ -57,8 +57,7 @@ func (Form) Pass(_ *form.Client, r *form.Request, call *upstream.Call) []form.Fo
 	return nil
 }
 
-// Serve implements form.Form.
-func (Form) Serve(c *form.Client, requests []*form.Request) {
+func (inBuckets) Serve(c *form.Client, requests []*form.Request) {
 	switch {
 	case requests[0].Group == onElements:
 		newClient(c).serveElements(requests)
@@ -98,13 +97,12 @@ func (c client) serveWhole(r *form.Request) {
 	}
 }
 
-// Marks implements form.Marked. An anchor of a kind that this version does not know counts as a later split.
-func (Form) Marks(start string) bool {
+// An anchor of a kind that this version does not know counts as a later split.
+func (inBuckets) Marks(start string) bool {
 	return strings.HasPrefix(start, keyname.AnchorMagic) && !strings.HasPrefix(start, keyname.ListMagic)
 }
 
-// Look implements form.Marked.
-func (Form) Look(fc *form.Client, key string) (string, error) {
+func (inBuckets) Look(fc *form.Client, key string) (string, error) {
 	c := newClient(fc)
 	_, keyType, err := c.look(key)
 	if old := c.route(key); err != nil && old != nil {
@@ -113,8 +111,7 @@ func (Form) Look(fc *form.Client, key string) (string, error) {
 	return keyType, err
 }
 
-// Describe implements form.Marked.
-func (Form) Describe(ctx context.Context, conn upstream.Conn, key string) (form.Description, error) {
+func (inBuckets) Describe(ctx context.Context, conn upstream.Conn, key string) (form.Description, error) {
 	store := Store{Conn: conn}
 	a, err := store.Peek(ctx, key)
 	if a == nil {
@@ -130,14 +127,12 @@ func (Form) Describe(ctx context.Context, conn upstream.Conn, key string) (form.
 
 var markHead = regexp.MustCompile(`^\d+ \d+ \d+ \d+ [01] [[:alnum:]]+ `)
 
-// Check implements form.Marked.
-func (Form) Check(_ context.Context, _ upstream.Conn, mark form.Mark) (form.Health, error) {
+func (inBuckets) Check(_ context.Context, _ upstream.Conn, mark form.Mark) (form.Health, error) {
 	_, err := ParseAnchor(mark.Key, mark.Text)
 	return mark.Health("", Version, markHead, err), nil
 }
 
-// Remove implements form.Marked.
-func (Form) Remove(c *form.Client, key string, d form.Description) error {
+func (inBuckets) Remove(c *form.Client, key string, d form.Description) error {
 	store := Store{Conn: c.Conn}
 	ours, err := store.Delete(c.Ctx, d.Mark.(*Anchor))
 	if err == nil && !ours {

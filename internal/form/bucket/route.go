@@ -32,7 +32,7 @@ type route struct {
 	sharing []sharing // one for each lane, or one in all if the key is together
 }
 
-func (rt *route) Form() form.Marked { return Form{} }
+func (rt *route) Form() form.Marked { return inBuckets{} }
 
 func (rt *route) Type() string { return rt.anchor.Type }
 

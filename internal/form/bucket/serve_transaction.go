@@ -18,8 +18,7 @@ const (
 	txTooLong = "a transaction on a split key can touch at most 128 elements; send smaller ones"
 )
 
-// ObjectToTransaction implements form.Form.
-func (f Form) ObjectToTransaction(requests []*form.Request) (*form.Request, string) {
+func (f inBuckets) ObjectToTransaction(requests []*form.Request) (*form.Request, string) {
 	first, alone := form.OnOneKey(f, requests)
 	if !alone {
 		return first, form.NeedsOneKey
@@ -46,8 +45,8 @@ func (f Form) ObjectToTransaction(requests []*form.Request) (*form.Request, stri
 	return nil, ""
 }
 
-// Transact implements form.Form. The transaction becomes one script.
-func (Form) Transact(fc *form.Client, requests []*form.Request) (ran bool, err error) {
+// The transaction becomes one script.
+func (inBuckets) Transact(fc *form.Client, requests []*form.Request) (ran bool, err error) {
 	c, rt := newClient(fc), requests[0].Route.(*route)
 	c.Served.Add(int64(len(requests)))
 	for tries := new(retries); rt != nil; {

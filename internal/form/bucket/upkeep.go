@@ -64,8 +64,8 @@ func (c client) failed(rt *route, side Side, err error) {
 	}
 }
 
-// Tend implements form.Marked. It audits some of the split keys that are in use.
-func (Form) Tend(fc *form.Client) error {
+// Tend audits some of the split keys that are in use.
+func (inBuckets) Tend(fc *form.Client) error {
 	var due []*route
 	for _, known := range fc.Routes() {
 		rt, split := known.(*route)
@@ -109,8 +109,7 @@ func (a *Anchor) watchDeadline(c *form.Client) {
 	}
 }
 
-// Keeper implements form.Marked.
-func (Form) Keeper(conn upstream.Conn, entry expiring.Entry) expiring.Keeper {
+func (inBuckets) Keeper(conn upstream.Conn, entry expiring.Entry) expiring.Keeper {
 	if entry.Form != entryForm {
 		return nil
 	}

@@ -38,9 +38,9 @@ func (s Store) lookAgain(ctx context.Context, key string, within time.Duration) 
 	}
 }
 
-// Tend implements form.Marked. While a rule has chunked strings, it looks at those whose time has come, until none
+// While a rule has chunked strings, it looks at those whose time has come, until none
 // is left. All processes share the work. One key's failure does not hold up the others, and it comes up again.
-func (f Form) Tend(c *form.Client) error {
+func (f inChunks) Tend(c *form.Client) error {
 	if !slices.ContainsFunc(c.Rules(), func(rule config.Rule) bool { return f.Takes(&rule) }) {
 		return nil
 	}

@@ -13,16 +13,16 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/store/objstore"
 )
 
-// Form keeps a string in chunks, or in an object store. It implements form.Marked, which has the contract of each method.
-type Form struct{ form.Defaults }
+// Form keeps a string in chunks, or in an object store. The contract of each method is in form.Marked.
+var Form form.Marked = inChunks{}
 
-func (Form) String() string { return "chunked" }
+type inChunks struct{ form.Defaults }
 
-// Takes implements form.Form.
-func (Form) Takes(rule *config.Rule) bool { return rule.Chunk != nil }
+func (inChunks) String() string { return "chunked" }
 
-// Open implements form.Form.
-func (Form) Open(host *form.Host, rule *config.Rule) error {
+func (inChunks) Takes(rule *config.Rule) bool { return rule.Chunk != nil }
+
+func (inChunks) Open(host *form.Host, rule *config.Rule) error {
 	_, err := objectsOf(host, rule)
 	return err
 }
@@ -48,7 +48,7 @@ func storeFor(c *form.Client, key string) Store {
 	return Store{Conn: c.Conn, Objects: objects}
 }
 
-var chunked form.Route = form.Known{In: Form{}, As: "string"}
+var chunked form.Route = form.Known{In: inChunks{}, As: "string"}
 
 func remember(c *form.Client, key string, isChunked bool) {
 	if !isChunked {
@@ -66,17 +66,14 @@ func look(c *form.Client, key string) (Found, error) {
 	return found, err
 }
 
-// Marks implements form.Marked.
-func (Form) Marks(start string) bool { return start == keyname.ManifestField }
+func (inChunks) Marks(start string) bool { return start == keyname.ManifestField }
 
-// Look implements form.Marked.
-func (Form) Look(c *form.Client, key string) (string, error) {
+func (inChunks) Look(c *form.Client, key string) (string, error) {
 	found, err := look(c, key)
 	return found.Type, err
 }
 
-// Describe implements form.Marked.
-func (Form) Describe(ctx context.Context, conn upstream.Conn, key string) (form.Description, error) {
+func (inChunks) Describe(ctx context.Context, conn upstream.Conn, key string) (form.Description, error) {
 	found, err := Store{Conn: conn}.Look(ctx, key)
 	m := found.Manifest
 	if m == nil {
@@ -91,14 +88,12 @@ func (Form) Describe(ctx context.Context, conn upstream.Conn, key string) (form.
 
 var markHead = regexp.MustCompile(`^\d+ [[:alnum:]]+ \d+ \d+ `)
 
-// Check implements form.Marked.
-func (Form) Check(_ context.Context, _ upstream.Conn, mark form.Mark) (form.Health, error) {
+func (inChunks) Check(_ context.Context, _ upstream.Conn, mark form.Mark) (form.Health, error) {
 	_, err := Parse(mark.Key, mark.Text)
 	return mark.Health("", Version, markHead, err), nil
 }
 
-// Remove implements form.Marked.
-func (Form) Remove(c *form.Client, key string, d form.Description) error {
+func (inChunks) Remove(c *form.Client, key string, d form.Description) error {
 	store := storeFor(c, key)
 	if d.Form == form.Object && store.Objects == nil {
 		return ErrNoObjects
@@ -106,8 +101,8 @@ func (Form) Remove(c *form.Client, key string, d form.Description) error {
 	return store.Replace(c.Ctx, d.Mark.(*Manifest), "UNLINK", key)
 }
 
-// RemoveMark implements form.Marked. It also collects the key's listed generations, since those may be objects.
-func (f Form) RemoveMark(c *form.Client, key string) error {
+// RemoveMark also collects the key's listed generations, since those may be objects.
+func (f inChunks) RemoveMark(c *form.Client, key string) error {
 	if err := f.Defaults.RemoveMark(c, key); err != nil {
 		return err
 	}

@@ -17,8 +17,7 @@ const (
 	storedPlain = "a large value stays one plain string when it is written by MSET, MSETNX or a transaction; send a SET of its own"
 )
 
-// Handle implements form.Form.
-func (Form) Handle(r *form.Request) form.Handling {
+func (inChunks) Handle(r *form.Request) form.Handling {
 	_, served := handlers[r.Name]
 	compares := func(option string) bool { return len(option) > 2 && strings.EqualFold(option[:2], "if") }
 	switch {
@@ -48,8 +47,8 @@ func writesLarge(r *form.Request) bool {
 	})
 }
 
-// Pass implements form.Form. After a command that may have replaced a manifest, it looks whether chunks are left to collect.
-func (f Form) Pass(c *form.Client, r *form.Request, _ *upstream.Call) (after []form.FollowUp) {
+// After a command that may have replaced a manifest, it looks whether chunks are left to collect.
+func (f inChunks) Pass(c *form.Client, r *form.Request, _ *upstream.Call) (after []form.FollowUp) {
 	if writesLarge(r) {
 		c.Observe(r, storedPlain)
 	}
@@ -72,8 +71,7 @@ func (f Form) Pass(c *form.Client, r *form.Request, _ *upstream.Call) (after []f
 	return after
 }
 
-// Serve implements form.Form.
-func (Form) Serve(c *form.Client, requests []*form.Request) {
+func (inChunks) Serve(c *form.Client, requests []*form.Request) {
 	c.Together(len(requests), func(c *form.Client, i int) { serve(c, requests[i]) })
 }
 
@@ -143,9 +141,9 @@ func reclaim(c *form.Client, r *form.Request, m *Manifest) error {
 	return nil
 }
 
-// ObjectToTransaction implements form.Form. The transaction is sent as it is, so a command that a manifest
+// The transaction is sent as it is, so a command that a manifest
 // would turn away must follow one that has left none at its key, as EXPIRE may follow SET or INCR.
-func (f Form) ObjectToTransaction(requests []*form.Request) (*form.Request, string) {
+func (f inChunks) ObjectToTransaction(requests []*form.Request) (*form.Request, string) {
 	plain := map[string]bool{}
 	for _, r := range requests {
 		switch {

@@ -15,9 +15,10 @@ import (
 )
 
 // Form reads the archived fields of a hash through. It has no mark: it takes the commands that depend on those
-// fields, and declines the others. The hash may be ordinary, or split with its buckets in its own slot.
-// It implements form.Form, which has the contract of each method.
-type Form struct{ form.Defaults }
+// fields, and declines the others. The hash may be ordinary, or split with its buckets in its own slot. The contract of each method is in form.Form.
+var Form form.Form = readThrough{}
+
+type readThrough struct{ form.Defaults }
 
 // needsArchive says of each command that is right on such a hash whether its outcome depends on archived fields.
 // The others are right as they are, or see only the fields that are in Redis.
@@ -27,21 +28,18 @@ var needsArchive = form.ByCommand(map[string]bool{
 	"hset hmset hlen hgetall hkeys hvals hscan hrandfield exists touch persist object memory watch " + form.Describers: false,
 })
 
-func (Form) String() string { return "archived" }
+func (readThrough) String() string { return "archived" }
 
-// Takes implements form.Form.
-func (Form) Takes(rule *config.Rule) bool { return rule.Archive != nil }
+func (readThrough) Takes(rule *config.Rule) bool { return rule.Archive != nil }
 
-// Open implements form.Form.
-func (Form) Open(host *form.Host, rule *config.Rule) error {
+func (readThrough) Open(host *form.Host, rule *config.Rule) error {
 	if _, err := form.Store(host, rule.Archive.Store, OpenIndex); err != nil {
 		return fmt.Errorf("the archive of the rule %s: %w", keyname.InRule(rule.Match), err)
 	}
 	return nil
 }
 
-// Handle implements form.Form.
-func (Form) Handle(r *form.Request) form.Handling {
+func (readThrough) Handle(r *form.Request) form.Handling {
 	h := form.Handling{Always: true, Enforced: true}
 	switch needs, right := needsArchive[r.Name]; {
 	case r.Route != nil && r.Route.Type() != "hash", right && !needs:
@@ -56,14 +54,12 @@ func (Form) Handle(r *form.Request) form.Handling {
 	return h
 }
 
-// ObjectToTransaction implements form.Form.
-func (f Form) ObjectToTransaction(requests []*form.Request) (*form.Request, string) {
+func (f readThrough) ObjectToTransaction(requests []*form.Request) (*form.Request, string) {
 	first, _ := form.OnOneKey(f, requests)
 	return first, "a transaction cannot wait for the archive; send this command apart"
 }
 
-// Serve implements form.Form.
-func (Form) Serve(c *form.Client, requests []*form.Request) {
+func (readThrough) Serve(c *form.Client, requests []*form.Request) {
 	c.Together(len(requests), func(c *form.Client, i int) { serve(c, requests[i]) })
 }
 
@@ -110,8 +106,8 @@ func serveWithoutArchive(c *form.Client, r *form.Request) {
 	case through:
 		r.Fail(c.Refuse(r, "its buckets are spread, so its archived fields cannot be read; run keytamer split resize --placement together, or archive restore"))
 	default:
-		r.Handling = bucket.Form{}.Handle(r)
-		bucket.Form{}.Serve(c, []*form.Request{r})
+		r.Handling = bucket.Form.Handle(r)
+		bucket.Form.Serve(c, []*form.Request{r})
 	}
 }
 

@@ -22,7 +22,7 @@ last[3] = {reply}
 return last`
 
 // RunScript implements form.ScriptRunner. The script may send LLEN, LRANGE, LTRIM, LPUSH, RPUSH, PEXPIRE and DEL.
-func (Form) RunScript(c *form.Client, key string, _ []string, script *upstream.Call) (resp.Value, error) {
+func (inSegments) RunScript(c *form.Client, key string, _ []string, script *upstream.Call) (resp.Value, error) {
 	rt, segmented := c.Route(key).(*route)
 	if !segmented {
 		return resp.Value{}, form.ErrChanged
@@ -43,6 +43,6 @@ var deleteIfEmptyScript = upstream.NewScript(`return KEYS.onKey('LLEN') == 0 and
 
 // DeleteIfEmpty removes the anchor of a list that has no element. The client must know the list's route.
 func DeleteIfEmpty(c *form.Client, key string) error {
-	_, err := Form{}.RunScript(c, key, nil, deleteIfEmptyScript.Call([]string{key}))
+	_, err := inSegments{}.RunScript(c, key, nil, deleteIfEmptyScript.Call([]string{key}))
 	return err
 }

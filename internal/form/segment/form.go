@@ -15,8 +15,10 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
-// Form keeps a list in segments. It implements form.Marked, which has the contract of each method.
-type Form struct{ form.Defaults }
+// Form keeps a list in segments. The contract of each method is in form.Marked.
+var Form form.Marked = inSegments{}
+
+type inSegments struct{ form.Defaults }
 
 // route has the anchor that the latest script has returned. It only says which segments the next script is likely to need.
 type route struct {
@@ -24,13 +26,11 @@ type route struct {
 	anchor atomic.Pointer[Anchor]
 }
 
-func (Form) String() string { return "split" }
+func (inSegments) String() string { return "split" }
 
-// Takes implements form.Form.
-func (Form) Takes(rule *config.Rule) bool { return rule.Split != nil && rule.Type == "list" }
+func (inSegments) Takes(rule *config.Rule) bool { return rule.Split != nil && rule.Type == "list" }
 
-// Handle implements form.Form.
-func (Form) Handle(r *form.Request) form.Handling {
+func (inSegments) Handle(r *form.Request) form.Handling {
 	switch {
 	case handlers[r.Name] == nil:
 		return form.Handling{Objection: cmp.Or(objections[r.Name], form.NotSupported)}
@@ -46,8 +46,7 @@ func mayBeLong(start, stop string) bool {
 	return (first < 0) != (last < 0) || last-first > maxSteps
 }
 
-// ObjectToTransaction implements form.Form.
-func (f Form) ObjectToTransaction(requests []*form.Request) (*form.Request, string) {
+func (f inSegments) ObjectToTransaction(requests []*form.Request) (*form.Request, string) {
 	switch first, alone := form.OnOneKey(f, requests); {
 	case !alone:
 		return first, form.NeedsOneKey
@@ -57,11 +56,9 @@ func (f Form) ObjectToTransaction(requests []*form.Request) (*form.Request, stri
 	return nil, ""
 }
 
-// Marks implements form.Marked.
-func (Form) Marks(start string) bool { return strings.HasPrefix(start, keyname.ListMagic) }
+func (inSegments) Marks(start string) bool { return strings.HasPrefix(start, keyname.ListMagic) }
 
-// Look implements form.Marked.
-func (f Form) Look(c *form.Client, key string) (string, error) {
+func (f inSegments) Look(c *form.Client, key string) (string, error) {
 	a, keyType, err := Store{c.Conn}.Look(c.Ctx, strings.Clone(key)) // a door may reuse the memory of key
 	if a != nil {
 		rt := &route{Known: form.Known{In: f, As: "list"}}
@@ -73,8 +70,7 @@ func (f Form) Look(c *form.Client, key string) (string, error) {
 	return keyType, err
 }
 
-// Describe implements form.Marked.
-func (Form) Describe(ctx context.Context, conn upstream.Conn, key string) (form.Description, error) {
+func (inSegments) Describe(ctx context.Context, conn upstream.Conn, key string) (form.Description, error) {
 	a, _, err := Store{conn}.Look(ctx, key)
 	if a == nil {
 		return form.Description{}, cmp.Or(err, form.ErrChanged)
@@ -84,9 +80,9 @@ func (Form) Describe(ctx context.Context, conn upstream.Conn, key string) (form.
 
 var markHead = regexp.MustCompile(`^list\d+ [[:alnum:]]+ \d+ \S+ \S+ \S+ \d+ `)
 
-// Check implements form.Marked. An anchor that can be read may still say that the list has segments which it
+// An anchor that can be read may still say that the list has segments which it
 // lacks. Damage can make those billions, and Remove would go through all their names. So a long list's ends are looked up.
-func (Form) Check(ctx context.Context, conn upstream.Conn, mark form.Mark) (form.Health, error) {
+func (inSegments) Check(ctx context.Context, conn upstream.Conn, mark form.Mark) (form.Health, error) {
 	const few = 10_000
 	a, err := Parse(mark.Key, mark.Text)
 	if health := mark.Health("list", Version, markHead, err); health != form.Sound || a.Segments() <= few {
@@ -103,14 +99,12 @@ func (Form) Check(ctx context.Context, conn upstream.Conn, mark form.Mark) (form
 	return form.Sound, nil
 }
 
-// Remove implements form.Marked.
-func (Form) Remove(c *form.Client, _ string, d form.Description) error {
+func (inSegments) Remove(c *form.Client, _ string, d form.Description) error {
 	_, _, err := Store{c.Conn}.Do(c.Ctx, d.Mark.(*Anchor), Step{Verb: "DEL"})
 	return err
 }
 
-// Keeper implements form.Marked.
-func (Form) Keeper(conn upstream.Conn, entry expiring.Entry) expiring.Keeper {
+func (inSegments) Keeper(conn upstream.Conn, entry expiring.Entry) expiring.Keeper {
 	if entry.Form != EntryForm {
 		return nil
 	}

@@ -47,8 +47,8 @@ func (w *listWork) inOneScript() int {
 	return len(w.steps)
 }
 
-// Serve implements form.Form. Each round trip has one script for each list.
-func (Form) Serve(c *form.Client, requests []*form.Request) {
+// Each round trip has one script for each list.
+func (inSegments) Serve(c *form.Client, requests []*form.Request) {
 	var works []*listWork
 	byKey := map[string]*listWork{}
 	for _, r := range requests {
@@ -69,8 +69,8 @@ func (Form) Serve(c *form.Client, requests []*form.Request) {
 	})
 }
 
-// Transact implements form.Form. The transaction becomes one script.
-func (Form) Transact(c *form.Client, requests []*form.Request) (ran bool, err error) {
+// The transaction becomes one script.
+func (inSegments) Transact(c *form.Client, requests []*form.Request) (ran bool, err error) {
 	w := newWork(requests[0])
 	for _, r := range requests {
 		w.add(r)

@@ -18,7 +18,7 @@ import (
 )
 
 // Forms is every form. A command goes to the first that takes its key's rule and does not decline it.
-var Forms = []form.Form{cold.Form{}, bucket.Form{}, segment.Form{}, chunk.Form{}}
+var Forms = []form.Form{cold.Form, bucket.Form, segment.Form, chunk.Form}
 
 // Marked is those of the Forms that replace a key by a mark.
 var Marked = func() (marked []form.Marked) {

@@ -88,7 +88,7 @@ func TestTheManualListsWhatIsServed(t *testing.T) {
 			return read.Shareable(spec, 2) || read.Shareable(spec, 3) || spec.Name == "mget"
 		}},
 		{"archive.md", "Reading through", func(spec *command.Spec) bool {
-			return cold.Form{}.Handle(&form.Request{Command: new(form.Command), Spec: spec, Name: spec.Name, Rule: new(config.Rule)}).Objection == ""
+			return cold.Form.Handle(&form.Request{Command: new(form.Command), Spec: spec, Name: spec.Name, Rule: new(config.Rule)}).Objection == ""
 		}},
 	} {
 		var served []string

@@ -132,7 +132,7 @@ func TestRulesMayNotAbandonASplitKey(t *testing.T) {
 func TestWhatTheRouterKeepsIsBounded(t *testing.T) {
 	s := newSite(t, ruleOf("hash", config.Enforce))
 	for i := range 70_000 {
-		s.router.Remember(strconv.Itoa(i), form.Known{In: chunk.Form{}, As: "string"})
+		s.router.Remember(strconv.Itoa(i), form.Known{In: chunk.Form, As: "string"})
 	}
 	for i := range 500 {
 		s.send(fmt.Sprintf("made-up-%d k", i))
