@@ -117,9 +117,9 @@ func (c *Client) Upkeep(work func(upstream.Conn) error) error {
 	return err
 }
 
-// Together calls work for each number below n, in such a way that the calls share their round trips; see upstream.Together.
-func (c *Client) Together(n int, work func(c *Client, i int)) {
-	upstream.Together(c.Ctx, c.Conn, n, func(ctx context.Context, conn upstream.Conn, i int) { work(c.NewClient(ctx, conn), i) })
+// Interleave calls work for each number below n, in such a way that the calls share their round trips; see upstream.Interleave.
+func (c *Client) Interleave(n int, work func(c *Client, i int)) {
+	upstream.Interleave(c.Ctx, c.Conn, n, func(ctx context.Context, conn upstream.Conn, i int) { work(c.NewClient(ctx, conn), i) })
 }
 
 // Answer sets the outcome of a request on a key in parts, and counts it.

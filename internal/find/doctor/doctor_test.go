@@ -24,7 +24,7 @@ func TestAWriteIsLoggedOnceAndNodesShareAFinding(t *testing.T) {
 	for i := range 5 {
 		redistest.Must(t, primary.HSet(ctx, "h", i, i))
 	}
-	redistest.Must(t, d.Client.Do(ctx, upstream.Mark("eval"), "for i = 1, 1e6 do end return 1", 0))
+	redistest.Must(t, d.Client.Do(ctx, upstream.Spell("eval"), "for i = 1, 1e6 do end return 1", 0))
 	redistest.Must(t, primary.Wait(ctx, 1, 0))
 	logOver("60000000")
 

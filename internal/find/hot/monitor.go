@@ -156,7 +156,7 @@ func (r *run) replySizes(ctx context.Context, node string, h callsByKey, ids []k
 		for call, n := range map[*upstream.Call]float64{
 			upstream.Keyed("strlen", id.name):                                   key.gets,
 			upstream.Keyed("hstrlen", id.name, field):                           key.hgets,
-			{Args: []string{upstream.Mark("memory"), "usage", id.name}, Key: 2}: key.wholes,
+			{Args: []string{upstream.Spell("memory"), "usage", id.name}, Key: 2}: key.wholes,
 		} {
 			if n > 0 {
 				byDB[id.db], reads[call] = append(byDB[id.db], call), n

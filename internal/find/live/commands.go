@@ -32,7 +32,7 @@ type command struct {
 func newCommand(name string, apply func(*item, reply), afterKey ...string) *command {
 	words := strings.Fields(name)
 	c := &command{name: name, apply: apply, head: resp.AppendHeader(nil, '*', int64(len(words)+1+len(afterKey)))}
-	words[0] = upstream.Mark(words[0]) // or a split that looks for strangers would find us
+	words[0] = upstream.Spell(words[0]) // or a split that looks for strangers would find us
 	for _, word := range words {
 		c.head = resp.AppendBulk(c.head, word)
 	}

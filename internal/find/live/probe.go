@@ -145,7 +145,7 @@ func (p *prober) sendKeyed(name string, args ...string) {
 	if p.asking {
 		p.out = append(p.out, askingCommand...)
 	}
-	p.out = resp.AppendBulk(resp.AppendHeader(p.out, '*', int64(1+len(args))), upstream.Mark(name))
+	p.out = resp.AppendBulk(resp.AppendHeader(p.out, '*', int64(1+len(args))), upstream.Spell(name))
 	for _, arg := range args {
 		p.out = resp.AppendBulk(p.out, arg)
 	}

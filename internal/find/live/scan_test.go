@@ -173,7 +173,7 @@ func TestCommandsOnKeysAreMarked(t *testing.T) {
 			}
 		}
 		for name := range sent {
-			if !upstream.Marked(name) {
+			if !upstream.SpeltByUs(name) {
 				t.Errorf("%s is not marked", name)
 			}
 		}

@@ -97,7 +97,7 @@ func parse(kind Kind, fields []resp.Value) (entry Entry, args [][]byte, ok bool)
 	}
 	if len(fields) >= 6 {
 		entry.Client, entry.ClientName = fields[4].Str, fields[5].Str
-		entry.Own = entry.ClientName == topology.ClientName && upstream.Marked(fields[3].Elems[0].Str)
+		entry.Own = entry.ClientName == topology.ClientName && upstream.SpeltByUs(fields[3].Elems[0].Str)
 	}
 	for _, arg := range fields[3].Elems {
 		args = append(args, []byte(arg.Str))

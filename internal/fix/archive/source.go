@@ -50,7 +50,7 @@ func (j *job) spread() bool { return j.split != nil && !j.split.Together() }
 // call runs one paced command on the key, in whichever form that is. The error is form.ErrChanged if it is of another type now.
 func (j *job) call(ctx context.Context, name string, args ...string) (reply resp.Value, err error) {
 	err = j.Throttle.Do(ctx, 0, func() error {
-		reply, err = j.client(ctx).Call(append([]string{upstream.Mark(name), j.key.Name}, args...)...)
+		reply, err = j.client(ctx).Call(append([]string{upstream.Spell(name), j.key.Name}, args...)...)
 		return err
 	})
 	if reply.Is("WRONGTYPE") {

@@ -163,7 +163,7 @@ func (m *Migrator) strangersOn(ctx context.Context, s Subject, node string, repl
 		name := strings.ToLower(cmd.Args[0])
 		// A replica gets its writes from the primary, and with some scripts their reads.
 		followed := replica && (cmd.Client == "lua" || command.Lookup(name).Writes())
-		if caller.Args == nil || upstream.Marked(caller.Args[0]) || cmd.DB != m.d.Address.DB || harmless[name] || followed {
+		if caller.Args == nil || upstream.SpeltByUs(caller.Args[0]) || cmd.DB != m.d.Address.DB || harmless[name] || followed {
 			return true
 		}
 		for _, i := range command.KeysOf(cmd.Args) {

@@ -51,7 +51,7 @@ func (m *Migrator) listed(ctx context.Context, s Subject) ([]string, error) {
 func (m *Migrator) members(ctx context.Context, wanted func(string) bool, sets ...string) (names []string, err error) {
 	for some := range slices.Chunk(sets, 32) {
 		failures := make([]error, len(some))
-		upstream.Together(ctx, m.conn, len(some), func(ctx context.Context, conn upstream.Conn, i int) {
+		upstream.Interleave(ctx, m.conn, len(some), func(ctx context.Context, conn upstream.Conn, i int) {
 			failures[i] = upstream.Scan(func(cursor string) (resp.Value, error) {
 				return upstream.Ask(ctx, conn, upstream.Keyed("sscan", some[i], cursor, "count", 100))
 			}, func(page []string) error {

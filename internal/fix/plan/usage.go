@@ -245,7 +245,7 @@ func (l *listener) hear(cmd monitor.Command) bool {
 	if inspects[name] && cmd.Client != "lua" {
 		l.tools[cmd.Client] = true
 	}
-	if cmd.DB != l.db || l.tools[cmd.Client] || measures(name) && upstream.Marked(cmd.Args[0]) {
+	if cmd.DB != l.db || l.tools[cmd.Client] || measures(name) && upstream.SpeltByUs(cmd.Args[0]) {
 		return true
 	}
 	var ours, inBucket, others bool
@@ -258,7 +258,7 @@ func (l *listener) hear(cmd monitor.Command) bool {
 	defer l.mu.Unlock()
 	script := cmd.Client == "lua" || command.Lookup(name).Has(command.Script)
 	switch {
-	case script && upstream.Marked(l.caller): // keytamer's own, in which the application's command is the one on a bucket
+	case script && upstream.SpeltByUs(l.caller): // keytamer's own, in which the application's command is the one on a bucket
 		if cmd.Client == "lua" && inBucket {
 			l.sample.add([]string{name}, 1, "")
 		}

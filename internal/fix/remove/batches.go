@@ -30,7 +30,7 @@ type unlinker struct {
 }
 
 func (u unlinker) Do(ctx context.Context, calls ...*upstream.Call) {
-	unlinks := func(call *upstream.Call) bool { return call.Args[0] == upstream.Mark("unlink") }
+	unlinks := func(call *upstream.Call) bool { return call.Args[0] == upstream.Spell("unlink") }
 	if !u.r.InBatches || slices.ContainsFunc(calls, func(call *upstream.Call) bool { return !unlinks(call) }) {
 		u.Conn.Do(ctx, calls...)
 	} else {

@@ -47,7 +47,7 @@ type Key struct {
 }
 
 func aboutKey(command, subcommand, key string) *upstream.Call {
-	return &upstream.Call{Args: []string{upstream.Mark(command), subcommand, key}, Key: 2}
+	return &upstream.Call{Args: []string{upstream.Spell(command), subcommand, key}, Key: 2}
 }
 
 // figure returns a call's number, or nil if the server would not or could not tell.

@@ -102,7 +102,7 @@ func (s Store) inRounds(ctx context.Context, transfers []Transfer, work func(Sto
 	for batches := batchesOf(transfers); len(batches) > 0; {
 		n, overtaken := roundOf(batches), 0
 		var again []batch
-		err := s.together(ctx, n, func(ctx context.Context, s Store, i int) error {
+		err := s.interleave(ctx, n, func(ctx context.Context, s Store, i int) error {
 			left, err := work(s, ctx, batches[i])
 			again = append(again, left...)
 			if errors.Is(err, errOvertaken) {

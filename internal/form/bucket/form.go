@@ -65,7 +65,7 @@ func (inBuckets) Serve(c *form.Client, requests []*form.Request) {
 		newClient(c).serveWhole(requests[0])
 	default:
 		newClient(c).lookAtAnchors(routesOf(nil, requests)...) // so that the requests wait for one look, and not each for its own
-		c.Together(len(requests), func(c *form.Client, i int) { newClient(c).serveWhole(requests[i]) })
+		c.Interleave(len(requests), func(c *form.Client, i int) { newClient(c).serveWhole(requests[i]) })
 	}
 }
 

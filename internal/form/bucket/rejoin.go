@@ -117,7 +117,7 @@ func (s Store) rejoin(ctx context.Context, a *Anchor, first int, controls Contro
 			}
 		}
 	}
-	return len(doubted) > 0, s.together(ctx, len(doubted), func(ctx context.Context, s Store, i int) error {
+	return len(doubted) > 0, s.interleave(ctx, len(doubted), func(ctx context.Context, s Store, i int) error {
 		lane := doubted[i]
 		control, other := controls[lane.Side][lane.Number-first], controls[lane.Side.Other()][lane.Number-first]
 		var heard []any // the other side's server and state, which confirm takes as they are

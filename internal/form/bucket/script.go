@@ -97,9 +97,9 @@ func (s Store) runOK(ctx context.Context, calls ...*upstream.Call) (replies [][]
 	return replies, err
 }
 
-// together runs n jobs that share their round trips (see upstream.Together), and returns the first failure.
-func (s Store) together(ctx context.Context, n int, job func(ctx context.Context, s Store, i int) error) (failure error) {
-	upstream.Together(ctx, s.Conn, n, func(ctx context.Context, conn upstream.Conn, i int) {
+// interleave runs n jobs that share their round trips (see upstream.Interleave), and returns the first failure.
+func (s Store) interleave(ctx context.Context, n int, job func(ctx context.Context, s Store, i int) error) (failure error) {
+	upstream.Interleave(ctx, s.Conn, n, func(ctx context.Context, conn upstream.Conn, i int) {
 		err := job(ctx, Store{conn, s.expected}, i)
 		failure = cmp.Or(failure, err)
 	})

@@ -72,7 +72,7 @@ func (f inChunks) Pass(c *form.Client, r *form.Request, _ *upstream.Call) (after
 }
 
 func (inChunks) Serve(c *form.Client, requests []*form.Request) {
-	c.Together(len(requests), func(c *form.Client, i int) { serve(c, requests[i]) })
+	c.Interleave(len(requests), func(c *form.Client, i int) { serve(c, requests[i]) })
 }
 
 // serve serves MGET, a large write, or a command on a value that was chunked when it was last seen.

@@ -60,7 +60,7 @@ func (f readThrough) ObjectToTransaction(requests []*form.Request) (*form.Reques
 }
 
 func (readThrough) Serve(c *form.Client, requests []*form.Request) {
-	c.Together(len(requests), func(c *form.Client, i int) { serve(c, requests[i]) })
+	c.Interleave(len(requests), func(c *form.Client, i int) { serve(c, requests[i]) })
 }
 
 func serve(c *form.Client, r *form.Request) {

@@ -52,7 +52,7 @@ func (r Reaper) Reap(ctx context.Context) error {
 		}
 		entries := parse(due.Strings(), 1)
 		more = len(due.Elems) == batch
-		upstream.Together(ctx, r.Conn, len(entries), func(ctx context.Context, conn upstream.Conn, i int) {
+		upstream.Interleave(ctx, r.Conn, len(entries), func(ctx context.Context, conn upstream.Conn, i int) {
 			if inUse, err := r.glance(ctx, conn, entries[i]); err != nil {
 				failure = err
 			} else if !inUse {

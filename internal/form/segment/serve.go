@@ -58,7 +58,7 @@ func (inSegments) Serve(c *form.Client, requests []*form.Request) {
 		}
 		byKey[r.Key].add(r)
 	}
-	c.Together(len(works), func(c *form.Client, i int) {
+	c.Interleave(len(works), func(c *form.Client, i int) {
 		w := works[i]
 		for w.anchor != nil && len(w.requests) > 0 {
 			_ = w.run(c, w.inOneScript(), false) // the requests have the error

@@ -15,18 +15,18 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 )
 
-// Mark spells a command's name as keytamer sends it: in lower case but for the last letter.
+// Spell writes a command's name as keytamer sends it: in lower case but for the last letter.
 // Redis does not care, and MONITOR shows it, which tells our commands from a stranger's.
-func Mark(name string) string {
+func Spell(name string) string {
 	last := len(name) - 1
 	return strings.ToLower(name[:last]) + strings.ToUpper(name[last:])
 }
 
-// Marked reports whether a command's name, as MONITOR shows it, was spelt by Mark.
-func Marked(name string) bool { return len(name) > 1 && name == Mark(name) }
+// SpeltByUs reports whether a command's name, as MONITOR shows it, was spelt by Spell.
+func SpeltByUs(name string) bool { return len(name) > 1 && name == Spell(name) }
 
 var (
-	evalName, evalSHAName = Mark("eval"), Mark("evalsha")
+	evalName, evalSHAName = Spell("eval"), Spell("evalsha")
 	scriptTexts           sync.Map // by SHA-1
 )
 
@@ -131,7 +131,7 @@ func Run(ctx context.Context, conn Conn, calls ...*Call) {
 // Keyed returns a call that is safe to repeat, of a command whose first argument is a key. An argument is a string, an int,
 // an int64, a bool (sent as 1 or 0), a time.Duration (sent in milliseconds), or a []string or []any of further arguments.
 func Keyed(name string, args ...any) *Call {
-	return &Call{Args: appendArgs(append(make([]string, 0, 1+countArgs(args)), Mark(name)), args), Key: 1}
+	return &Call{Args: appendArgs(append(make([]string, 0, 1+countArgs(args)), Spell(name)), args), Key: 1}
 }
 
 // countArgs returns how much room to make for appendArgs.

@@ -19,7 +19,7 @@ type Call struct {
 	// Origin is set when the call stands for an application's command: it is what the door
 	// put in that command. The Conn may then keep the reply in the door's own form, and
 	// fill in Reply only if it is an error. It must send Args, which may be spelt
-	// differently (see Mark); they are nil only if the door gave none.
+	// differently (see Spell); they are nil only if the door gave none.
 	Origin any
 
 	// Reply is the server's answer, an error reply too. Replies to scripts and other

@@ -47,7 +47,7 @@ func (c *Copies) readServerState(ctx context.Context, conn upstream.Conn, primar
 	now := &serverState{flushes: c.flushes.Load()}
 	calls := make([]*upstream.Call, len(primaries))
 	for i, p := range primaries {
-		args := []string{upstream.Mark("eval"), infoScript, "1", keyname.CopyName(keyname.CopyState, p[0][0], ""), "keyspace"}
+		args := []string{upstream.Spell("eval"), infoScript, "1", keyname.CopyName(keyname.CopyState, p[0][0], ""), "keyspace"}
 		// As a write it is sent once, so a node that hangs holds the others up for one time-out only.
 		calls[i] = &upstream.Call{Args: append(args, generation.Sections...), Key: 3, Write: true}
 	}

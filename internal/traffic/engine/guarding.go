@@ -144,7 +144,7 @@ func (b *batch) expireParts(t guard.Target) (err error) {
 func (e *Engine) lacksTTL(ctx context.Context, key string) bool {
 	ctx, cancel := context.WithTimeout(ctx, upstream.Patience)
 	defer cancel()
-	pttl, _ := e.host.Background(ctx).Call(upstream.Mark("pttl"), key) // without a reply there is nothing to warn of
+	pttl, _ := e.host.Background(ctx).Call(upstream.Spell("pttl"), key) // without a reply there is nothing to warn of
 	return pttl.Int == -1
 }
 
@@ -157,11 +157,11 @@ func (e *Engine) measure(ctx context.Context, key string) (guard.Size, error) {
 	ctx, cancel := context.WithTimeout(ctx, upstream.Patience)
 	defer cancel()
 	c := e.host.Background(ctx)
-	keyType, err := c.Call(upstream.Mark("type"), key)
+	keyType, err := c.Call(upstream.Spell("type"), key)
 	size := guard.Size{Type: keyType.Str}
 	if length := command.VerbsByType[size.Type].Length; length != "" && size.Type != "string" && err == nil {
 		var elements resp.Value
-		elements, err = c.Call(upstream.Mark(length), key)
+		elements, err = c.Call(upstream.Spell(length), key)
 		size.Elements, size.Split = elements.Int, c.Route(key) != nil
 	}
 	return size, err

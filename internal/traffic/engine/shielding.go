@@ -137,9 +137,9 @@ func (en *entry) takeReads() {
 func (b *batch) load(reads []*read.Read) {
 	var commands, refused [][]string
 	for _, r := range reads {
-		commands = append(commands, append([]string{upstream.Mark(r.Args[0])}, r.Args[1:]...))
+		commands = append(commands, append([]string{upstream.Spell(r.Args[0])}, r.Args[1:]...))
 		if r.WantUntil {
-			commands = append(commands, []string{upstream.Mark("pttl"), r.Key()})
+			commands = append(commands, []string{upstream.Spell("pttl"), r.Key()})
 		}
 	}
 	began, outcomes := time.Now(), b.client.Do(commands...)
@@ -152,7 +152,7 @@ func (b *batch) load(reads []*read.Read) {
 		}
 		r.SetUntil(began, outcomes[0].Reply)
 		if outcomes[0].Reply.Is("NOPERM") && !r.Failed() && b.opts.OwnRights {
-			waiting, refused = append(waiting, r), append(refused, []string{upstream.Mark("pttl"), r.Key()})
+			waiting, refused = append(waiting, r), append(refused, []string{upstream.Spell("pttl"), r.Key()})
 		}
 		outcomes = outcomes[1:]
 	}

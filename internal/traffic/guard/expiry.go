@@ -188,7 +188,7 @@ func (x *Expiry) script(call *upstream.Call, d *Due) *upstream.Call {
 		}
 		text, ttls = piecesScript, append(ttls, string(spec.Values.Pieces), strconv.Itoa(head))
 	}
-	return &upstream.Call{Key: 3, Write: true, Args: slices.Concat([]string{upstream.Mark("eval"), text, strconv.Itoa(len(keys))}, keys, ttls, args)}
+	return &upstream.Call{Key: 3, Write: true, Args: slices.Concat([]string{upstream.Spell("eval"), text, strconv.Itoa(len(keys))}, keys, ttls, args)}
 }
 
 func oneSlot(keys []string) bool {
@@ -254,7 +254,7 @@ func (x *Expiry) Multi(ctx context.Context, calls ...*upstream.Call) error {
 
 // ExpireCall returns a call that gives an ordinary key its TTL unless it has one, in one atomic step.
 func ExpireCall(t Target) *upstream.Call {
-	return &upstream.Call{Key: 3, Args: []string{upstream.Mark("eval"), expireScript, "1", t.Key, millis(t.TTL), keyname.AnchorMagic, keyname.ManifestField}}
+	return &upstream.Call{Key: 3, Args: []string{upstream.Spell("eval"), expireScript, "1", t.Key, millis(t.TTL), keyname.AnchorMagic, keyname.ManifestField}}
 }
 
 // MetParts reports whether an ExpireCall did nothing because the key is stored in parts.

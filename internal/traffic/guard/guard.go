@@ -26,7 +26,7 @@ const (
 	ErrWholeRead = resp.ReplyError("KTWHOLEREAD")
 )
 
-var unlink = upstream.Mark("unlink")
+var unlink = upstream.Spell("unlink")
 
 // Guard applies the guards of rules, whose defaults must be filled in. It is safe for concurrent use.
 type Guard struct {
@@ -144,7 +144,7 @@ func withExpiry(name string, args []string, ttl time.Duration) ([]string, time.D
 	case ttl == 0 || name == "setex" || name == "psetex" || name == "set" && (len(args) < 3 || command.HasOption(args, 3, "ex", "px", "exat", "pxat")):
 		return args, 0
 	case name == "set" && !command.HasOption(args, 3, "keepttl"):
-		return slices.Concat([]string{upstream.Mark(name)}, args[1:], []string{"px", millis(ttl)}), 0
+		return slices.Concat([]string{upstream.Spell(name)}, args[1:], []string{"px", millis(ttl)}), 0
 	}
 	return args, ttl
 }

@@ -22,7 +22,7 @@ func (t *Router) directCalls(c *form.Client, requests []*request) (calls []*upst
 		}
 		if r.served() {
 			call.Args, call.Write = slices.Clone(r.Args), r.Spec.Writes()
-			call.Args[0] = upstream.Mark(r.Name)
+			call.Args[0] = upstream.Spell(r.Name)
 			after = append(after, r.Form.Pass(c, &r.Request, call)...)
 		}
 		if r.precaution == byScript {

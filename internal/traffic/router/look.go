@@ -63,7 +63,7 @@ func (t *Router) lookAtAll(c *form.Client, keys []string, expected map[string]fo
 	}
 	keys = slices.Compact(slices.Sorted(slices.Values(keys)))
 	seen := make(map[string]sight, len(keys))
-	c.Together(len(keys), func(c *form.Client, i int) { seen[keys[i]] = t.look(c, keys[i], expected[keys[i]]) })
+	c.Interleave(len(keys), func(c *form.Client, i int) { seen[keys[i]] = t.look(c, keys[i], expected[keys[i]]) })
 	return seen
 }
 

@@ -106,7 +106,7 @@ return redis.pcall(unpack(ARGV, 2))`
 
 // scriptedCall returns the call for a request whose precaution is byScript.
 func (t *Router) scriptedCall(r *request) *upstream.Call {
-	args := append(make([]string, 0, 4+len(r.Keys)+len(r.Args)), upstream.Mark("eval"), stopSource, strconv.Itoa(len(r.Keys)))
+	args := append(make([]string, 0, 4+len(r.Keys)+len(r.Args)), upstream.Spell("eval"), stopSource, strconv.Itoa(len(r.Keys)))
 	stops := make([]byte, len(r.Keys))
 	for i, at := range r.Keys {
 		args = append(args, r.Args[at])

@@ -112,7 +112,7 @@ func (t *Router) refresh(c *form.Client, requests []*request) bool {
 	stale = slices.Compact(stale)
 	ctx, cancel := context.WithTimeout(c.Ctx, refreshPatience)
 	defer cancel()
-	c.NewClient(ctx, connForLooks(c, requests)).Together(len(stale), func(c *form.Client, i int) {
+	c.NewClient(ctx, connForLooks(c, requests)).Interleave(len(stale), func(c *form.Client, i int) {
 		if route := t.Route(stale[i]); route != nil {
 			_, _ = route.Form().Look(c, stale[i]) // if it fails, the command goes on with what is known
 		}

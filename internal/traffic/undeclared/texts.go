@@ -101,7 +101,7 @@ func (t *Texts) script(ctx context.Context, conn upstream.Conn, name, first stri
 	if s := t.knownScript(name, first); s != nil || !t.firstSight(first) {
 		return s
 	}
-	for _, call := range []*upstream.Call{upstream.Keyed("get", keyname.ScriptText(first)), {Args: []string{upstream.Mark("script"), "show", first}}} {
+	for _, call := range []*upstream.Call{upstream.Keyed("get", keyname.ScriptText(first)), {Args: []string{upstream.Spell("script"), "show", first}}} {
 		if upstream.RunAll(ctx, conn, call) == nil && strings.EqualFold(script.Digest(call.Reply.Str), first) {
 			return t.scripts.Learn(call.Reply.Str)
 		}
@@ -174,7 +174,7 @@ func (t *Texts) mayAskFor(digest string) bool {
 // loadOnce does what the application's EVAL would have: it leaves the script on the server, for SCRIPT EXISTS and other clients.
 func (t *Texts) loadOnce(ctx context.Context, conn upstream.Conn, s *script.Script) {
 	if !s.Loaded.Swap(true) && t.loads.Add(1) <= maxLoads {
-		conn.Do(ctx, &upstream.Call{Args: []string{upstream.Mark("script"), "load", s.Text}}) // without it, they get NOSCRIPT and load it
+		conn.Do(ctx, &upstream.Call{Args: []string{upstream.Spell("script"), "load", s.Text}}) // without it, they get NOSCRIPT and load it
 	}
 }
 
@@ -216,7 +216,7 @@ func readLibraries(ctx context.Context, conn upstream.Conn, old *libraries) *lib
 	if old == nil {
 		old = l
 	}
-	list := &upstream.Call{Args: []string{upstream.Mark("function"), "list", "withcode"}}
+	list := &upstream.Call{Args: []string{upstream.Spell("function"), "list", "withcode"}}
 	if upstream.RunAll(ctx, conn, list) != nil {
 		l.functions, l.byCode = old.functions, old.byCode
 		return l

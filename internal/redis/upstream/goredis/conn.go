@@ -51,7 +51,7 @@ func command(ctx context.Context, call *upstream.Call) redis.Cmder {
 	origin, _ := call.Origin.(redis.Cmder)
 	if origin != nil {
 		origin.SetErr(nil)
-		if call.Args == nil || !upstream.Marked(call.Args[0]) && len(call.Args) == len(origin.Args()) {
+		if call.Args == nil || !upstream.SpeltByUs(call.Args[0]) && len(call.Args) == len(origin.Args()) {
 			return origin
 		}
 	}

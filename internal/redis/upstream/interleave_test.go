@@ -25,7 +25,7 @@ func TestJobsShareTheirRoundTrips(t *testing.T) {
 	for _, c := range []struct{ jobs, trips, longest int }{{0, 0, 0}, {1, 1, 1}, {50, 3, 50}, {300, 9, 128}} {
 		conn, got := &counting{Conn: &goredis.Conn{Client: rdb}}, make([]int64, c.jobs)
 		redistest.Must(t, rdb.FlushAll(t.Context()))
-		upstream.Together(t.Context(), conn, c.jobs, func(ctx context.Context, conn upstream.Conn, i int) {
+		upstream.Interleave(t.Context(), conn, c.jobs, func(ctx context.Context, conn upstream.Conn, i int) {
 			for range 1 + i%3 {
 				call := upstream.Keyed("incr", strconv.Itoa(i))
 				conn.Do(ctx, call)
@@ -48,7 +48,7 @@ func TestAJobsOwnContextCounts(t *testing.T) {
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
 	calls := []*upstream.Call{upstream.Keyed("incr", "shared"), upstream.Keyed("incr", "own")}
-	upstream.Together(ended, conn, 2, func(ctx context.Context, conn upstream.Conn, i int) {
+	upstream.Interleave(ended, conn, 2, func(ctx context.Context, conn upstream.Conn, i int) {
 		if i == 1 {
 			ctx = context.WithoutCancel(ctx)
 		}

@@ -6,15 +6,15 @@ import (
 	"slices"
 )
 
-// maxTogether bounds the jobs whose calls make up one pipeline, so that a server gets to its other clients in between.
-const maxTogether = 128
+// maxJobs bounds the jobs whose calls make up one pipeline, so that a server gets to its other clients in between.
+const maxJobs = 128
 
-// Together runs n jobs that are each written as if it had the connection to itself, and makes them share their
+// Interleave runs n jobs that are each written as if it had the connection to itself, and makes them share their
 // round trips: fifty jobs of two calls each take two round trips. The jobs' order must not matter.
 //
 // Only one job runs at a time, so they need no locks. Each goes on until it calls Do, and when all have come that
 // far, their calls go out as one pipeline. A call under another context than the one that its job was given goes by itself; see Alone.
-func Together(ctx context.Context, conn Conn, n int, job func(ctx context.Context, conn Conn, i int)) {
+func Interleave(ctx context.Context, conn Conn, n int, job func(ctx context.Context, conn Conn, i int)) {
 	if n == 1 {
 		job(ctx, conn, 0)
 		return
@@ -23,7 +23,7 @@ func Together(ctx context.Context, conn Conn, n int, job func(ctx context.Contex
 	defer cancel()
 	var running []func() ([]*Call, bool)
 	for started := 0; started < n || len(running) > 0; {
-		for ; started < n && len(running) < maxTogether; started++ {
+		for ; started < n && len(running) < maxJobs; started++ {
 			i := started
 			// Every job is resumed until it has returned, so none needs to be stopped.
 			resume, _ := iter.Pull(func(yield func([]*Call) bool) { job(ctx, sharedTrips{conn, ctx, yield}, i) })
@@ -47,7 +47,7 @@ func Together(ctx context.Context, conn Conn, n int, job func(ctx context.Contex
 // Alone returns a context under which a job's calls share no round trip. It is for calls that keep a server busy.
 func Alone(ctx context.Context) context.Context { return struct{ context.Context }{ctx} }
 
-// sharedTrips is the Conn of one job of Together.
+// sharedTrips is the Conn of one job of Interleave.
 type sharedTrips struct {
 	Conn
 	ctx   context.Context
