@@ -154,8 +154,8 @@ func (r *run) replySizes(ctx context.Context, node string, h callsByKey, ids []k
 			field = fields[0].Name
 		}
 		for call, n := range map[*upstream.Call]float64{
-			upstream.Keyed("strlen", id.name):                                   key.gets,
-			upstream.Keyed("hstrlen", id.name, field):                           key.hgets,
+			upstream.Keyed("strlen", id.name):                                    key.gets,
+			upstream.Keyed("hstrlen", id.name, field):                            key.hgets,
 			{Args: []string{upstream.Spell("memory"), "usage", id.name}, Key: 2}: key.wholes,
 		} {
 			if n > 0 {
