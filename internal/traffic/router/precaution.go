@@ -63,7 +63,7 @@ func (r *request) precautionForKey(m Matching, nth int) precaution {
 		needed = byScript
 	}
 	served, everyday := m.First == m.Split && r.Objection == "", r.Spec.Has(command.Everyday)
-	meetsManifest := m.Chunk != nil && !(served && r.servesManifests()) && (r.Name == "mget" || r.Name[0] == 'h')
+	meetsManifest := m.Chunk != nil && (!served || !r.servesManifests()) && (r.Name == "mget" || r.Name[0] == 'h')
 	switch {
 	case meetsManifest && m.First.Type == "hash": // where the keys are hashes, such commands are too common for a look each
 		return byGlance
