@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -27,22 +28,14 @@ func (inBuckets) Takes(rule *config.Rule) bool {
 	return rule.Split != nil && rule.Type != "list" && rule.Type != "string"
 }
 
-// The groups of commands that share round trips in a pipeline.
-const (
-	onElements = form.Shared + iota
-	onCounters
-)
-
 func (inBuckets) Handle(r *form.Request) form.Handling {
 	switch h := handlers[r.Name]; {
 	case h == nil:
 		return form.Handling{Objection: cmp.Or(objections[r.Name], form.NotSupported)}
 	case r.Name == "zrange" && command.HasOption(r.Args, 4, "bylex"):
 		return form.Handling{Objection: byName}
-	case h.steps != nil:
-		return form.Handling{Group: onElements}
-	case h.brief:
-		return form.Handling{Group: onCounters}
+	case h.steps != nil || h.brief:
+		return form.Handling{Group: form.Shared}
 	}
 	return form.Handling{}
 }
@@ -57,16 +50,59 @@ func (inBuckets) Pass(_ *form.Client, r *form.Request, call *upstream.Call) []fo
 	return nil
 }
 
+// Commands on elements go first, and then those on the whole key, for as long as that keeps each key's commands in order.
 func (inBuckets) Serve(c *form.Client, requests []*form.Request) {
-	switch {
-	case requests[0].Group == onElements:
-		newClient(c).serveElements(requests)
-	case len(requests) == 1:
-		newClient(c).serveWhole(requests[0])
-	default:
-		newClient(c).lookAtAnchors(routesOf(nil, requests)...) // so that the requests wait for one look, and not each for its own
-		c.Interleave(len(requests), func(c *form.Client, i int) { newClient(c).serveWhole(requests[i]) })
+	for len(requests) > 0 {
+		elements, wholes := nextStretch(requests)
+		requests = requests[len(elements)+len(wholes):]
+		if len(elements) > 0 {
+			newClient(c).serveElements(elements)
+		}
+		if handedBack(elements, wholes, requests) {
+			return
+		}
+		if len(wholes) > 1 {
+			newClient(c).lookAtAnchors(routesOf(nil, wholes)...) // so that the requests wait for one look, and not each for its own
+		}
+		if len(wholes) > 0 {
+			c.Interleave(len(wholes), func(c *form.Client, i int) { newClient(c).serveWhole(wholes[i]) })
+		}
+		if handedBack(wholes, requests) {
+			return
+		}
 	}
+}
+
+// nextStretch sorts the first requests by their kind, up to one on an element that follows one on its whole key.
+func nextStretch(requests []*form.Request) (elements, wholes []*form.Request) {
+	isWhole := func(r *form.Request) bool { return handlers[r.Name].steps == nil }
+	first := slices.IndexFunc(requests, isWhole)
+	if first < 0 {
+		return requests, nil
+	}
+	elements, awaited := slices.Clone(requests[:first]), map[string]bool{}
+	for _, r := range requests[first:] {
+		switch {
+		case isWhole(r):
+			wholes, awaited[r.Key] = append(wholes, r), true
+		case awaited[r.Key]:
+			return elements, wholes
+		default:
+			elements = append(elements, r)
+		}
+	}
+	return elements, wholes
+}
+
+// handedBack reports whether the router gets one of the served requests back. It then gets the waiting ones too, since they must not overtake it.
+func handedBack(served []*form.Request, waiting ...[]*form.Request) bool {
+	again := slices.ContainsFunc(served, func(r *form.Request) bool { return r.Again })
+	if again {
+		for _, r := range slices.Concat(waiting...) {
+			r.Again = true
+		}
+	}
+	return again
 }
 
 // routesOf appends the routes of some requests to dst. One may come more than once.

@@ -39,6 +39,14 @@ func TestAPipelineOverManyKeysSharesItsRoundTrips(t *testing.T) {
 	redistest.Eventually(t, "the routes are stale", s.router.Route("k19").Stale)
 	check("with stale routes", reads, "10", 2)
 	check("with any routes", lengths, "10", 2)
+	var mixed []string
+	for i := range 20 {
+		mixed = append(mixed, reads[i], lengths[i])
+	}
+	check("in turns", mixed, "10", 3)
+	if got := s.send("HLEN k0", "HSET k0 new v", "HLEN k0", "HDEL k0 new", "HLEN k0"); got[0].Reply.Int != 10 || got[2].Reply.Int != 11 || got[4].Reply.Int != 10 {
+		t.Errorf("lengths round a write and its removal are %d, %d and %d", got[0].Reply.Int, got[2].Reply.Int, got[4].Reply.Int)
+	}
 	if known := s.router.KeysInParts(); known != 20 {
 		t.Errorf("%d keys are known, want 20", known)
 	}
