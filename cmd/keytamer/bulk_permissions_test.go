@@ -19,8 +19,8 @@ func TestDocumentedACLsForArchiveDeleteAndWindow(t *testing.T) {
 	redistest.Must(t, server.Client().LPush(t.Context(), "list", 1, 2, 3))
 	redistest.Must(t, server.Client().Set(t.Context(), "string", 1, 0))
 	for _, c := range [][2]string{
-		{"window", "window deal URL list --id value --ids 2"}, {"window", "window gather URL list --oldest tail"},
-		{"window", "window deal URL zset --ids 100"}, {"window", "window gather URL zset"},
+		{"window", "window deal URL list --id value --ids 2 --sample 0"}, {"window", "window gather URL list --oldest tail"},
+		{"window", "window deal URL zset --ids 100 --sample 0"}, {"window", "window gather URL zset"},
 		{"archive", "archive run URL --match * --keep 3 --oldest tail --store " + store},
 		{"archive", "archive restore URL --match * --store " + store},
 		{"delete archive", "delete URL --match * --backup " + store},

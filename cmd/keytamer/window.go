@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -31,6 +32,7 @@ type windowOptions struct {
 	layout window.Layout
 	source string
 	oldest string
+	sample time.Duration
 }
 
 func (o *windowOptions) oldestFlag(c *bulkCommand) {
@@ -50,7 +52,8 @@ func newWindowDealCommand(app *app) *cobra.Command {
 		Long: `Move the elements of a list or sorted set into windows, newest first. Give the period, zone
 and retention that the application gives the window package.
 
-Nothing is deleted: elements that are older than the windows kept stay in the key.
+It stops if a client still uses the key without that package, as it would miss what moves.
+Elements that are older than the windows kept stay in the key; the others expire with their window.
 The command may be killed at any point, and run again.`,
 		Example: `  keytamer window deal redis://localhost:6379 timeline:1 --period month --zone Asia/Shanghai --keep 12
   keytamer window deal redis://localhost:6379 feed:1 --time json:at --period day --zone UTC --keep 90 --execute
@@ -71,6 +74,7 @@ The command may be killed at any point, and run again.`,
 	})
 	countFlag(c.Command, &opts.layout.IDs, "ids", "in place of --period, make windows of `N` consecutive ids").atLeast(1)
 	opts.oldestFlag(c)
+	sampleFlag(c.Command, &opts.sample, "watch with MONITOR this long for clients that still use the old key")
 	c.MarkFlagsOneRequired("period", "ids")
 	c.MarkFlagsRequiredTogether("period", "zone", "keep")
 	c.MarkFlagsMutuallyExclusive("ids", "period")
@@ -92,6 +96,9 @@ func (o *windowOptions) deal(ctx context.Context, c *bulkCommand) (err error) {
 	}
 	var tally window.Tally
 	if err = d.Prepare(ctx); err == nil {
+		err = o.checkClients(ctx, c, d)
+	}
+	if err == nil {
 		tally, err = d.Deal(ctx)
 	}
 	if err != nil {
@@ -114,6 +121,16 @@ func (o *windowOptions) deal(ctx context.Context, c *bulkCommand) (err error) {
 			c.say("The way back: %s", c.suggest("window gather", rest))
 		}
 	})
+}
+
+// checkClients only warns in a preview, which is also for sizing windows before the application changes.
+func (o *windowOptions) checkClients(ctx context.Context, c *bulkCommand, d *window.Dealer) error {
+	err := d.CheckClients(ctx, c.d, o.sample, c.progress.Printf)
+	if err == nil || c.execute || ctx.Err() != nil {
+		return err
+	}
+	c.progress.Printf("With --execute it would stop: %v.", err)
+	return nil
 }
 
 func windowTable(c *bulkCommand, tally window.Tally) {

@@ -101,6 +101,8 @@ type Rule struct {
 	Copies *Copies `yaml:"copies"`
 	// Chunk has clients compress large strings and cut them into chunks. It requires the type string.
 	Chunk *Chunk `yaml:"chunk"`
+	// AcceptRefusals names commands that may fail under Enforce. That clients report them then stops neither a reload nor a split.
+	AcceptRefusals []string `yaml:"accept_refusals"`
 	// Archive has clients read the archived fields of these hashes through. Nil leaves them out.
 	Archive *Archive `yaml:"archive"`
 }

@@ -67,6 +67,8 @@ func (r *Rule) validateForms(at string) *Error {
 		return invalid(at+".chunk", "needs the rule's type to be string")
 	case r.Chunk != nil:
 		return r.Chunk.WithDefaults().validate(at + ".chunk")
+	case r.Split == nil && len(r.AcceptRefusals) > 0:
+		return invalid(at+".accept_refusals", "needs split or chunk, without which the rule refuses no such command")
 	case r.Split == nil:
 		return nil
 	case r.Type == "list" && r.Split.Placement == Spread:

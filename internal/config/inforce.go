@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"slices"
+	"strings"
 )
 
 // RulesInForce returns the rules as clients apply them, with every default filled in.
@@ -48,6 +49,11 @@ func RuleForParts(match, keyType string, chunk *Chunk) *Rule {
 
 // Enforces reports whether a rule in force allows its keys to be put into parts.
 func (r *Rule) Enforces() bool { return r.Split != nil && r.Split.Mode == Enforce }
+
+// AcceptsRefusal reports whether the rule lets a command fail, which is named in any case.
+func (r *Rule) AcceptsRefusal(command string) bool {
+	return slices.ContainsFunc(r.AcceptRefusals, func(name string) bool { return strings.EqualFold(name, command) })
+}
 
 // GuardsOrShields reports whether a rule has a guard, a cache or copies. It may be nil.
 func (r *Rule) GuardsOrShields() bool {

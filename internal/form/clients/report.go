@@ -41,7 +41,9 @@ type Report struct {
 	// Protocol is the client's [Protocol]. A client that speaks the first version leaves it 0.
 	Protocol int `json:"protocol"`
 	// Sequence counts this client's reports. Traffic is since the one before.
-	Sequence int64     `json:"sequence"`
+	Sequence int64 `json:"sequence"`
+	// Since is when the client's rules came into force, by its own clock.
+	Since    time.Time `json:"since,omitzero"`
 	Scope    []Scope   `json:"scope"`
 	Refusals []Refusal `json:"refusals,omitempty"`
 	// Unwatched names scripts and functions that have run within a day, and of which the door cannot tell which keys they use.
@@ -84,20 +86,6 @@ func (r *Report) Exempts(key string) (wider Scope, ok bool) {
 	splitting := Report{Scope: slices.DeleteFunc(slices.Clone(r.Scope), func(s Scope) bool { return s.Mode == "" })}
 	wider = splitting.ScopeFor(key)
 	return wider, wider.Mode != "" && wider != r.ScopeFor(key)
-}
-
-// Refusal counts one kind of command that cannot be right on a split key, since the client started.
-type Refusal struct {
-	Rule    string `json:"rule"`
-	Command string `json:"command"`
-	Reason  string `json:"reason"`  // with the way out
-	Example string `json:"example"` // a key that it was sent to
-	Refused int64  `json:"refused"`
-	Passed  int64  `json:"passed"` // under observe
-	// Undeclared says that the command reaches the key without naming it as one. It is passed on while the key is ordinary, in either mode.
-	Undeclared bool `json:"undeclared,omitempty"`
-	// LastAt is when it last came, by the client's clock.
-	LastAt time.Time `json:"last_at,omitzero"`
 }
 
 // Traffic is what a client has seen of one key that is being moved, or of all such keys of a rule.

@@ -4,7 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
+	"time"
 
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
+	"github.com/keytamer-dev/keytamer/internal/redis/monitor"
+	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
@@ -48,4 +53,23 @@ func (d *Dealer) looksReversed(ctx context.Context) (bool, error) {
 	a, aPlaced := d.position("", newest.Reply.Elems[0].Str)
 	b, bPlaced := d.position("", oldest.Reply.Elems[0].Str)
 	return aPlaced && bPlaced && a < b, nil
+}
+
+// CheckClients watches the key's nodes for so long, and refuses if a client uses the key other than through the
+// window package. Going through a hook or a proxy does not help such a client, since those know nothing of windows.
+func (d *Dealer) CheckClients(ctx context.Context, servers *topology.Deployment, length time.Duration, warn func(string, ...any)) error {
+	if length <= 0 {
+		return nil
+	}
+	search := monitor.Search{Name: d.Name, Warn: warn, Excused: func(args []string) bool {
+		return command.Lookup(args[0]).Has(command.Script) && len(args) > 3 && args[3] == d.Index()
+	}}
+	seen, err := search.Users(ctx, servers, length)
+	if topology.Refused(err) {
+		return fmt.Errorf("cannot look for clients that still use the old key (%w); if you know that there are none, add --sample 0", err)
+	} else if err != nil || len(seen) == 0 {
+		return err
+	}
+	return fmt.Errorf("clients still use the old key, and would no longer find the elements that move: %s; "+
+		"move them to the window package first, or if they may miss those, add --sample 0", strings.Join(seen, ", "))
 }

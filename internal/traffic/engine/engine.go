@@ -58,6 +58,7 @@ type Engine struct {
 	*shared
 
 	limits      atomic.Pointer[config.Hot]
+	reloadedAt  atomic.Pointer[time.Time]
 	reportError atomic.Pointer[error]
 	stop        context.CancelFunc
 	background  sync.WaitGroup
@@ -111,6 +112,7 @@ func (e *Engine) Reload(cfg config.Config) error {
 		return err
 	}
 	e.undeclared.Reload()
+	e.reloadedAt.Store(new(time.Now()))
 	e.limits.Store(new(cfg.Hot.Or(config.DefaultHot)))
 	if e.opts.Leader == nil {
 		e.cache.Reload(withPartsTracked(rules))
@@ -118,9 +120,18 @@ func (e *Engine) Reload(cfg config.Config) error {
 	return nil
 }
 
-// Admits returns an error if other rules would leave a key that is stored in parts without a rule. A door asks before Reload.
+// Admits returns an error if other rules would leave a key that is stored in parts without a rule,
+// or begin to refuse commands that this client or another has seen. A door asks before Reload.
 func (e *Engine) Admits(ctx context.Context, cfg config.Config) error {
-	return e.router.Admits(ctx, cfg.WithPatterns().Rules)
+	cfg = cfg.WithPatterns()
+	if err := e.router.Admits(ctx, cfg.Rules); err != nil {
+		return err
+	}
+	return e.router.MayEnforce(cfg.RulesInForce(e.opts.Cluster), sync.OnceValue(func() []clients.Report {
+		reports, _ := clients.List(ctx, e.opts.Conn) // rules must be reloadable while the server is away
+		others := slices.DeleteFunc(reports, func(r clients.Report) bool { return r.ID == e.id })
+		return append(others, clients.Report{Scope: e.scopes(), Refusals: e.router.Refusals()})
+	}))
 }
 
 // Enforces reports whether any rule allows its keys to be split.

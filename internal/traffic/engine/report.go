@@ -20,18 +20,23 @@ func (e *Engine) report(ctx context.Context, sequence int64) {
 	defer cancel()
 	host, _ := os.Hostname() // it only helps people to tell clients apart
 	report := clients.Report{ID: e.id, Door: e.opts.Door, Host: host, Program: filepath.Base(os.Args[0]), PID: os.Getpid(),
-		Protocol: clients.Protocol, Sequence: sequence, Refusals: e.router.Refusals(), Unwatched: e.texts.Unwatched(),
+		Protocol: clients.Protocol, Sequence: sequence, Since: *e.reloadedAt.Load(), Scope: e.scopes(), Refusals: e.router.Refusals(), Unwatched: e.texts.Unwatched(),
 		Hot: e.takeUsage(), Guards: e.guard.Events(), Oversized: e.guard.Oversized(), Traffic: e.takeTraffic()}
+	err := clients.Publish(ctx, e.opts.Conn, report)
+	e.reportError.Store(&err)
+	e.tendShields(ctx)
+}
+
+// scopes returns the rules in force as a report has them.
+func (e *Engine) scopes() (all []clients.Scope) {
 	for _, rule := range e.router.Rules() {
 		scope := clients.Scope{Match: keyname.EscapeGlob(rule.Match), Type: rule.Type}
 		if rule.Split != nil {
 			scope.Mode, scope.Placement = rule.Split.Mode, rule.Split.Placement
 		}
-		report.Scope = append(report.Scope, scope)
+		all = append(all, scope)
 	}
-	err := clients.Publish(ctx, e.opts.Conn, report)
-	e.reportError.Store(&err)
-	e.tendShields(ctx)
+	return all
 }
 
 // takeTraffic returns the traffic on keys that are being moved, by rule and for the busiest keys.

@@ -115,7 +115,8 @@ func New(ctx context.Context, deployment *topology.Deployment, cfg config.Config
 }
 
 // Reload applies new rules to every command that comes from now on. If it fails, the old ones stay.
-// It refuses rules that would leave a split key that clients have used without its rule.
+// It refuses rules that would leave a split key that clients have used without its rule, and
+// rules that would begin to refuse commands which clients report.
 func (p *Proxy) Reload(cfg config.Config) error {
 	ctx, cancel := context.WithTimeout(context.Background(), p.opts.ReplyTimeout)
 	defer cancel()

@@ -70,7 +70,7 @@ func (t *Router) takeOutcomes(requests []*request, calls []*upstream.Call, after
 func (t *Router) passOn(c *form.Client, requests []*request) {
 	for _, r := range requests {
 		if r.Objection != "" {
-			t.Observe(&r.Request, r.Objection)
+			t.countPassed(&r.Request, r.Objection, r)
 		}
 	}
 	calls, after := t.directCalls(c, requests)

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
@@ -27,7 +28,23 @@ func (t *Router) Refuse(r *form.Request, why string) resp.ReplyError {
 
 // Observe implements form.Router.
 func (t *Router) Observe(r *form.Request, why string) {
-	t.Count(Objection{Rule: r.Rule.Match, Command: r.Name, Why: why}, r.Key, false)
+	t.Count(Objection{Rule: r.Rule.Match, Command: r.Name, Why: why, Served: true}, r.Key, false)
+}
+
+// countPassed counts a command, or a transaction of several, that is passed on in spite of an objection.
+// It counts once under each rule that has one of its keys, since any of them would refuse it under enforce.
+func (t *Router) countPassed(offender *form.Request, why string, requests ...*request) {
+	t.Count(Objection{Rule: offender.Rule.Match, Command: offender.Name, Why: why}, offender.Key, false)
+	counted := []string{offender.Rule.Match}
+	for _, r := range requests {
+		for _, at := range r.Keys {
+			rule := t.Matching(r.Args[at]).First
+			if rule != nil && rule.Split != nil && !slices.Contains(counted, rule.Match) {
+				counted = append(counted, rule.Match)
+				t.Count(Objection{Rule: rule.Match, Command: r.Name, Why: why}, r.Args[at], false)
+			}
+		}
+	}
 }
 
 // maxObjections bounds the kinds that are told apart, since a proxy's client can make up commands.
@@ -38,6 +55,8 @@ type Objection struct {
 	Rule, Command, Why string
 	// Undeclared says that the command uses the key without declaring it.
 	Undeclared bool
+	// Served says that the command is right all the same, and only keeps its key out of the form.
+	Served bool
 }
 
 // tally counts the commands of one Objection.
@@ -68,8 +87,9 @@ func (f *refusals) Count(o Objection, key string, refused bool) {
 		}
 	}
 	t := found.(*tally)
-	if o.Undeclared { // the latest key shows whether a narrower rule has exempted them since
-		t.example.Store(strings.Clone(keyname.Brief(key)))
+	// The latest key shows whether a narrower rule has exempted them since.
+	if example := keyname.Brief(key); example != t.example.Load().(string) {
+		t.example.Store(strings.Clone(example))
 	}
 	t.lastAt.Store(time.Now().Unix())
 	if refused {
@@ -80,11 +100,13 @@ func (f *refusals) Count(o Objection, key string, refused bool) {
 }
 
 // Refusals returns the counts so far, the most frequent first.
-func (f *refusals) Refusals() (all []clients.Refusal) {
-	for kind, counts := range f.tallies.Range {
-		o, t := kind.(Objection), counts.(*tally)
-		all = append(all, clients.Refusal{Rule: keyname.EscapeGlob(o.Rule), Command: keyname.Brief(strings.ToUpper(o.Command)), Reason: o.Why, Undeclared: o.Undeclared,
-			Example: t.example.Load().(string), Refused: t.refused.Load(), Passed: t.passed.Load(), LastAt: time.Unix(t.lastAt.Load(), 0)})
+func (t *Router) Refusals() (all []clients.Refusal) {
+	for kind, counts := range t.tallies.Range {
+		o, n := kind.(Objection), counts.(*tally)
+		accepted := slices.ContainsFunc(t.Rules(), func(rule config.Rule) bool { return rule.Match == o.Rule && rule.AcceptsRefusal(o.Command) })
+		all = append(all, clients.Refusal{Rule: keyname.EscapeGlob(o.Rule), Command: keyname.Brief(strings.ToUpper(o.Command)), Reason: o.Why,
+			Undeclared: o.Undeclared, Served: o.Served, Accepted: accepted,
+			Example: n.example.Load().(string), Refused: n.refused.Load(), Passed: n.passed.Load(), LastAt: time.Unix(n.lastAt.Load(), 0)})
 	}
 	slices.SortFunc(all, func(a, b clients.Refusal) int {
 		return cmp.Or(cmp.Compare(b.Refused+b.Passed, a.Refused+a.Passed), cmp.Compare(a.Command, b.Command))

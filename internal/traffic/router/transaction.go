@@ -43,7 +43,7 @@ func (t *Router) transact(c *form.Client, requests []*request, watching bool) (a
 		if err := t.refuseTransaction(requests, offender, why); err != nil {
 			return false, err
 		}
-		t.Observe(offender, why)
+		t.countPassed(offender, why, requests...)
 	}
 	formMayRun := offender == nil && allForOneForm(requests)
 	if formMayRun && requests[0].Route != nil {

@@ -1,0 +1,34 @@
+package router
+
+import (
+	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/form"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
+)
+
+// Trial says what a door would refuse under a rule, by the door's own code. It does no I/O.
+type Trial struct{ router *Router }
+
+// NewTrial returns the Trial of a rule in force.
+func NewTrial(rule config.Rule) Trial {
+	t := New(&form.Host{})
+	t.rules.Store(&[]config.Rule{rule})
+	return Trial{t}
+}
+
+func (t Trial) classify(calls ...[]string) []*request {
+	cmds := make([]*form.Command, len(calls))
+	for i, args := range calls {
+		cmds[i] = &form.Command{Args: args, Keys: command.KeysOf(args)}
+	}
+	return t.router.classifyAll(cmds)
+}
+
+// Command returns why a call would be refused, with the way out, or "".
+func (t Trial) Command(args []string) string { return t.classify(args)[0].Objection }
+
+// Transaction is Command for the calls between MULTI and EXEC. Watching says that the connection has keys under WATCH.
+func (t Trial) Transaction(calls [][]string, watching bool) string {
+	_, why := objectTo(t.classify(calls...), watching)
+	return why
+}
