@@ -23,11 +23,12 @@ const maxRedirects = 5
 // Measurement is one key in depth.
 type Measurement struct {
 	find.Key
-	Node    string // host:port
-	Server  string // such as "Redis 7.4.7"; empty if unknown
-	Slot    int    // find.Unknown without cluster mode
-	Sample  Sample // empty for a string or a module's type
-	Touched bool   // measuring counted as an access; IdleSeconds and Frequency were read before
+	Node    string  // host:port
+	Server  string  // such as "Redis 7.4.7"; empty if unknown
+	Slot    int     // find.Unknown without cluster mode
+	Sample  Sample  // empty for a string or a module's type
+	Groups  *Groups // of a stream; nil if the server will not tell them
+	Touched bool    // measuring counted as an access; IdleSeconds and Frequency were read before
 	Notes   []string
 }
 
@@ -148,6 +149,12 @@ func (m *Meter) fill(ctx context.Context, p *prober, items []item, result *Measu
 	if err := s.run(ctx); err != nil {
 		return err
 	}
+	if it.Type == "stream" && it.fate == present {
+		var err error
+		if result.Groups, err = s.groups(); err != nil {
+			return err
+		}
+	}
 	result.Key, result.Sample, result.Server, result.Touched, result.Notes = it.Key, s.sample, p.info.Server(), !p.noTouch, nil
 	for _, name := range p.refused {
 		result.Notes = append(result.Notes, refusal(name, measureLosses[name]))
@@ -159,8 +166,13 @@ func (m *Meter) fill(ctx context.Context, p *prober, items []item, result *Measu
 var measureLosses = map[string]string{
 	"INFO":         "the server's version is unknown",
 	"MEMORY USAGE": "memory is estimated from the length and the sampled elements",
-	"GETRANGE":     "a split key would look like a short string",
-	"HSCAN":        noSample, "HRANDFIELD": noSample, "HSTRLEN": noSample, "SSCAN": noSample, "ZSCAN": noSample, "LRANGE": noSample, "XRANGE": noSample,
+	"XINFO STREAM": noGroups, "XINFO GROUPS": noGroups,
+	"XPENDING": "the age of pending entries is unknown",
+	"GETRANGE": "a split key would look like a short string",
+	"HSCAN":    noSample, "HRANDFIELD": noSample, "HSTRLEN": noSample, "SSCAN": noSample, "ZSCAN": noSample, "LRANGE": noSample, "XRANGE": noSample,
 }
 
-const noSample = "no elements were sampled"
+const (
+	noSample = "no elements were sampled"
+	noGroups = "the stream's groups are unknown"
+)

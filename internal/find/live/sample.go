@@ -4,12 +4,16 @@ import (
 	"cmp"
 
 	"github.com/keytamer-dev/keytamer/internal/find"
+	"github.com/keytamer-dev/keytamer/internal/find/framework"
 )
 
 // ShownBytes is how much of an element's name a Sample keeps.
 const ShownBytes = 128
 
 const largestShown = 10
+
+// A Sample keeps the first keptBytes of its first keptElements, by which a framework is recognised.
+const keptElements, keptBytes = 64, 8 << 10
 
 // Element is the size of one element of a collection. No value is kept.
 type Element struct {
@@ -35,6 +39,9 @@ type Sample struct {
 	Widths map[int64]int64
 	// Integers counts the members of a set or sorted set that a server stores as numbers.
 	Integers int64
+
+	// First has the first few members, items or names of fields. They may hold secrets, and are never shown.
+	First []framework.Element
 }
 
 // MeanBytes returns the mean size of an element, name and value together, or 0 if none was sampled.
@@ -48,6 +55,15 @@ func (s *Sample) add(e Element) {
 	s.ValueBytes, s.MaxValueBytes = s.ValueBytes+e.ValueBytes, max(s.MaxValueBytes, e.ValueBytes)
 	s.countWidth(max(e.NameBytes, e.ValueBytes), 1)
 	s.rank(e)
+}
+
+// keep notes the start of an element that has so many bytes, and returns the note, or nil if there are enough.
+func (s *Sample) keep(start []byte, size int64) *framework.Element {
+	if len(s.First) == keptElements {
+		return nil
+	}
+	s.First = append(s.First, framework.Element{Text: string(start[:min(len(start), keptBytes)]), Cut: size > keptBytes})
+	return &s.First[len(s.First)-1]
 }
 
 // Merge adds a sample of other elements, as of another bucket of a split key.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/find"
+	"github.com/keytamer-dev/keytamer/internal/find/framework"
 	"github.com/keytamer-dev/keytamer/internal/find/memory"
 	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
 )
@@ -157,6 +158,7 @@ func (s *sampler) fields(n int64) (command string, more bool, err error) {
 	for ; count > 0 && s.err == nil; count-- {
 		if name, e, fresh := s.element(); fresh {
 			names, elements = append(names, string(name)), append(elements, e)
+			s.sample.keep(name, e.NameBytes)
 		}
 	}
 	key := string(s.item.Name)
@@ -185,14 +187,19 @@ func (s *sampler) members(n int64) (command string, more bool, err error) {
 	s.call(command, s.cursor, "COUNT", itoa(n))
 	var count int64
 	for s.cursor, count, err = s.conn.cursor(); count > 0 && s.err == nil; count-- {
+		var kept *framework.Element
 		if member, e, fresh := s.element(); fresh {
 			s.sample.add(e)
+			kept = s.sample.keep(member, e.NameBytes)
 			if memory.Text(member).IsInt {
 				s.sample.Integers++
 			}
 		}
 		if command == "ZSCAN" {
-			s.next(0)
+			score := s.next(ShownBytes).text
+			if kept != nil {
+				kept.Score, _ = strconv.ParseFloat(string(score), 64) // the server wrote it
+			}
 			count--
 		}
 	}
@@ -212,9 +219,10 @@ func (s *sampler) listItems(n int64) (command string, more bool, err error) {
 	s.call("LRANGE", itoa(first), itoa(first+n-1))
 	count, err := s.array()
 	for i := int64(0); i < count && s.err == nil; i++ {
-		size := s.next(0).n
-		s.received += size
-		s.sample.add(Element{Name: itoa(first + i), ValueBytes: size})
+		r := s.next(keptBytes)
+		s.received += r.n
+		s.sample.add(Element{Name: itoa(first + i), ValueBytes: r.n})
+		s.sample.keep(r.text, r.n)
 	}
 	return "LRANGE", count == n, err
 }
