@@ -76,28 +76,7 @@ func (o *deleteOptions) run(ctx context.Context, c *bulkCommand) error {
 
 func (o *deleteOptions) write(c *bulkCommand, d remove.Report) {
 	if len(d.Keys) > 0 {
-		rows := table.New(table.Figures("EST. MEM"), table.Figures("LENGTH"), "TYPE", "LAST ACCESS", "KEY")
-		for _, key := range d.Keys {
-			elements, memory, access := unknown, unknown, unknown
-			if key.Elements != nil {
-				elements = config.Count(*key.Elements).String()
-			}
-			if key.MemoryBytes != nil {
-				memory = config.Size(*key.MemoryBytes).String()
-			}
-			if key.IdleSeconds != nil {
-				access = render.Span(*key.IdleSeconds) + " ago"
-			} else if key.Frequency != nil {
-				access = fmt.Sprint("LFU counter ", *key.Frequency)
-			}
-			if key.Form == form.Damaged {
-				key.Type = "damaged"
-			} else if key.Form != "" {
-				key.Type += " in " + string(key.Form)
-			}
-			rows.Row(memory, elements, keyname.Escape(key.Type), access, key.Key)
-		}
-		c.say("%s", rows)
+		c.say("%s", keyTable(d.Keys))
 	}
 	verb := c.did("Deleted", "delete")
 	if o.backup.url != "" {
@@ -119,4 +98,29 @@ func (o *deleteOptions) write(c *bulkCommand, d remove.Report) {
 	if len(o.backup.open) > 0 && d.KeysTotal > 0 {
 		c.say("To bring it back: %s", o.backup.restoreCommand(c))
 	}
+}
+
+func keyTable(keys []remove.Key) *table.Table {
+	rows := table.New(table.Figures("EST. MEM"), table.Figures("LENGTH"), "TYPE", "LAST ACCESS", "KEY")
+	for _, key := range keys {
+		elements, memory, access := unknown, unknown, unknown
+		if key.Elements != nil {
+			elements = config.Count(*key.Elements).String()
+		}
+		if key.MemoryBytes != nil {
+			memory = config.Size(*key.MemoryBytes).String()
+		}
+		if key.IdleSeconds != nil {
+			access = render.Span(*key.IdleSeconds) + " ago"
+		} else if key.Frequency != nil {
+			access = fmt.Sprint("LFU counter ", *key.Frequency)
+		}
+		if key.Form == form.Damaged {
+			key.Type = "damaged"
+		} else if key.Form != "" {
+			key.Type += " in " + string(key.Form)
+		}
+		rows.Row(memory, elements, keyname.Escape(key.Type), access, key.Key)
+	}
+	return rows
 }

@@ -1,10 +1,12 @@
-// Package keyspace walks the keys that match a pattern, for the commands that change them.
+// Package keyspace walks the keys that match a pattern, for the commands that change them, and sorts them into batches.
 package keyspace
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
@@ -21,6 +23,7 @@ type Walk struct {
 	d             *topology.Deployment
 	pattern       string
 	own           bool
+	page          int64
 	nodes         []string // those that are left
 	cursor        uint64
 	walked, total int64
@@ -32,7 +35,7 @@ func Begin(ctx context.Context, d *topology.Deployment, pattern string) (*Walk, 
 	if err != nil {
 		return nil, err
 	}
-	w := &Walk{d: d, pattern: pattern}
+	w := &Walk{d: d, pattern: pattern, page: page}
 	for _, shard := range shards {
 		info, _ := topology.ReadInfo(ctx, d.Node(shard.Primary), "keyspace") // only for the progress bar
 		w.nodes, w.total = append(w.nodes, shard.Primary), w.total+info.Keys()[d.Address.DB]
@@ -45,11 +48,11 @@ func (w *Walk) Done() bool { return len(w.nodes) == 0 }
 
 // Next returns some more keys, or none. It makes one call.
 func (w *Walk) Next(ctx context.Context) ([]string, error) {
-	keys, cursor, err := w.d.Node(w.nodes[0]).Scan(ctx, w.cursor, w.pattern, page).Result()
+	keys, cursor, err := w.d.Node(w.nodes[0]).Scan(ctx, w.cursor, w.pattern, w.page).Result()
 	if err != nil {
 		return nil, fmt.Errorf("look for keys on %s: %w", w.nodes[0], err)
 	}
-	w.cursor, w.walked = cursor, min(w.walked+page, w.total)
+	w.cursor, w.walked = cursor, min(w.walked+w.page, w.total)
 	if cursor == 0 {
 		w.nodes = w.nodes[1:]
 	}
@@ -92,4 +95,33 @@ func each(ctx context.Context, d *topology.Deployment, pattern string, own bool,
 		}
 	}
 	return err
+}
+
+// eachAhead gives visit every page, the empty ones too. It reads the next one meanwhile, so the server does not wait for the visit.
+func (w *Walk) eachAhead(ctx context.Context, work *throttle.Work, visit func(keys []string) error) error {
+	type result struct {
+		keys []string
+		err  error
+	}
+	results := make(chan result, 1)
+	var last []string
+	for !w.Done() {
+		if err := work.Wait(ctx, 0); err != nil {
+			return err
+		}
+		go func() {
+			began := time.Now()
+			keys, err := w.Next(ctx)
+			work.Pacer.Observe(time.Since(began))
+			results <- result{keys, err}
+		}()
+		err := visit(last)
+		next := <-results
+		if err := cmp.Or(err, next.err); err != nil {
+			return err
+		}
+		last = next.keys
+		work.Show(w.Progress())
+	}
+	return visit(last)
 }

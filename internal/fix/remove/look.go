@@ -1,11 +1,13 @@
 package remove
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 
+	"github.com/keytamer-dev/keytamer/internal/fix/keyspace"
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/chunk"
@@ -13,6 +15,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/form/window"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
@@ -46,6 +49,50 @@ type Key struct {
 	damage *form.Mark
 }
 
+// memory is MemoryBytes, or 0 if that is unknown.
+func (k *Key) memory() int64 {
+	if k.MemoryBytes == nil {
+		return 0
+	}
+	return *k.MemoryBytes
+}
+
+// LargestFirst orders keys by their memory.
+func LargestFirst(a, b Key) int { return cmp.Compare(b.memory(), a.memory()) }
+
+// Describe returns what is known of a key in whichever form, and changes nothing. Unless the server has CLIENT NO-TOUCH, that is an access.
+func (r *Remover) Describe(ctx context.Context, name string) (Key, error) {
+	keys, err := r.glance(ctx, name)
+	if err != nil {
+		return Key{}, err
+	}
+	key := &keys[0]
+	mark, err := stored.ReadMark(ctx, r.reader, name) // the index may lack the key
+	if err != nil {
+		return *key, fmt.Errorf("look at %s: %w", keyname.Shell(name), err)
+	}
+	key.listed, key.chunked = mark.Form != nil, false
+	if err = r.examine(ctx, key); err == nil {
+		r.count(ctx, key)
+	}
+	return *key, err
+}
+
+// count sets the Elements of those keys that are ordinary, as far as the server tells them.
+func (r *Remover) count(ctx context.Context, keys ...*Key) {
+	var counted []*Key
+	var calls []*upstream.Call
+	for _, key := range keys {
+		if verb := command.VerbsByType[key.Type].Length; verb != "" && key.Form == "" {
+			counted, calls = append(counted, key), append(calls, upstream.Keyed(verb, key.Name))
+		}
+	}
+	upstream.Run(ctx, r.reader, calls...)
+	for i, key := range counted {
+		key.Elements = figure(calls[i])
+	}
+}
+
 func aboutKey(command, subcommand, key string) *upstream.Call {
 	return &upstream.Call{Args: []string{upstream.Spell(command), subcommand, key}, Key: 2}
 }
@@ -76,7 +123,7 @@ func (r *Remover) glance(ctx context.Context, names ...string) (keys []Key, err 
 	for names := range slices.Chunk(names, lookAtOnce) {
 		var calls []*upstream.Call
 		for _, name := range names {
-			calls = append(calls, upstream.Keyed("type", name), aboutKey("memory", "usage", name), aboutKey("object", "idletime", name),
+			calls = append(calls, upstream.Keyed("type", name), keyspace.Usage(name), aboutKey("object", "idletime", name),
 				upstream.Keyed("sismember", keyname.Index(bucket.Hash(name)), name), upstream.Keyed("exists", chunk.Generations(name)),
 				upstream.Keyed("type", window.Layout{Name: name}.Index()))
 		}

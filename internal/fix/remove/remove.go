@@ -19,7 +19,6 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form/segment"
 	"github.com/keytamer-dev/keytamer/internal/form/window"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
@@ -62,10 +61,14 @@ type Report struct {
 }
 
 func (r *Report) add(key Key) {
-	memory := func(k Key) int64 { return *cmp.Or(k.MemoryBytes, new(int64)) }
-	r.KeysTotal, r.MemoryBytes = r.KeysTotal+1, r.MemoryBytes+memory(key)
+	r.KeysTotal, r.MemoryBytes = r.KeysTotal+1, r.MemoryBytes+key.memory()
 	key.usedKeys, key.windows, key.damage = nil, nil, nil
-	find.KeepTop(&r.Keys, maxListed, key, func(a, b Key) int { return cmp.Compare(memory(b), memory(a)) })
+	find.KeepTop(&r.Keys, maxListed, key, LargestFirst)
+}
+
+// wouldList reports whether a key of so many bytes is among the largest so far.
+func (r *Report) wouldList(bytes int64) bool {
+	return len(r.Keys) < maxListed || bytes > r.Keys[maxListed-1].memory()
 }
 
 // Remover deletes keys in one database. It is not safe for concurrent use.
@@ -195,10 +198,8 @@ func (r *Remover) one(ctx context.Context, key Key) (found bool, err error) {
 		r.InUse++
 		return true, nil
 	}
-	if verb := command.VerbsByType[key.Type].Length; verb != "" && key.Form == "" && (r.Execute || r.servers.noTouch) {
-		count := upstream.Keyed(verb, key.Name)
-		upstream.Run(ctx, r.reader, count)
-		key.Elements = figure(count)
+	if r.Execute || r.servers.noTouch && r.wouldList(key.memory()) {
+		r.count(ctx, &key)
 	}
 	if err := r.dispose(ctx, &key); err != nil {
 		return true, r.Failed(err)

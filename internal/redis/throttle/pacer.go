@@ -54,6 +54,19 @@ func (p *Pacer) SetRate(rate float64) {
 	p.changed = make(chan struct{})
 }
 
+// Batch returns how many units one batch should have, up to most, so that work under a low cap does not come in bursts.
+func (p *Pacer) Batch(most int) int {
+	if p == nil {
+		return most
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.rate <= 0 {
+		return most
+	}
+	return int(min(max(p.rate*catchUp.Seconds(), 1), float64(most)))
+}
+
 func (p *Pacer) charge(now time.Time, units float64) {
 	if p.rate <= 0 {
 		return
