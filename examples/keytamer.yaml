@@ -93,6 +93,40 @@ rules:
     # Clients see the fields that archive run has moved here. Each field that Redis lacks then costs a query.
     archive: {store: "postgres://keytamer@db.internal/archive"}
 
+  # keytamer serve REMOVES what retain does not keep. Try the same choices with keytamer trim first, which previews.
+  - match: "jobs:done"
+    type: zset
+    retain:
+      every: 1h             # default
+      older_than: 30d       # an element goes only if no line keeps it
+      keep_last: 1000
+      keep: ["vip:*"]
+      with: ["job:%s"]      # the keys that removed members name go too
+      store: s3://backups/redis    # without it they are gone for good
+
+  - match: "log:*"
+    type: list
+    retain:
+      older_than: 7d
+      time: json:at         # where an element's time stands; by default its score, or a stream entry's id
+      zone: UTC             # default; of dates without an offset
+      oldest: tail          # the list grows by LPUSH; by default the items' times tell
+      ttl: 30d              # for the keys that have no TTL
+
+  - match: "user:*:sessions"
+    type: set
+    retain:
+      dangling: ["session:%s"]    # a member stays while this key exists
+      id: name              # default; where the text for %s stands
+      force: false          # default; true trims even if no member has its key
+
+  - match: "events"
+    type: stream
+    retain:
+      older_than: 3d
+      past_groups: false    # default; true removes entries that a group has not processed
+      idle_consumers: 7d    # they go, and nobody gets their pending entries
+
 serve:
   listen: 127.0.0.1:7380                     # default; any address but loopback needs a token
   token_file: /run/secrets/keytamer-token    # whoever has the token may do everything

@@ -7,15 +7,12 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/archive"
-	"github.com/keytamer-dev/keytamer/internal/form/stamp"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
 	"github.com/keytamer-dev/keytamer/internal/show/table"
@@ -118,6 +115,13 @@ func (s *stores) restoreCommand(c *bulkCommand) string {
 	return c.suggest("archive restore", flag)
 }
 
+// restoreMatching is restoreCommand for other keys than the command's own.
+func (s *stores) restoreMatching(c *bulkCommand, pattern string) string {
+	other := *c
+	other.keys, other.match, other.pattern = nil, pattern, pattern
+	return s.restoreCommand(&other)
+}
+
 // archiveReport is the result of archive run or archive restore.
 type archiveReport struct {
 	Executed  bool             `json:"executed"`
@@ -152,20 +156,17 @@ func (r *archiveReport) table(c *bulkCommand) {
 
 type archiveOptions struct {
 	stores
-	selection  archive.Selection
-	olderThan  time.Duration
-	time       string
-	keep       []string
+	selectionFlags
 	lacksStore bool // whether a key has no store to go to
 }
 
 func newArchiveRunCommand(app *app) *cobra.Command {
-	opts := archiveOptions{selection: archive.Selection{Zone: time.UTC}}
+	var opts archiveOptions
 	c := newBulkCommand(app, &cobra.Command{
 		Use:   "run URL KEY...",
-		Short: "Move the cold elements of a hash, list, set or sorted set to a store",
-		Long: `Move the cold elements of a hash, list, set or sorted set to a store. An element is cold if
-none of --older-than, --keep and --keep-last keeps it. A list loses items from its old end only.
+		Short: "Move the cold elements of a hash, list, set, sorted set or stream to a store",
+		Long: `Move the cold elements of a hash, list, set, sorted set or stream to a store. An element is cold if
+none of --older-than, --keep and --keep-last keeps it. A list or stream loses them from its old end only.
 
 An element leaves Redis once it is durable in the store, and only if it has not changed.
 The command may be killed at any point; run it again, and nothing is lost or doubled.`,
@@ -176,33 +177,10 @@ The command may be killed at any point; run it again, and nothing is lost or dou
 	}, opts.run)
 	c.limits.FreeMemory = throttle.Off
 	c.matchFlag()
-	opts.addFlags(c.Command)
-	durationFlag(c.Command, &opts.olderThan, "older-than", "keep the elements that are not older than this, such as 90d, and those without a time; m is minutes").atLeast(time.Millisecond)
-	c.Flags().StringVar(&opts.time, "time", "score", "`where` an element's time stands: "+stamp.Forms)
-	zoneFlag(c.Command, &opts.selection.Zone, "time `zone` of dates without an offset (default UTC)")
-	c.Flags().StringArrayVar(&opts.keep, "keep", nil, "keep the fields, members or items that match this glob `pattern`; may be repeated")
-	countFlag(c.Command, &opts.selection.KeepLast, "keep-last", "keep the newest `N` items of a list, or the N highest scores of a sorted set").within(1, archive.MaxKeepLast, "")
-	choiceFlag(c.Command, &opts.selection.Oldest, "oldest", "the old end of a list: tail if it grows by LPUSH (default: by the items' times)", "head", "tail")
+	opts.stores.addFlags(c.Command)
+	opts.selectionFlags.addFlags(c.Command)
 	c.MarkFlagsOneRequired("older-than", "keep", "keep-last")
 	return c.Command
-}
-
-func (o *archiveOptions) validate(cmd *cobra.Command, _ []string) (err error) {
-	if o.selection.Time, err = stamp.Parse(o.time); err != nil {
-		return usageErrorf("--time: %w", err)
-	}
-	switch {
-	case slices.Contains(o.keep, ""):
-		return usageErrorf("--keep is empty, and so would keep nothing")
-	case cmd.Flags().Changed("time") && o.olderThan == 0:
-		return usageErrorf("--time does nothing without --older-than")
-	case o.olderThan > 0:
-		o.selection.Before = time.Now().Add(-o.olderThan)
-	}
-	for _, pattern := range o.keep {
-		o.selection.Keep = append(o.selection.Keep, keyname.ParseGlob(pattern))
-	}
-	return nil
 }
 
 func (o *archiveOptions) run(ctx context.Context, c *bulkCommand) error {
@@ -226,12 +204,7 @@ func (o *archiveOptions) run(ctx context.Context, c *bulkCommand) error {
 	return c.finish(err, report.KeysTotal > 0, &report, func() {
 		report.table(c)
 		c.say("%s %s (%s) of %s.", c.did("Archived", "archive"), counted(report.Elements, "element"), config.Size(report.Bytes), counted(report.KeysTotal, "key"))
-		if report.Skipped > 0 {
-			c.say("Left in Redis because they changed meanwhile or have their own TTL: %s.", config.Count(report.Skipped))
-		}
-		if report.Undated > 0 {
-			c.say("Left in Redis because --time %s finds no time in them: %s. A time is a date, or Unix time from 2001 on.", keyname.Quote(o.time), config.Count(report.Undated))
-		}
+		o.sayLeft(c, report.Keys, report.Skipped, report.Undated)
 		if o.lacksStore && !c.execute {
 			c.say("For --execute, %s.", chooseStore)
 		}
@@ -246,7 +219,7 @@ func (o *archiveOptions) runKey(ctx context.Context, c *bulkCommand, key string)
 	if err != nil {
 		return result, err
 	}
-	selection := o.selection
+	selection := o.choice.Selection
 	if selection.Through = ruleStore(c, key) != ""; selection.Through && url != ruleStore(c, key) && !o.force {
 		return result, usageErrorf("clients read the archived fields of %s from the store in its rule; leave --store out, or add --force if it is the same database", keyname.Shell(key))
 	}
@@ -264,20 +237,28 @@ func (o *archiveOptions) runKey(ctx context.Context, c *bulkCommand, key string)
 	return act(a, ctx, key, selection)
 }
 
+type restoreOptions struct {
+	stores
+	into string
+}
+
 func newArchiveRestoreCommand(app *app) *cobra.Command {
-	var opts stores
+	var opts restoreOptions
 	c := newBulkCommand(app, &cobra.Command{
 		Use:   "restore URL KEY...",
 		Short: "Move archived elements, or a deleted key's backup, back to Redis",
 		Long: `Move archived elements, or the backup of a deleted key, from the store back to Redis.
 
-What Redis has is never overwritten, and a list's items return to the end that they left.
+What Redis has is never overwritten, and a list's items return to the end that they left. A stream
+takes no entry before its latest, so those of one that has gone on are copied to a new key, with --into.
 The command may be killed at any point; run it again, and nothing is lost or doubled.`,
 		Example: `  keytamer archive restore redis://localhost:6379 orders --store archive.db
   keytamer archive restore redis://localhost:6379 --match 'log:*' --store s3://backups/redis --execute`,
 	}, opts.restore)
 	c.matchFlag()
 	opts.addFlags(c.Command)
+	placeFlag(c.Flags(), &opts.into, "into", "copy the entries of one stream to this new `key`, and leave them in the store")
+	c.MarkFlagsMutuallyExclusive("into", "match")
 	return c.Command
 }
 
@@ -294,11 +275,22 @@ func (s *stores) existing(ctx context.Context, c *bulkCommand, key string) (*arc
 	return s.archiver(ctx, c, url)
 }
 
-func (s *stores) restore(ctx context.Context, c *bulkCommand) (err error) {
+func (s *restoreOptions) restore(ctx context.Context, c *bulkCommand) (err error) {
 	defer s.close()
 	report, act := archiveReport{Executed: c.execute, Keys: []archive.Result{}}, (*archive.Archiver).Holding
 	if c.execute {
 		act = (*archive.Archiver).Restore
+	}
+	if s.into != "" {
+		into, err := parseKey(s.into)
+		if err != nil || len(c.keys) > 1 || keyname.IsOwn(into) {
+			return cmp.Or(err, usageErrorf("--into takes one stream to one new key, which must not begin with %s", keyname.OwnPrefix))
+		}
+		if c.execute {
+			act = func(a *archive.Archiver, ctx context.Context, key string) (archive.Result, error) {
+				return a.CopyStream(ctx, key, into)
+			}
+		}
 	}
 	restore := func(a *archive.Archiver, key string) error {
 		result, err := act(a, ctx, key)

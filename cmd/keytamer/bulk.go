@@ -17,7 +17,7 @@ import (
 // maxRows is how many keys a table or a JSON result names. The totals count all.
 const maxRows = 100
 
-// bulkCommand is what archive, delete and window share: a server, then keys or --match, and paced work on them.
+// bulkCommand is what trim, archive, delete and window share: a server, then keys or --match, and paced work on them.
 type bulkCommand struct {
 	serverCommand
 	keys    []string

@@ -58,7 +58,7 @@ Exit codes: 0 done, 1 failed, 2 wrong usage or configuration, 3 partial or inter
 		root.AddCommand(commands...)
 	}
 	section("Find", newDoctorCommand(app), newScanCommand(app), newHotCommand(app), newInspectCommand(app))
-	section("Fix", newSplitCommand(app), newArchiveCommand(app), newWindowCommand(app), newExpireCommand(app), newDeleteCommand(app))
+	section("Fix", newTrimCommand(app), newSplitCommand(app), newArchiveCommand(app), newWindowCommand(app), newExpireCommand(app), newDeleteCommand(app))
 	section("Serve applications", newProxyCommand(app), newConfigCommand(app))
 	section("Watch", newServeCommand(app), newLedgerCommand(app))
 	root.AddCommand(withoutConfig(newDemoCommand(app)))

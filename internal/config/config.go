@@ -105,6 +105,8 @@ type Rule struct {
 	AcceptRefusals []string `yaml:"accept_refusals"`
 	// Archive has clients read the archived fields of these hashes through. Nil leaves them out.
 	Archive *Archive `yaml:"archive"`
+	// Retain has keytamer serve remove what these keys need not keep. Nil removes nothing.
+	Retain *Retain `yaml:"retain"`
 }
 
 // Split is how clients treat keys that may be split.

@@ -118,7 +118,7 @@ func (r *Rule) validate(at string) *Error {
 	}
 	return cmp.Or(oneOf(at+".type", r.Type, Types...), r.Big.validate(at+".big"),
 		r.Guard.validate(at+".guard", r.Type), r.Cache.validate(at+".cache", r.Type), r.Copies.validate(at+".copies", r.Type),
-		r.validateArchive(at+".archive"), r.validateForms(at), r.validateForType(at))
+		r.validateArchive(at+".archive"), r.validateRetain(at+".retain"), r.validateForms(at), r.validateForType(at))
 }
 
 // validateForType checks the lines and the split against the rule's type.

@@ -37,7 +37,7 @@ type Archiver struct {
 	DB         int
 	// Server is the address of Conn, without credentials. It keeps two servers' keys of one name apart.
 	Server string
-	// Store may be nil for Preview.
+	// Store may be nil for Preview, and for a Selection that discards.
 	Store Store
 	// Force accepts batches from another address, a key that is tied to a store of another name,
 	// and the backup of fields that have TTLs of their own, which it cannot keep.
@@ -68,6 +68,19 @@ type Result struct {
 	Undated int64 `json:"undated,omitempty"`
 	// Earlier is set if an older backup of the key is still in the store.
 	Earlier bool `json:"earlier_backup,omitempty"`
+	// Unnamed elements stayed because no id was found in them, by which to name their keys.
+	Unnamed int64 `json:"unnamed,omitempty"`
+	// Before is how many elements the key had, and MemoryBytes an estimate of what those took that have left.
+	Before      int64 `json:"elements_before,omitempty"`
+	MemoryBytes int64 `json:"memory_bytes,omitempty"`
+	// Cut is set by a preview.
+	Cut *Cut `json:"cut,omitempty"`
+	// HeldBy is the group of a stream, escaped, that keeps cold entries from leaving, and HeldAt the first of those.
+	HeldBy string `json:"held_by,omitempty"`
+	HeldAt string `json:"held_at,omitempty"`
+	// Consumers are the idle ones that were removed, and Pending their pending entries.
+	Consumers int64 `json:"consumers,omitempty"`
+	Pending   int64 `json:"pending,omitempty"`
 }
 
 // job is the work on one key.
@@ -76,10 +89,12 @@ type job struct {
 	Result
 	key     Key
 	router  *router.Router
-	run     *cold.Run
+	run     *cold.Run      // nil unless the store is used
+	edges   *edges         // nil unless it is a preview
 	batches []Batch        // in the store, oldest first
 	route   form.Route     // as of the last look; nil for an ordinary key
 	split   *bucket.Anchor // nil unless the key is in buckets
+	page    upstream.Page  // the size of the next read of a list or stream
 	total   int64          // for the progress bar
 	shipped bool           // it has put a batch into the store
 	open    bool           // a batch is half done, so the state in Redis must stay
@@ -132,7 +147,9 @@ func current(batches []Batch) int {
 func hasMembers(keyType string) bool { return command.VerbsByType[keyType].Has != "" }
 
 // hasElements reports whether a type's elements can be moved one by one.
-func hasElements(keyType string) bool { return keyType == "list" || hasMembers(keyType) }
+func hasElements(keyType string) bool {
+	return keyType == "list" || keyType == "stream" || hasMembers(keyType)
+}
 
 // fitting returns how many of the first elements go into one call: at most most, and at least one.
 func fitting(elements []cold.Element, most int) (n int) {

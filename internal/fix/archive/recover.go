@@ -2,6 +2,7 @@ package archive
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -29,7 +30,9 @@ func (j *job) recover(ctx context.Context) error {
 		case b.Pending:
 			err = j.settleFound(ctx, b)
 		case b.Seq == j.run.Giving:
-			err = j.restoreBatch(ctx, b, j.run.Given)
+			if err = j.restoreBatch(ctx, b, j.run.Given); errors.Is(err, ErrLater) { // the batch stays in the store, and in nobody's way
+				err = nil
+			}
 		default:
 			continue
 		}
@@ -145,7 +148,7 @@ func (j *job) probe(ctx context.Context, b Batch, from, to int) (string, error) 
 	var present strings.Builder
 	for part := range slices.Chunk(elements[from:to], bucket.Batch) {
 		if err := j.Throttle.Do(ctx, len(part), func() error {
-			flags, err := j.each(ctx, command.VerbsByType[b.Type].Has, part, func(e cold.Element) []string { return []string{e.Name} })
+			flags, err := j.each(ctx, part, func(e cold.Element) []string { return []string{command.VerbsByType[b.Type].Has, j.key.Name, e.Name} })
 			present.WriteString(flags)
 			return err
 		}); err != nil {

@@ -10,7 +10,6 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
-	"github.com/keytamer-dev/keytamer/internal/redis/command"
 )
 
 // ErrNothing says that the store has nothing of a key.
@@ -24,9 +23,12 @@ func (j *job) latest() []Batch {
 	first := current(j.batches[:len(j.batches)-1])
 	j.Earlier, j.total = first > 0, 0
 	for _, b := range j.batches[first:] {
-		j.total += int64(b.Count)
-		if b.Type != typeDeleted {
-			j.Type = b.Type
+		switch b.Type {
+		case typeDeleted:
+		case cold.Groups:
+			j.Type = "stream"
+		default:
+			j.Type, j.total = b.Type, j.total+int64(b.Count)
 		}
 	}
 	return j.batches[first:]
@@ -62,12 +64,12 @@ func (a *Archiver) Restore(ctx context.Context, key string) (Result, error) {
 				return err
 			}
 		}
-		for _, b := range slices.Backward(batches) {
-			if b.Type != typeDeleted {
-				if err := j.restoreBatch(ctx, b, 0); err != nil {
-					return err
-				}
-			}
+		ordered, err := j.inRestoringOrder(ctx, batches)
+		for i := 0; i < len(ordered) && err == nil; i++ {
+			err = j.restoreBatch(ctx, ordered[i], 0)
+		}
+		if err != nil {
+			return err
 		}
 		// The mark goes last, so that a second attempt does not go on to an earlier backup.
 		if n := len(batches); n > 0 && batches[n-1].Type == typeDeleted {
@@ -79,7 +81,7 @@ func (a *Archiver) Restore(ctx context.Context, key string) (Result, error) {
 	return j.outcome("restore", err)
 }
 
-// restoreBatch gives back a batch, last element first and past the first given, and drops it.
+// restoreBatch gives back a batch, past the first given elements, and drops it. The last element goes first, but of a stream's entries the oldest.
 func (j *job) restoreBatch(ctx context.Context, b Batch, given int) error {
 	elements, err := j.Store.Read(ctx, j.key, b)
 	if err != nil {
@@ -97,7 +99,9 @@ func (j *job) restoreBatch(ctx context.Context, b Batch, given int) error {
 	if err != nil {
 		return err
 	}
-	slices.Reverse(elements)
+	if b.Type != "stream" {
+		slices.Reverse(elements)
+	}
 	for changes, wasOpen := 0, j.open; given < len(elements); {
 		part := elements[given:]
 		part = part[:fitting(part, bucket.Batch)]
@@ -110,7 +114,7 @@ func (j *job) restoreBatch(ctx context.Context, b Batch, given int) error {
 		if errors.Is(err, form.ErrChanged) {
 			keyType, err := j.look(ctx)
 			changes++
-			if err == nil && (keyType != b.Type && keyType != "none" || changes > maxPasses) {
+			if err == nil && (keyType != redisType(b) && keyType != "none" || changes > maxPasses) {
 				j.open = wasOpen || given > 0
 				err = fmt.Errorf("it now holds a %s, which a restore never overwrites; rename or delete that first. The store keeps what it has", keyType)
 			}
@@ -122,12 +126,16 @@ func (j *job) restoreBatch(ctx context.Context, b Batch, given int) error {
 			}
 			continue
 		} else if err != nil {
+			j.open = j.open && (wasOpen || !errors.Is(err, ErrLater))
 			return err
+		}
+		if given += len(part); b.Type == cold.Groups {
+			continue
 		}
 		for _, e := range part {
 			j.Bytes += int64(sizeOf(e))
 		}
-		given, j.Elements, j.Skipped = given+len(part), j.Elements+added, j.Skipped+int64(len(part))-added
+		j.Elements, j.Skipped = j.Elements+added, j.Skipped+int64(len(part))-added
 		j.show("restoring", j.Elements+j.Skipped)
 	}
 	if err := j.awaitReplicas(ctx, holders, ofAll); err != nil {
@@ -142,15 +150,22 @@ func (j *job) restoreBatch(ctx context.Context, b Batch, given int) error {
 
 // give adds the elements of a batch that follow those given already.
 func (j *job) give(ctx context.Context, b Batch, given int, elements []cold.Element) (added int64, err error) {
+	if redisType(b) == "stream" {
+		if _, err = j.run.Give(j.client(ctx), b.Type, "", b.Seq, given, 0, nil); err == nil {
+			added, err = j.addToStream(ctx, j.key.Name, b, elements)
+		}
+		if err == nil {
+			err = j.run.Check(ctx) // as below
+		}
+		return added, err
+	}
 	if !j.spread() {
 		return j.run.Give(j.client(ctx), b.Type, b.End, b.Seq, given, b.TTLMs, elements)
 	}
 	if j.split.Type != b.Type {
 		return 0, form.ErrChanged
 	}
-	flags, err := j.each(ctx, command.VerbsByType[b.Type].Add, elements, func(e cold.Element) []string {
-		return map[string][]string{"hash": {e.Name, e.Value}, "set": {e.Name}, "zset": {"NX", e.Value, e.Name}}[b.Type]
-	})
+	flags, err := j.each(ctx, elements, func(e cold.Element) []string { return cold.Adding(j.key.Name, b.Type, e) })
 	if err == nil {
 		// The batch must not be dropped if a later run may have taken these elements out again.
 		err = j.run.Check(ctx)

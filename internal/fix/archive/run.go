@@ -5,40 +5,30 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
-	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 // maxPasses bounds how often work starts over because the key changes under it.
 const maxPasses = 5
 
-// Errors for a key that Run has nothing to do with.
-var (
-	ErrNoKey = errors.New("there is no such key")
-	ErrType  = errors.New("only hashes, lists, sets and sorted sets have elements to archive")
-)
+// ErrNoKey says that there is no key to take elements out of.
+var ErrNoKey = errors.New("there is no such key")
 
 var errSpread = errors.New("its buckets are spread, and only a hash in one slot can be read through; run keytamer split resize --placement together first")
 
-// Preview counts what Run would move, and changes nothing.
-func (a *Archiver) Preview(ctx context.Context, key string, s Selection) (Result, error) {
-	j := a.newJob(key)
-	err := j.begin(ctx, &s)
-	if err == nil {
-		err = j.pass(ctx, &s, func(_ string, elements []cold.Element) (int, error) {
-			j.count(elements, strings.Repeat("1", len(elements)))
-			return len(elements), nil
-		})
-	}
-	return j.outcome("read", err)
-}
-
-// Run moves a key's cold elements to the store.
+// Run moves a key's cold elements to the store, or discards them if the selection says so.
 func (a *Archiver) Run(ctx context.Context, key string, s Selection) (Result, error) {
 	j := a.newJob(key)
+	if s.Discard {
+		err := j.begin(ctx, &s)
+		if err == nil {
+			err = j.move(ctx, &s)
+		}
+		return j.outcome("trim", err)
+	}
 	if err := j.begin(ctx, &s); err != nil && !errors.Is(err, ErrNoKey) { // a killed run may have emptied it
 		return j.outcome("archive", err)
 	}
@@ -62,13 +52,13 @@ func (a *Archiver) Run(ctx context.Context, key string, s Selection) (Result, er
 
 // Backup moves all of a key to the store, so that nothing is left of it but the anchor and the empty parts of a split key or a segmented list.
 func (a *Archiver) Backup(ctx context.Context, key string) (Result, error) {
-	j, s := a.newJob(key), &Selection{Oldest: "tail", backup: true}
+	j, s := a.newJob(key), &Selection{Oldest: "tail", PastGroups: true, backup: true}
 	err := j.owning(ctx, func() error {
 		j.Result = Result{Key: j.Key}
 		for pass := 0; ; pass++ {
 			keyType := j.Type
 			err := j.begin(ctx, s)
-			if errors.Is(err, ErrNoKey) || err == nil && j.total == 0 {
+			if errors.Is(err, ErrNoKey) || err == nil && j.total == 0 && j.Type != "stream" {
 				j.Type, j.Skipped = cmp.Or(keyType, j.Type), 0
 				break
 			}
@@ -80,6 +70,9 @@ func (a *Archiver) Backup(ctx context.Context, key string) (Result, error) {
 			}
 			if err == nil {
 				err = j.move(ctx, s)
+			}
+			if err == nil && j.Type == "stream" {
+				err = j.moveGroups(ctx, s)
 			}
 			if err != nil {
 				return err
@@ -109,13 +102,12 @@ func (j *job) begin(ctx context.Context, s *Selection) (err error) {
 	case !hasElements(j.Type) && s.backup:
 		j.total = 1
 		return nil
-	case !hasElements(j.Type):
-		return fmt.Errorf("it is a %s, and %w", j.Type, ErrType)
 	}
-	if err := s.check(j.Type); err != nil {
+	if err := s.Check(j.Type); err != nil {
 		return err
 	}
 	j.total, err = j.length(ctx)
+	j.Before = cmp.Or(j.Before, j.total)
 	return err
 }
 
@@ -150,23 +142,38 @@ func (j *job) allowThrough(ctx context.Context) error {
 
 // move makes a pass that ships what is cold, and another if the key is split or merged meanwhile, or its server replaced.
 func (j *job) move(ctx context.Context, s *Selection) error {
+	if err := j.dropIdleConsumers(ctx, s); err != nil {
+		return err
+	}
 	for pass := 1; ; pass++ {
 		keyType := j.Type
-		before := j.processes(ctx)
+		if s.Discard {
+			if all, err := j.cutRanges(ctx, s); all || err != nil {
+				return err
+			}
+		}
+		// A cursor skips elements on another server than its own. A small key takes one call, and so has no cursor.
+		before := ""
+		if j.total > bucket.Batch || j.route != nil || s.backup {
+			before = j.processes(ctx)
+		}
 		err := j.pass(ctx, s, func(end string, elements []cold.Element) (int, error) {
 			b := Batch{Type: keyType, End: end}
+			if s.Discard {
+				return j.discard(ctx, s, b, elements)
+			}
 			if !hasElements(keyType) && keyType != "string" {
 				b.Type = typeDump
 			}
 			return j.ship(ctx, s, b, elements)
 		})
-		if err == nil && j.processes(ctx) != before { // a cursor skips elements on another server than its own
+		if err == nil && before != "" && j.processes(ctx) != before {
 			err = form.ErrChanged
 		}
 		if !errors.Is(err, form.ErrChanged) || pass == maxPasses {
 			return err
 		}
-		j.Undated = 0
+		j.Undated, j.Unnamed = 0, 0
 		if err := j.begin(ctx, s); errors.Is(err, ErrNoKey) {
 			j.Type = keyType
 			return nil
@@ -174,109 +181,4 @@ func (j *job) move(ctx context.Context, s *Selection) error {
 			return err
 		}
 	}
-}
-
-// sink takes a batch of cold elements, and returns how many of them it has dealt with.
-type sink func(end string, elements []cold.Element) (int, error)
-
-// pile collects one batch.
-type pile struct {
-	elements []cold.Element
-	bytes    int
-}
-
-func (j *job) add(p *pile, e cold.Element) (full bool) {
-	p.elements, p.bytes = append(p.elements, e), p.bytes+sizeOf(e)
-	return len(p.elements) >= cmp.Or(j.Batch, DefaultBatch) || p.bytes >= batchBytes
-}
-
-func (j *job) pass(ctx context.Context, s *Selection, take sink) error {
-	switch {
-	case j.Type == "list":
-		return j.passList(ctx, s, take)
-	case !hasElements(j.Type):
-		e, err := j.whole(ctx)
-		if err == nil {
-			_, err = take("", []cold.Element{e})
-		}
-		return err
-	case s.KeepLast > 0:
-		lowest, err := j.nthScore(ctx, s.KeepLast)
-		if err != nil {
-			return err
-		}
-		s.lowestKept = &lowest
-	}
-	var p pile
-	names := map[string]bool{}
-	flush := func() (err error) {
-		if len(p.elements) > 0 {
-			_, err = take("", p.elements)
-		}
-		p = pile{elements: p.elements[:0]}
-		clear(names)
-		return err
-	}
-	if err := j.scan(ctx, func(e cold.Element) error {
-		if names[e.Name] || !j.isCold(s, e) {
-			return nil
-		}
-		names[e.Name] = true
-		if j.add(&p, e) {
-			return flush()
-		}
-		return nil
-	}); err != nil {
-		return err
-	}
-	return flush()
-}
-
-// passList takes items from the old end, up to the first that stays. Taking one out of the middle would walk the list.
-func (j *job) passList(ctx context.Context, s *Selection, take sink) error {
-	end, err := j.oldestEnd(ctx, s)
-	if err != nil {
-		return err
-	}
-	var size upstream.Page
-	var page []string
-	var done, skip int64 // skip counts the items that a preview has dealt with, which are still there
-	for stalls := 0; stalls < maxPasses; {
-		length, err := j.length(ctx)
-		if err != nil {
-			return err
-		}
-		var p pile
-		room, full, warm := min(length-s.KeepLast-skip, j.total-done), false, false
-		for j.Undated = 0; !full && !warm && int64(len(p.elements)) < room; {
-			have := int64(len(p.elements))
-			if page, err = j.items(ctx, end, skip+have, min(int64(size.Next(page)), room-have)); err != nil {
-				return err
-			}
-			warm = len(page) == 0
-			for i := 0; i < len(page) && !full && !warm; i++ {
-				e := cold.Element{Value: page[i]}
-				warm = !j.isCold(s, e)
-				full = !warm && j.add(&p, e)
-			}
-		}
-		if len(p.elements) == 0 {
-			return nil
-		}
-		n, err := take(end, p.elements)
-		j.Skipped = 0 // what has not left is read again
-		if err != nil {
-			return err
-		}
-		stalls++
-		if n > 0 {
-			stalls = 0
-		}
-		done += int64(n)
-		if j.run == nil {
-			skip = done
-		}
-		j.show("reading", done)
-	}
-	return fmt.Errorf("clients keep changing the list's %s, so no item there stays long enough to be archived; is that its old end?", end)
 }

@@ -9,8 +9,6 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
-	"github.com/keytamer-dev/keytamer/internal/redis/command"
-	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 )
 
 func (j *job) next(ctx context.Context, reign string) (int64, error) {
@@ -66,7 +64,9 @@ func (j *job) ship(ctx context.Context, s *Selection, b Batch, elements []cold.E
 		return 0, err
 	}
 	j.open = false
-	j.count(elements[:len(receipt)], receipt)
+	if b.Type != cold.Groups {
+		j.count(elements[:len(receipt)], receipt)
+	}
 	return strings.Count(receipt, "1"), err
 }
 
@@ -79,63 +79,4 @@ func (j *job) settle(ctx context.Context, b Batch, receipt string, holders holde
 		return j.Store.Drop(ctx, j.key, b.Seq)
 	}
 	return j.Store.Settle(ctx, j.key, b, receipt)
-}
-
-// remove returns the receipt of the open batch. With ErrChanged it is cut short, and final.
-func (j *job) remove(ctx context.Context, s *Selection, b Batch, elements []cold.Element) (receipt string, err error) {
-	for len(receipt) < len(elements) && err == nil {
-		part := elements[len(receipt):]
-		part = part[:fitting(part, bucket.Batch)]
-		var flags string
-		err = j.write(ctx, len(part), func() (err error) {
-			if b.End == fromBuckets {
-				flags, err = j.removeSpread(ctx, b, len(receipt), part)
-			} else {
-				flags, err = j.run.Move(j.client(ctx), b.Type, b.End, len(receipt), s.backup && j.Force, part)
-			}
-			return err
-		})
-		receipt += flags
-		if b.Type == "list" && strings.Contains(flags, "0") {
-			break
-		}
-	}
-	return receipt, err
-}
-
-func (j *job) removeSpread(ctx context.Context, b Batch, place int, elements []cold.Element) (string, error) {
-	steps := make([]bucket.Step, len(elements))
-	for i, e := range elements {
-		steps[i] = cold.Removal(strings.ToUpper(command.VerbsByType[b.Type].Remove), b.Seq, e)
-	}
-	if err := j.run.Note(ctx, place, "", place+len(elements)); err != nil {
-		return "", err
-	}
-	replies, err := bucket.RemoveUnchanged(j.client(ctx), j.key.Name, steps)
-	if err != nil && !errors.Is(err, form.ErrChanged) {
-		return "", err
-	}
-	flags := flagsOf(replies)
-	if err := j.run.Note(ctx, place, flags, 0); err != nil {
-		return "", err
-	}
-	return flags, err
-}
-
-func flagsOf(replies []resp.Value) string {
-	flags := make([]byte, len(replies))
-	for i, reply := range replies {
-		flags[i] = '0' + byte(form.Truth(reply.Int != 0 || reply.Str != "").Int)
-	}
-	return string(flags)
-}
-
-func (j *job) count(elements []cold.Element, receipt string) {
-	for i, e := range elements {
-		if left(receipt, i) {
-			j.Elements, j.Bytes = j.Elements+1, j.Bytes+int64(sizeOf(e))
-		} else {
-			j.Skipped++
-		}
-	}
 }

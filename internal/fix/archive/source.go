@@ -20,7 +20,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/traffic/copies"
 )
 
-// MaxWhole is the size of the largest string, stream or module value that is backed up.
+// MaxWhole is the size of the largest string or module value that is backed up.
 // It is read and compared in one call each.
 const MaxWhole = 10 * config.MB
 
@@ -70,11 +70,11 @@ func (j *job) write(ctx context.Context, n int, change func() error) error {
 	return cmp.Or(err, copies.AfterWrite(ctx, j.Conn, j.Rules, j.key.Name))
 }
 
-// each runs a command on the key for each element, and returns a 1 for each reply that is neither 0 nor nil, and a 0 for the others.
-func (j *job) each(ctx context.Context, name string, elements []cold.Element, argsOf func(cold.Element) []string) (flags string, err error) {
+// each runs a command for each element, and returns a 1 for each reply that is neither 0 nor nil, and a 0 for the others.
+func (j *job) each(ctx context.Context, elements []cold.Element, commandOf func(cold.Element) []string) (flags string, err error) {
 	commands := make([][]string, len(elements))
 	for i, e := range elements {
-		commands[i] = append([]string{name, j.key.Name}, argsOf(e)...)
+		commands[i] = commandOf(e)
 	}
 	replies := make([]resp.Value, len(elements))
 	for i, cmd := range j.client(ctx).Do(commands...) {
@@ -128,6 +128,22 @@ func (j *job) items(ctx context.Context, end string, skip, n int64) ([]string, e
 	return items, err
 }
 
+// ranked returns up to n elements of a list or sorted set, past the first skip from its old end, which is the head or the tail of a list.
+func (j *job) ranked(ctx context.Context, end string, skip, n int64) (elements []cold.Element, err error) {
+	if j.Type == "list" {
+		items, err := j.items(ctx, end, skip, n)
+		for _, item := range items {
+			elements = append(elements, cold.Element{Value: item})
+		}
+		return elements, err
+	}
+	reply, err := j.call(ctx, "zrange", fmt.Sprint(skip), fmt.Sprint(skip+n-1), "withscores")
+	for pair := range slices.Chunk(reply.Strings(), 2) {
+		elements = append(elements, cold.Element{Name: pair[0], Value: pair[1]})
+	}
+	return elements, err
+}
+
 // oldestEnd returns the end of a list from which items leave.
 func (j *job) oldestEnd(ctx context.Context, s *Selection) (string, error) {
 	if s.Oldest != "" {
@@ -161,7 +177,7 @@ func (j *job) whole(ctx context.Context) (cold.Element, error) {
 		err = upstream.RunAll(ctx, j.Conn, size)
 	}
 	if bytes := config.Size(size.Reply.Int); bytes > MaxWhole {
-		err = fmt.Errorf("it takes %s, and over %s only hashes, lists, sets and sorted sets can be backed up without stalling the server; "+
+		err = fmt.Errorf("it takes %s, and over %s only hashes, lists, sets, sorted sets and streams can be backed up without stalling the server; "+
 			"save it from a replica, and delete it without --backup", bytes, MaxWhole)
 	}
 	if err == nil && j.route != nil {

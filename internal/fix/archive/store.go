@@ -1,4 +1,4 @@
-// Package archive moves cold elements out of Redis into a database or an object store, and back.
+// Package archive takes cold elements out of a key: into a database or an object store, from which it brings them back, or for good.
 // Package cold has the protocol that makes this safe to kill at any point.
 package archive
 
@@ -33,9 +33,9 @@ func (k Key) id() []byte {
 	return sum[:16]
 }
 
-// Types of a batch besides those of Redis.
+// Types of a batch besides those of Redis, and cold.Groups.
 const (
-	typeDump    = "dump"    // one element: the DUMP payload of a stream or a module's value
+	typeDump    = "dump"    // one element: the DUMP payload of a module's value, or of a stream
 	typeDeleted = "deleted" // no element: the batches before it are a backup of a key that was then deleted
 )
 

@@ -36,6 +36,7 @@ func Revoke(ctx context.Context, conn upstream.Conn, a *bucket.Anchor) error {
 }
 
 // Removal returns the step that takes an element of batch seq out of a split key, for bucket.RemoveUnchanged.
+// A trim has no batch to settle, and so passes 0 and needs no permit.
 func Removal(verb string, seq int64, e Element) bucket.Step {
 	return bucket.Step{Verb: verb, Args: []string{e.Name, e.Value, strconv.FormatInt(seq, 10)}, Effect: bucket.Removes, Hash: bucket.Hash(e.Name)}
 }

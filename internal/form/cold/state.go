@@ -1,4 +1,4 @@
-// Package cold is the Redis side of the archive: the scripts that move elements out and back,
+// Package cold is the Redis side of archiving and trimming: the scripts that move elements out and back,
 // and reading archived fields through. It imports no database driver.
 //
 // Elements leave in numbered batches. Beside a key, in its slot, stands a hash with its state:
@@ -28,22 +28,24 @@ package cold
 import (
 	"context"
 	"crypto/rand"
-	_ "embed"
+	"embed"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
+	"github.com/keytamer-dev/keytamer/internal/form/stamp"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 var (
-	//go:embed state.lua
-	stateSource string
-	stateScript = upstream.NewScript(stateSource)
+	//go:embed lua
+	scripts     embed.FS
+	stateScript = upstream.LoadScript(scripts, "stream state give remove")
 )
 
 // Keys returns a key, and the names of its state and its graves.
@@ -58,8 +60,20 @@ func StateIn(slot int, key string) string { return prefixIn(slot) + "state:" + k
 func prefixIn(slot int) string { return keyname.ArchivePrefix + keyname.Tag(slot) + "}:" }
 
 // Element is a hash's field and value, a sorted set's member and score, or a set's member.
-// A list's item, a string and a DUMP payload are values without a name.
+// A list's item, a string and a DUMP payload are values without a name. A stream's entry is its id, and its fields and values as Words.
 type Element struct{ Name, Value string }
+
+// Text returns what stands at a source in an element. A stream's entry reads as a JSON object, with the time in its id for a score.
+func (e Element) Text(keyType string, source stamp.Source) string {
+	if keyType != "stream" {
+		return source.Text(keyType, e.Name, e.Value)
+	}
+	if source.IsScore() {
+		ms, _, _ := strings.Cut(e.Name, "-")
+		return ms
+	}
+	return source.Text("hash", e.Name, entryJSON(e.Value))
+}
 
 // State is what the last run has left.
 type State struct {
@@ -81,6 +95,8 @@ var (
 	ErrTaken = errors.New("another archive run, restore or backup has taken the key over, and finishes what this one began")
 	// ErrBehind says that Redis has forgotten the run's last steps.
 	ErrBehind = errors.New("a server has restarted or failed over in the middle of a batch; nothing is lost, so run this again")
+	// ErrThrough says that a trim has met a hash whose archived fields clients read through.
+	ErrThrough = errors.New("clients read its old fields through from an archive, and would get an archived value in place of a trimmed one; use keytamer archive run")
 )
 
 // Run is the right to move one key's elements, until another Run takes it. A step fails with
@@ -130,7 +146,7 @@ func outcome(reply resp.Value, err error) (value resp.Value, _ error) {
 	if len(reply.Elems) > 1 {
 		value = reply.Elems[1]
 	}
-	return value, [...]error{nil, ErrTaken, form.ErrChanged, ErrBehind}[reply.Elems[0].Int]
+	return value, [...]error{nil, ErrTaken, form.ErrChanged, ErrBehind, ErrThrough}[reply.Elems[0].Int]
 }
 
 func (r *Run) step(ctx context.Context, verb string, args ...any) (resp.Value, error) {
@@ -149,13 +165,18 @@ func runOnKey(c *form.Client, key, keyType string, names []string, script *upstr
 	return resp.Value{}, form.ErrChanged
 }
 
-// onElements is step for move and give.
-func (r *Run) onElements(c *form.Client, verb, keyType string, elements []Element, args ...any) (resp.Value, error) {
-	names, words := make([]string, len(elements)), make([]string, 0, 2*len(elements))
+// onElements runs a verb that acts on elements. It takes the end of a list and three arguments of its own.
+func onElements(c *form.Client, keys []string, verb, token, keyType string, own [4]string, elements []Element, more []string) (resp.Value, error) {
+	const head = 8
+	n := len(elements)
+	args := make([]string, head+2*n, head+2*n+len(more))
+	copy(args, []string{verb, token, keyType, own[0], own[1], own[2], own[3], strconv.Itoa(n)})
 	for i, e := range elements {
-		names[i], words = e.Name, append(words, e.Name, e.Value)
+		args[head+i], args[head+n+i] = e.Name, e.Value
 	}
-	return outcome(runOnKey(c, r.keys[0], keyType, names, r.call(verb, keyType, args, words)))
+	call := stateScript.CallWords(keys, append(args, more...))
+	call.Write = true
+	return runOnKey(c, keys[0], keyType, args[head:head+n], call)
 }
 
 func (r *Run) do(ctx context.Context, verb string, args ...any) error {
@@ -182,13 +203,6 @@ func (r *Run) Open(ctx context.Context, seq int64) error {
 	return r.do(ctx, "open", seq, r.Through)
 }
 
-// Move removes those of the open batch's elements from a place on that are unchanged, and returns their part of the
-// receipt. A list's items go from its end, "head" or "tail", up to the first that differs.
-func (r *Run) Move(c *form.Client, keyType, end string, place int, evenExpiring bool, elements []Element) (string, error) {
-	reply, err := r.onElements(c, "move", keyType, elements, end, evenExpiring, fmt.Sprint(r.Seq, place))
-	return reply.Str, err
-}
-
 // Note is for removals that cannot write their own receipt. It adds flags at a place of the
 // receipt, and says that elements before the place doubt may be about to leave.
 func (r *Run) Note(ctx context.Context, place int, flags string, doubt int) error {
@@ -198,7 +212,7 @@ func (r *Run) Note(ctx context.Context, place int, flags string, doubt int) erro
 // Give adds those elements of batch seq that the key lacks, and records that they are done after the given ones.
 // If that creates the key, it gets the TTL, unless that is 0.
 func (r *Run) Give(c *form.Client, keyType, end string, seq int64, given int, ttlMs int64, elements []Element) (added int64, err error) {
-	reply, err := r.onElements(c, "give", keyType, elements, end, ttlMs, fmt.Sprint(seq, given, r.Floor))
+	reply, err := outcome(onElements(c, r.keys, "give", r.token, keyType, [4]string{end, fmt.Sprint(ttlMs), fmt.Sprint(seq, given, r.Floor)}, elements, nil))
 	return reply.Int, err
 }
 

@@ -15,7 +15,7 @@ import (
 )
 
 var (
-	//go:embed through.lua
+	//go:embed lua/through.lua
 	throughSource string
 	throughScript = upstream.NewScript(throughSource)
 )

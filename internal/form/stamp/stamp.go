@@ -39,9 +39,12 @@ func Parse(text string) (Source, error) {
 	return s, err
 }
 
+// IsScore reports whether the source is a sorted set's score. Of a stream's entry, that is the time in its id.
+func (s Source) IsScore() bool { return s.part == "score" }
+
 // Check returns an error if elements of this type have no such part.
 func (s Source) Check(keyType string) error {
-	if s.part == "score" && keyType != "zset" {
+	if s.IsScore() && keyType != "zset" && keyType != "stream" {
 		return errors.New("only a sorted set has scores; say where the time stands with --time, such as json:created_at")
 	}
 	return nil
@@ -76,13 +79,32 @@ func (s Source) Text(keyType, name, value string) string {
 
 var layouts = []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02 15:04:05Z07:00", time.DateTime, time.DateOnly, "20060102", "20060102150405"}
 
+// A number is a Unix time if it lies from the first of these seconds up to the last.
+const firstUnix, lastUnix = 1_000_000_000, 4_102_444_800
+
+// Span is the numbers from From up to, but without, To.
+type Span struct{ From, To float64 }
+
+// UnixSpans returns the numbers that Time reads as Unix times: a span for each unit, in rising order.
+// Unless before is zero, they are those of earlier times.
+func UnixSpans(before time.Time) (spans []Span) {
+	for perSecond := int64(1); perSecond <= 1e9; perSecond *= 1000 {
+		to := lastUnix * perSecond
+		if !before.IsZero() && before.Unix() < lastUnix {
+			to = max(before.Unix(), firstUnix)*perSecond + int64(before.Nanosecond())/(1e9/perSecond)
+		}
+		spans = append(spans, Span{float64(firstUnix * perSecond), float64(to)})
+	}
+	return spans
+}
+
 // Time reads a date, or Unix time in seconds, milliseconds, microseconds or nanoseconds. A number counts
 // only if it lies between September 2001 and 2100, where the units cannot be confused with each
 // other, or with a small count. A date without an offset is in the given zone.
 func Time(text string, zone *time.Location) (time.Time, bool) {
 	if whole, err := strconv.ParseInt(text, 10, 64); err == nil {
 		for perSecond := int64(1); perSecond <= 1e9; perSecond *= 1000 {
-			if seconds := whole / perSecond; seconds >= 1e9 && seconds < 4_102_444_800 {
+			if seconds := whole / perSecond; seconds >= firstUnix && seconds < lastUnix {
 				return time.Unix(seconds, whole%perSecond*(1e9/perSecond)), true
 			}
 		}

@@ -1,8 +1,8 @@
 -- Makes the HDEL and ZREM of op.lua conditional: each has the element, then the value or score that it must have,
--- then the permit that the control key must have; see package cold.
+-- then the permit that the control key must have, or 0 if none is needed; see package cold.
 local server = redis
 local redis = {call = server.call, pcall = function(verb, bucket, name, value, ...)
-  if (verb == 'HDEL' or verb == 'ZREM' or verb == 'SREM') and server.call('HGET', KEYS[1], 'permit') ~= ... then
+  if (verb == 'HDEL' or verb == 'ZREM' or verb == 'SREM') and ... ~= '0' and server.call('HGET', KEYS[1], 'permit') ~= ... then
     return 0
   elseif verb == 'HDEL' then
     return server.call('HGET', bucket, name) == value and server.call(verb, bucket, name) or 0

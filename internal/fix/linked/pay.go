@@ -1,0 +1,165 @@
+package linked
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/keytamer-dev/keytamer/internal/fix/remove"
+	"github.com/keytamer-dev/keytamer/internal/form/cold"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+	"github.com/keytamer-dev/keytamer/internal/traffic/copies"
+)
+
+// maxWaitingBytes bounds the memory of the debts that wait, here and in Redis. Past it, removing waits too.
+const maxWaitingBytes = 16 << 20
+
+// owed is some debts of one key, all of them ReturnElement.
+type owed struct {
+	key   string
+	debts []cold.Debt
+	bytes int
+	due   time.Time
+}
+
+// Left takes the outcome of a removal, and does what is owed: deletions at once, and the last look at a key after the grace.
+func (k *Keys) Left(ctx context.Context, key string, links []cold.Link, fates []cold.Fate) error {
+	var debts, unguarded []cold.Debt
+	for i, link := range links {
+		switch fates[i] {
+		case cold.Deleted:
+			k.Deleted++
+		case cold.Owed:
+			if debts = append(debts, link.Debt); link.Duty == cold.ReturnElement && !link.Near {
+				unguarded = append(unguarded, link.Debt)
+			}
+		}
+	}
+	// Such a key may have been written since it was found missing. Its member should then be away for as short a time as can be.
+	if err := k.giveBack(ctx, key, unguarded); err != nil {
+		return err
+	}
+	return k.accept(ctx, key, debts)
+}
+
+// Adopt takes on the debts that a killed run has left of a key.
+func (k *Keys) Adopt(ctx context.Context, key string) error {
+	return cold.EachDebt(ctx, k.Conn, key, func(debts []cold.Debt) error {
+		k.Adopted += int64(len(debts))
+		return k.accept(ctx, key, debts)
+	})
+}
+
+func (k *Keys) accept(ctx context.Context, key string, debts []cold.Debt) error {
+	o := owed{key: key, due: time.Now().Add(cmp.Or(k.Grace, DefaultGrace))}
+	var deletions []cold.Debt
+	for _, debt := range debts {
+		if debt.Duty != cold.ReturnElement {
+			deletions = append(deletions, debt)
+			continue
+		}
+		const overhead = 96
+		o.debts, o.bytes = append(o.debts, debt), o.bytes+overhead+len(debt.Named)+len(debt.Element.Name)+len(debt.Element.Value)
+	}
+	if len(o.debts) > 0 {
+		k.waiting, k.waitingBytes = append(k.waiting, o), k.waitingBytes+o.bytes
+	}
+	if err := k.deleteKeys(ctx, key, deletions); err != nil {
+		return err
+	}
+	return k.payDue(ctx, maxWaitingBytes)
+}
+
+// Finish waits for the grace of all debts, and pays them.
+func (k *Keys) Finish(ctx context.Context) error { return k.payDue(ctx, 0) }
+
+// payDue pays the debts whose grace is over, and waits for more until they take at most so many bytes.
+func (k *Keys) payDue(ctx context.Context, mostBytes int) error {
+	for len(k.waiting) > 0 && (k.waitingBytes > mostBytes || time.Now().After(k.waiting[0].due)) {
+		o := k.waiting[0]
+		err := upstream.Sleep(ctx, time.Until(o.due))
+		if err == nil {
+			err = k.giveBack(ctx, o.key, o.debts)
+		}
+		if err == nil {
+			err = cold.Clear(ctx, k.Conn, o.key, o.debts)
+		}
+		if err != nil {
+			return fmt.Errorf("look again at the keys that the members removed from %s name: %w", keyname.Shell(o.key), err)
+		}
+		k.waiting[0] = owed{}
+		k.waiting, k.waitingBytes = k.waiting[1:], k.waitingBytes-o.bytes
+	}
+	return nil
+}
+
+// giveBack puts back the members whose key exists.
+func (k *Keys) giveBack(ctx context.Context, key string, debts []cold.Debt) error {
+	names := make([]string, len(debts))
+	for i, debt := range debts {
+		names[i] = debt.Named
+	}
+	found, err := k.exist(ctx, names)
+	var commands [][]string
+	for i, exists := range found {
+		if exists {
+			commands = append(commands, cold.Adding(key, debts[i].Type, debts[i].Element))
+		}
+	}
+	if err != nil || len(commands) == 0 {
+		return err
+	}
+	for _, cmd := range k.router.Host.Background(ctx).Do(commands...) {
+		if k.Returned += cmd.Reply.Int; !cmd.Reply.Is("WRONGTYPE") { // another key has taken its place
+			err = cmp.Or(err, cmd.Failure())
+		}
+	}
+	return cmp.Or(err, copies.AfterWrite(ctx, k.Conn, k.Rules, key))
+}
+
+var errNeedsStore = errors.New("an earlier trim with --store has yet to move the keys of some members there; run it again with that --store")
+
+// deleteKeys deletes the named keys of the elements that are not back in the key.
+func (k *Keys) deleteKeys(ctx context.Context, key string, debts []cold.Debt) (err error) {
+	if len(debts) == 0 {
+		return nil
+	}
+	if k.Backup == nil && slices.ContainsFunc(debts, func(d cold.Debt) bool { return d.Duty == cold.BackUpKey }) {
+		return errNeedsStore
+	}
+	var names []string
+	var members []cold.Debt
+	var looks [][]string
+	for _, debt := range debts {
+		if has := command.VerbsByType[debt.Type].Has; has != "" {
+			members, looks = append(members, debt), append(looks, []string{has, key, debt.Element.Name})
+		} else {
+			names = append(names, debt.Named)
+		}
+	}
+	for i, look := range k.router.Host.Background(ctx).Do(looks...) {
+		if err := look.Failure(); err != nil && !look.Reply.Is("WRONGTYPE") {
+			return err
+		} else if err != nil || look.Reply.Int == 0 && look.Reply.Str == "" {
+			names = append(names, members[i].Named)
+		}
+	}
+	if k.remover == nil {
+		opts := remove.Options{Execute: true, Backup: k.Backup, Rules: k.Rules, Throttle: k.Throttle, Failed: func(err error) error { return err }}
+		opts.Throttle.Progress = nil // it would take the place of the trim's own
+		if k.remover, err = remove.New(ctx, k.Deployment, opts); err != nil {
+			return err
+		}
+	}
+	before := k.remover.KeysTotal
+	err = k.remover.Named(ctx, names...)
+	if k.Deleted += k.remover.KeysTotal - before; err != nil {
+		return err
+	}
+	return cold.Clear(ctx, k.Conn, key, debts)
+}

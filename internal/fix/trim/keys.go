@@ -1,0 +1,135 @@
+package trim
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/keytamer-dev/keytamer/internal/fix/archive"
+	"github.com/keytamer-dev/keytamer/internal/fix/keyspace"
+	"github.com/keytamer-dev/keytamer/internal/form/stored"
+	"github.com/keytamer-dev/keytamer/internal/form/window"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+)
+
+// matches reports whether a pattern means a key, or the key of which it may be a window.
+func matches(pattern, key string) bool {
+	owner, ok := window.OwnerOf(key)
+	return keyname.Match(pattern, key) || ok && keyname.Match(pattern, owner)
+}
+
+// matching walks the keys of a pattern that may have something to lose. For one in windows, it gives their index.
+func (t *trimmer) matching(ctx context.Context, pattern string) eachKey {
+	return func(visit func(string) error) error {
+		// Of a key that is all in windows, only their index has its name, somewhere inside.
+		return keyspace.Each(ctx, t.Archiver.Deployment, "*"+pattern+"*", &t.Archiver.Throttle, func(found []string) error {
+			found = slices.DeleteFunc(found, func(key string) bool {
+				name, isIndex := window.NameOf(key)
+				return !keyname.Match(pattern, key) && !(isIndex && keyname.Match(pattern, name))
+			})
+			wanted, errs := make([]bool, len(found)), make([]error, len(found))
+			if err := t.Archiver.Throttle.Wait(ctx, 0); err != nil {
+				return err
+			}
+			upstream.Interleave(ctx, t.Archiver.Conn, len(found), func(ctx context.Context, conn upstream.Conn, i int) {
+				wanted[i], errs[i] = t.glance(ctx, conn, pattern, found[i])
+			})
+			for i, key := range found {
+				if errs[i] == nil && wanted[i] {
+					errs[i] = visit(key)
+				}
+				if errs[i] != nil {
+					return errs[i]
+				}
+			}
+			return nil
+		})
+	}
+}
+
+// glance reports whether a key that the walk has met deserves a closer look.
+func (t *trimmer) glance(ctx context.Context, conn upstream.Conn, pattern, key string) (bool, error) {
+	takes := func(key, keyType string) bool { return t.Takes == nil || t.Takes(key, keyType) }
+	if owner, ok := window.OwnerOf(key); ok && (strings.HasSuffix(key, ":windows") || strings.HasSuffix(key, ":pending")) {
+		// These two hold no elements of the application, and the windows would break without theirs.
+		if w, err := findWindows(ctx, conn, owner); w != nil || err != nil {
+			return w != nil && key == w.Index() && keyname.Match(pattern, owner) && takes(owner, w.Kind.Type()), err
+		}
+	}
+	if !keyname.Match(pattern, key) {
+		return false, nil
+	}
+	inParts, keyType, err := stored.FormAt(ctx, conn, key)
+	if inParts != nil && err == nil {
+		d, err := stored.Describe(ctx, conn, key)
+		return takes(key, d.Type), err
+	}
+	if err != nil || keyType == "none" || !takes(key, keyType) {
+		return false, err
+	}
+	if t.Check(keyType) != nil {
+		t.report.KeysUnfit++
+		return false, nil
+	}
+	if t.KeepLast == 0 || t.IdleConsumers > 0 {
+		return true, nil
+	}
+	length := upstream.Keyed(command.VerbsByType[keyType].Length, key)
+	upstream.Run(ctx, conn, length) // a failure shows again at the closer look
+	return length.Reply.Int > t.KeepLast || length.Failure() != nil, nil
+}
+
+// findWindows returns nil for a name that has no windows.
+func findWindows(ctx context.Context, conn upstream.Conn, name string) (*window.Windows, error) {
+	w, err := window.Find(ctx, conn, name)
+	if reply, replied := errors.AsType[resp.ReplyError](err); errors.Is(err, window.ErrNoWindows) || replied && strings.HasPrefix(string(reply), "WRONGTYPE") {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return &w, nil
+}
+
+// part is a key, or one of its windows.
+type part struct {
+	key string
+	// isWindow is set for the original of windows too. Continues says that its elements are older than those of the parts before it.
+	isWindow, continues bool
+	// oldest is the old end of a list, if that is known.
+	oldest string
+}
+
+// eachPart visits a key, or else its windows and then their original, the newest first. A key that is not named may be their index.
+func (t *trimmer) eachPart(ctx context.Context, key string, named bool, visit func(part) error) error {
+	name, isIndex := window.NameOf(key)
+	if !isIndex {
+		name = key
+	}
+	if !named && !isIndex {
+		return visit(part{key: key})
+	}
+	w, err := findWindows(ctx, t.Archiver.Conn, name)
+	if err != nil {
+		return err
+	} else if w == nil {
+		return visit(part{key: key})
+	} else if named && isIndex {
+		return archive.UnfitError(keyname.Shell(key) + " lists the windows of " + keyname.Shell(name) + "; name that")
+	}
+	windows, err := w.Parts(ctx)
+	if w.Kind == window.Board && err == nil { // the last is its points in transit
+		windows = windows[:len(windows)-1]
+	}
+	slices.Reverse(windows)
+	for i := 0; i < len(windows) && err == nil; i++ {
+		err = visit(part{windows[i], true, w.Kind != window.Board, "tail"})
+	}
+	if err != nil {
+		return err
+	}
+	return visit(part{name, true, w.Kind != window.Board, ""})
+}

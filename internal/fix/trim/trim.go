@@ -1,0 +1,197 @@
+// Package trim shrinks keys in place, for the command of that name and for the retention of the service.
+// It finds the keys and sums up; package archive selects and removes the elements of each.
+package trim
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/fix/archive"
+	"github.com/keytamer-dev/keytamer/internal/fix/keyspace"
+	"github.com/keytamer-dev/keytamer/internal/fix/linked"
+	"github.com/keytamer-dev/keytamer/internal/form/cold"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+)
+
+// Options say what stays, and where the rest goes.
+type Options struct {
+	Choice
+	// Archiver reaches the server. Unless StoreURL is empty, its Store keeps what is removed; a preview needs none.
+	// Its Force also trims where that looks like a mistake.
+	Archiver archive.Archiver
+	StoreURL string
+	// Execute removes. Without it the keys are only read.
+	Execute bool
+	// Takes, unless nil, says which of the keys that match a pattern are meant.
+	Takes func(key, keyType string) bool
+	// Failed is told of a key that could not be trimmed. If it returns nil, the others are still tried.
+	Failed func(error) error
+	// Grace is that of linked.Options.
+	Grace time.Duration
+}
+
+// UnprovenError says that Dangling would remove every member.
+type UnprovenError struct {
+	Members int64
+}
+
+func (e *UnprovenError) Error() string {
+	return fmt.Sprintf("none of %s has its key, so the template or the database is probably wrong, and nothing was removed; "+
+		"compare a member with a key's name, or add --force if all are dangling", config.Count(e.Members).Of("member"))
+}
+
+// trimmer is one run.
+type trimmer struct {
+	Options
+	report Report
+}
+
+// eachKey calls visit with the keys of a run, and returns its first error.
+type eachKey func(visit func(key string) error) error
+
+// Named trims keys, each with its windows. The report holds what was done even if there is an error.
+func Named(ctx context.Context, opts Options, keys ...string) (Report, error) {
+	t := &trimmer{Options: opts}
+	each := func(visit func(string) error) (err error) {
+		for i := 0; i < len(keys) && err == nil; i++ {
+			err = visit(keys[i])
+		}
+		return err
+	}
+	return t.run(ctx, each, each, true)
+}
+
+// Matching is Named for the keys that match a pattern. It passes over those that the choices do not fit.
+func Matching(ctx context.Context, opts Options, pattern string) (Report, error) {
+	t := &trimmer{Options: opts}
+	// A killed run may have emptied a key, so its debts are found by their own name.
+	debtors := func(visit func(string) error) error {
+		return keyspace.EachOwn(ctx, t.Archiver.Deployment, &t.Archiver.Throttle, func(names []string) (err error) {
+			for i := 0; i < len(names) && err == nil; i++ {
+				if key, ok := cold.Debtor(names[i]); ok && matches(pattern, key) {
+					err = visit(key)
+				}
+			}
+			return err
+		})
+	}
+	return t.run(ctx, t.matching(ctx, pattern), debtors, false)
+}
+
+func (t *trimmer) run(ctx context.Context, keys, debtors eachKey, named bool) (Report, error) {
+	t.report, t.Discard = Report{Executed: t.Execute, Keys: []archive.Result{}}, t.StoreURL == ""
+	trimAll := func() error {
+		t.report.KeysUnfit = 0
+		return keys(func(key string) error { return t.Failed(t.whole(ctx, key, named)) })
+	}
+	if len(t.Naming.Dangling)+len(t.Naming.With) == 0 {
+		err := trimAll()
+		return t.report, err
+	}
+	t.Linked = linked.New(t.linkedOptions())
+	defer t.Linked.Close()
+	var err error
+	if t.Execute {
+		err = debtors(func(key string) error {
+			return t.eachPart(ctx, key, named, func(p part) error { return t.Linked.Adopt(ctx, p.key) })
+		})
+	}
+	if err == nil {
+		err = t.prove(ctx, keys, named)
+	}
+	if err == nil {
+		err = trimAll()
+	}
+	// After an interruption too, members must return whose key has appeared. That takes little longer than the grace.
+	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), cmp.Or(t.Grace, linked.DefaultGrace)+upstream.Patience)
+	defer cancel()
+	if ctx.Err() == nil {
+		last = ctx
+	}
+	err = cmp.Or(err, t.Linked.Finish(last))
+	r := &t.report
+	r.Returned, r.NamedKeys, r.NamedMemoryBytes = t.Linked.Returned, t.Linked.Deleted, t.Linked.DeletedMemory()
+	r.MemoryBytes += r.NamedMemoryBytes
+	return *r, err
+}
+
+func (t *trimmer) linkedOptions() linked.Options {
+	a := t.Archiver
+	opts := linked.Options{Naming: t.Naming, Deployment: a.Deployment, Conn: a.Conn, Rules: a.Rules, Throttle: a.Throttle, Grace: t.Grace}
+	if t.StoreURL != "" {
+		a.Throttle.Progress = nil // it would take the place of the trim's own
+		opts.Backup = func(ctx context.Context, key string) error {
+			_, err := a.Backup(ctx, key)
+			return err
+		}
+	}
+	return opts
+}
+
+var errProven = errors.New("a member has its key")
+
+// prove makes sure that the templates of Dangling name the key of one member at least. Wrong ones would empty every key.
+func (t *trimmer) prove(ctx context.Context, keys eachKey, named bool) error {
+	if len(t.Naming.Dangling) == 0 || t.Archiver.Force {
+		return nil
+	}
+	var members int64
+	err := keys(func(key string) error {
+		return t.eachPart(ctx, key, named, func(p part) error {
+			n, err := t.Archiver.FindLive(ctx, p.key, t.Selection)
+			if members += n; t.Linked.Live > 0 {
+				return errProven
+			}
+			if _, unfit := errors.AsType[archive.UnfitError](err); unfit || errors.Is(err, archive.ErrNoKey) { // the trim tells of those
+				return nil
+			}
+			return err
+		})
+	})
+	if errors.Is(err, errProven) {
+		return nil
+	} else if err == nil && members > 0 {
+		return &UnprovenError{members}
+	}
+	return err
+}
+
+// whole trims a key, or all of its windows as one.
+func (t *trimmer) whole(ctx context.Context, key string, named bool) error {
+	keep := t.KeepLast
+	return t.eachPart(ctx, key, named, func(p part) error {
+		s := t.Selection
+		if s.Oldest = cmp.Or(p.oldest, s.Oldest); p.continues {
+			s.KeepLast = keep
+		}
+		result, err := t.one(ctx, p.key, s)
+		if keep -= min(keep, result.Before); err == nil || result.Elements > 0 {
+			t.report.add(result, named && !p.isWindow)
+		}
+		switch _, unfit := errors.AsType[archive.UnfitError](err); {
+		case unfit && !named:
+			t.report.KeysUnfit++
+		case errors.Is(err, archive.ErrNoKey) && (!named || p.isWindow || t.Linked != nil && t.Linked.Adopted > 0): // a killed run may have emptied it
+		default:
+			return err
+		}
+		return nil
+	})
+}
+
+func (t *trimmer) one(ctx context.Context, key string, s archive.Selection) (archive.Result, error) {
+	if rule := config.RuleFor(t.Archiver.Rules, key); rule != nil && rule.Archive != nil {
+		if s.Through = true; s.Discard || t.StoreURL != rule.Archive.Store && !t.Archiver.Force {
+			return archive.Result{}, fmt.Errorf("trim %s: %w", keyname.Shell(key), cold.ErrThrough)
+		}
+	}
+	if t.Execute {
+		return t.Archiver.Run(ctx, key, s)
+	}
+	return t.Archiver.Preview(ctx, key, s)
+}
