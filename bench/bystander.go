@@ -11,6 +11,9 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
+// bystanderKey is in slot 3300, which the first primary of a cluster of up to four has.
+const bystanderKey = "{b}ystander"
+
 // latencies are round-trip times, in order.
 type latencies []time.Duration
 
@@ -30,7 +33,7 @@ func (b *bench) bystander(addr string, work func()) (seen latencies) {
 	client.Go(func() error {
 		for tick := time.Tick(time.Millisecond); seen == nil || ctx.Err() == nil; <-tick {
 			start := time.Now()
-			if err := rdb.Get(b.ctx, "bystander").Err(); err != nil && !errors.Is(err, redis.Nil) {
+			if err := rdb.Get(b.ctx, bystanderKey).Err(); err != nil && !errors.Is(err, redis.Nil) {
 				return err
 			}
 			seen = append(seen, time.Since(start))

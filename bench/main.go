@@ -32,6 +32,8 @@ var suites = map[string]suite{
 	"copy":      {"the first copy of the giant hash", benchCopy},
 	"dashboard": {"each page on a ledger of 100,000 entries with a year of history, against one of 10", benchDashboard},
 	"data":      {"builds the data sets and measures nothing", buildData},
+	"delete":    {"deleting a million small keys, against redis-cli --scan and xargs", benchDelete},
+	"expire":    {"giving a million small keys a TTL, against redis-cli --scan and xargs", benchExpire},
 	"dump":      {"reading dumps, against redis-check-rdb", benchDump},
 	"hook":      {"the hook's cost, and the pause at a flip", benchHook},
 	"hot":       {"counting, the local cache against rueidis and go-redis, and read copies", benchHot},

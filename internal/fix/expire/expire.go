@@ -99,7 +99,7 @@ func New(d *topology.Deployment, opts Options) (*Expirer, error) {
 	}
 	e := &Expirer{Options: opts, Report: Report{Executed: opts.Execute, Big: []remove.Key{}}, d: d,
 		router: router.ForTool(d.Conn(), d.Cluster, opts.Rules), askFirst: true}
-	e.sieve = keyspace.NewSieve(d, &e.Throttle)
+	e.sieve = keyspace.NewSieve(d, &e.Throttle, opts.Execute)
 	return e, nil
 }
 
@@ -122,7 +122,7 @@ func (e *Expirer) Named(ctx context.Context, names ...string) error {
 
 // Matching is Named for the keys that match a pattern.
 func (e *Expirer) Matching(ctx context.Context, pattern string) error {
-	return e.sieve.Each(ctx, pattern, func(names []string) error { return e.some(ctx, names, false) })
+	return e.sieve.Each(ctx, pattern, true, func(names []string) error { return e.some(ctx, names, false) })
 }
 
 func (e *Expirer) some(ctx context.Context, names []string, named bool) error {
@@ -148,7 +148,7 @@ func (e *Expirer) batch(ctx context.Context, names []string, named bool) (err er
 	}
 	keys, err := e.sieve.Weigh(ctx, names)
 	if err == nil {
-		err = e.sieve.FindSpecial(ctx, keys, e.Execute)
+		err = e.sieve.FindSpecial(ctx, keys)
 	}
 	if err != nil {
 		return err
@@ -185,7 +185,7 @@ func (e *Expirer) fail(name string, err error) error {
 // withoutTTL returns the names that are not known to have a TTL, and counts the others.
 func (e *Expirer) withoutTTL(ctx context.Context, names []string) (left []string, err error) {
 	calls := keyspace.CallsLike(upstream.Keyed("pttl", ""), len(names), func(i int) string { return names[i] })
-	if err := e.Throttle.Do(ctx, 0, func() error { return e.sieve.Ask(ctx, calls...) }); err != nil {
+	if err := e.Throttle.Do(ctx, 0, func() error { return keyspace.Ask(ctx, e.sieve.Conn, calls...) }); err != nil {
 		return nil, err
 	}
 	for i, call := range calls {

@@ -2,7 +2,6 @@ package keyspace
 
 import (
 	"context"
-	"fmt"
 	"iter"
 	"slices"
 
@@ -11,20 +10,13 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
 	"github.com/keytamer-dev/keytamer/internal/form/window"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
-const (
-	// LazyAbove is the number of elements, or of a list's nodes, above which a server frees a key in the background.
-	LazyAbove = 64
-	// Unknown is the size of a key where the server will not tell it.
-	Unknown = -1
-	// maxBatch is the most keys that are worked on at a time. A page of a walk usually has a few more than it has asked for.
-	maxBatch = page + page/4
-)
+// maxBatch is the most keys that are worked on at a time. A page of a walk usually has a few more than it has asked for.
+const maxBatch = page + page/4
 
 // Sieve tells the many small, ordinary keys, which can be changed in batches, from the few that need a closer look.
 // It is not safe for concurrent use.
@@ -35,8 +27,7 @@ type Sieve struct {
 	d      *topology.Deployment
 	work   *throttle.Work
 	direct *direct
-	// lacksMemory says that the server refuses MEMORY USAGE.
-	lacksMemory bool
+	scale  Scale
 	survey
 }
 
@@ -51,10 +42,10 @@ type Key struct {
 	Special bool
 }
 
-// NewSieve returns a Sieve that goes at the pace of work. The caller must Close it.
-func NewSieve(d *topology.Deployment, work *throttle.Work) *Sieve {
+// NewSieve returns a Sieve that goes at the pace of work. MayTouch allows it questions that count as an access. The caller must Close it.
+func NewSieve(d *topology.Deployment, work *throttle.Work, mayTouch bool) *Sieve {
 	conn := &direct{Conn: d.Conn(), d: d, links: map[string]*link{}}
-	return &Sieve{Conn: conn, d: d, work: work, direct: conn}
+	return &Sieve{Conn: conn, d: d, work: work, direct: conn, scale: Scale{Conn: conn, MayTouch: mayTouch}}
 }
 
 // Close closes the Sieve's own connections.
@@ -65,60 +56,35 @@ func (s *Sieve) Batches(names []string) iter.Seq[[]string] {
 	return slices.Chunk(names, s.work.Pacer.Batch(maxBatch))
 }
 
-// Usage returns the call for a key's memory. It samples enough to be exact for any key that is freed in the foreground.
-func Usage(key string) *upstream.Call {
-	call := upstream.Keyed("memory", "usage", key, "samples", LazyAbove)
-	call.Key = 2
-	return call
-}
-
-// Ask pipelines calls, and fails only if one has no reply.
-func (s *Sieve) Ask(ctx context.Context, calls ...*upstream.Call) error {
-	upstream.Run(ctx, s.Conn, calls...)
-	for _, call := range calls {
-		if call.Err != nil || call.Refused() {
-			return fmt.Errorf("ask about %s: %w", keyname.Shell(call.Args[call.Key]), call.Failure())
-		}
-	}
-	return nil
-}
-
-// Weigh waits until a batch of keys may be worked on, and finds their sizes. That is no access to them.
+// Weigh waits until a batch of keys may be worked on, and finds their sizes.
 func (s *Sieve) Weigh(ctx context.Context, names []string) ([]Key, error) {
-	name := func(i int) string { return names[i] }
-	var sizes, types []*upstream.Call
-	if !s.lacksMemory {
-		sizes = CallsLike(Usage(""), len(names), name)
-	}
-	if !s.Plain() || s.lacksMemory {
-		types = CallsLike(upstream.Keyed("type", ""), len(names), name)
-	}
-	if err := s.work.Do(ctx, len(names), func() error { return s.Ask(ctx, append(sizes, types...)...) }); err != nil {
-		return nil, err
-	}
-	s.lacksMemory = s.lacksMemory || len(sizes) > 0 && !slices.ContainsFunc(sizes, func(call *upstream.Call) bool { return !topology.Refused(call.Failure()) })
 	keys := make([]Key, len(names))
 	for i := range keys {
-		key := Key{Name: names[i], Bytes: Unknown}
-		if sizes != nil && sizes[i].Reply.Kind == resp.Int {
-			key.Bytes = sizes[i].Reply.Int
-		}
-		switch {
-		case types != nil && types[i].Failure() == nil:
-			key.Type = types[i].Reply.Str
-		case types == nil && sizes[i].Reply.Kind == resp.Null:
-			key.Type = "none"
-		case types != nil || key.Bytes == Unknown:
-			key.Special = true
-		}
-		keys[i] = key
+		keys[i].Name = names[i]
 	}
-	return keys, nil
+	err := s.work.Do(ctx, len(names), func() error {
+		if !s.Plain() || s.scale.refused {
+			types := CallsLike(upstream.Keyed("type", ""), len(names), func(i int) string { return names[i] })
+			if err := Ask(ctx, s.Conn, types...); err != nil {
+				return err
+			}
+			for i, call := range types {
+				if call.Failure() == nil {
+					keys[i].Type = call.Reply.Str
+				}
+			}
+		}
+		return s.scale.Measure(ctx, keys)
+	})
+	for i, key := range keys {
+		keys[i].Special = key.Type == "" && (key.Bytes == Unknown || !s.Plain())
+	}
+	return keys, err
 }
 
-// FindSpecial sets Special on those of the weighed keys that it fits. With readMarks it reads the start of each string and a field
-// of each hash, which is an access. Without, it goes by the index of split keys and the generation lists, which may lack a damaged key.
-func (s *Sieve) FindSpecial(ctx context.Context, keys []Key, readMarks bool) error {
+// FindSpecial sets Special on those of the weighed keys that it fits. If it may touch them, it reads the start of each string and
+// a field of each hash. Otherwise it goes by the index of split keys and the generation lists, which may lack a damaged key.
+func (s *Sieve) FindSpecial(ctx context.Context, keys []Key) error {
 	if s.Plain() {
 		return nil
 	}
@@ -128,11 +94,11 @@ func (s *Sieve) FindSpecial(ctx context.Context, keys []Key, readMarks bool) err
 	for i, key := range keys {
 		beside, besideKey = append(beside, cold.StateIn(keyname.Slot(key.Name), key.Name)), append(besideKey, i)
 		switch {
-		case key.Type == "string" && readMarks:
+		case key.Type == "string" && s.scale.MayTouch:
 			calls, callsKey = append(calls, upstream.Keyed("getrange", key.Name, 0, len(keyname.AnchorMagic)-1)), append(callsKey, i)
 		case key.Type == "string":
 			calls, callsKey = append(calls, upstream.Keyed("sismember", keyname.Index(bucket.Hash(key.Name)), key.Name)), append(callsKey, i)
-		case key.Type == "hash" && readMarks:
+		case key.Type == "hash" && s.scale.MayTouch:
 			calls, callsKey = append(calls, upstream.Keyed("hexists", key.Name, keyname.ManifestField)), append(callsKey, i)
 		case key.Type == "hash":
 			beside, besideKey = append(beside, chunk.Generations(key.Name)), append(besideKey, i)
@@ -145,7 +111,7 @@ func (s *Sieve) FindSpecial(ctx context.Context, keys []Key, readMarks bool) err
 			keys[besideKey[i]].Special = true
 		}
 	}
-	if err := s.Ask(ctx, calls...); err != nil {
+	if err := Ask(ctx, s.Conn, calls...); err != nil {
 		return err
 	}
 	for i, call := range calls {
@@ -170,7 +136,8 @@ func (s *Sieve) WindowOwners(ctx context.Context, names []string) (owners []stri
 	slices.Sort(indexes)
 	indexes = slices.Compact(indexes)
 	for i, exists := range s.MayExist(ctx, indexes) {
-		if owner, _ := window.NameOf(indexes[i]); exists {
+		if exists {
+			owner, _ := window.NameOf(indexes[i])
 			owners = append(owners, owner)
 		}
 	}

@@ -33,8 +33,9 @@ type survey struct {
 // Plain reports whether the database is known to have no windows, and none of keytamer's own keys.
 func (s *survey) Plain() bool { return s.plain }
 
-// Each is like the function Each, but reads a page ahead. Meanwhile the Sieve may find that the database is Plain.
-func (s *Sieve) Each(ctx context.Context, pattern string, visit func(names []string) error) error {
+// Each is like the function Each, but reads a page ahead. With sifts, which says that visit
+// will call FindSpecial on most keys, the Sieve may find out meanwhile that the database is Plain.
+func (s *Sieve) Each(ctx context.Context, pattern string, sifts bool, visit func(names []string) error) error {
 	defer func() { s.plain = false }()
 	w, err := Begin(ctx, s.d, pattern)
 	if err != nil {
@@ -43,7 +44,7 @@ func (s *Sieve) Each(ctx context.Context, pattern string, visit func(names []str
 	var pages, matched int
 	return w.eachAhead(ctx, s.work, func(names []string) (err error) {
 		pages, matched = pages+1, matched+len(names)
-		if pages == surveyAfter && matched > surveyAfter*page/2 && s.work.Pacer.Batch(maxBatch) == maxBatch {
+		if sifts && pages == surveyAfter && matched > surveyAfter*page/2 && s.work.Pacer.Batch(maxBatch) == maxBatch {
 			if s.plain, err = s.isPlain(ctx); err != nil {
 				return err
 			}

@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	lookAtOnce = 16
+	lookAtOnce = 64
 	// sampledParts is how many parts of a split key are measured.
 	sampledParts = 32
 )
@@ -93,10 +93,6 @@ func (r *Remover) count(ctx context.Context, keys ...*Key) {
 	}
 }
 
-func aboutKey(command, subcommand, key string) *upstream.Call {
-	return &upstream.Call{Args: []string{upstream.Spell(command), subcommand, key}, Key: 2}
-}
-
 // figure returns a call's number, or nil if the server would not or could not tell.
 func figure(call *upstream.Call) *int64 {
 	if call.Reply.Kind != resp.Int {
@@ -107,43 +103,44 @@ func figure(call *upstream.Call) *int64 {
 
 // ask pipelines calls, and fails only if one has no reply.
 func (r *Remover) ask(ctx context.Context, calls ...*upstream.Call) error {
-	return r.Throttle.Do(ctx, 0, func() error {
-		upstream.Run(ctx, r.reader, calls...)
-		for _, call := range calls {
-			if call.Err != nil || call.Refused() {
-				return call.Failure()
-			}
-		}
-		return nil
-	})
+	return r.Throttle.Do(ctx, 0, func() error { return keyspace.Ask(ctx, r.reader, calls...) })
 }
 
-// glance describes keys as if they were ordinary. On no server does that count as an access.
+// glance describes keys as if they were ordinary. That counts as no access, but to a stream that is about to be deleted.
 func (r *Remover) glance(ctx context.Context, names ...string) (keys []Key, err error) {
 	for names := range slices.Chunk(names, lookAtOnce) {
 		var calls []*upstream.Call
 		for _, name := range names {
-			calls = append(calls, upstream.Keyed("type", name), keyspace.Usage(name), aboutKey("object", "idletime", name),
+			calls = append(calls, upstream.Keyed("type", name), keyspace.About("object", "idletime", name),
 				upstream.Keyed("sismember", keyname.Index(bucket.Hash(name)), name), upstream.Keyed("exists", chunk.Generations(name)),
 				upstream.Keyed("type", window.Layout{Name: name}.Index()))
 		}
 		if err := r.ask(ctx, calls...); err != nil {
 			return nil, err
 		}
+		sizes := make([]keyspace.Key, len(names))
 		for i, name := range names {
 			own := calls[i*len(calls)/len(names):]
-			key := Key{Name: name, Key: keyname.Escape(name), Type: own[0].Reply.Str, MemoryBytes: figure(own[1]), IdleSeconds: figure(own[2]),
-				listed: own[3].Reply.Int == 1, chunked: own[4].Reply.Int == 1, windowed: own[5].Reply.Str == "zset", usedKeys: []string{name}}
+			key := Key{Name: name, Key: keyname.Escape(name), Type: own[0].Reply.Str, IdleSeconds: figure(own[1]),
+				listed: own[2].Reply.Int == 1, chunked: own[3].Reply.Int == 1, windowed: own[4].Reply.Str == "zset", usedKeys: []string{name}}
 			err := own[0].Failure()
-			if err == nil && own[2].Failure() != nil && !topology.Refused(own[2].Failure()) { // the policy is LFU
-				call := aboutKey("object", "freq", name)
+			if err == nil && own[1].Failure() != nil && !topology.Refused(own[1].Failure()) { // the policy is LFU
+				call := keyspace.About("object", "freq", name)
 				err = r.ask(ctx, call)
 				key.Frequency = figure(call)
 			}
 			if err != nil {
 				return nil, fmt.Errorf("look at %s: %w", keyname.Shell(name), err)
 			}
-			keys = append(keys, key)
+			keys, sizes[i] = append(keys, key), keyspace.Key{Name: name, Type: key.Type}
+		}
+		if err := r.scale.Measure(ctx, sizes); err != nil {
+			return nil, err
+		}
+		for i, size := range sizes {
+			if size.Bytes != keyspace.Unknown {
+				keys[len(keys)-len(sizes)+i].MemoryBytes = new(size.Bytes)
+			}
 		}
 	}
 	return keys, nil
@@ -238,7 +235,7 @@ func (r *Remover) lookSplit(ctx context.Context, key *Key) error {
 func (r *Remover) memoryOf(ctx context.Context, parts []string) (int64, error) {
 	calls := make([]*upstream.Call, min(len(parts), sampledParts))
 	for i := range calls {
-		calls[i] = aboutKey("memory", "usage", parts[i*len(parts)/len(calls)])
+		calls[i] = keyspace.About("memory", "usage", parts[i*len(parts)/len(calls)])
 	}
 	err := r.ask(ctx, calls...)
 	var sum int64
@@ -264,7 +261,7 @@ func (r *Remover) lastUse(ctx context.Context, key *Key, usedKeys []string) erro
 func idleCalls(names []string) []*upstream.Call {
 	calls := make([]*upstream.Call, len(names))
 	for i, name := range names {
-		calls[i] = aboutKey("object", "idletime", name)
+		calls[i] = keyspace.About("object", "idletime", name)
 	}
 	return calls
 }

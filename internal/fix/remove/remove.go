@@ -44,7 +44,7 @@ type Options struct {
 	// Rules name the object stores of chunked strings, and say which keys have read copies.
 	Rules    []config.Rule
 	Throttle throttle.Work
-	// Failed is told of a key that could not be deleted. If it returns nil, the others are still tried.
+	// Failed is told of a key that could not be deleted. If it returns nil, the others are still tried. Nil stops at the first.
 	Failed func(error) error
 }
 
@@ -79,39 +79,44 @@ type Remover struct {
 	// Keys are changed through conn. They are looked at through reader, which leaves idle times alone if the servers allow that.
 	conn, reader upstream.Conn
 	router       *router.Router
+	sieve        *keyspace.Sieve
+	scale        keyspace.Scale
 	// damaged are the damaged keys that wait for their parts to be looked for.
 	damaged map[string]Key
 }
 
 // New returns a Remover, which the caller must Close.
 func New(ctx context.Context, d *topology.Deployment, opts Options) (*Remover, error) {
-	conn := &goredis.Conn{Client: d.Client}
-	r := &Remover{opts, Report{Executed: opts.Execute, Keys: []Key{}}, servers{d: d, clients: map[string]*redis.Client{}}, conn, conn,
-		router.ForTool(conn, d.Cluster, opts.Rules), map[string]Key{}}
-	if opts.Execute && opts.IfIdle == 0 {
-		return r, nil
+	if opts.Failed == nil {
+		opts.Failed = func(err error) error { return err }
 	}
-	if err := r.servers.connectNoTouch(ctx); err != nil {
-		return nil, err
+	conn := d.Conn()
+	r := &Remover{Options: opts, Report: Report{Executed: opts.Execute, Keys: []Key{}}, servers: servers{d: d, clients: map[string]*redis.Client{}},
+		conn: conn, reader: conn, router: router.ForTool(conn, d.Cluster, opts.Rules), damaged: map[string]Key{}}
+	mayTouch := opts.Execute && opts.IfIdle == 0
+	if !mayTouch {
+		if err := r.servers.connectNoTouch(ctx); err != nil {
+			return nil, err
+		}
 	}
 	if r.servers.noTouch {
 		r.reader = &goredis.Conn{Client: r.servers.quiet}
 	}
+	r.sieve, r.scale = keyspace.NewSieve(d, &r.Throttle, mayTouch), keyspace.Scale{Conn: r.reader, MayTouch: mayTouch || r.servers.noTouch}
 	return r, nil
 }
 
 // Close closes the Remover's own connections.
-func (r *Remover) Close() { r.servers.close() }
+func (r *Remover) Close() {
+	r.sieve.Close()
+	r.servers.close()
+}
 
 // Named deletes keys with all their parts and windows. Fields that clients read through from an archive go with them.
+// It takes any number of names, and only counts those that are missing.
 func (r *Remover) Named(ctx context.Context, names ...string) error {
-	keys, err := r.glance(ctx, names...)
-	for i := 0; i < len(keys) && err == nil; i++ {
-		var found bool
-		if found, err = r.one(ctx, keys[i]); !found {
-			r.Missing++
-		}
-	}
+	missing, err := r.some(ctx, names)
+	r.Missing += missing
 	if err != nil {
 		return err
 	}
@@ -121,25 +126,28 @@ func (r *Remover) Named(ctx context.Context, names ...string) error {
 // Matching is Named for the keys that match a pattern.
 func (r *Remover) Matching(ctx context.Context, pattern string) error {
 	// Of a key that is all in windows, only their index has its name, somewhere inside.
-	err := keyspace.Each(ctx, r.servers.d, "*"+pattern+"*", &r.Throttle, func(found []string) error {
+	err := r.sieve.Each(ctx, "*"+pattern+"*", r.batched(), func(found []string) error {
 		owned, err := r.ownedWindows(ctx, pattern, found)
 		if err != nil {
 			return err
 		}
-		var names []string
-		byIndex := map[int]bool{}
+		names := make([]string, 0, len(found))
+		var byIndex []string
 		for _, name := range found {
 			if keyname.Match(pattern, name) && !owned[name] {
 				names = append(names, name)
 			} else if name, ok := window.NameOf(name); ok && keyname.Match(pattern, name) && !keyname.IsOwn(name) {
-				names, byIndex[len(names)] = append(names, name), true
+				byIndex = append(byIndex, name)
 			}
 		}
-		keys, err := r.glance(ctx, names...)
+		keys, err := r.glance(ctx, byIndex...)
 		for i := 0; i < len(keys) && err == nil; i++ {
-			if !byIndex[i] || keys[i].Type == "none" { // or else the walk meets it by its own name
+			if keys[i].Type == "none" { // or else the walk meets it by its own name
 				_, err = r.one(ctx, keys[i])
 			}
+		}
+		if err == nil {
+			_, err = r.some(ctx, names)
 		}
 		return err
 	})
@@ -149,17 +157,42 @@ func (r *Remover) Matching(ctx context.Context, pattern string) error {
 	return r.deleteDamaged(ctx)
 }
 
+// batched reports whether keys may be deleted many at a time.
+func (r *Remover) batched() bool { return r.Execute && r.IfIdle == 0 && r.Backup == nil }
+
+// some deletes keys, in batches where it can, and returns how many are missing.
+func (r *Remover) some(ctx context.Context, names []string) (missing int64, err error) {
+	for names := range r.sieve.Batches(names) {
+		if r.batched() {
+			var n int64
+			if names, n, err = r.batch(ctx, names); err != nil {
+				return missing, err
+			}
+			missing += n
+		}
+		keys, err := r.glance(ctx, names...)
+		for i := 0; i < len(keys) && err == nil; i++ {
+			var found bool
+			if found, err = r.one(ctx, keys[i]); !found {
+				missing++
+			}
+		}
+		if err != nil {
+			return missing, err
+		}
+	}
+	return missing, nil
+}
+
 // ownedWindows tells which of the names are windows, or their index, of a key
 // that matches the pattern too. Those stay or go with that key, and not one by one.
 func (r *Remover) ownedWindows(ctx context.Context, pattern string, names []string) (map[string]bool, error) {
-	var owners []string
-	for _, name := range names {
-		if owner, ok := window.OwnerOf(name); ok && keyname.Match(pattern, name) && keyname.Match(pattern, owner) && !keyname.IsOwn(owner) {
-			owners = append(owners, owner)
-		}
+	unmatched := func(name string) bool { return !keyname.Match(pattern, name) }
+	if r.sieve.Plain() {
+		return nil, nil
 	}
-	slices.Sort(owners)
-	keys, err := r.glance(ctx, slices.Compact(owners)...)
+	owners := r.sieve.WindowOwners(ctx, slices.DeleteFunc(slices.Clone(names), unmatched))
+	keys, err := r.glance(ctx, slices.DeleteFunc(owners, unmatched)...)
 	owned := map[string]bool{}
 	for i := 0; i < len(keys) && err == nil; i++ {
 		if keys[i].windowed {
@@ -303,7 +336,7 @@ func (r *Remover) delete(ctx context.Context, key *Key) error {
 		inParts, err = r.deleteInParts(ctx, key)
 	}
 	if err == nil && !inParts {
-		err = upstream.RunAll(ctx, unlinker{r.conn, r}, upstream.Keyed("unlink", key.Name))
+		err = r.unlink(ctx, key)
 	}
 	if err == nil && archived.Reply.Int == 1 && key.damage == nil {
 		_, err = cold.Delete(r.client(ctx), "UNLINK", key.Name)
