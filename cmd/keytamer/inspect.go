@@ -15,7 +15,8 @@ func newInspectCommand(app *app) *cobra.Command {
 		Short: "Measure one key without stalling the server, and advise",
 		Long: `Measure one key without stalling the server, and advise. Nothing is changed.
 
-It shows the type, encoding, elements, memory, largest elements, TTL, last access and node.
+It shows the type, encoding, elements, memory, largest elements, TTL, last access and node,
+a stream's groups, and what the key is if it belongs to a well-known framework.
 Fields and members are named; values are never shown. Write KEY as scan prints it.`,
 		Example: `  keytamer inspect redis://localhost:6379 profile:1
   keytamer inspect redis://localhost:6379/2 'cart:\xff' --sample 1000000 --format json`,
@@ -23,7 +24,7 @@ Fields and members are named; values are never shown. Write KEY as scan prints i
 	}}
 	sample := 100_000
 	formatFlag(c.Command, &c.format, "json")
-	countFlag(c.Command, &sample, "sample", "look for the largest elements among `N` of them; 0 skips that").within(0, 1_000_000, "")
+	countFlag(c.Command, &sample, "sample", "look for the largest elements among `N` of them; 0 reads no elements and no groups").within(0, 1_000_000, "")
 	return c.runs(func(ctx context.Context, args []string) error {
 		key, err := parseKey(args[0])
 		if err != nil {
@@ -36,7 +37,7 @@ Fields and members are named; values are never shown. Write KEY as scan prints i
 		if err != nil {
 			return err
 		}
-		result := inspect.Judge(measured, &app.config, c.server)
+		result := inspect.Judge(measured, meter.Recognise(ctx, measured, c.server), &app.config, c.server)
 		if c.format == "json" {
 			return c.writeJSON(result)
 		}

@@ -5,12 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/find/framework"
 	"github.com/keytamer-dev/keytamer/internal/find/report"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/show/table"
@@ -66,29 +68,35 @@ func (c *ledgerCommand) newList() *cobra.Command {
 			return c.writeJSON(page)
 		case len(page.Entries) == 0 && (*all || cmd.Flags().Changed("state")):
 			c.say("No entry matches.")
-			return nil
 		case len(page.Entries) == 0:
 			c.say("No entry matches. --all adds waived and fixed keys.")
+		default:
+			c.sayEntries(page)
+		}
+		if slices.ContainsFunc([]string{"search", "owner", "type", "big", "hot", "state"}, cmd.Flags().Changed) {
 			return nil
 		}
-		rows := table.New("ID", "STATE", table.Figures("HARM"), "TARGET", "OWNER", "TYPE", table.Figures("LENGTH"), table.Figures("MEMORY"), table.Figures("CALLS/S"), "NEXT LINE", "SEEN BY", "KEY")
-		for _, e := range page.Entries {
-			rate, next := unknown, unknown
-			if e.Rate != nil {
-				rate = config.Count(e.Rate.QPS).String()
-			}
-			if e.Next != nil {
-				next = e.Next.At.Format(time.DateOnly)
-			}
-			rows.Row(e.ID, e.State, fmt.Sprintf("%.1f", e.Harm), keyname.Escape(e.Target), keyname.Escape(e.Owner), cmp.Or(e.Type, unknown),
-				figure[config.Count](e.Elements), figure[config.Size](e.MemoryBytes), rate, next, strings.Join(e.SeenBy(), ","), keyname.Brief(e.Name()))
-		}
-		c.say("%s", rows)
-		if page.Next != "" {
-			c.note("There are more. --top lists up to %d, and keytamer ledger export all.", ledger.MaxLimit)
-		}
-		return nil
+		return c.sayPatterns(ctx)
 	})
+}
+
+func (c *ledgerCommand) sayEntries(page ledger.Page) {
+	rows := table.New("ID", "STATE", table.Figures("HARM"), "TARGET", "OWNER", "TYPE", table.Figures("LENGTH"), table.Figures("MEMORY"), table.Figures("CALLS/S"), "NEXT LINE", "WHAT", "SEEN BY", "KEY")
+	for _, e := range page.Entries {
+		rate, next := unknown, unknown
+		if e.Rate != nil {
+			rate = config.Count(e.Rate.QPS).String()
+		}
+		if e.Next != nil {
+			next = e.Next.At.Format(time.DateOnly)
+		}
+		rows.Row(e.ID, e.State, fmt.Sprintf("%.1f", e.Harm), keyname.Escape(e.Target), keyname.Escape(e.Owner), cmp.Or(e.Type, unknown),
+			figure[config.Count](e.Elements), figure[config.Size](e.MemoryBytes), rate, next, cmp.Or(e.Label(), unknown), strings.Join(e.SeenBy(), ","), keyname.Brief(e.Name()))
+	}
+	c.say("%s", rows)
+	if page.Next != "" {
+		c.note("There are more. --top lists up to %d, and keytamer ledger export all.", ledger.MaxLimit)
+	}
 }
 
 func figure[Unit config.Count | config.Size](f report.Figure) string {
@@ -108,8 +116,13 @@ func (c *ledgerCommand) newShow() *cobra.Command {
 		if err := errors.Join(historyErr, auditErr); err != nil {
 			return err
 		}
+		known := e.Framework(c.wordsFor(e.Target, e.DB))
 		if format == "json" {
-			return c.writeJSON(map[string]any{"entry": e, "history": history, "audit": actions})
+			all := map[string]any{"entry": e, "history": history, "audit": actions}
+			if known != nil {
+				all["framework"] = known
+			}
+			return c.writeJSON(all)
 		}
 		rows := table.New()
 		rows.Row("Key", e.Key)
@@ -134,10 +147,54 @@ func (c *ledgerCommand) newShow() *cobra.Command {
 			rows.Fact("Audit", "%s: %s by %s; %s", moment(a.At), a.Verb, keyname.Escape(a.Actor), oneLine(a.Detail))
 		}
 		c.say("%s", rows)
+		if known != nil {
+			c.say("\n%s %s", known.Headline(), known.Cause)
+			c.saySteps(known.Steps())
+		}
 		return nil
 	})
 	formatFlag(cmd, &format, "json")
 	return cmd
+}
+
+// wordsFor returns how a suggested command names a database of a target, which the configuration may not have.
+func (c *ledgerCommand) wordsFor(target string, db int) string {
+	if c.config.Targets[target] == "" {
+		return report.UnnamedServer(db)
+	}
+	address, err := c.address(target)
+	if err != nil {
+		return report.UnnamedServer(db)
+	}
+	return c.serverWords(target, address, db)
+}
+
+func (c *ledgerCommand) saySteps(steps []framework.Step) {
+	for _, step := range steps {
+		c.say("- %s", step.Words())
+		if step.Command != "" {
+			c.say("    %s", step.Command)
+		}
+	}
+}
+
+// sayPatterns prints the patterns that each target's last scan has found, which have no entries.
+func (c *ledgerCommand) sayPatterns(ctx context.Context) error {
+	scans, err := c.book.Overviews(ctx)
+	for _, scan := range scans {
+		if c.target != "" && scan.Target != c.target {
+			continue
+		}
+		for _, keys := range scan.Lasting {
+			f := keys.Advise(c.wordsFor(scan.Target, keys.DB))
+			c.say("\n%s in %s, on %s: %s", f.Pattern, keyname.Escape(scan.Target), scan.At.Format(time.DateOnly), f.Summary())
+			if f.Framework != nil {
+				c.say("%s %s", f.Framework.Headline(), f.Framework.Cause)
+			}
+			c.saySteps(f.Advice)
+		}
+	}
+	return err
 }
 
 func oneLine(text string) string { return strings.Join(strings.Fields(text), " ") }

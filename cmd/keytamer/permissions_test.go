@@ -34,7 +34,11 @@ func keyOfEachKind(t *testing.T, rdb redis.Cmdable) []string {
 	for i := range 5001 {
 		pipe.ZAdd(ctx, "zset", redis.Z{Member: i})
 		pipe.HSet(ctx, "wide", i, i)
+		pipe.RPush(ctx, "list", i)
+		pipe.XAdd(ctx, &redis.XAddArgs{Stream: "stream", Values: []string{"f", "v"}})
 	}
+	pipe.XGroupCreate(ctx, "stream", "g", "0")
+	pipe.Do(ctx, "xreadgroup", "group", "g", "c", "count", 1, "streams", "stream", ">")
 	if _, err := pipe.Exec(ctx); err != nil {
 		t.Fatal(err)
 	}

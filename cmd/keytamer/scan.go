@@ -6,11 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/find/dump"
+	"github.com/keytamer-dev/keytamer/internal/find/framework"
 	"github.com/keytamer-dev/keytamer/internal/find/live"
 	"github.com/keytamer-dev/keytamer/internal/find/memory"
 	"github.com/keytamer-dev/keytamer/internal/find/report"
@@ -184,7 +187,22 @@ func (o *scanOptions) scan(ctx context.Context, app *app, source scanSource, col
 	if o.snapshot {
 		return dump.Snapshot(ctx, deployment, o.dump, sinks)
 	}
-	return live.Scan(ctx, deployment, o.live, sinks)
+	if err := live.Scan(ctx, deployment, o.live, sinks); err != nil {
+		return err
+	}
+	if !o.live.Replicas { // a Meter reads primaries
+		confirmFindings(ctx, deployment, collector, sinks)
+	}
+	return nil
+}
+
+// confirmFindings looks into the largest findings to tell what they are. Those that it has no time for go by their names.
+func confirmFindings(ctx context.Context, d *topology.Deployment, collector *report.Collector, sinks find.Sinks) {
+	ctx, stop := context.WithTimeout(ctx, 5*time.Second)
+	defer stop()
+	meter := live.NewMeter(d)
+	defer meter.Close()
+	collector.Confirm(sinks, func(key *find.Key, server string) (*framework.Match, bool) { return meter.Glance(ctx, key, server) })
 }
 
 // conclude tells on stderr what a program that reads the report would hide, and returns the verdict.
@@ -194,6 +212,11 @@ func (o *scanOptions) conclude(app *app, result *report.Report) error {
 	listed := slices.DeleteFunc(slices.Clone(result.Top), func(row *report.Row) bool { return !row.Big })
 	if missing := result.BigKeys - int64(len(listed)); missing > 0 && rowsOnly && !o.all && !o.onlyBig {
 		app.note("Big keys that are not among these rows: %s. --only-big lists them all.", config.Count(missing))
+	}
+	if rowsOnly {
+		for _, f := range result.PatternFindings {
+			app.note("%s: %s The other formats say what to do.", f.Pattern, f.Summary())
+		}
 	}
 	switch {
 	case !result.Complete:

@@ -46,12 +46,12 @@ func Serve(ctx context.Context, listener net.Listener, opts Options) error {
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer stop()
-	words := map[string]string{}
+	words, databases := map[string]string{}, map[string]int{}
 	for name, target := range opts.Targets {
-		words[name] = target.Words
+		words[name], databases[name] = target.Words, target.Address.DB
 	}
 	handler, err := web.New(ctx, web.Options{Ledger: opts.Ledger, Config: opts.Config, Access: opts.Access,
-		Targets: slices.Sorted(maps.Keys(opts.Targets)), Words: words, Connect: service.Connect, Log: opts.Log})
+		Targets: slices.Sorted(maps.Keys(opts.Targets)), Words: words, Databases: databases, Connect: service.Connect, Log: opts.Log})
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/keytamer-dev/keytamer/internal/find/framework"
 	"github.com/keytamer-dev/keytamer/internal/find/inspect"
 	"github.com/keytamer-dev/keytamer/internal/find/live"
 	"github.com/keytamer-dev/keytamer/internal/find/slowlog"
@@ -71,7 +72,8 @@ func listCommands(ctx context.Context, d *topology.Deployment, nodes []*node, op
 			if _, ok := measured[name]; !ok {
 				measured[name] = nil
 				if m, err := meter.Measure(ctx, name); err == nil { // the key may be gone, or forbidden
-					measured[name] = inspect.Judge(m, opts.Config, opts.Server)
+					known := framework.Recognise(framework.Key{Name: name, Type: m.Type, Server: opts.Server, Cluster: d.Cluster})
+					measured[name] = inspect.Judge(m, known, opts.Config, opts.Server)
 				}
 			}
 			if c.Now = measured[name]; c.Now != nil && c.Now.Anchor { // an anchor's figures are not the key's
@@ -92,7 +94,8 @@ func next(c Command, arguments string) string {
 		return ""
 	}
 	for _, advice := range c.Now.Advice {
-		if advice.Command != "" {
+		// What cures a framework's key may remove data, and is not to be seen without what it loses.
+		if advice.Command != "" && c.Now.Framework == nil {
 			return advice.Command
 		}
 	}

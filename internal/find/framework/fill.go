@@ -54,6 +54,9 @@ func ExpireCommand(server, pattern string) string {
 var errNotPlain = errors.New("the name cannot be handed to a program as it is")
 
 func expand(form string, key Key, groups map[string]string) (string, error) {
+	if !strings.Contains(form, "{{") {
+		return form, nil
+	}
 	functions := template.FuncMap{
 		"cluster": func() bool { return key.Cluster },
 		"is":      func(keyType string) bool { return key.Type == keyType },

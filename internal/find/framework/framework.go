@@ -111,9 +111,21 @@ func (m *Match) Headline() string {
 	return start + m.What + ": " + m.Kind.Words() + "."
 }
 
+// Label is the headline in a few words that hold nothing of the key's name, such as "probably stale data of BullMQ".
+func (m *Match) Label() string {
+	label := map[Certainty]string{Possible: "maybe ", Likely: "probably "}[m.Certainty] + m.Kind.Words()
+	if m.Framework == "" {
+		return label
+	}
+	return label + " of " + m.Framework
+}
+
 // Steps returns the advice in the order in which to follow it: what helps now, and then what lasts.
 func (m *Match) Steps() []Step {
 	var steps []Step
+	if m.Certainty == Possible && m.Framework != "" {
+		steps = append(steps, Step{Text: "Other applications have such names too, so make sure first: keytamer inspect looks at a key's elements. If it is " + m.Framework + "'s, the rest applies."})
+	}
 	for _, step := range []*Step{m.Own, m.Keytamer} {
 		if step != nil {
 			steps = append(steps, *step)
@@ -138,6 +150,15 @@ type entry struct {
 	// keytamerIfSure is for flags that are right only for elements of the shape that a sign names.
 	keytamerIfSure bool
 	noSplit        string
+}
+
+func (e *entry) takes(keyType string) bool {
+	for taken := range strings.FieldsSeq(e.types) {
+		if taken == keyType {
+			return true
+		}
+	}
+	return false
 }
 
 // manyKeys is the type of a pattern of many small keys.
@@ -172,7 +193,7 @@ func Recognise(key Key) *Match {
 	var surest Certainty
 	for i := range table {
 		e := &table[i]
-		if surest == Sure || !slices.Contains(strings.Fields(e.types), key.Type) {
+		if surest == Sure || !e.takes(key.Type) {
 			continue
 		}
 		for _, s := range e.signs {

@@ -1,11 +1,16 @@
 package framework
 
 import (
+	"fmt"
+	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
 	"unicode"
+
+	"github.com/google/go-cmp/cmp"
 
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 )
@@ -245,4 +250,26 @@ func FuzzAdviceIsPrintable(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestTheManualListsEveryEntry(t *testing.T) {
+	page, err := os.ReadFile("../../../docs/frameworks.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var got, want []string
+	for _, row := range regexp.MustCompile("(?m)^\\| `([a-z-]+)` \\|.*\\| (backlog|stale|live) \\| .* \\| (.*) \\|$").FindAllStringSubmatch(string(page), -1) {
+		now := regexp.MustCompile(`snippet|--[a-z-]+`).FindAllString(row[3], -1)
+		got = append(got, fmt.Sprint(row[1], " ", row[2], " ", now))
+	}
+	for _, e := range table {
+		now := slices.Compact(regexp.MustCompile(`--[a-z-]+`).FindAllString(e.keytamer.Command, -1))
+		if e.own.Command != "" {
+			now = slices.Insert(now, 0, "snippet")
+		}
+		want = append(want, fmt.Sprint(e.id, " ", e.kind, " ", now))
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("docs/frameworks.md differs from the table (-table +page):\n%s", diff)
+	}
 }

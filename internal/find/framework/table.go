@@ -362,22 +362,19 @@ var table = []entry{
 		what:  "Laravel's index of the cache entries with the tag {{.tag}}",
 		cause: "Entries expire, but stay in the index until it is pruned. Each score is when an entry expires, or -1 for never.",
 		cure:  "Schedule php artisan cache:prune-stale-tags hourly. It prunes a tag in one call, which stalls the server if there are millions, so trim first." + keepTagSet,
-		// Laravel writes the member before the entry, so a missing key does not prove that a member is stale. Its score does.
+		// The score tells a stale member without the prefixes of the connection and the cache, which its key has and it lacks.
 		keytamer: Step{Text: "Preview the removal of what cache:prune-stale-tags would remove, in small steps.", Command: "--older-than 1m --time score", Loses: "only references to entries that have expired"},
 		noSplit:  "A flush may use it in a Lua script that does not declare it.",
 	},
 	{
 		id: "laravel-tag-set", framework: "Laravel", types: "set", kind: Stale,
 		// A member has the cache's prefix but not the connection's, which by default ends in _database_.
-		signs: []sign{{name: `(?P<prefix>(?:.*?_database_)?).*:(?:standard|forever)_ref`, shape: text(`[0-9a-f]{40}:`), alone: Likely}},
-		what:  "the index of a cache tag in Laravel 9 or earlier",
-		cause: "Entries expire, but stay in the index until the tag is flushed.",
-		cure:  "Upgrade to Laravel 10 or later, and schedule php artisan cache:prune-stale-tags." + keepTagSet,
-		keytamer: Step{
-			Text: previewDangling, Command: `--dangling {{names .prefix "%s"}}`,
-			Loses: "references to entries that no longer exist; Laravel writes a reference just before its entry, so one that is written in that instant may miss a flush",
-		},
-		noSplit: onlySpreads,
+		signs:    []sign{{name: `(?P<prefix>(?:.*?_database_)?).*:(?:standard|forever)_ref`, shape: text(`[0-9a-f]{40}:`), alone: Likely}},
+		what:     "the index of a cache tag in Laravel 9 or earlier",
+		cause:    "Entries expire, but stay in the index until the tag is flushed.",
+		cure:     "Upgrade to Laravel 10 or later, and schedule php artisan cache:prune-stale-tags." + keepTagSet,
+		keytamer: Step{Text: previewDangling, Command: `--dangling {{names .prefix "%s"}}`, Loses: nothingDangling},
+		noSplit:  onlySpreads,
 	},
 	{
 		id: "laravel-queue", framework: "Laravel", types: "list zset", kind: Backlog,

@@ -7,6 +7,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/find"
+	"github.com/keytamer-dev/keytamer/internal/find/framework"
 	"github.com/keytamer-dev/keytamer/internal/find/live"
 	"github.com/keytamer-dev/keytamer/internal/find/report"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
@@ -37,8 +38,11 @@ type Result struct {
 	PartOf *string           `json:"part_of,omitempty"`
 	Over   []report.Crossing `json:"over,omitempty"`
 	Sample *Sample           `json:"sample,omitempty"`
-	Advice []Advice          `json:"advice"`
-	Notes  []string          `json:"notes"`
+	Groups *Groups           `json:"groups,omitempty"`
+	// Framework is what the table of frameworks knows of the key.
+	Framework *framework.Match `json:"framework,omitempty"`
+	Advice    []Advice         `json:"advice"`
+	Notes     []string         `json:"notes"`
 
 	noExpiry bool
 	now      time.Time
@@ -65,8 +69,8 @@ type Advice struct {
 	Command string `json:"command,omitempty"`
 }
 
-// Judge holds a key against its lines. server is how suggested commands name the server.
-func Judge(m *live.Measurement, cfg *config.Config, server string) *Result {
+// Judge holds a key against its lines. known may be nil, and server is how suggested commands name the server.
+func Judge(m *live.Measurement, known *framework.Match, cfg *config.Config, server string) *Result {
 	name, logical := string(m.Name), string(m.Name)
 	manifest := len(m.Sample.Largest) == 1 && m.Type == "hash" && m.Sample.Largest[0].Name == keyname.ManifestField
 	r := &Result{
@@ -94,6 +98,10 @@ func Judge(m *live.Measurement, cfg *config.Config, server string) *Result {
 			r.Sample.Largest = append(r.Sample.Largest, Element{keyname.Escape(e.Name), e.NameBytes > int64(len(e.Name)), e.Bytes()})
 		}
 	}
+	if known != nil && !r.Anchor && (r.Big || known.Certainty != framework.Possible) {
+		r.Framework = known
+	}
+	r.describeGroups(m)
 	if m.Touched {
 		r.Notes = append(r.Notes, "Measuring counted as an access, as CLIENT NO-TOUCH (Redis 7.2 and later) is not available. The last access was read before.")
 	}
@@ -103,6 +111,21 @@ func Judge(m *live.Measurement, cfg *config.Config, server string) *Result {
 
 // coldAfter is how long a key must have been idle to be called cold.
 const coldAfter = 7 * 24 * time.Hour
+
+const (
+	planChecks   = " The plan holds the key's traffic against each remedy, the least invasive first."
+	bucketAdvice = "If much of it is stale, trim it. If all is in use, it can be split into buckets behind the hook or the proxy, " +
+		"which refuse some commands, such as blocking pops, scripts and those on several keys." + planChecks
+)
+
+// splitAdvice is for each type that has a form. Only the traffic can tell whether that form serves the application.
+var splitAdvice = map[string]string{
+	"hash": bucketAdvice, "set": bucketAdvice, "zset": bucketAdvice,
+	"string": "If it is used as a bitmap, leave it: each call touches a few bytes, and chunks would refuse SETBIT. " +
+		"If it is read whole, every GET sends all of it. Compress it, or cut it into chunks behind the hook or the proxy." + planChecks,
+	"list": "If it is a queue, it is a backlog: add consumers, and neither trim nor split it. " +
+		"If it is a log or a feed, trim it, keep one list for each period, or cut it into segments, which refuse blocking pops." + planChecks,
+}
 
 // advise fills in the remedies, the most direct first. arguments are the server and the key, for a shell.
 func (r *Result) advise(m *live.Measurement, lines config.Lines, arguments string) {
@@ -122,18 +145,19 @@ func (r *Result) advise(m *live.Measurement, lines config.Lines, arguments strin
 	case !r.Big:
 		return
 	}
-	if m.IdleSeconds >= int64(coldAfter.Seconds()) {
+	if r.Framework == nil && m.IdleSeconds >= int64(coldAfter.Seconds()) {
 		add(fmt.Sprintf("Nothing has used it for %d days. If it is no longer needed, remove it with UNLINK: DEL may block the server.", m.IdleSeconds/86400), "")
 	}
-	switch m.Type {
-	case "hash", "set", "zset":
-		add("Split it into buckets. The application keeps running, and keeps its commands.", "split plan")
-	case "string":
-		add("Every GET sends all of it. Compress it, or cut it into chunks. The application keeps its commands.", "split plan")
-	case "list":
-		add("Cap it with LTRIM, keep one list for each period, or cut it into segments.", "split plan")
-	case "stream":
-		add("Cap it with XADD MAXLEN ~ or XTRIM MINID ~, and check that its groups acknowledge their entries.", "")
+	switch {
+	case r.Framework != nil:
+		for _, step := range r.Framework.Steps() {
+			r.Advice = append(r.Advice, Advice{step.Words(), step.Command})
+		}
+		if r.Framework.NoSplit == "" {
+			add(splitAdvice[m.Type], "split plan")
+		}
+	case splitAdvice[m.Type] != "":
+		add(splitAdvice[m.Type], "split plan")
 	default:
 		add("Spread its data over several keys, and remove it only with UNLINK.", "")
 	}

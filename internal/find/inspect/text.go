@@ -19,6 +19,13 @@ func (r *Result) WriteText(out io.Writer) error {
 			fmt.Fprintf(&text, "%-11s  %s\n", fact[0], fact[1])
 		}
 	}
+	if known := r.Framework; known != nil {
+		fmt.Fprintf(&text, "\nWHAT IT IS\n%s\n", known.Headline())
+		if r.Big {
+			fmt.Fprintln(&text, known.Cause)
+		}
+	}
+	r.Groups.write(&text)
 	if s := r.Sample; s != nil {
 		among := fmt.Sprintf("Among a sample of %s", config.Count(s.Elements))
 		if s.Complete {
@@ -86,8 +93,12 @@ func (r *Result) facts() [][2]string {
 	if r.Big {
 		verdict = "big: over " + report.JoinCrossings(r.Over, " and ")
 	}
+	var groups string
+	if g := r.Groups; g != nil {
+		groups = fmt.Sprintf("%s, with %s pending", config.Count(g.Count), config.Count(g.Pending))
+	}
 	return [][2]string{
-		{"Type", r.Type}, {"Encoding", r.Encoding}, length, {"Memory", memory}, {"TTL", ttl}, access,
+		{"Type", r.Type}, {"Encoding", r.Encoding}, length, {"Groups", groups}, {"Memory", memory}, {"TTL", ttl}, access,
 		{"Node", node}, {"Server", r.Server}, {"Owner", r.Owner}, {"Verdict", verdict},
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/find/framework"
+	"github.com/keytamer-dev/keytamer/internal/find/memory"
 )
 
 const (
@@ -18,8 +19,10 @@ const (
 // Groups describes a stream's consumer groups.
 type Groups struct {
 	Count   int64
-	Pending int64   // in all groups
-	Behind  []Group // at most twenty, those with the most unread and pending entries first
+	Pending int64 // in all groups
+	// Overstated says that this server's MEMORY USAGE counts several times what a pending entry takes.
+	Overstated bool
+	Behind     []Group // at most twenty, those with the most unread and pending entries first
 }
 
 // Group is one consumer group.
@@ -73,7 +76,7 @@ func (s *sampler) readGroups() (command string, groups *Groups, err error) {
 	if err != nil {
 		return "XINFO GROUPS", nil, err
 	}
-	groups = &Groups{Count: count}
+	groups = &Groups{Count: count, Overstated: memory.New(memory.Options{Server: s.server}).GuessesTrees()}
 	for ; count > 0 && s.err == nil; count-- {
 		fields, _ := s.pairs() // an error is the whole reply, never one of its groups
 		g := groupOf(fields, stream)
@@ -147,7 +150,8 @@ func (s *sampler) oldestPending(g *Group) error {
 	}
 	words, _ := s.array() // the id, the consumer, the idle time and the number of deliveries
 	for i := int64(0); i < words && s.err == nil; i++ {
-		switch word := s.firstWord(); i {
+		word := s.firstWord()
+		switch i {
 		case 0:
 			g.OldestPending = word
 		case 2:

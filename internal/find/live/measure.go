@@ -27,7 +27,7 @@ type Measurement struct {
 	Server  string  // such as "Redis 7.4.7"; empty if unknown
 	Slot    int     // find.Unknown without cluster mode
 	Sample  Sample  // empty for a string or a module's type
-	Groups  *Groups // of a stream; nil if the server will not tell them
+	Groups  *Groups // of a stream; nil without a sample, or if the server will not tell them
 	Touched bool    // measuring counted as an access; IdleSeconds and Frequency were read before
 	Notes   []string
 }
@@ -79,7 +79,7 @@ func (m *Meter) prober(ctx context.Context, addr string, db int) (p *prober, err
 // Measure measures a key on its primary, in calls that each take a millisecond or two
 // however big the key is. Figures that the server refuses are find.Unknown, and Notes says why.
 func (m *Meter) Measure(ctx context.Context, key string) (*Measurement, error) {
-	result, err := m.measure(ctx, key)
+	result, err := m.measure(ctx, key, m.deployment.Address.DB, m.SampleSize)
 	if err != nil {
 		m.shards = nil // there may have been a failover
 		return nil, fmt.Errorf("measure %s: %w", keyname.Shell(key), cmp.Or(ctx.Err(), err))
@@ -87,7 +87,7 @@ func (m *Meter) Measure(ctx context.Context, key string) (*Measurement, error) {
 	return result, nil
 }
 
-func (m *Meter) measure(ctx context.Context, key string) (*Measurement, error) {
+func (m *Meter) measure(ctx context.Context, key string, db, sampleSize int) (*Measurement, error) {
 	d := m.deployment
 	if len(m.shards) == 0 {
 		var err error
@@ -104,13 +104,13 @@ func (m *Meter) measure(ctx context.Context, key string) (*Measurement, error) {
 	}
 	asking := false
 	for range maxRedirects {
-		p, err := m.prober(ctx, result.Node, d.Address.DB)
+		p, err := m.prober(ctx, result.Node, db)
 		if err != nil {
 			return nil, err
 		}
 		p.asking = asking
 		it := []item{{Key: find.Key{Name: []byte(key)}}}
-		if err := m.fill(ctx, p, it, result); err != nil {
+		if err := fill(ctx, p, it, sampleSize, result); err != nil {
 			p.err = cmp.Or(p.err, err) // replies may be left unread
 			return nil, err
 		}
@@ -129,7 +129,7 @@ func (m *Meter) measure(ctx context.Context, key string) (*Measurement, error) {
 }
 
 // fill measures the one item of items on one node.
-func (m *Meter) fill(ctx context.Context, p *prober, items []item, result *Measurement) error {
+func fill(ctx context.Context, p *prober, items []item, sampleSize int, result *Measurement) error {
 	defer p.closeWith(ctx)()
 	it := &items[0]
 	p.askBasics(items)
@@ -145,11 +145,11 @@ func (m *Meter) fill(ctx context.Context, p *prober, items []item, result *Measu
 	if err := p.count([]*item{it}); err != nil {
 		return err
 	}
-	s := sampler{prober: p, item: it, limit: m.SampleSize}
+	s := sampler{prober: p, item: it, limit: sampleSize}
 	if err := s.run(ctx); err != nil {
 		return err
 	}
-	if it.Type == "stream" && it.fate == present {
+	if it.Type == "stream" && it.fate == present && sampleSize > 0 {
 		var err error
 		if result.Groups, err = s.groups(); err != nil {
 			return err

@@ -22,6 +22,24 @@ func (m *Meter) Recognise(ctx context.Context, measured *Measurement, server str
 	})
 }
 
+// glanceBytes is about the most that Glance has a server send of one key.
+const glanceBytes = 256 << 10
+
+// Glance is Recognise for a key that a scan has found, with a few small calls.
+// told is false if it has learnt nothing, as when the key has gone or ctx has ended.
+func (m *Meter) Glance(ctx context.Context, key *find.Key, server string) (known *framework.Match, told bool) {
+	if ctx.Err() != nil {
+		return nil, false
+	}
+	mean := max(1, key.MemoryBytes/max(1, key.Elements))
+	measured, err := m.measure(ctx, string(key.Name), key.DB, int(min(keptElements, glanceBytes/mean)))
+	if err != nil {
+		return nil, false
+	}
+	known = m.Recognise(ctx, measured, server)
+	return known, ctx.Err() == nil
+}
+
 // has reports whether a key exists, and is a hash with that field unless field is empty.
 func (m *Meter) has(ctx context.Context, db int, name, field string) bool {
 	if len(m.shards) == 0 {

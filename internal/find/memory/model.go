@@ -85,6 +85,9 @@ func New(opts Options) *Model {
 // Server returns the version whose structures the model follows: the one asked for, or the nearest known.
 func (m *Model) Server() Server { return m.server }
 
+// GuessesTrees reports whether MEMORY USAGE counts a flat sum for each node of a stream's trees, which is several times too much.
+func (m *Model) GuessesTrees() bool { return !m.weighedTrees }
+
 // Kind is a value's type, as TYPE names it.
 type Kind string
 

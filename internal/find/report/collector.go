@@ -8,6 +8,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/find"
+	"github.com/keytamer-dev/keytamer/internal/find/framework"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 )
 
@@ -62,19 +63,27 @@ func (c *Collector) Open(node *find.Node) find.Sink { return c.dumps.Open(node) 
 
 // Server returns the sinks for the nodes of one server. words returns how suggested
 // commands name one of its databases: quoted for a shell, and without a password.
-func (c *Collector) Server(words func(db int) string) find.Sinks { return &source{c, words} }
+func (c *Collector) Server(words func(db int) string) find.Sinks {
+	return &source{collector: c, words: words}
+}
 
 // source is a deployment, or all the dumps.
 type source struct {
 	collector *Collector
-	words     func(db int) string // nil for dumps
+	words     func(db int) string        // nil for dumps
+	confirmed map[keyID]*framework.Match // a nil match is a key that is known to be no framework's
 }
 
 func (s *source) serverWords(db int) string {
-	switch {
-	case s.words != nil:
+	if s.words != nil {
 		return s.words(db)
-	case db == 0:
+	}
+	return UnnamedServer(db)
+}
+
+// UnnamedServer is how a suggested command names a database of a server whose address is not known.
+func UnnamedServer(db int) string {
+	if db == 0 {
 		return `"$URL"`
 	}
 	return `"$URL/` + strconv.Itoa(db) + `"`
@@ -86,6 +95,7 @@ func (s *source) Open(node *find.Node) find.Sink {
 		from: s, node: node, nowMs: cmp.Or(node.Time, time.Now()).UnixMilli(),
 		logical: newTally(c.opts.Top, len(c.opts.Config.Rules)), stored: newStored(node.Cluster),
 	}
+	sink.logical.from = s
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.nodes = append(c.nodes, sink)

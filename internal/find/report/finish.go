@@ -33,6 +33,7 @@ func (c *Collector) Finish(stopped error) (*Report, error) {
 	}
 	r.addUp(&total)
 	r.listGroups(&total)
+	r.findPatterns(maps.Collect(total.patterns.All()))
 	r.listOwners(c, &total)
 	r.describeNodes(c.nodes)
 	r.judgeCoverage(c.nodes, stopped)
@@ -76,7 +77,10 @@ func largestFirst(g groups[string]) []string {
 
 func (r *Report) listGroups(total *tally) {
 	r.Patterns, r.Types, r.Databases, r.Sizes, r.TTLs = []Pattern{}, []Type{}, []Database{}, []Range{}, []Range{}
-	patterns := groups[string](maps.Collect(total.patterns.All()))
+	patterns := groups[string]{}
+	for name, sum := range total.patterns.All() {
+		patterns[name] = &sum.Totals
+	}
 	for _, name := range largestFirst(patterns) {
 		r.Patterns = append(r.Patterns, Pattern{keyname.EscapeGlob(keyname.Starred(name)), patterns[name].final()})
 	}

@@ -50,6 +50,8 @@ type Report struct {
 	// Top has the largest keys and Findings the largest big ones, Options.Top of each at most.
 	Top      []*Row `json:"top,omitzero"`
 	Findings []*Row `json:"findings"`
+	// PatternFindings are not big keys, and do not count among them.
+	PatternFindings []PatternFinding `json:"pattern_findings"`
 
 	// The groups of each section add up to the totals. They come largest first,
 	// but for Databases, Sizes and TTLs, which are in their natural order.

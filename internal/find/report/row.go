@@ -7,6 +7,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/find"
+	"github.com/keytamer-dev/keytamer/internal/find/framework"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 )
 
@@ -24,6 +25,9 @@ type Row struct {
 	Pattern string
 
 	from *source
+	// Framework remembers its result here.
+	known      *framework.Match
+	recognised bool
 }
 
 // Split describes the parts of a split key. Its Row has the memory of all parts, and the
@@ -128,6 +132,7 @@ func (r *Row) Next() string {
 	switch {
 	case r.Split != nil:
 		command = "split status"
+	case r.Framework() != nil && r.Framework().NoSplit != "":
 	case slices.Contains([]string{"hash", "set", "zset", "list", "string"}, r.Type):
 		command = "split plan"
 	}

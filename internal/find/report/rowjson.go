@@ -64,6 +64,9 @@ func (r *Row) AppendJSON(dst []byte) []byte {
 		nested(`,"over":`, r.Crossings())
 		nested(`,"next":`, r.Next())
 	}
+	if known := r.Framework(); known != nil {
+		nested(`,"framework":`, known)
+	}
 	return append(dst, '}')
 }
 

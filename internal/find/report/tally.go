@@ -117,8 +117,10 @@ func (g groups[K]) merge(other groups[K]) {
 
 // tally adds up logical keys: those of one node, and in the end all.
 type tally struct {
+	from *source // nil in the tally of all nodes, which is the only one that counts split keys
+
 	top, findings ranking
-	patterns      pattern.Table[Totals, *Totals]
+	patterns      pattern.Table[patternSum, *patternSum]
 	common        [len(commonTypes)]Totals
 	otherTypes    groups[string]
 	databases     groups[int]
@@ -176,7 +178,11 @@ func (t *tally) count(key *find.Key, one *Totals, rule int, nowMs int64) error {
 		}
 	}
 	t.dbTotals.Merge(one)
-	t.patterns.Sum(key.Name).Merge(one)
+	sum := t.patterns.Sum(key.Name)
+	sum.Totals.Merge(one)
+	if one.KeysWithoutTTL > one.BigKeys && t.from != nil {
+		sum.add(key, int64(one.MemoryBytes), t.from)
+	}
 	t.rules[rule].Merge(one)
 	t.sizes[sizeRange(key.MemoryBytes)].Merge(one)
 	t.ttls[ttlRange(key, nowMs)].Merge(one)

@@ -101,6 +101,9 @@ func Describe(e *ledger.Entry) string {
 	case e.Type != "":
 		parts = append(parts, size.String())
 	}
+	if label := e.Label(); label != "" {
+		parts = append(parts, label)
+	}
 	if e.DB != 0 {
 		parts = append(parts, fmt.Sprintf("in database %d", e.DB))
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/find"
+	"github.com/keytamer-dev/keytamer/internal/find/framework"
 	"github.com/keytamer-dev/keytamer/internal/find/report"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 )
@@ -136,6 +137,23 @@ func blankEntry() *Entry { return &Entry{Elements: find.Unknown, MemoryBytes: fi
 func (e *Entry) Name() string {
 	name, _ := keyname.Parse(e.Key) // it was escaped here
 	return name
+}
+
+// Framework returns what the table of frameworks knows of a big key by its name and type, or nil.
+// It is derived and never stored, so it is always this version's advice. server is how commands name the key's database.
+func (e *Entry) Framework(server string) *framework.Match {
+	if !e.Big || e.Split || e.Cut {
+		return nil
+	}
+	return framework.Recognise(framework.Key{Name: e.Name(), Type: e.Type, Server: server})
+}
+
+// Label says in a few words what Framework knows, or is empty.
+func (e *Entry) Label() string {
+	if known := e.Framework(""); known != nil {
+		return known.Label()
+	}
+	return ""
 }
 
 // SeenBy returns the sources that have seen the key.

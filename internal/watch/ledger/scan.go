@@ -34,6 +34,8 @@ type Overview struct {
 	Patterns []Group `json:"patterns"`
 	Types    []Group `json:"types"`
 	Owners   []Group `json:"owners"`
+	// Lasting has the patterns that are findings. They have no entries, and the next scan replaces them.
+	Lasting []report.Lasting `json:"pattern_findings,omitempty"`
 }
 
 // Group adds up the keys of a node, pattern, type or owner.
@@ -173,6 +175,9 @@ func (c *Scan) overview(r *report.Report) Overview {
 	}
 	for _, p := range r.Patterns[:min(len(r.Patterns), 100)] {
 		o.Patterns = append(o.Patterns, group(p.Pattern, p.Totals))
+	}
+	for _, f := range r.PatternFindings {
+		o.Lasting = append(o.Lasting, f.Lasting)
 	}
 	for _, t := range r.Types {
 		o.Types = append(o.Types, group(t.Type, t.Totals))

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/find/report"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
@@ -47,6 +48,20 @@ func TestLedgerViews(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestPagesAdviseOnWhatFrameworksLeave(t *testing.T) {
+	t.Parallel()
+	s, ctx := open(t, web.Access{}, nil), t.Context()
+	index := sighting("zc:ti:<b>", 9000, 0)
+	index.Size.Type, index.DB = "set", 2
+	must(t, s.ledger.Record(ctx, "shop", index))
+	must(t, s.ledger.SetOverview(ctx, ledger.Overview{Target: "shop", Source: ledger.FromScan, At: time.Now(), Complete: true,
+		Lasting: []report.Lasting{{Pattern: "bull:mail:*", Keys: 58_000, MemoryBytes: 90 << 20, Share: 0.92}}}))
+	checkPages(t, s, map[string]string{
+		"/": "Set removeOnComplete", "/api/v1/overview": `"bull-jobs"`, "/ledger": "probably stale data of Magento",
+		"/keys/1": "keytamer trim &#34;$URL/2&#34; &#39;zc:ti:&lt;b&gt;&#39; --dangling", "/api/v1/keys/1": `"magento-tag"`,
+	})
 }
 
 // checkPages looks for a text on each page.

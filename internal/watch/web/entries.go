@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keytamer-dev/keytamer/internal/find/framework"
 	"github.com/keytamer-dev/keytamer/internal/find/report"
 	"github.com/keytamer-dev/keytamer/internal/show/chart"
 	"github.com/keytamer-dev/keytamer/internal/watch/ledger"
@@ -91,8 +92,9 @@ func distinct(names []string) []string {
 
 type keyView struct {
 	*ledger.Entry `json:"entry"`
-	History       ledger.History  `json:"history"`
-	Actions       []ledger.Action `json:"actions"`
+	Known         *framework.Match `json:"framework,omitempty"`
+	History       ledger.History   `json:"history"`
+	Actions       []ledger.Action  `json:"actions"`
 }
 
 func (h *Handler) key(r *http.Request) (any, error) {
@@ -101,7 +103,7 @@ func (h *Handler) key(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	view := keyView{Entry: e}
+	view := keyView{Entry: e, Known: e.Framework(h.wordsFor(e.Target, e.DB))}
 	var auditErr error
 	view.History, err = h.Ledger.History(r.Context(), e.ID)
 	view.Actions, auditErr = h.Ledger.Audit(r.Context(), ledger.AuditQuery{Entry: e.ID, Limit: actions})

@@ -71,6 +71,13 @@ type overviewView struct {
 	Alerts []ledger.Alert    `json:"alerts"`
 	Scans  []ledger.Overview `json:"scans"`
 	Jobs   []ledger.Job      `json:"patrols"`
+	// Patterns has the scans' patterns that are findings, with advice.
+	Patterns []patternView `json:"pattern_findings"`
+}
+
+type patternView struct {
+	Target string `json:"target"`
+	report.PatternFinding
 }
 
 func (h *Handler) overview(r *http.Request) (any, error) {
@@ -99,6 +106,12 @@ func (h *Handler) overview(r *http.Request) (any, error) {
 	view.Total = sumBy(totals, func(ledger.Total) string { return "" }, "")[0]
 	view.Owners = slices.DeleteFunc(sumBy(totals, func(t ledger.Total) string { return t.Owner }), func(s *sums) bool { return s.Active == 0 })
 	view.Alerts, view.Scans, view.Jobs = alerts, scans, jobs
+	view.Patterns = []patternView{}
+	for _, scan := range scans {
+		for _, keys := range scan.Lasting {
+			view.Patterns = append(view.Patterns, patternView{scan.Target, keys.Advise(h.wordsFor(scan.Target, keys.DB))})
+		}
+	}
 	return view, nil
 }
 

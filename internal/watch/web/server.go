@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/keytamer-dev/keytamer/internal/find/report"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
@@ -30,6 +31,14 @@ func (h *Handler) server(name string) (*server, error) {
 		return s, nil
 	}
 	return nil, failf(http.StatusNotFound, "this service watches no target %.100q; its targets are: %s", name, strings.Join(h.Targets, ", "))
+}
+
+// wordsFor returns how a suggested command names a database of a target, which this service may not watch.
+func (h *Handler) wordsFor(target string, db int) string {
+	if s := h.servers[target]; s != nil && h.Databases[target] == db {
+		return s.words
+	}
+	return report.UnnamedServer(db)
 }
 
 func (s *server) migrator(d *topology.Deployment) *migrate.Migrator {

@@ -49,6 +49,8 @@ type Options struct {
 	Targets []string
 	// Words says how suggested commands name a target. The default is its name.
 	Words map[string]string
+	// Databases says which database those words lead to. The default is 0.
+	Databases map[string]int
 	// Connect returns a target's connection, which the Handler does not close. It is called for each
 	// read, so it should keep what it has opened. It is required if there are Targets.
 	Connect func(ctx context.Context, target string) (*topology.Deployment, error)

@@ -1,6 +1,7 @@
 package render
 
 import (
+	"cmp"
 	"encoding/csv"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/keytamer-dev/keytamer/internal/find"
+	"github.com/keytamer-dev/keytamer/internal/find/framework"
 	"github.com/keytamer-dev/keytamer/internal/find/report"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 )
@@ -17,6 +19,7 @@ import (
 var sheetHeader = []string{
 	"db", "key", "type", "encoding", "elements", "memory_bytes", "estimated", "expired", "big", "uncertain", "expire_at_ms",
 	"expiring_fields", "idle_seconds", "frequency", "file_bytes", "node", "slot", "owner", "buckets", "over", "next", "note",
+	"what", "kind", "certainty", "cause", "cure", "preview", "loses",
 }
 
 // sheet writes one key a row, with an empty cell for what is unknown. A partial report
@@ -61,13 +64,24 @@ func (s *sheet) row(row *report.Row) {
 		strconv.FormatBool(row.Estimated), strconv.FormatBool(row.Expired), strconv.FormatBool(row.Big), strconv.FormatBool(row.Uncertain),
 		expireAt, expiringFields, number(row.IdleSeconds), number(row.Frequency), number(row.FileBytes),
 		text(row.Node), number(int64(row.Slot)), text(row.Owner), buckets, linesCrossed(row), Cell(row.Next()), "")
+	s.cells = appendFramework(s.cells, row.Framework())
 	_ = s.out.Write(s.cells)
+}
+
+// appendFramework appends the cells from "what" on. A framework's own snippet is left out, as Cell would break it.
+func appendFramework(cells []string, known *framework.Match) []string {
+	if known == nil {
+		return append(cells, "", "", "", "", "", "", "")
+	}
+	prose := func(text string) string { return Cell(strings.ReplaceAll(text, "; ", ", ")) }
+	preview := cmp.Or(known.Keytamer, &framework.Step{})
+	return append(cells, Cell(known.What), string(known.Kind), string(known.Certainty), prose(known.Cause), prose(known.Cure), Cell(preview.Command), prose(preview.Loses))
 }
 
 func (s *sheet) finish(r *report.Report) error {
 	if !r.Complete {
 		cells := make([]string, len(sheetHeader))
-		cells[slices.Index(sheetHeader, "type")], cells[len(cells)-1] = "partial", Cell(r.Partial)
+		cells[slices.Index(sheetHeader, "type")], cells[slices.Index(sheetHeader, "note")] = "partial", Cell(r.Partial)
 		_ = s.out.Write(cells)
 	}
 	s.out.Flush()

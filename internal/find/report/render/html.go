@@ -48,6 +48,7 @@ func (p page) finish(r *report.Report) error {
 		"CSS": template.CSS(pageCSS + chart.CSS), "Title": title, "Detail": detail, "Report": r, "Facts": facts(r),
 		"Lines": fmt.Sprintf("a string over %s, or a collection over %s elements or %s", r.Lines.String, r.Lines.Elements, r.Lines.Memory),
 		"Tiles": tiles(r), "Findings": findingsSection(r), "Others": otherKeysSection(r),
+		"Frameworks": frameworksSection(r), "Lasting": lastingSection(r),
 		"Patterns": patternsSection(r, groupsInPage), "Totals": totalsSections(r, groupsInPage), "Nodes": skew[0], "Slots": skew[1],
 		"Distributions": slices.Concat(distribution("size of key", r.Sizes), distribution("time to live", r.TTLs)),
 	})

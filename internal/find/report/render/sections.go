@@ -53,7 +53,7 @@ func memoryColumn(r *report.Report) column {
 func keySection(r *report.Report, title, id string, rows []*report.Row) section {
 	s := section{Title: title}
 	for i, row := range rows {
-		s.Lines = append(s.Lines, line{ID: id + strconv.Itoa(i), Remark: splitRemark(row), Command: row.Next(), Alert: row.Big})
+		s.Lines = append(s.Lines, line{ID: id + strconv.Itoa(i), Remark: remark(row), Command: row.Next(), Alert: row.Big})
 	}
 	add := func(c column, cell func(*report.Row) string) {
 		if slices.ContainsFunc(rows, func(row *report.Row) bool { return cell(row) != "" && (cell(row) != unknown || c.Spare == 0) }) {
@@ -90,7 +90,7 @@ func hasDatabases(r *report.Report) bool {
 func findingsSection(r *report.Report) section {
 	s := keySection(r, "Big keys", "big", r.Findings)
 	if slices.ContainsFunc(r.Findings, (*report.Row).NeedsURL) {
-		s.Intro = "A dump does not name its server. For these commands, set URL=redis://HOST:PORT"
+		s.Intro = urlHint
 	}
 	if more := r.BigKeys - int64(len(r.Findings)); more > 0 {
 		s.Footer = append(s.Footer, fmt.Sprintf("… and %s more; scan with --only-big to list them all.", count(more)))

@@ -49,7 +49,10 @@ func (t *terminal) finish(r *report.Report) error {
 	t.partial(r)
 	t.facts(r)
 
-	sections := []section{findingsSection(r)}
+	t.section(findingsSection(r))
+	t.advice(frameworksSection(r))
+	t.advice(lastingSection(r))
+	var sections []section
 	if !t.Streamed {
 		others := otherKeysSection(r)
 		if t.Brief && r.BigKeys > 0 && len(others.Lines) > briefKeys {

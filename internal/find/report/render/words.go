@@ -91,6 +91,14 @@ func linesCrossed(row *report.Row) string {
 	return report.JoinCrossings(row.Crossings(), ", ")
 }
 
+// remark says what a key is, if the table of frameworks knows it or it is split.
+func remark(row *report.Row) string {
+	if known := row.Framework(); known != nil {
+		return known.Headline()
+	}
+	return splitRemark(row)
+}
+
 // splitRemark describes the parts of a split key.
 func splitRemark(row *report.Row) string {
 	s := row.Split
@@ -189,6 +197,13 @@ func facts(r *report.Report) []fact {
 		{Label: "Keys", Value: count(r.KeysTotal), Detail: strings.Join(keys, ", ")},
 		{Label: "Memory", Value: size(r.MemoryBytesTotal), Detail: strings.Join(memory, ", ")},
 		big,
+	}
+	if len(r.PatternFindings) > 0 {
+		var share float64
+		for _, f := range r.PatternFindings {
+			share += f.Share
+		}
+		all = append(all, fact{"Patterns", count(len(r.PatternFindings)), "of small keys without a TTL, " + report.Percent(min(1, share)) + " of the keys' memory", true})
 	}
 	if r.Skew > 0 {
 		all = append(all, fact{"Skew", fmt.Sprintf("%.2f×", r.Skew), "the largest node's memory over the mean", r.Nodes[0].Skewed})
