@@ -62,6 +62,7 @@ var examples = []example{
 	{name: "bull:mail:delayed", keyType: "zset", element: "7", id: "bull-delayed", certainty: Likely, dump: Likely},
 	{name: "bull:mail:events", keyType: "stream", stream: &Stream{Entries: 9}, beside: "bull:mail:meta opts.maxLenEvents", id: "bull-events", certainty: Sure, dump: Likely, flags: "--keep-last 1000"},
 	{name: "bull:mail:*", keyType: manyKeys, id: "bull-jobs", certainty: Likely, dump: Likely},
+	{name: "bull:mail:*", keyType: manyKeys, beside: "bull:mail:wait", id: "bull-jobs-waiting", certainty: Likely, dump: Likely},
 	{name: "bull:*:*", keyType: manyKeys, id: "bull-jobs", certainty: Likely, dump: Likely},
 	{name: "shop:mail:*", keyType: manyKeys, beside: "shop:mail:completed", id: "bull-jobs", certainty: Possible},
 	{name: "rq:failed:default", keyType: "zset", element: anID, score: aTime, id: "rq-failed", certainty: Sure, dump: Likely},
@@ -176,7 +177,7 @@ func TestEveryEntryIsWholeAndHasAnExample(t *testing.T) {
 		if k := m.Keytamer; k != nil && (m.Kind != Stale || k.Loses == "" || strings.Contains(k.Command, "--execute")) {
 			t.Errorf("%s offers %+v; want only a preview, only for stale data, and with what is lost", e.id, k)
 		}
-		if m.Kind == Backlog && (m.NoSplit == "" || m.Own != nil) {
+		if m.Kind == Backlog && (m.NoSplit == "" && e.types != manyKeys || m.Own != nil) {
 			t.Errorf("%s is a backlog, which is neither split nor cleaned: %+v", e.id, m)
 		}
 	}

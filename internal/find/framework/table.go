@@ -30,7 +30,7 @@ const (
 	// skipMetasUpdate keeps the snippet from replacing the queue's own limit on events.
 	bullClean = `REDIS_URL="${REDIS_URL:?}" PREFIX={{env .prefix}} QUEUE={{env .queue}} node -e '` +
 		`const e = process.env, Redis = require("ioredis"), {Queue} = require("bullmq"); (async () => { ` +
-		`const connection = {{if cluster}}new Redis.Cluster([e.REDIS_URL], {redisOptions: require("ioredis/built/utils").parseURL(e.REDIS_URL)}){{else}}new Redis(e.REDIS_URL){{end}}; ` +
+		`const connection = {{if cluster}}new Redis.Cluster([e.REDIS_URL], {redisOptions: {...require("ioredis/built/utils").parseURL(e.REDIS_URL), tls: e.REDIS_URL.startsWith("rediss:") ? {} : undefined}}){{else}}new Redis(e.REDIS_URL){{end}}; ` +
 		`const queue = new Queue(e.QUEUE, {prefix: e.PREFIX, connection, skipMetasUpdate: true}); let removed = 0, n; ` +
 		`while (n = (await queue.clean(e.KEEP_HOURS * 3600000, 200, e.STATE)).length) removed += n; ` +
 		`console.log(removed, "jobs removed"); await queue.close(); connection.disconnect() })()'`
@@ -176,6 +176,13 @@ var table = []entry{
 		noSplit: bullScripts,
 	},
 	{
+		id: "bull-jobs-waiting", framework: "BullMQ", types: manyKeys, kind: Backlog,
+		signs: []sign{{name: bullDefault + `\*`, beside: []string{"{prefix}:{queue}:wait", "{prefix}:{queue}:paused", "{prefix}:{queue}:prioritized", "{prefix}:{queue}:delayed"}, checked: Likely}},
+		what:  "BullMQ's unfinished jobs of the queue {{.queue}}",
+		cause: consumersBehind + " The jobs may also be delayed, or the queue paused.",
+		cure:  "Check that workers run, and add more. Never delete these keys or give them a TTL: each is a job that has not run.",
+	},
+	{
 		id: "bull-jobs", framework: "BullMQ", types: manyKeys, kind: Stale,
 		signs: []sign{
 			{name: bullDefault + `[^:]*\*(?::(?:logs|processed|dependencies))?`, alone: Likely},
@@ -294,7 +301,7 @@ var table = []entry{
 
 	{
 		id: "logstash-buffer", framework: "Logstash", types: "list", kind: Backlog,
-		signs: []sign{{name: `.*(?:logstash|filebeat).*`, shape: anything, alone: Possible, checked: Possible}, {shape: jsonWith("@timestamp"), checked: Likely}},
+		signs: []sign{{name: `.*(?:logstash|filebeat).*`, shape: jsonWith(), alone: Possible, checked: Likely}, {shape: jsonWith("@timestamp"), checked: Likely}},
 		what:  "a buffer of events for Logstash",
 		cause: "Logstash has stopped reading, or its output, often Elasticsearch, holds it back.",
 		cure: "Mend Logstash's output, then raise threads and batch_count on its redis input, or add instances. congestion_threshold on a redis output makes senders wait. " +
