@@ -98,10 +98,9 @@ func (s *stores) archiver(ctx context.Context, c *bulkCommand, url string) (*arc
 		}
 		s.open[url] = store
 	}
-	address := c.d.Address
-	address.TLS = nil
-	return &archive.Archiver{Deployment: c.d, Conn: c.conn, DB: address.DB, Server: address.InDB(0), Store: s.open[url], Force: s.force,
-		Rules: c.config.Rules, Throttle: c.throttle}, nil
+	a := archive.New(c.d, c.config.Rules, c.throttle)
+	a.Store, a.Force = s.open[url], s.force
+	return &a, nil
 }
 
 // restoreCommand returns the command that restores what has gone to the stores.

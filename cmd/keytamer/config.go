@@ -87,6 +87,15 @@ func describeRule(rule config.Rule) string {
 	if rule.Archive != nil {
 		add("read the archive through")
 	}
+	if retain := rule.Retain; retain != nil {
+		every := cmp.Or(retain.Every, config.DefaultRetainEvery)
+		if retain.Trims() {
+			add("serve REMOVES stale elements every %s", every)
+		}
+		if retain.TTL > 0 {
+			add("serve gives keys a TTL of %s every %s", retain.TTL, every)
+		}
+	}
 	if rule.Cache != nil {
 		add("cache for %s", rule.Cache.TTL)
 	}

@@ -94,7 +94,7 @@ What is removed is gone, unless --store keeps it.`,
 	flags.StringVar(&r.ID, "id", "", "`where` the text for %s stands, written as for --time (default: the member, field or item)")
 	durationFlag(c.Command, (*time.Duration)(&r.IdleConsumers), "idle-consumers", "remove the consumers of a stream that have been idle this long, with their pending entries").atLeast(time.Millisecond)
 	placeFlag(flags, &opts.url, "store", "keep what is removed in this `store`: "+storeForms)
-	flags.BoolVar(&opts.force, "force", false, "go on although no member has its key, the key looks like a backlog, or the store knows it from another address")
+	flags.BoolVar(&opts.force, "force", false, "go on although no member has its key, the key is a framework's and not safe to trim, or the store knows it from another address")
 	c.MarkFlagsOneRequired("keep-last", "older-than", "keep", "dangling", "idle-consumers")
 	return c.Command
 }
@@ -106,7 +106,7 @@ func (o *trimOptions) validate(cmd *cobra.Command, args []string) error {
 
 func (o *trimOptions) run(ctx context.Context, c *bulkCommand) (err error) {
 	defer o.close()
-	opts, opened := trim.Options{Choice: o.choice, Execute: c.execute, Failed: func(err error) error { return c.tolerate(ctx, err) }}, ""
+	opts, opened := trim.Options{Choice: o.choice, Server: c.server, Execute: c.execute, Failed: func(err error) error { return c.tolerate(ctx, err) }}, ""
 	if o.url != "" {
 		if opts.StoreURL, err = o.urlFor(c, ""); err != nil {
 			return err
@@ -164,6 +164,9 @@ func (o *trimOptions) write(c *bulkCommand, r trim.Report) {
 		c.say("Passed over %s of a type that these flags are not for.", counted(r.KeysUnfit, "key"))
 	}
 	o.sayLeft(c, r.Keys, r.Skipped, r.Undated)
+	for _, note := range r.Notes {
+		c.say("%s", note)
+	}
 	switch {
 	case r.Elements == 0:
 	case o.url == "" && !c.execute:

@@ -27,6 +27,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The patrol {{ $labels.patrol }} of {{ $labels.target }} fails; the dashboard's overview says why."
+      - alert: KeytamerRetentionBehind
+        expr: max by (target, rule) (keytamer_retention_behind) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The keys {{ $labels.rule }} of {{ $labels.target }} hold more than their rule retains; the dashboard's alerts say why."
       - alert: KeytamerScanOverdue
         expr: time() - max by (target) (keytamer_scan_timestamp_seconds) > 15 * 86400
         labels: {severity: warning}

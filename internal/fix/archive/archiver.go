@@ -55,6 +55,13 @@ type Archiver struct {
 	Throttle throttle.Work
 }
 
+// New returns an Archiver of a deployment's database, without a store.
+func New(d *topology.Deployment, rules []config.Rule, work throttle.Work) Archiver {
+	address := d.Address
+	address.TLS = nil
+	return Archiver{Deployment: d, Conn: d.Conn(), DB: address.DB, Server: address.InDB(0), Rules: rules, Throttle: work}
+}
+
 // Result counts what was done to one key, or would be.
 type Result struct {
 	Key  string `json:"key"` // escaped

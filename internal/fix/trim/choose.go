@@ -22,6 +22,12 @@ type Choice struct {
 	Naming linked.Naming
 }
 
+// CheckWith is Selection.Check before the named keys are looked after.
+func (c Choice) CheckWith(keyType string) error {
+	c.Linked = &linked.Keys{Options: linked.Options{Naming: c.Naming}}
+	return c.Check(keyType)
+}
+
 // Spelling turns the name of a setting of config.Retain into the word by which a user has given it.
 type Spelling func(setting string) string
 

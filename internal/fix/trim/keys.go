@@ -25,30 +25,41 @@ func matches(pattern, key string) bool {
 // matching walks the keys of a pattern that may have something to lose. For one in windows, it gives their index.
 func (t *trimmer) matching(ctx context.Context, pattern string) eachKey {
 	return func(visit func(string) error) error {
+		if keyname.FixedStart(pattern) == pattern { // it needs no walk
+			return t.some(ctx, pattern, []string{pattern, window.Layout{Name: pattern}.Index()}, visit)
+		}
 		// Of a key that is all in windows, only their index has its name, somewhere inside.
 		return keyspace.Each(ctx, t.Archiver.Deployment, "*"+pattern+"*", &t.Archiver.Throttle, func(found []string) error {
-			found = slices.DeleteFunc(found, func(key string) bool {
-				name, isIndex := window.NameOf(key)
-				return !keyname.Match(pattern, key) && !(isIndex && keyname.Match(pattern, name))
-			})
-			wanted, errs := make([]bool, len(found)), make([]error, len(found))
-			if err := t.Archiver.Throttle.Wait(ctx, 0); err != nil {
-				return err
-			}
-			upstream.Interleave(ctx, t.Archiver.Conn, len(found), func(ctx context.Context, conn upstream.Conn, i int) {
-				wanted[i], errs[i] = t.glance(ctx, conn, pattern, found[i])
-			})
-			for i, key := range found {
-				if errs[i] == nil && wanted[i] {
-					errs[i] = visit(key)
-				}
-				if errs[i] != nil {
-					return errs[i]
-				}
-			}
-			return nil
+			return t.some(ctx, pattern, found, visit)
 		})
 	}
+}
+
+// some visits those of some keys that deserve it. Their glances share round trips.
+func (t *trimmer) some(ctx context.Context, pattern string, keys []string, visit func(string) error) error {
+	keys = slices.DeleteFunc(keys, func(key string) bool {
+		name, isIndex := window.NameOf(key)
+		return keyname.IsOwn(key) || !keyname.Match(pattern, key) && (!isIndex || !keyname.Match(pattern, name))
+	})
+	if err := t.Archiver.Throttle.Wait(ctx, 0); err != nil {
+		return err
+	}
+	wanted, errs := make([]bool, len(keys)), make([]error, len(keys))
+	upstream.Interleave(ctx, t.Archiver.Conn, len(keys), func(ctx context.Context, conn upstream.Conn, i int) {
+		wanted[i], errs[i] = t.glance(ctx, conn, pattern, keys[i])
+	})
+	for i, key := range keys {
+		err := errs[i]
+		if err != nil {
+			err = t.Failed(fmt.Errorf("look at %s: %w", keyname.Shell(key), err))
+		} else if wanted[i] {
+			err = visit(key)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // glance reports whether a key that the walk has met deserves a closer look.

@@ -32,6 +32,8 @@ type Report struct {
 	// MemoryBytes is an estimate of all that was freed, and NamedMemoryBytes of the named keys' part of that.
 	MemoryBytes      int64 `json:"memory_bytes"`
 	NamedMemoryBytes int64 `json:"named_memory_bytes"`
+	// Notes are sentences on what the keys are.
+	Notes []string `json:"notes,omitempty"`
 	// Keys has the streams that are held back, and then those that have lost most.
 	Keys []archive.Result `json:"keys"`
 }

@@ -25,6 +25,8 @@ type Options struct {
 	// Its Force also trims where that looks like a mistake.
 	Archiver archive.Archiver
 	StoreURL string
+	// Server is how a suggested command names the server.
+	Server string
 	// Execute removes. Without it the keys are only read.
 	Execute bool
 	// Takes, unless nil, says which of the keys that match a pattern are meant.
@@ -49,6 +51,7 @@ func (e *UnprovenError) Error() string {
 type trimmer struct {
 	Options
 	report Report
+	meter *live.Meter // nil until it is needed
 }
 
 // eachKey calls visit with the keys of a run, and returns its first error.
@@ -71,6 +74,9 @@ func Matching(ctx context.Context, opts Options, pattern string) (Report, error)
 	t := &trimmer{Options: opts}
 	// A killed run may have emptied a key, so its debts are found by their own name.
 	debtors := func(visit func(string) error) error {
+		if keyname.FixedStart(pattern) == pattern {
+			return cmp.Or(visit(pattern), visit(window.Layout{Name: pattern}.Index()))
+		}
 		return keyspace.EachOwn(ctx, t.Archiver.Deployment, &t.Archiver.Throttle, func(names []string) (err error) {
 			for i := 0; i < len(names) && err == nil; i++ {
 				if key, ok := cold.Debtor(names[i]); ok && matches(pattern, key) {
@@ -85,6 +91,11 @@ func Matching(ctx context.Context, opts Options, pattern string) (Report, error)
 
 func (t *trimmer) run(ctx context.Context, keys, debtors eachKey, named bool) (Report, error) {
 	t.report, t.Discard = Report{Executed: t.Execute, Keys: []archive.Result{}}, t.StoreURL == ""
+	defer func() {
+		if t.meter != nil {
+			t.meter.Close()
+		}
+	}()
 	trimAll := func() error {
 		t.report.KeysUnfit = 0
 		return keys(func(key string) error { return t.Failed(t.whole(ctx, key, named)) })
@@ -189,6 +200,9 @@ func (t *trimmer) one(ctx context.Context, key string, s archive.Selection) (arc
 		if s.Through = true; s.Discard || t.StoreURL != rule.Archive.Store && !t.Archiver.Force {
 			return archive.Result{}, fmt.Errorf("trim %s: %w", keyname.Shell(key), cold.ErrThrough)
 		}
+	}
+	if err := t.heedFramework(ctx, key); err != nil {
+		return archive.Result{}, err
 	}
 	if t.Execute {
 		return t.Archiver.Run(ctx, key, s)

@@ -31,6 +31,7 @@ const (
 	SplitStalled   = "split_stalled"
 	JournalGrowing = "journal_growing"
 	PatrolFailed   = "patrol_failed"
+	RetentionBehind = "retention_behind"
 )
 
 var nouns = map[string][2]string{
@@ -40,6 +41,7 @@ var nouns = map[string][2]string{
 	SplitRefused:   {"automatic split that cannot begin", "automatic splits that cannot begin"},
 	SplitStalled:   {"split that needs attention", "splits that need attention"},
 	JournalGrowing: {"growing journal", "growing journals"}, PatrolFailed: {"failing job", "failing jobs"},
+	RetentionBehind: {"retention rule that falls behind", "retention rules that fall behind"},
 }
 
 // How long an alert outlasts the last sign of its cause, so that it does not flap.

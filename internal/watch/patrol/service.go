@@ -62,6 +62,9 @@ func New(opts Options) (*Service, error) {
 	if settings.Patrol.Dumps != "" && len(opts.Targets) > 1 {
 		return nil, &config.Error{Setting: "serve.patrol.dumps", Message: "would give every target the same dumps; set it under serve.targets.NAME"}
 	}
+	if err := checkRetention(s.Config.Rules); err != nil {
+		return nil, err
+	}
 	if s.alerts, err = alert.NewDispatcher(s.Ledger, &s.Config, s.Link); err != nil {
 		return nil, &config.Error{Message: err.Error()}
 	}

@@ -29,6 +29,7 @@ type target struct {
 	window   window
 	dumps    objstore.Store // nil if there are none
 	heavy    sync.Mutex     // one walk of the keys at a time
+	retaining sync.Mutex // and one rule's retention, which must not wait for a scan
 
 	mu sync.Mutex
 	d  *topology.Deployment // nil until it has answered once
@@ -74,6 +75,7 @@ func (s *Service) addTarget(name string, zone *time.Location) (err error) {
 		&job{target: name, name: "splits", every: 2 * poll, open: t.openSplits},
 		&job{target: name, name: "slowlog", every: 6 * poll, open: stateless(t.online(t.readSlowLog))},
 		&job{target: name, name: "recheck", every: 60 * poll, open: stateless(t.online(t.recheck))})
+	t.addRetention(zone)
 	if t.settings.GC != "off" {
 		s.jobs = append(s.jobs, &job{target: name, name: "expiry", every: poll, open: stateless(t.online(t.reap))})
 	}

@@ -32,12 +32,21 @@ func (collector) Describe(chan<- *prometheus.Desc) {}
 type gauges chan<- prometheus.Metric
 
 func (g gauges) set(name, help string, value float64, labels ...string) {
+	g.send(prometheus.GaugeValue, name, help, value, labels)
+}
+
+// count sends a sum that the ledger keeps, and so outlasts a restart.
+func (g gauges) count(name, help string, value int64, labels ...string) {
+	g.send(prometheus.CounterValue, name, help, float64(value), labels)
+}
+
+func (g gauges) send(kind prometheus.ValueType, name, help string, value float64, labels []string) {
 	fixed := prometheus.Labels{}
 	for i := 0; i < len(labels); i += 2 {
 		fixed[labels[i]] = labels[i+1]
 	}
 	desc := prometheus.NewDesc("keytamer_"+name, help, nil, fixed)
-	metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, value)
+	metric, err := prometheus.NewConstMetric(desc, kind, value)
 	if err != nil {
 		metric = prometheus.NewInvalidMetric(desc, err)
 	}
@@ -108,6 +117,25 @@ func (c collector) collectLedger(ctx context.Context, g gauges) error {
 		g.set("patrol_failures", "Runs of a patrol that have failed in a row.", float64(job.Failures), "target", job.Target, "patrol", job.Name)
 		if !job.Succeeded.IsZero() {
 			g.set("patrol_success_timestamp_seconds", "When a patrol last succeeded.", float64(job.Succeeded.Unix()), "target", job.Target, "patrol", job.Name)
+		}
+	}
+	return c.collectRetention(ctx, g)
+}
+
+func (c collector) collectRetention(ctx context.Context, g gauges) error {
+	for _, target := range c.Targets {
+		all, err := c.Ledger.Retentions(ctx, target)
+		if err != nil {
+			return err
+		}
+		for _, r := range all {
+			labels := []string{"target", target, "rule", keyname.EscapeGlob(r.Rule.Match)}
+			g.set("retention_behind", "1 if the keys of a rule hold more than its retain allows.", oneIf[r.Behind(c.Ledger.Now()) != ""], labels...)
+			g.set("retention_run_seconds", "How long its last complete run took.", r.Seconds, labels...)
+			g.count("retention_elements_total", "Elements that it has removed.", r.Elements, labels...)
+			g.count("retention_keys_total", "Keys that it has deleted with the elements that name them.", r.NamedKeys, labels...)
+			g.count("retention_ttls_total", "Keys that it has given a TTL.", r.TTLs, labels...)
+			g.count("retention_freed_bytes_total", "An estimate of the memory that its removals have freed.", r.MemoryBytes, labels...)
 		}
 	}
 	return nil
