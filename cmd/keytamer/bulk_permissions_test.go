@@ -18,10 +18,18 @@ func TestDocumentedACLsForArchiveDeleteAndWindow(t *testing.T) {
 	}
 	redistest.Must(t, server.Client().LPush(t.Context(), "list", 1, 2, 3))
 	redistest.Must(t, server.Client().Set(t.Context(), "string", 1, 0))
+	for _, command := range [][]any{{"xadd", "stream", "1-1", "a", 1}, {"xadd", "stream", "1-2", "a", 1}, {"xgroup", "create", "stream", "g", 0},
+		{"xreadgroup", "group", "g", "c", "streams", "stream", ">"}, {"zadd", "trimmed", 1, "string", 2, "gone", 3, "hash", 4, "last"}, {"xadd", "old", "1-1", "a", 1}, {"xadd", "old", "1-2", "a", 1},
+		{"xgroup", "create", "old", "g", 0}, {"xreadgroup", "group", "g", "c", "streams", "old", ">"}, {"set", "job:hash", 1}} {
+		redistest.Must(t, server.Client().Do(t.Context(), command...))
+	}
 	for _, c := range [][2]string{
+		{"trim archive", "trim URL trimmed --dangling %s"}, {"trim archive delete", "trim URL trimmed --keep-last 1 --with job:%s"},
+		{"trim archive", "trim URL --match trim* --keep-last 1"}, {"trim archive", "trim URL old --keep-last 1 --idle-consumers 1ms"},
+		{"trim archive", "trim URL zset hash --older-than 1d --time name"}, {"trim archive", "trim URL zset --keep-last 299"},
 		{"window", "window deal URL list --id value --ids 2 --sample 0"}, {"window", "window gather URL list --oldest tail"},
 		{"window", "window deal URL zset --ids 100 --sample 0"}, {"window", "window gather URL zset"},
-		{"archive", "archive run URL --match * --keep 3 --oldest tail --store " + store},
+		{"archive", "archive run URL --match [hlz]* --keep 3 --oldest tail --store " + store},
 		{"archive", "archive restore URL --match * --store " + store},
 		{"delete archive", "delete URL --match * --backup " + store},
 		{"archive", "archive restore URL --match * --store " + store},

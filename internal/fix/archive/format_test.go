@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -12,6 +13,8 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/fix/archive"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
 	"github.com/keytamer-dev/keytamer/internal/store/sqldb"
+	"github.com/keytamer-dev/keytamer/internal/test/redistest"
+	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 )
 
 // These tests pin format 1. An archive outlives the program that wrote it.
@@ -92,4 +95,41 @@ func TestNamesInRedis(t *testing.T) {
 	if got, want := cold.Keys("0"), []string{"0", "kt:archive:{0}:state:0", "kt:archive:{0}:graves:0"}; !slices.Equal(got, want) {
 		t.Errorf("Keys=%q, want %q", got, want)
 	}
+}
+
+func TestFormatOfAStream(t *testing.T) {
+	r := onSQLite(t, splittest.Standalone(redistest.Redis62.Start(t)))
+	r.do("xadd", "s", "1-1", "a", "", "b", "\xff")
+	r.do("xgroup", "create", "s", "g", "0")
+	r.do("xreadgroup", "group", "g", "c", "streams", "s", ">")
+	r.must(r.Backup(t.Context(), "s"))
+	batches, err := r.Store.Batches(t.Context(), archive.Key{Name: "s"})
+	check(t, err)
+	var got []string
+	for _, b := range batches {
+		elements, err := r.Store.Read(t.Context(), archive.Key{Name: "s"}, b)
+		check(t, err)
+		for _, e := range elements {
+			got = append(got, b.Type+" "+e.Name+" "+regexp.MustCompile(`13:\d{13}`).ReplaceAllString(e.Value, "13:MILLISECONDS"))
+		}
+	}
+	want := []string{"stream 1-1 1:a0:1:b1:\xff", "groups pending 1:g1:c3:1-113:MILLISECONDS1:1", "groups consumer 1:g1:c", "groups group 1:g3:1-10:", "groups stream 3:1-10:"}
+	if !slices.Equal(got, want) {
+		t.Errorf("the store holds %q, want %q", got, want)
+	}
+}
+
+// A stream may also have been stored whole, as a module's value is.
+func TestAStreamIsRestoredFromItsDump(t *testing.T) {
+	r, key := onSQLite(t, splittest.Standalone(redistest.Start(t))), archive.Key{Name: "s"}
+	r.do("xadd", "s", "1-1", "a", item(0))
+	want, dump := r.content("s"), r.app.Dump(t.Context(), "s").Val()
+	r.do("del", "s")
+	for i, elements := range [][]cold.Element{{{Value: dump}}, nil} {
+		b := archive.Batch{Seq: int64(i + 1), Type: []string{"dump", "deleted"}[i], Server: r.Server, Count: len(elements)}
+		check(t, r.Store.Put(t.Context(), key, b, elements))
+		check(t, r.Store.Settle(t.Context(), key, b, strings.Repeat("1", b.Count)))
+	}
+	r.must(r.Restore(t.Context(), "s"))
+	r.wantContent("s", want)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -22,11 +23,16 @@ type Choice struct {
 	Naming linked.Naming
 }
 
-// CheckWith is Selection.Check before the named keys are looked after.
-func (c Choice) CheckWith(keyType string) error {
+// CheckSettings is Selection.Check in the words of the configuration.
+func (c Choice) CheckSettings(keyType string) error {
 	c.Linked = &linked.Keys{Options: linked.Options{Naming: c.Naming}}
-	return c.Check(keyType)
+	if err := c.Check(keyType); err != nil {
+		return errors.New(flagName.ReplaceAllStringFunc(err.Error(), func(flag string) string { return strings.ReplaceAll(flag[2:], "-", "_") }))
+	}
+	return nil
 }
+
+var flagName = regexp.MustCompile(`--[a-z-]+`)
 
 // Spelling turns the name of a setting of config.Retain into the word by which a user has given it.
 type Spelling func(setting string) string

@@ -3,6 +3,7 @@ package trim
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 

@@ -10,10 +10,12 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/find/live"
 	"github.com/keytamer-dev/keytamer/internal/fix/archive"
 	"github.com/keytamer-dev/keytamer/internal/fix/keyspace"
 	"github.com/keytamer-dev/keytamer/internal/fix/linked"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
+	"github.com/keytamer-dev/keytamer/internal/form/window"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -51,7 +53,7 @@ func (e *UnprovenError) Error() string {
 type trimmer struct {
 	Options
 	report Report
-	meter *live.Meter // nil until it is needed
+	meter  *live.Meter // nil until it is needed
 }
 
 // eachKey calls visit with the keys of a run, and returns its first error.

@@ -21,16 +21,16 @@ import (
 
 // The kinds of alert. Receivers route by these names.
 const (
-	BigKey         = "big_key"
-	FastGrowth     = "fast_growth"
-	HotKey         = "hot_key"
-	Skew           = "skew"
-	SlowCommand    = "slow_command"
-	GuardRejection = "guard_rejection"
-	SplitRefused   = "split_refused"
-	SplitStalled   = "split_stalled"
-	JournalGrowing = "journal_growing"
-	PatrolFailed   = "patrol_failed"
+	BigKey          = "big_key"
+	FastGrowth      = "fast_growth"
+	HotKey          = "hot_key"
+	Skew            = "skew"
+	SlowCommand     = "slow_command"
+	GuardRejection  = "guard_rejection"
+	SplitRefused    = "split_refused"
+	SplitStalled    = "split_stalled"
+	JournalGrowing  = "journal_growing"
+	PatrolFailed    = "patrol_failed"
 	RetentionBehind = "retention_behind"
 )
 

@@ -36,7 +36,7 @@ func checkRetention(rules []config.Rule) error {
 		}
 		choice, err := trim.Choose(*rule.Retain, time.Now(), trim.AsSetting)
 		if err == nil && rule.Type != "" && rule.Retain.Trims() {
-			err = choice.CheckWith(rule.Type)
+			err = choice.CheckSettings(rule.Type)
 		}
 		if err == nil && rule.Retain.Store != "" {
 			err = archive.CheckURL(string(rule.Retain.Store))
@@ -88,7 +88,9 @@ type retained struct {
 	obstacle string
 }
 
-func (r *retained) changed() bool { return r.trimmed.KeysTotal+r.trimmed.NamedKeys+r.expired.KeysTotal > 0 }
+func (r *retained) changed() bool {
+	return r.trimmed.KeysTotal+r.trimmed.NamedKeys+r.expired.KeysTotal > 0
+}
 
 func (r *retained) String() string {
 	count := func(n int64, noun string) string { return config.Count(n).Of(noun) }
@@ -170,7 +172,9 @@ func (t *target) applyRetention(ctx context.Context, rule *config.Rule, done *re
 }
 
 // governs reports whether a rule is the first that matches a key.
-func (t *target) governs(rule *config.Rule, key string) bool { return config.RuleFor(t.Config.Rules, key) == rule }
+func (t *target) governs(rule *config.Rule, key string) bool {
+	return config.RuleFor(t.Config.Rules, key) == rule
+}
 
 func (t *target) trim(ctx context.Context, d *topology.Deployment, rule *config.Rule, work throttle.Work, failed func(error) error, done *retained) (err error) {
 	opts := trim.Options{Archiver: archive.New(d, t.Config.Rules, work), StoreURL: string(rule.Retain.Store), Execute: true, Server: t.Words, Failed: failed,

@@ -24,12 +24,12 @@ import (
 type target struct {
 	*Service
 	Target
-	name     string
-	settings config.Patrol
-	window   window
-	dumps    objstore.Store // nil if there are none
-	heavy    sync.Mutex     // one walk of the keys at a time
-	retaining sync.Mutex // and one rule's retention, which must not wait for a scan
+	name      string
+	settings  config.Patrol
+	window    window
+	dumps     objstore.Store // nil if there are none
+	heavy     sync.Mutex     // one walk of the keys at a time
+	retaining sync.Mutex     // and one rule's retention, which must not wait for a scan
 
 	mu sync.Mutex
 	d  *topology.Deployment // nil until it has answered once
