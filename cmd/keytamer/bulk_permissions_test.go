@@ -24,9 +24,9 @@ func TestDocumentedACLsForArchiveDeleteAndWindow(t *testing.T) {
 		redistest.Must(t, server.Client().Do(t.Context(), command...))
 	}
 	for _, c := range [][2]string{
-		{"trim archive", "trim URL trimmed --dangling %s"}, {"trim archive delete", "trim URL trimmed --keep-last 1 --with job:%s"},
-		{"trim archive", "trim URL --match trim* --keep-last 1"}, {"trim archive", "trim URL old --keep-last 1 --idle-consumers 1ms"},
-		{"trim archive", "trim URL zset hash --older-than 1d --time name"}, {"trim archive", "trim URL zset --keep-last 299"},
+		{"trim inspect archive", "trim URL trimmed --dangling %s"}, {"trim inspect archive delete", "trim URL trimmed --keep-last 1 --with job:%s"},
+		{"trim inspect archive", "trim URL --match trim* --keep-last 1"}, {"trim inspect archive", "trim URL old --keep-last 1 --idle-consumers 1ms"},
+		{"trim inspect archive", "trim URL zset hash --older-than 1d --time name"}, {"trim inspect archive", "trim URL zset --keep-last 299"},
 		{"window", "window deal URL list --id value --ids 2 --sample 0"}, {"window", "window gather URL list --oldest tail"},
 		{"window", "window deal URL zset --ids 100 --sample 0"}, {"window", "window gather URL zset"},
 		{"archive", "archive run URL --match [hlz]* --keep 3 --oldest tail --store " + store},
