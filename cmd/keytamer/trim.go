@@ -147,7 +147,7 @@ func (o *trimOptions) write(c *bulkCommand, r trim.Report) {
 	c.say("%s %s from %s, freeing about %s.", c.did("Removed", "remove"), counted(r.Elements, "element"), from, config.Size(r.MemoryBytes))
 	if len(o.retain.With) > 0 {
 		c.say("%s %s that they name, about %s of that.", c.did("Deleted", "delete"), counted(r.NamedKeys, "key"), config.Size(r.NamedMemoryBytes))
-		if r.NamedKeys == 0 && r.Elements > 0 && !c.execute {
+		if r.NamedKeys == 0 && r.Elements > 0 {
 			c.say("No key fits --with, so check its template: once the elements are gone, nothing names their keys.")
 		}
 	}

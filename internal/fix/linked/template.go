@@ -3,7 +3,6 @@ package linked
 import (
 	"encoding/binary"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -22,8 +21,6 @@ func ParseTemplate(text string) (Template, error) {
 		switch {
 		case !found && len(t) == 1:
 			return nil, fmt.Errorf("%s has no %%s, which stands for the member, as in 'job:%%s'", keyname.Quote(text))
-		case !found && keyname.IsOwn(t[0]):
-			return nil, errors.New("it names keytamer's own keys")
 		case !found:
 			return t, nil
 		case strings.HasPrefix(after, "s"):

@@ -14,9 +14,6 @@ func FuzzTemplate(f *testing.F) {
 	f.Fuzz(func(t *testing.T, before, id, after string) {
 		written := func(text string) string { return strings.ReplaceAll(keyname.Escape(text), "%", "%%") }
 		template, err := linked.ParseTemplate(written(before) + "%s" + written(after))
-		if keyname.IsOwn(before) {
-			return
-		}
 		if name := before + id + after; err != nil || template.Fill(id) != name || !keyname.Match(template.Pattern(), name) {
 			t.Errorf("got %q and %v, want it to make and to match %q", template, err, name)
 		}

@@ -13,7 +13,6 @@ func TestWrongChoicesAreNamed(t *testing.T) {
 	for want, retain := range map[string]config.Retain{
 		"--dangling: session: has no %s":           {Dangling: []string{"session:"}},
 		"--with: 'job:%d' has a % that is not %s":  {KeepLast: 1, With: []string{"job:%d"}},
-		"--with: it names keytamer's own keys":     {KeepLast: 1, With: []string{"kt:%s"}},
 		"--with: there are 17 templates":           {KeepLast: 1, With: slices.Repeat([]string{"%s"}, 17)},
 		"--with does nothing without --keep-last":  {IdleConsumers: 1, With: []string{"%s"}},
 		"--time does nothing without --older-than": {KeepLast: 1, Time: "value"},
