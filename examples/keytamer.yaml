@@ -113,7 +113,7 @@ rules:
       oldest: tail          # the list grows by LPUSH; by default the items' times tell
       ttl: 30d              # for the keys that have no TTL
 
-  - match: "user:*:sessions"
+  - match: "sessions-of:*"
     type: set
     retain:
       dangling: ["session:%s"]    # a member stays while this key exists
