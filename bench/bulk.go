@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/keytamer-dev/keytamer/internal/keyname"
 )
 
 const smallKeys = "cache:item:*"
@@ -26,11 +28,18 @@ func benchExpire(b *bench) {
 	b.onSmallKeys([]string{"expire", "--ttl", "1d"}, "expires", piped, piped)
 }
 
+// smallData is what a server holds at the start of a round.
+type smallData struct {
+	hashes bool // of two fields, in place of strings
+	// split adds a key that lists a split key, so that keytamer must ask of each key whether it is in parts.
+	split bool
+}
+
 // onSmallKeys times a command on a million small keys, against a recipe that is fed by redis-cli --scan.
-// The command must change the count that INFO keyspace has under the name changed by all of them.
+// Changed names the count of INFO keyspace that must differ by all of them afterwards.
 func (b *bench) onSmallKeys(command []string, changed string, alone, inCluster recipe) {
 	keys := int(1_000_000 * *scaleFlag)
-	race := func(work string, nodes []*redis.Client, rdb redis.UniversalClient, peer recipe, t target, others ...string) {
+	race := func(work string, data smallData, nodes []*redis.Client, rdb redis.UniversalClient, peer recipe, t target) {
 		count := func() (n int) {
 			for _, node := range nodes {
 				_, rest, _ := strings.Cut(b.info(node, "keyspace")["db0"], changed+"=")
@@ -43,7 +52,7 @@ func (b *bench) onSmallKeys(command []string, changed string, alone, inCluster r
 			for _, node := range nodes {
 				check(node.FlushAll(b.ctx).Err())
 			}
-			b.fillSmallKeys(rdb, keys, others)
+			b.fillSmallKeys(rdb, keys, data)
 			before := count()
 			b.measured(c, nodes, func() usage { return b.exec(args...) })
 			done := count() - before
@@ -62,20 +71,27 @@ func (b *bench) onSmallKeys(command []string, changed string, alone, inCluster r
 		b.compareCosts(work, ours, peer.name, theirs, t)
 	}
 	server := b.client(b.server().Addr)
-	race("One server", []*redis.Client{server}, server, alone, atMost(0.5))
-	race("One server that has split keys", []*redis.Client{server}, server, alone, noTarget, "kt:index:0")
+	one := []*redis.Client{server}
+	race("Strings", smallData{}, one, server, alone, atMost(0.5))
+	race("Hashes", smallData{hashes: true}, one, server, alone, atMost(0.5))
+	race("Strings beside a split key", smallData{split: true}, one, server, alone, noTarget)
+	check(server.FlushAll(b.ctx).Err())
 	nodes := b.cluster(3)
-	race("Three primaries", nodes, b.clusterClient(nodes[0].Options().Addr), inCluster, noTarget)
+	race("Strings on three primaries", smallData{}, nodes, b.clusterClient(nodes[0].Options().Addr), inCluster, noTarget)
 }
 
-// fillSmallKeys writes n strings, and some sets of other names.
-func (b *bench) fillSmallKeys(rdb redis.UniversalClient, n int, sets []string) {
+func (b *bench) fillSmallKeys(rdb redis.UniversalClient, n int, data smallData) {
 	pipe := rdb.Pipeline()
-	for _, name := range sets {
-		pipe.SAdd(b.ctx, name, "other")
+	if data.split {
+		pipe.SAdd(b.ctx, keyname.Index(0), "other")
 	}
 	for i := range n {
-		pipe.Set(b.ctx, strings.TrimSuffix(smallKeys, "*")+strconv.Itoa(i), fmt.Sprintf("value:%014d", i), 0)
+		key, value := strings.TrimSuffix(smallKeys, "*")+strconv.Itoa(i), fmt.Sprintf("value:%014d", i)
+		if data.hashes {
+			pipe.HSet(b.ctx, key, "id", i, "data", value)
+		} else {
+			pipe.Set(b.ctx, key, value, 0)
+		}
 		if pipe.Len() >= 10_000 || i == n-1 {
 			must(pipe.Exec(b.ctx))
 		}

@@ -34,6 +34,7 @@ var suites = map[string]suite{
 	"data":      {"builds the data sets and measures nothing", buildData},
 	"delete":    {"deleting a million small keys, against redis-cli --scan and xargs", benchDelete},
 	"expire":    {"giving a million small keys a TTL, against redis-cli --scan and xargs", benchExpire},
+	"trim":      {"trimming 2 million elements, against a loop that reads 500 and removes them in one call", benchTrim},
 	"dump":      {"reading dumps, against redis-check-rdb", benchDump},
 	"hook":      {"the hook's cost, and the pause at a flip", benchHook},
 	"hot":       {"counting, the local cache against rueidis and go-redis, and read copies", benchHot},

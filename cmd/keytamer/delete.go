@@ -83,7 +83,9 @@ func (o *deleteOptions) write(c *bulkCommand, d remove.Report) {
 		verb = c.did("Backed up and deleted", "back up and delete")
 	}
 	c.say("%s %s, about %s.", verb, counted(d.KeysTotal, "key"), config.Size(d.MemoryBytes))
-	if d.KeysTotal > int64(len(d.Keys)) {
+	if d.Sampled {
+		c.say("Nearly all were small strings, of which only a sample was measured. The table has the largest %d that were.", len(d.Keys))
+	} else if d.KeysTotal > int64(len(d.Keys)) {
 		c.say("The table has the largest %d.", len(d.Keys))
 	}
 	if d.InUse > 0 {

@@ -25,12 +25,8 @@ const (
 	quickInFewPieces = 16 * config.MB
 )
 
-const (
-	// guessedElement is the bytes of an element where the server will not tell a key's memory.
-	guessedElement = 64
-	// entriesInNode is how many entries a node of a stream holds by default.
-	entriesInNode = 100
-)
+// guessedElement is the bytes of an element where the server will not tell a key's memory.
+const guessedElement = 64
 
 // withoutWindows returns the names that are neither windows nor their index, and counts the others.
 // Each write sets the deadline of its window and of the index anew, from the application's own setting.
@@ -144,9 +140,9 @@ func (e *Expirer) stalls(ctx context.Context, key remove.Key) bool {
 	switch {
 	case size <= alwaysQuick:
 		return false
-	case key.Type == "stream" && length <= keyspace.LazyAbove*entriesInNode: // its groups may make it big, and the server overlooks most of that
+	case key.Type == "stream" && key.HasFewPieces(): // its groups may make it big, and the server overlooks most of that
 		return true
-	case key.Type == "string" || key.Elements != nil && length <= keyspace.LazyAbove: // no setting has these freed in the background
+	case key.HasFewPieces(): // no setting has these freed in the background
 		return size > quickInFewPieces
 	}
 	if e.lazy == nil {

@@ -3,6 +3,7 @@ package keyspace
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
@@ -24,6 +25,9 @@ const (
 
 	groupBytes, consumerBytes, pendingBytes, entryBytes = 600, 400, 100, 32
 )
+
+// streamsAtOnce is low because XINFO STREAM sends two entries, of whatever size.
+const streamsAtOnce = 8
 
 // Ask pipelines calls, and fails only if one has no reply.
 func Ask(ctx context.Context, conn upstream.Conn, calls ...*upstream.Call) error {
@@ -61,8 +65,13 @@ func (s *Scale) Measure(ctx context.Context, keys []Key) error {
 			streams = append(streams, &keys[i])
 		}
 	}
-	if err := s.guessCrowded(ctx, streams); err != nil || s.refused {
-		return err
+	for some := range slices.Chunk(streams, streamsAtOnce) {
+		if err := s.guessCrowded(ctx, some); err != nil {
+			return err
+		}
+	}
+	if s.refused {
+		return nil
 	}
 	asked := make([]*Key, 0, len(keys))
 	for i := range keys {

@@ -85,13 +85,16 @@ func (s *Sieve) Weigh(ctx context.Context, names []string) ([]Key, error) {
 // FindSpecial sets Special on those of the weighed keys that it fits. If it may touch them, it reads the start of each string and
 // a field of each hash. Otherwise it goes by the index of split keys and the generation lists, which may lack a damaged key.
 func (s *Sieve) FindSpecial(ctx context.Context, keys []Key) error {
-	if s.Plain() {
-		return nil
-	}
 	var calls []*upstream.Call
 	var beside []string // keys that exist only beside a special one
 	var callsKey, besideKey []int
 	for i, key := range keys {
+		if s.Plain() {
+			if hasBrace(key.Name) {
+				beside, besideKey = append(beside, window.Layout{Name: key.Name}.Index()), append(besideKey, i)
+			}
+			continue
+		}
 		beside, besideKey = append(beside, cold.StateIn(keyname.Slot(key.Name), key.Name)), append(besideKey, i)
 		switch {
 		case key.Type == "string" && s.scale.MayTouch:
@@ -124,11 +127,11 @@ func (s *Sieve) FindSpecial(ctx context.Context, keys []Key) error {
 
 // WindowOwners returns the keys of which some of the names may be windows, or their index.
 func (s *Sieve) WindowOwners(ctx context.Context, names []string) (owners []string) {
-	if s.Plain() {
-		return nil
-	}
 	var indexes []string
 	for _, name := range names {
+		if !hasBrace(name) {
+			continue
+		}
 		if owner, ok := window.OwnerOf(name); ok && !keyname.IsOwn(owner) {
 			indexes = append(indexes, window.Layout{Name: owner}.Index())
 		}

@@ -2,6 +2,7 @@ package keyspace
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -18,8 +19,9 @@ const (
 	surveyAfter = 8
 	// surveyPage is how many keys one call of a survey looks at. It returns next to none.
 	surveyPage = 1000
-	// surveyPattern matches every name with "kt:" or ":wi" in it, and few others. SCAN takes only one pattern.
-	surveyPattern = "*[k:][tw][:i]*"
+	// surveyPattern matches keytamer's own keys, and the index of the windows of any name without a hash tag.
+	// SCAN takes only one pattern, and one that starts with a star takes half as long again.
+	surveyPattern = "[k{]*"
 	// confirmEvery is how often a plain database is checked for a door or a split that has come since the survey.
 	confirmEvery = 100 * time.Millisecond
 )
@@ -30,7 +32,7 @@ type survey struct {
 	confirmed time.Time
 }
 
-// Plain reports whether the database is known to have no windows, and none of keytamer's own keys.
+// Plain reports whether the database is known to have none of keytamer's own keys, and no windows of a name without a hash tag.
 func (s *survey) Plain() bool { return s.plain }
 
 // Each is like the function Each, but reads a page ahead. With sifts, which says that visit
@@ -49,15 +51,36 @@ func (s *Sieve) Each(ctx context.Context, pattern string, sifts bool, visit func
 				return err
 			}
 		}
-		if s.plain && time.Since(s.confirmed) > confirmEvery {
-			s.plain, s.confirmed = !slices.Contains(s.MayExist(ctx, firstSigns()), true), time.Now()
-		}
-		s.plain = s.plain && !slices.ContainsFunc(names, isWindowIndex)
+		s.confirm(ctx)
 		if len(names) == 0 {
 			return nil
 		}
 		return visit(names)
 	})
+}
+
+// EachString is Each for the strings, while the database is Plain. It may be called in a visit of Each.
+func (s *Sieve) EachString(ctx context.Context, pattern string, visit func(names []string) error) error {
+	w, err := Begin(ctx, s.d, pattern)
+	if err != nil {
+		return err
+	}
+	w.keyType = "string"
+	return w.eachAhead(ctx, s.work, func(names []string) error {
+		s.confirm(ctx)
+		if !s.plain {
+			return errNotPlain
+		}
+		return visit(names)
+	})
+}
+
+var errNotPlain = errors.New("the database has come to have keys of keytamer's own")
+
+func (s *Sieve) confirm(ctx context.Context) {
+	if s.plain && time.Since(s.confirmed) > confirmEvery {
+		s.plain, s.confirmed = !slices.Contains(s.MayExist(ctx, firstSigns()), true), time.Now()
+	}
 }
 
 func (s *Sieve) isPlain(ctx context.Context) (bool, error) {
@@ -86,12 +109,15 @@ func (s *Sieve) isPlain(ctx context.Context) (bool, error) {
 }
 
 func isWindowIndex(name string) bool {
-	if !strings.HasSuffix(name, ":windows") { // which is quicker to tell
+	if !hasBrace(name) {
 		return false
 	}
 	_, ok := window.NameOf(name)
 	return ok
 }
+
+// hasBrace rules out most names at little cost. That of a window, or of their index, always has a hash tag.
+func hasBrace(name string) bool { return strings.Contains(name, "{") }
 
 // firstSigns returns the keys that are written before any key is split, or when a door starts.
 func firstSigns() []string {

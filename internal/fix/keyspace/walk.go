@@ -22,6 +22,7 @@ const page = 500
 type Walk struct {
 	d             *topology.Deployment
 	pattern       string
+	keyType       string // empty for any
 	own           bool
 	page          int64
 	nodes         []string // those that are left
@@ -48,7 +49,7 @@ func (w *Walk) Done() bool { return len(w.nodes) == 0 }
 
 // Next returns some more keys, or none. It makes one call.
 func (w *Walk) Next(ctx context.Context) ([]string, error) {
-	keys, cursor, err := w.d.Node(w.nodes[0]).Scan(ctx, w.cursor, w.pattern, w.page).Result()
+	keys, cursor, err := w.d.Node(w.nodes[0]).ScanType(ctx, w.cursor, w.pattern, w.page, w.keyType).Result()
 	if err != nil {
 		return nil, fmt.Errorf("look for keys on %s: %w", w.nodes[0], err)
 	}

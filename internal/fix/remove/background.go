@@ -18,6 +18,20 @@ var (
 	backgroundScript = upstream.NewScript(backgroundSource)
 )
 
+// HasFewPieces reports whether an ordinary key is known to be too short for the server to free it in the background.
+func (k *Key) HasFewPieces() bool {
+	const entriesInNode = 100 // of a stream, by default
+	switch {
+	case k.Type == "string":
+		return true
+	case k.Elements == nil:
+		return false
+	case k.Type == "stream":
+		return *k.Elements <= keyspace.LazyAbove*entriesInNode
+	}
+	return *k.Elements <= keyspace.LazyAbove
+}
+
 // slowToUnlink reports whether UNLINK may free an ordinary key in the foreground, and take long over it.
 // Nothing helps a string, which is one piece.
 func (k *Key) slowToUnlink() bool {
@@ -27,7 +41,7 @@ func (k *Key) slowToUnlink() bool {
 	case "list":
 		return k.memory() > quickInFewPieces
 	case "hash", "set", "zset":
-		return k.memory() > quickInFewPieces && (k.Elements == nil || *k.Elements <= keyspace.LazyAbove)
+		return k.memory() > quickInFewPieces && (k.Elements == nil || k.HasFewPieces())
 	}
 	return false
 }
@@ -38,8 +52,11 @@ func (r *Remover) unlink(ctx context.Context, key *Key) error {
 		if done, err := r.inBackground(ctx, key.Name); done || err != nil {
 			return err
 		}
-		// If it cannot be shrunk either, one long call is still better than no deletion. That call meets any other fault too.
-		_ = r.shrink(ctx, key.Name, key.Type)
+		// Clients would see it shrink, so that is only for a key that UNLINK surely frees in the foreground. If it
+		// fails, one long call is still better than no deletion, and that call meets any other fault too.
+		if key.HasFewPieces() {
+			_ = r.shrink(ctx, key.Name, key.Type)
+		}
 	}
 	return upstream.RunAll(ctx, unlinker{r.conn, r}, upstream.Keyed("unlink", key.Name))
 }

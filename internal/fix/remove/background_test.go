@@ -85,3 +85,16 @@ func TestAKeyThatMayNotBeDeletedIsNotAddedTo(t *testing.T) {
 		t.Errorf("it has %d items, want 12", n)
 	}
 }
+
+func TestAKeyOfManyPiecesGoesAtOnceWithoutScripts(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, splittest.Standalone(redistest.Start(t)))
+	for _, add := range []string{"'rpush', 'k'", "'xadd', 'k', '*', 'f'"} {
+		s.create("local v = string.rep('x', 1500) for i = 1, 7000 do redis.call(" + add + ", v) end")
+		redistest.Must(t, s.Direct.Do(t.Context(), "acl", "setuser", "default", "-@scripting"))
+		s.want(execute, "k", 1, 0)
+		if calls := s.calls("ltrim") + s.calls("xtrim"); calls > 0 {
+			t.Errorf("clients have seen it shrink, in %d calls", calls)
+		}
+	}
+}

@@ -22,6 +22,7 @@ func (r *Remover) batch(ctx context.Context, names []string) (others []string, m
 	if err != nil {
 		return nil, 0, err
 	}
+	r.sample.add(keys)
 	leave := func(apart func(key keyspace.Key) bool) {
 		keys = slices.DeleteFunc(keys, func(key keyspace.Key) bool {
 			if !apart(key) {

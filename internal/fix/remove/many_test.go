@@ -29,7 +29,7 @@ func (s site) fill(n int, command string, args ...any) (names []string) {
 	s.t.Helper()
 	pipe := s.Direct.Pipeline()
 	for i := range n {
-		names = append(names, fmt.Sprint("k:", i))
+		names = append(names, fmt.Sprint("s:", i))
 		pipe.Do(s.t.Context(), append([]any{command, names[i]}, args...)...)
 	}
 	_, err := pipe.Exec(s.t.Context())
@@ -52,16 +52,34 @@ func TestManyKeysGoInFewCalls(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, splittest.Standalone(redistest.Start(t)))
 	s.fill(crowd, "sadd", "a")
-	splittest.Fill(t, s.Direct, "k:largest", "zset", 100)
-	redistest.Must(t, s.Direct.Set(t.Context(), "other:k:1", 1, 0))
-	report := s.want(execute, "k:*", crowd+1, 0)
-	if first := report.Keys[0]; len(report.Keys) != 100 || first.Key != "k:largest" || first.Type != "zset" || *first.Elements != 100 || first.IdleSeconds == nil {
+	splittest.Fill(t, s.Direct, "s:largest", "zset", 100)
+	redistest.Must(t, s.Direct.Set(t.Context(), "other:s:1", 1, 0))
+	report := s.want(execute, "s:*", crowd+1, 0)
+	if first := report.Keys[0]; len(report.Keys) != 100 || first.Key != "s:largest" || first.Type != "zset" || *first.Elements != 100 || first.IdleSeconds == nil {
 		t.Errorf("the report lists %d keys, first %+v", len(report.Keys), first)
 	}
 	if unlinks, types := s.calls("unlink"), s.calls("type"); unlinks > crowd/100 || types > crowd/2 {
 		t.Errorf("%d keys took %d calls of UNLINK and %d of TYPE", crowd, unlinks, types)
 	}
-	s.wantLeft("*", "other:k:1")
+	s.wantLeft("*", "other:s:1")
+}
+
+func TestOnlyASampleOfManySmallStringsIsWeighed(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, splittest.Standalone(redistest.Start(t)))
+	s.fill(crowd, "set", "v")
+	redistest.Must(t, s.Direct.Eval(t.Context(), "for i = 1, 20 do redis.call('xadd', 's:stream' .. i, '*', 'f', string.rep('x', 3e5)) end return 1", nil))
+	redistest.Must(t, s.Direct.Set(t.Context(), "other:s:1", 1, 0))
+	want := s.want(remove.Options{}, "s:*", crowd+20, 0).MemoryBytes
+	before := s.calls("memory|usage")
+	report := s.want(execute, "s:*", crowd+20, 0)
+	if weighed := s.calls("memory|usage") - before; !report.Sampled || weighed > crowd/2 || report.Keys[19].Type != "stream" {
+		t.Errorf("%d keys were weighed, and the twentieth largest is %+v", weighed, report.Keys[19])
+	}
+	if got := report.MemoryBytes; got < want*9/10 || got > want*11/10 {
+		t.Errorf("the memory is estimated at %d bytes, want %d", got, want)
+	}
+	s.wantLeft("*", "other:s:1")
 }
 
 func TestNamedTakesManyKeysOfWhichManyAreMissing(t *testing.T) {
@@ -70,13 +88,13 @@ func TestNamedTakesManyKeysOfWhichManyAreMissing(t *testing.T) {
 	s := newSite(t, splittest.Cluster(cluster))
 	names := s.fill(2000, "hset", "f", "v")
 	for i := range 1000 {
-		names = append(names, fmt.Sprint("{k:1}gone:", i))
+		names = append(names, fmt.Sprint("{s:1}gone:", i))
 	}
 	r, err := remove.New(t.Context(), s.Deployment, execute)
 	s.Must(err)
 	defer r.Close()
 	s.Must(r.Named(t.Context(), "first"))
-	slot := keyname.Slot("k:1") // it moves after the Remover has listed the primaries
+	slot := keyname.Slot("s:1") // it moves after the Remover has listed the primaries
 	cluster.MoveSlot(slot, cluster.Primaries[cluster.FirstOwner(slot)], cluster.Primaries[1-cluster.FirstOwner(slot)], func() {})
 	s.Must(r.Named(t.Context(), names...))
 	if r.KeysTotal != 2000 || r.Missing != 1001 {
@@ -89,6 +107,12 @@ func TestOneSpecialKeyAmongManyIsNoticed(t *testing.T) {
 	t.Parallel()
 	servers, ctx := splittest.Standalone(redistest.Start(t)), t.Context()
 	s := newSite(t, servers)
+	windowed := func(key string) {
+		feed, err := window.NewFeed(s.Direct, key, window.Options{Period: window.Day, Zone: time.UTC, Keep: window.Forever})
+		s.Must(err)
+		s.Must(feed.Add(ctx, time.Now(), "new"))
+		redistest.Must(t, s.Direct.RPush(ctx, key, "older"))
+	}
 	for name, create := range map[string]func(key string){
 		"buckets":  func(key string) { s.inParts(servers, form.Buckets, key) },
 		"segments": func(key string) { s.inParts(servers, form.Segments, key) },
@@ -97,20 +121,18 @@ func TestOneSpecialKeyAmongManyIsNoticed(t *testing.T) {
 			redistest.Must(t, s.Direct.HSet(ctx, key, "f", "v"))
 			redistest.Must(t, s.Direct.HSet(ctx, cold.Keys(key)[1], "format", 1, "through", 1, "seq", 7, "last", 7))
 		},
-		"windows": func(key string) {
-			feed, err := window.NewFeed(s.Direct, key, window.Options{Period: window.Day, Zone: time.UTC, Keep: window.Forever})
-			s.Must(err)
-			s.Must(feed.Add(ctx, time.Now(), "new"))
-			redistest.Must(t, s.Direct.RPush(ctx, key, "older"))
-		},
+		"windows": windowed, "windows with a tag": windowed,
 	} {
 		s.FlushAll()
 		s.fill(crowd, "set", "v")
-		const key = "k:special"
+		key := "s:special"
+		if name == "windows with a tag" {
+			key = "s:{special}"
+		}
 		create(key)
 		redistest.Must(t, s.Direct.Del(ctx, "kt:clients", keyname.Index(bucket.Hash(key))))
-		s.want(execute, "k:*", crowd+1, 0)
-		for _, left := range append(s.left(key), s.Keys("{k:special}*")...) {
+		s.want(execute, "s:*", crowd+1, 0)
+		for _, left := range append(s.left(key), s.Keys("*special}:*")...) {
 			if s.Direct.TTL(ctx, left).Val() == -1 { // chunks outlive their manifest briefly
 				t.Errorf("%s: %q is left for ever", name, left)
 			}

@@ -56,6 +56,8 @@ type Report struct {
 	InUse       int64 `json:"keys_in_use"`
 	Missing     int64 `json:"keys_missing"`
 	Keys        []Key `json:"keys"` // the largest
+	// Sampled says that many small strings were not weighed. They count at the mean size of a sample, and are not among the Keys.
+	Sampled bool `json:"sampled,omitempty"`
 	// InBatches is set once the server has refused UNLINK.
 	InBatches bool `json:"-"`
 }
@@ -81,6 +83,7 @@ type Remover struct {
 	router       *router.Router
 	sieve        *keyspace.Sieve
 	scale        keyspace.Scale
+	sample       sample
 	// damaged are the damaged keys that wait for their parts to be looked for.
 	damaged map[string]Key
 }
@@ -125,8 +128,13 @@ func (r *Remover) Named(ctx context.Context, names ...string) error {
 
 // Matching is Named for the keys that match a pattern.
 func (r *Remover) Matching(ctx context.Context, pattern string) error {
+	var triedStrings bool
 	// Of a key that is all in windows, only their index has its name, somewhere inside.
 	err := r.sieve.Each(ctx, "*"+pattern+"*", r.batched(), func(found []string) error {
+		if r.sieve.Plain() && !triedStrings && r.sample.ofSmallStrings() {
+			triedStrings = true
+			r.smallStrings(ctx, pattern)
+		}
 		owned, err := r.ownedWindows(ctx, pattern, found)
 		if err != nil {
 			return err
@@ -188,9 +196,6 @@ func (r *Remover) some(ctx context.Context, names []string) (missing int64, err 
 // that matches the pattern too. Those stay or go with that key, and not one by one.
 func (r *Remover) ownedWindows(ctx context.Context, pattern string, names []string) (map[string]bool, error) {
 	unmatched := func(name string) bool { return !keyname.Match(pattern, name) }
-	if r.sieve.Plain() {
-		return nil, nil
-	}
 	owners := r.sieve.WindowOwners(ctx, slices.DeleteFunc(slices.Clone(names), unmatched))
 	keys, err := r.glance(ctx, slices.DeleteFunc(owners, unmatched)...)
 	owned := map[string]bool{}
