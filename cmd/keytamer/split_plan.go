@@ -65,12 +65,14 @@ func newSplitPlanCommand(app *app) *cobra.Command {
 	var sample time.Duration
 	c := newSplitSubcommand(app, &cobra.Command{
 		Use:   "plan URL KEY",
-		Short: "Choose the remedy and the layout for a key, and say why",
-		Long: `Plan measures a key and asks four questions: is it read by element or whole, does it
-need atomicity, does order matter, and is it traversed? It answers them from a short
-MONITOR sample, the clients' reports, the slow log and the rule. Flags override that.
+		Short: "Choose the least invasive remedy for a key, and say why and how surely",
+		Long: `Plan measures a key, and looks at its traffic in a short MONITOR sample, the clients'
+reports and the slow log. It then climbs from the least invasive remedy: leave it alone,
+the application's own setting, trim or expire, archive, shield, split.
 
-It prints the remedy, with the layout, room, memory and time of a split, and changes nothing.`,
+It prints the first that fits, why the lower ones do not, what a removal would lose, and
+how sure it is. For a split it gives the layout, room, memory and time, by four questions
+that flags can answer. It changes nothing.`,
 		Example: `  keytamer split plan redis://localhost:6379 profile:tags
   keytamer split plan shop board:all --ordered no --sample 0 --format json
   keytamer split plan shop --match 'profile:*' --format markdown > review.md`,

@@ -83,7 +83,7 @@ func (s *stage) find(ctx context.Context) error {
 
 func (s *stage) plan(ctx context.Context) error {
 	s.command("plan", "")
-	p, err := plan.ForKey(ctx, s.d, &s.config, s.found, s.Hold)
+	p, err := plan.ForSplit(ctx, s.d, &s.config, s.found, s.Hold)
 	if err != nil {
 		return err
 	}

@@ -47,7 +47,8 @@ func (m *Migrator) checkClients(ctx context.Context, key string, shape plan.Shap
 	name, enforced := keyname.Escape(key), split
 	for _, report := range reports {
 		wider, exempt := report.Exempts(key)
-		switch scope := report.ScopeFor(key); {
+		scope, refused := report.ScopeFor(key), checkRefusals(&report, key)
+		switch {
 		case exempt && !split:
 			return refusef("%s keeps %s out of the rule %s by the earlier rule %s, and so may send commands that a split key cannot serve; give that rule the same type and settings first",
 				report.Name(), name, wider.InRule(), scope.InRule())
@@ -55,6 +56,8 @@ func (m *Migrator) checkClients(ctx context.Context, key string, shape plan.Shap
 		case scope.Placement == config.Together && shape.Placement == config.Spread:
 			return refusef("%s expects the buckets of %s together, and may send transactions; use --placement together", report.Name(), name)
 		case split:
+		case refused != nil:
+			return refused
 		case scope.Mode != config.Enforce:
 			return refusef("%s has %s in observe mode, and so would pass on commands that harm a split key; see which it sends with %s, then deploy the rule %s with mode: enforce",
 				report.Name(), name, m.Command("status", Subject{Name: key}, ""), scope.InRule())
@@ -62,9 +65,6 @@ func (m *Migrator) checkClients(ctx context.Context, key string, shape plan.Shap
 			return refusef("%s expects %s to be a %s, but it is a %s; correct the type of the rule %s", report.Name(), name, scope.Type, shape.Type, scope.InRule())
 		default:
 			enforced = true
-			if err := checkRefusals(&report, key); err != nil {
-				return err
-			}
 			if len(report.Unwatched) > 0 {
 				return refusef("%s has passed on %s, and cannot tell whether that uses %s, which it would miss after a split; "+
 					"if it does not, add --force; a script's text can be shown to that client with SCRIPT LOAD", report.Name(), report.Unwatched[0], name)
@@ -82,7 +82,7 @@ func (m *Migrator) checkClients(ctx context.Context, key string, shape plan.Shap
 	return nil
 }
 
-// checkRefusals refuses while a client that enforces a key reports commands which a split key cannot serve.
+// checkRefusals refuses while a client of a key reports commands which a split key cannot serve.
 func checkRefusals(report *clients.Report, key string) error {
 	scope, name := report.ScopeFor(key), keyname.Escape(key)
 	var breaking []clients.Refusal
@@ -99,8 +99,8 @@ func checkRefusals(report *clients.Report, key string) error {
 		return nil
 	}
 	text, setting := clients.Describe(breaking)
-	return refusef("%s refuses commands that its application has sent within a day, and once %s is split, mode: observe no longer lets them through: %s; "+
-		"go back to mode: observe, or if those commands may fail or are no longer sent, add %s to that client's rule %s, or use --force",
+	return refusef("%s reports commands of the last day that %s cannot serve once it is split: %s; "+
+		"choose another remedy and keep the rule in mode: observe, or if those commands may fail or are no longer sent, add %s to that client's rule %s, or use --force",
 		report.Name(), name, text, setting, scope.InRule())
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/find/dump"
+	"github.com/keytamer-dev/keytamer/internal/find/framework"
 	"github.com/keytamer-dev/keytamer/internal/find/live"
 	"github.com/keytamer-dev/keytamer/internal/find/memory"
 	"github.com/keytamer-dev/keytamer/internal/find/report"
@@ -35,7 +36,7 @@ type facts struct {
 	// Measurement is, for a split key, of all its buckets together.
 	live.Measurement
 	anchor *bucket.Anchor     // nil for an ordinary key
-	stored stored.Description // only of a string or a hash of one field, which may stand for parts
+	stored stored.Description // only of an anchor or a hash of one field, which may stand for parts
 	*server
 
 	rule      *config.Rule // may be nil
@@ -43,6 +44,12 @@ type facts struct {
 	scopes    []clients.Scope // of the running clients that may split the key
 	primaries int
 	cluster   bool
+	hot       config.Hot
+
+	// These are only for the ladder. The pointers may be nil.
+	match   *framework.Match
+	times   times
+	backlog *backlog
 
 	usage   *Usage  // never nil, but may be empty
 	answers Answers // only for a key that is big or split
@@ -58,6 +65,11 @@ type server struct {
 func (f *facts) crossings() []report.Crossing { return report.AppendCrossings(nil, &f.Key, &f.lines) }
 
 func (f *facts) big() bool { return len(f.crossings()) > 0 }
+
+// inParts reports whether the key is in one of the forms already.
+func (f *facts) inParts() bool {
+	return f.anchor != nil || f.stored.List != nil || f.stored.Manifest != nil
+}
 
 // dealable reports whether the key's elements can be dealt into buckets.
 func (f *facts) dealable() bool { return f.Type == "hash" || f.Type == "set" || f.Type == "zset" }
@@ -82,6 +94,7 @@ func (p *Planner) measure(ctx context.Context, key string, opts Options) (f *fac
 	}
 	f = &facts{key: key, opts: opts, rule: config.RuleFor(p.cfg.Rules, key), primaries: len(p.shards), cluster: p.d.Cluster, usage: &Usage{}}
 	f.lines, f.opts.Headroom = p.cfg.LinesFor(f.rule), cmp.Or(opts.Headroom, DefaultHeadroom)
+	f.hot, f.opts.Server = p.cfg.Hot.Or(config.DefaultHot), cmp.Or(opts.Server, `"$URL"`)
 	for _, report := range p.reports {
 		if scope := report.ScopeFor(key); scope.Mode != "" {
 			f.scopes = append(f.scopes, scope)
@@ -96,7 +109,7 @@ func (p *Planner) measure(ctx context.Context, key string, opts Options) (f *fac
 		return nil, err
 	}
 	f.Measurement = *m
-	if m.Type == "string" || m.Type == "hash" && m.Elements == 1 {
+	if m.Anchor || m.Type == "hash" && m.Elements == 1 {
 		f.stored, err = stored.Describe(ctx, p.store.Conn, key)
 		if f.anchor = f.stored.Anchor; err == nil && f.anchor != nil {
 			err = p.measureBuckets(ctx, f)
@@ -118,6 +131,20 @@ func (p *Planner) measure(ctx context.Context, key string, opts Options) (f *fac
 		f.Notes = append(f.Notes, "The elements are so uneven that the memory figures may be far off.")
 	}
 	return f, nil
+}
+
+// recognise finds out what a big key holds, and for whom.
+func (p *Planner) recognise(ctx context.Context, f *facts) (err error) {
+	f.match = p.meter.Recognise(ctx, &f.Measurement, f.opts.Server)
+	if !f.ofFramework() {
+		if f.times, err = p.readTimes(ctx, f); err != nil {
+			return fmt.Errorf("read elements of %s: %w", keyname.Shell(f.key), err)
+		}
+	}
+	if f.backlog = f.findBacklog(); f.backlog != nil && f.match != nil && f.match.Kind != framework.Backlog {
+		f.match = nil // the table has taken a stream for stale, without a look at where its pending entries are
+	}
+	return nil
 }
 
 // measureBuckets counts a split key's elements, and scales up the memory of some of its buckets.

@@ -12,7 +12,6 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/chunk"
 	"github.com/keytamer-dev/keytamer/internal/form/segment"
-	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/command"
 )
@@ -24,6 +23,7 @@ func convertedAlready(f *facts, p *Plan) {
 		return
 	}
 	p.Type, p.Encoding, p.Elements, p.MemoryBytes, p.Verb = d.Type, "", d.Elements, -1, "status"
+	p.Confidence = bySize
 	p.decide(None, "it is in %s %s already", config.Count(d.Parts), d.Form)
 	if d.Form == form.Object {
 		p.Reason = "it is in an object store already"
@@ -35,7 +35,9 @@ func intoChunks(f *facts, p *Plan) {
 	if f.rule != nil && f.rule.Chunk != nil {
 		rule = *f.rule.Chunk
 	}
-	if rule = rule.WithDefaults(); f.Type != "string" || f.Elements <= int64(rule.Over) {
+	rule = rule.WithDefaults()
+	staysWhole := f.Elements <= int64(rule.Size) && rule.Compress == "none" && rule.Offload == nil
+	if f.Type != "string" || f.Elements <= int64(rule.Over) || staysWhole {
 		return
 	}
 	p.decide(Chunk, "it is one value of %s, which every GET and SET moves in one call", config.Size(f.Elements))
@@ -49,37 +51,31 @@ func intoChunks(f *facts, p *Plan) {
 	if rule.Offload == nil && f.Elements > 16*bucketBytes {
 		p.advise("To keep a value of this size out of memory, give its rule chunk.offload.")
 	}
-	f.warnOfForm(p, "chunk: {mode: enforce}")
+	f.warnOfForm(p)
 }
 
 func intoSegments(f *facts, p *Plan) {
 	if f.Type != "list" {
 		return
 	}
+	size := segment.Size(f.Sample.MeanBytes())
+	if f.Elements <= int64(size) {
+		p.decide(None, "all of it would go into one segment, which would be as big")
+		return
+	}
 	p.decide(Segment, "it is a list of %s elements, whose order rules out buckets", config.Count(f.Elements))
 	p.Verb = "run"
 	p.advise("It is cut by position into segments of about %s elements. They stay in its slot, and it needs no room for a second copy.",
-		config.Count(segment.Size(f.Sample.MeanBytes())))
-	p.advise("If only its newest elements matter, cap it with LTRIM instead, or keep one list for each period.")
-	f.warnOfForm(p, "split: {mode: enforce}")
+		config.Count(size))
+	f.warnOfForm(p)
 }
 
 // warnOfForm says what a string or a list needs of its clients.
-func (f *facts) warnOfForm(p *Plan, setting string) {
+func (f *facts) warnOfForm(p *Plan) {
 	if len(f.scopes) == 0 {
-		p.advise("First give every client a rule like {match: %s, type: %s, %s}.", keyname.InRule(keyname.Literal(f.key)), f.Type, setting)
+		p.advise("Every client needs a rule like %s, and then mode: enforce, once a day has shown no refusal.", f.observingRule())
 	}
-	// Of a command that takes any type, the evidence has what buckets would object to. That includes all that these forms do.
-	objections := f.usage.objections()
-	for _, name := range slices.Sorted(maps.Keys(objections)) {
-		why := objections[name]
-		if command.Lookup(name).Type != f.Type {
-			why = stored.Objection(f.Type, []string{name})
-		}
-		if why != "" && name != "MULTI" {
-			p.advise("Its clients send %s, which will be refused: %s.", keyname.Escape(name), why)
-		}
-	}
+	f.warnOfRefusals(p)
 }
 
 // intoGroups is for a hash whose rule has groups. That asks for a split whatever the key's size.

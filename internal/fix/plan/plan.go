@@ -3,9 +3,11 @@ package plan
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/find/framework"
 	"github.com/keytamer-dev/keytamer/internal/find/live"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
@@ -25,37 +27,54 @@ type Options struct {
 	Object bool
 	// Given has the operator's own answers, which override any other.
 	Given Given
-	// Usage is called for a key that is big or split. If it is nil, no traffic is looked at.
-	// See Planner.Survey.
+	// SplitOnly leaves out the ladder's lower rungs, for an operator or a rule that has asked for a split.
+	SplitOnly bool
+	// Server is how commands name the server, in words for a shell. The default is "$URL".
+	Server string
+	// Usage tells how the key is used; see Planner.Survey. If it is nil, no traffic is looked at.
 	Usage func() (*Usage, error)
 }
 
 // Remedy is what is to be done with a key.
 type Remedy string
 
-// The remedies. The last three are advice, for the application's authors.
+// The remedies, in the order of the ladder. The last three are advice for the application's authors, if no rung fits.
 const (
-	None        Remedy = "none"
-	Split       Remedy = "split"
-	Resize      Remedy = "resize"
-	Merge       Remedy = "merge"
-	Chunk       Remedy = "chunk"
-	Segment     Remedy = "segment"
-	Compress    Remedy = "compress"
-	ObjectStore Remedy = "object-store"
-	Rethink     Remedy = "rethink" // a new data model
+	None         Remedy = "none"
+	AddConsumers Remedy = "add-consumers"
+	Setting      Remedy = "setting" // the framework's own
+	Trim         Remedy = "trim"
+	Expire       Remedy = "expire"
+	Delete       Remedy = "delete"
+	Archive      Remedy = "archive"
+	Shield       Remedy = "shield"
+	Split        Remedy = "split"
+	Resize       Remedy = "resize"
+	Merge        Remedy = "merge"
+	Chunk        Remedy = "chunk"
+	Segment      Remedy = "segment"
+	Compress     Remedy = "compress"
+	ObjectStore  Remedy = "object-store"
+	Rethink      Remedy = "rethink" // a new data model
 )
 
 // Plan is the remedy for one key. Its JSON is a contract, and all text in it is escaped.
 type Plan struct {
-	Key         string `json:"key"`
-	Encoding    string `json:"encoding,omitempty"` // of a split key, that of most of its buckets
-	Elements    int64  `json:"elements"`
-	MemoryBytes int64  `json:"memory_bytes"`
-	Estimated   bool   `json:"estimated"`             // MemoryBytes is sampled
-	BucketsNow  int    `json:"buckets_now,omitempty"` // of a key that is split already
-	Remedy      Remedy `json:"remedy"`
-	Reason      string `json:"reason"` // a clause that starts in lower case
+	Key         string     `json:"key"`
+	Encoding    string     `json:"encoding,omitempty"` // of a split key, that of most of its buckets
+	Elements    int64      `json:"elements"`
+	MemoryBytes int64      `json:"memory_bytes"`
+	Estimated   bool       `json:"estimated"`             // MemoryBytes is sampled
+	BucketsNow  int        `json:"buckets_now,omitempty"` // of a key that is split already
+	Remedy      Remedy     `json:"remedy"`
+	Reason      string     `json:"reason"` // a clause that starts in lower case
+	Confidence  Confidence `json:"confidence"`
+	// Framework is what the table of frameworks knows of the key, if anything.
+	Framework *framework.Match `json:"framework,omitempty"`
+	// Actions carry out a remedy below the split, in their order.
+	Actions []Action `json:"actions,omitempty"`
+	// Ladder is empty if the key is in parts, or a split was asked for.
+	Ladder []Rung `json:"ladder,omitempty"`
 	// Shape has only the Type unless the key is to be moved.
 	Shape
 	// Forecast is nil unless the key is to be moved.
@@ -72,6 +91,10 @@ type Plan struct {
 	// lead it to this plan without a look at the traffic.
 	Verb  string   `json:"-"`
 	Flags []string `json:"-"`
+	// Ready says that enough was seen to suggest that command with --execute.
+	Ready bool `json:"-"`
+
+	lastResort bool // no rung fits, and the remedy is what is left
 }
 
 // Forecast is what a move is expected to give. Every figure is an estimate.
@@ -125,28 +148,49 @@ func (p *Planner) Plan(ctx context.Context, key string, opts Options) (*Plan, er
 	if err != nil {
 		return nil, err
 	}
-	plan := f.newPlan()
-	if f.anchor != nil || f.big() || opts.Buckets > 0 {
-		if opts.Usage != nil {
-			if f.usage, err = opts.Usage(); err != nil {
-				return nil, err
-			}
-			plan.Notes = append(plan.Notes, f.usage.notes...)
+	hasGroups := f.Type == "hash" && len(bucket.GroupsOf(f.rule)) > 0
+	climbs := !opts.SplitOnly && !hasGroups && !f.insisted() && !f.inParts() && !keyname.IsOwn(key)
+	mayMove := f.anchor != nil || f.big() || opts.Buckets > 0 || hasGroups
+	if opts.Usage != nil && (climbs || mayMove) {
+		if f.usage, err = opts.Usage(); err != nil {
+			return nil, err
 		}
-		f.answers = f.answer()
+		f.Notes = slices.Concat(f.Notes, f.usage.notes)
+	}
+	f.answers = f.answer()
+	if climbs && f.big() {
+		if err := p.recognise(ctx, f); err != nil {
+			return nil, err
+		}
+	}
+	plan := f.newPlan()
+	if climbs {
+		plan = f.climb()
+	} else {
+		chooseForm(f, plan)
+	}
+	if mayMove {
 		plan.Answers = &f.answers
 	}
-	for i := 0; plan.Remedy == ""; i++ {
-		remedies[i](f, plan)
-	}
+	f.weigh(plan)
 	return plan, nil
 }
 
 // ForKey plans one key with a Planner of its own, by a Survey whose sample lasts so long.
 func ForKey(ctx context.Context, d *topology.Deployment, cfg *config.Config, key string, sample time.Duration) (*Plan, error) {
+	return forKey(ctx, d, cfg, key, sample, Options{})
+}
+
+// ForSplit is ForKey for a caller that wants the key split, unless that would do harm.
+func ForSplit(ctx context.Context, d *topology.Deployment, cfg *config.Config, key string, sample time.Duration) (*Plan, error) {
+	return forKey(ctx, d, cfg, key, sample, Options{SplitOnly: true})
+}
+
+func forKey(ctx context.Context, d *topology.Deployment, cfg *config.Config, key string, sample time.Duration, opts Options) (*Plan, error) {
 	p := NewPlanner(d, cfg)
 	defer p.Close()
-	return p.Plan(ctx, key, Options{Usage: func() (*Usage, error) { return p.Survey(ctx, key, false, sample) }})
+	opts.Usage = func() (*Usage, error) { return p.Survey(ctx, key, false, sample) }
+	return p.Plan(ctx, key, opts)
 }
 
 // PlanMerge plans a split key's way back to an ordinary one.
@@ -168,7 +212,7 @@ func (p *Planner) PlanMerge(ctx context.Context, key string) (*Plan, error) {
 
 func (f *facts) newPlan() *Plan {
 	plan := &Plan{Key: keyname.Escape(f.key), Encoding: keyname.Escape(f.Encoding), Elements: f.Elements, MemoryBytes: f.MemoryBytes,
-		Estimated: f.Estimated, Shape: Shape{Type: keyname.Escape(f.Type)}, Notes: f.Notes}
+		Estimated: f.Estimated, Shape: Shape{Type: keyname.Escape(f.Type)}, Notes: f.Notes, Framework: f.match}
 	if f.anchor != nil {
 		plan.BucketsNow = f.anchor.Old.Buckets
 	}

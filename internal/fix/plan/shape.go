@@ -1,4 +1,4 @@
-// Package plan chooses the remedy for a big key, and its layout.
+// Package plan chooses the remedy for a big or hot key, and the layout of a split. Start at ladder.go.
 package plan
 
 import (

@@ -27,11 +27,12 @@ type Sheet struct {
 
 // section is a table or a list. A table without a header has labels in its first column.
 type section struct {
-	title  string
-	header []string
-	rows   [][]string
-	named  bool // the last column has key names
-	items  []string
+	title   string
+	header  []string
+	rows    [][]string
+	named   bool // the last column has key names
+	items   []string
+	actions []Action
 }
 
 // Sheet lays out a Review.
@@ -49,7 +50,11 @@ func (r Review) Sheet() *Sheet {
 	if p.Encoding != "" && p.Type != "string" {
 		key += " (" + p.Encoding + ")"
 	}
-	rows := [][]string{{"Now", key}, {"Remedy", fmt.Sprintf("%s: %s", p.Remedy, p.Reason)}}
+	rows := [][]string{{"Now", key}}
+	if p.Framework != nil {
+		rows = append(rows, []string{"What", p.Framework.Headline()}, []string{"Cause", p.Framework.Cause})
+	}
+	rows = append(rows, []string{"Remedy", fmt.Sprintf("%s: %s", p.Remedy, p.Reason)}, p.Confidence.row())
 	if f := p.Forecast; f != nil {
 		rows = append(rows,
 			[]string{"Layout", fmt.Sprintf("%s buckets in %d lanes, %s", config.Count(p.Buckets), p.Lanes, f.Sizing)},
@@ -58,8 +63,33 @@ func (r Review) Sheet() *Sheet {
 		rows = append(rows, costs(p.RoomBytes, p.MemoryBytes, f.MemoryBytes, f.Seconds)...)
 	}
 	s := &Sheet{subject: p.Key, sections: []section{{rows: rows}}, moves: p.Forecast != nil}
-	s.end(p.Answers, p.Advice, p.Notes, r.Steps)
+	s.sections = append(s.sections, section{title: "Observe first", items: p.Confidence.Observe}, section{title: "What to do", actions: p.Actions})
+	s.addLadder(p.Ladder)
+	answers := p.Answers
+	if len(p.Actions) > 0 || formType(p.Type) != "hash" { // the questions are about buckets
+		answers = nil
+	}
+	s.end(answers, p.Advice, p.Notes, r.Steps)
 	return s
+}
+
+func (c *Confidence) row() []string {
+	return []string{"Confidence", fmt.Sprintf("%s: %s", c.Level, c.Why)}
+}
+
+func (s *Sheet) addLadder(ladder []Rung) {
+	if len(ladder) < 2 {
+		return
+	}
+	rungs := section{title: "Ladder", header: []string{"Least invasive first", "Verdict", "Why"}}
+	others := section{title: "If that is not enough"}
+	for _, r := range ladder {
+		rungs.rows = append(rungs.rows, []string{r.Name, string(r.Verdict), r.Why})
+		if r.Verdict == Possible {
+			others.actions = append(others.actions, r.Actions...)
+		}
+	}
+	s.sections = append(s.sections, rungs, others)
 }
 
 // Sheet lays out a Summary.
@@ -71,6 +101,10 @@ func (m *Summary) Sheet() *Sheet {
 	rows := [][]string{
 		{"Keys", config.Count(m.Keys).String() + " hashes, sets and sorted sets are over the lines, or split"},
 		{"Remedies", cmp.Or(strings.Join(remedies, ", "), "none")},
+	}
+	observe := section{title: "Observe first"}
+	if m.Confidence != nil {
+		rows, observe.items = append(rows, m.Confidence.row()), m.Confidence.Observe
 	}
 	keys := section{title: "Largest keys", header: []string{"Remedy", "Type", "Elements", "Memory", "Buckets", "Placement", "Afterwards", "Key"}, named: true}
 	var answers *Answers
@@ -88,7 +122,7 @@ func (m *Summary) Sheet() *Sheet {
 		rows = append(rows, []string{"Layout", fmt.Sprintf("%s elements in %s buckets; each key has its own count", config.Count(m.Elements), config.Count(m.Buckets))})
 		rows = append(rows, costs(m.RoomBytes, m.MemoryBytes, m.MemoryAfterBytes, m.Seconds)...)
 	}
-	s := &Sheet{subject: m.Match, sections: []section{{rows: rows}, keys}, moves: m.Buckets > 0}
+	s := &Sheet{subject: m.Match, sections: []section{{rows: rows}, observe, keys}, moves: m.Buckets > 0}
 	s.end(answers, advice, notes, m.Steps)
 	return s
 }
@@ -114,6 +148,6 @@ func (s *Sheet) end(a *Answers, advice, notes []string, steps Steps) {
 	if steps.Obstacle != "" {
 		s.sections = append(s.sections, section{title: obstacleTitle, items: []string{"It would be refused now: " + steps.Obstacle + "."}})
 	}
-	s.sections = slices.DeleteFunc(s.sections, func(s section) bool { return len(s.rows)+len(s.items) == 0 })
+	s.sections = slices.DeleteFunc(s.sections, func(s section) bool { return len(s.rows)+len(s.items)+len(s.actions) == 0 })
 	s.next = steps.Next
 }

@@ -65,7 +65,8 @@ type site struct {
 }
 
 func newSite(t *testing.T, servers splittest.Servers) *site {
-	return &site{Operator: splittest.NewOperator(t, servers), t: t, servers: servers}
+	neverHot := config.Config{Hot: config.Hot{Capacity: 1e9, Network: 1 << 40}} // however fast the machine is
+	return &site{Operator: splittest.NewOperator(t, servers), t: t, servers: servers, cfg: neverHot}
 }
 
 func (s *site) plan(key string, opts plan.Options) *plan.Plan {

@@ -28,6 +28,8 @@ type Summary struct {
 	Match    string         `json:"match"` // escaped
 	Keys     int64          `json:"keys"`
 	Remedies map[Remedy]int `json:"remedies"`
+	// Confidence is that of the least sure plan. It is nil if there is none.
+	Confidence *Confidence `json:"confidence,omitempty"`
 
 	// These are of the keys that are to be moved.
 	Elements         int64   `json:"elements"`
@@ -43,11 +45,13 @@ type Summary struct {
 
 	// Verbs has, for each subcommand that comes next, the flags that its plans need.
 	Verbs map[string][]string `json:"-"`
+	// Ready says that all those plans are Ready, and Mixed that some key is better not split, which a split of the pattern would take too.
+	Ready, Mixed bool `json:"-"`
 }
 
 // NewSummary returns an empty Summary for an escaped pattern.
 func NewSummary(match string) *Summary {
-	return &Summary{Match: match, Remedies: map[Remedy]int{}, Largest: []*Plan{}, Verbs: map[string][]string{}}
+	return &Summary{Match: match, Remedies: map[Remedy]int{}, Largest: []*Plan{}, Verbs: map[string][]string{}, Ready: true}
 }
 
 // Add counts one plan.
@@ -60,6 +64,11 @@ func (s *Summary) Add(p *Plan) {
 	}
 	if p.Verb != "" {
 		s.Verbs[p.Verb] = find.Union(s.Verbs[p.Verb], p.Flags...)
+	}
+	s.Ready = s.Ready && (p.Ready || p.Verb == "" || p.Verb == "status")
+	s.Mixed = s.Mixed || len(p.Actions) > 0 || p.Remedy == None && len(p.Ladder) > 1
+	if s.Confidence == nil || p.Confidence.Level.below(s.Confidence.Level) {
+		s.Confidence = &p.Confidence
 	}
 	find.KeepTop(&s.Largest, listed, p, func(a, b *Plan) int {
 		return cmp.Or(cmp.Compare(b.MemoryBytes, a.MemoryBytes), cmp.Compare(a.Key, b.Key))

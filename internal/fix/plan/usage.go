@@ -15,52 +15,19 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/find/slowlog"
-	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/monitor"
 	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+	"github.com/keytamer-dev/keytamer/internal/traffic/router"
 )
 
-const (
-	// slowLogAge is how old an entry of the slow log may be and still count.
-	slowLogAge = 7 * 24 * time.Hour
-	// refusalAge is for how long a command that a client has reported stands in the way of a split. It spans a nightly job.
-	refusalAge = 26 * time.Hour
-)
-
-// trait is what a command tells about the use of its key.
-type trait int
-
-const (
-	byElement trait = iota
-	whole
-	traverses
-	ordered
-	atomic
-	traits
-)
-
-// traitsOf returns what a call tells. A call of which only the name is known has no other arguments.
-func traitsOf(args []string) (found []trait) {
-	spec := command.Lookup(args[0])
-	all := spec.ReadsWhole(args)
-	for t, has := range [traits]bool{
-		byElement: spec.Has(command.ReadsPart) && !all,
-		whole:     spec.Has(command.ReadsAll) || all,
-		traverses: spec.Has(command.Traverses) || all,
-		ordered:   spec.Has(command.Ordered) || spec.Has(command.Range) && all,
-		atomic:    spec.Has(command.Script) || spec.Name == "multi" || spec.Name == "watch",
-	} {
-		if has {
-			found = append(found, trait(t))
-		}
-	}
-	return found
-}
+// slowLogAge is how old an entry of the slow log may be and still count.
+const slowLogAge = 7 * day
 
 // counts are calls by the name of a command or a field.
 type counts map[string]int64
@@ -70,6 +37,13 @@ func (c counts) total() (n int64) {
 		n += calls
 	}
 	return n
+}
+
+// ofType returns the counts of the commands that work on a type. A pattern's keys may have several.
+func (c counts) ofType(keyType string) counts {
+	own := maps.Clone(c)
+	maps.DeleteFunc(own, func(name string, _ int64) bool { return command.Lookup(name).Type != keyType })
+	return own
 }
 
 func (c counts) mostFirst(a, b string) int { return cmp.Or(cmp.Compare(c[b], c[a]), cmp.Compare(a, b)) }
@@ -83,34 +57,63 @@ func (c counts) String() string {
 	return strings.Join(names[:min(len(names), 3)], ", ")
 }
 
+// formTypes has one type of key for each form. A hash stands for all that go into buckets.
+var formTypes = []string{"hash", "list", "string"}
+
+// formType returns the one of formTypes that has the same form as a type.
+func formType(keyType string) string {
+	if keyType == "set" || keyType == "zset" {
+		return "hash"
+	}
+	return keyType
+}
+
 // evidence is the commands that one source has seen on a key.
 type evidence struct {
 	calls int64
 	with  [traits]counts
-	// objections has, by command, why the form for its type could not serve it. For a command that takes any type, that is buckets.
-	objections map[string]string
+	// objections has, by one of formTypes and then by command, why that form would not serve it.
+	objections map[string]map[string]string
 }
 
-// see adds one call, with what the form for its keys would object to.
+// see adds one call, and asks each form about it.
 func (e *evidence) see(args ...string) {
-	e.add(args, 1, stored.Objection(command.Lookup(args[0]).Type, args))
+	e.add(args, 1)
+	own := formType(command.Lookup(args[0]).Type)
+	for _, keyType := range formTypes {
+		// Keytamer itself looks for marks with commands of other types. A door reports an application's.
+		if own == "" || own == keyType || !upstream.SpeltByUs(args[0]) {
+			e.object(keyType, strings.ToUpper(args[0]), stored.Objection(keyType, args))
+		}
+	}
 }
 
-func (e *evidence) add(args []string, calls int64, objection string) {
-	name := strings.ToUpper(args[0])
+func (e *evidence) add(args []string, calls int64) {
 	e.calls += calls
-	for _, t := range traitsOf(args) {
+	e.mark(args, calls, traitsOf(args))
+}
+
+func (e *evidence) mark(args []string, calls int64, found []trait) {
+	for _, t := range found {
 		if e.with[t] == nil {
 			e.with[t] = counts{}
 		}
-		e.with[t][name] += calls
+		e.with[t][strings.ToUpper(args[0])] += calls
 	}
-	if objection != "" {
-		if e.objections == nil {
-			e.objections = map[string]string{}
-		}
-		e.objections[name] = objection
+}
+
+// object notes why a form would not serve a command, unless that is empty.
+func (e *evidence) object(keyType, name, why string) {
+	if why == "" {
+		return
 	}
+	if e.objections == nil {
+		e.objections = map[string]map[string]string{}
+	}
+	if e.objections[keyType] == nil {
+		e.objections[keyType] = map[string]string{}
+	}
+	e.objections[keyType][name] = why
 }
 
 // Usage is how a key, or the keys of a pattern, are being used.
@@ -119,14 +122,37 @@ type Usage struct {
 	sample, refusals, slow evidence
 	fields                 fieldUse
 	notes                  []string
+
+	// reported is the load in the latest reports of all clients.
+	reported load
+	// observed is for how long all the clients that would report an objection have had their rules. It is 0 if there are none.
+	observed time.Duration
+	// observedCalls and observedReads are in the latest reports of those clients.
+	observedCalls, observedReads int64
 }
 
-// objections returns, by command, why a form could not serve what the sample and the clients have seen.
-func (u *Usage) objections() map[string]string {
+// objections returns, by command, why the form for a type would not serve what the sample and the clients have seen.
+func (u *Usage) objections(keyType string) map[string]string {
 	all := map[string]string{}
-	maps.Copy(all, u.sample.objections)
-	maps.Copy(all, u.refusals.objections)
+	maps.Copy(all, u.sample.objections[formType(keyType)])
+	maps.Copy(all, u.refusals.objections[formType(keyType)])
 	return all
+}
+
+// seen reports whether any use of the key was seen by something that would have noticed an objection.
+func (u *Usage) seen() bool {
+	return u.sample.with[uses] != nil || u.refusals.calls > 0 || u.observedCalls > 0
+}
+
+// seenRead reports whether some of that use was a read.
+func (u *Usage) seenRead() bool {
+	with := u.sample.with
+	return with[readsLow] != nil || with[readsHigh] != nil || with[readsAnywhere] != nil || with[pops] != nil || u.observedReads > 0
+}
+
+// rate returns one of the sample's counts for each second.
+func (u *Usage) rate(calls int64) float64 {
+	return float64(calls) / max(u.sampled, time.Millisecond).Seconds()
 }
 
 // Survey finds out how a key or the keys of a pattern are used: from a MONITOR sample of the given
@@ -136,14 +162,13 @@ func (p *Planner) Survey(ctx context.Context, name string, pattern bool, length 
 	if err := p.refresh(ctx); err != nil {
 		return nil, err
 	}
-	s := &survey{db: p.d.Address.DB, has: func(key string) bool { return key == name }}
+	s := newSurvey(p.d.Address.DB, name, pattern, config.RuleFor(p.cfg.Rules, name))
 	slot := keyname.Slot(name)
-	if pattern {
-		s.has = func(key string) bool { return keyname.Match(name, key) && !keyname.IsOwn(key) }
-	} else if a, err := p.store.Peek(ctx, name); err != nil {
-		return nil, err
-	} else if a != nil {
-		slot = a.Old.Slot(0) // any lane stands for all
+	if !pattern {
+		var err error
+		if slot, err = p.busySlot(ctx, name); err != nil {
+			return nil, err
+		}
 	}
 	var group errgroup.Group
 	for _, shard := range p.shards {
@@ -154,46 +179,100 @@ func (p *Planner) Survey(ctx context.Context, name string, pattern bool, length 
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	for _, report := range p.reports {
-		for _, refusal := range report.Refusals {
-			// A rule's counts are for all its keys. Under enforce a split changes nothing, as the command fails already.
-			example, _ := keyname.Parse(refusal.Example)
-			if refusal.Rule != report.ScopeFor(name).Match && !s.has(example) || inspects[refusal.Command] {
-				continue
-			}
-			verb, objection := refusal.Command, keyname.Escape(refusal.Reason)
-			if strings.Contains(objection, "transaction") && stored.Objection(command.Lookup(verb).Type, []string{verb}) == "" {
-				verb = "MULTI"
-			}
-			if refusal.Passed == 0 || refusal.Reason == bucket.NeedsTogether {
-				objection = ""
-			} else if !refusal.LastAt.IsZero() {
-				age := time.Since(refusal.LastAt)
-				objection += fmt.Sprintf(" (last sent to %s, %s ago)", refusal.Example, config.Duration(age.Round(time.Second)))
-				if age > refusalAge {
-					s.notes = find.Union(s.notes, fmt.Sprintf("A client has sent %s, but not in the last day. It will be refused: %s.", keyname.Escape(verb), objection))
-					objection = ""
-				}
-			}
-			s.refusals.add([]string{verb}, refusal.Passed+refusal.Refused, objection)
-		}
+	if err := p.refresh(ctx); err != nil { // the reports may be as old as the sample is long
+		return nil, err
+	}
+	for i := range p.reports {
+		s.readRefusals(&p.reports[i], name)
+		s.readLoad(&p.reports[i], name)
 	}
 	return &s.Usage, nil
 }
 
-// inspects lists the commands that only monitoring sends.
-var inspects = map[string]bool{"MEMORY": true, "OBJECT": true, "MEMORY USAGE": true}
-
-// measures reports whether a scan measures keys with a command, for longer than it can be told by inspects.
-// Spelt as keytamer does, it is no evidence: a hook reports an application's own among its refusals.
-func measures(name string) bool { return name == "HSTRLEN" || command.Lookup(name).Has(command.Random) }
+// busySlot returns a slot in which a key's traffic shows. It leaves the idle time of an ordinary key as it is.
+func (p *Planner) busySlot(ctx context.Context, key string) (int, error) {
+	p.meter.SampleSize = 0
+	if m, err := p.meter.Measure(ctx, key); err != nil || !m.Anchor {
+		return keyname.Slot(key), err
+	}
+	a, err := p.store.Peek(ctx, key)
+	if a == nil {
+		return keyname.Slot(key), err
+	}
+	return a.Old.Slot(0), nil // any lane stands for all
+}
 
 type survey struct {
-	db  int
-	has func(key string) bool
+	db     int
+	has    func(key string) bool
+	trials map[string]router.Trial // by one of formTypes
 
 	mu sync.Mutex
 	Usage
+}
+
+// newSurvey takes the subject's rule, which may be nil, for its groups.
+func newSurvey(db int, name string, pattern bool, rule *config.Rule) *survey {
+	s := &survey{db: db, has: func(key string) bool { return key == name }, trials: map[string]router.Trial{}}
+	match := keyname.Literal(name)
+	if pattern {
+		match, s.has = name, func(key string) bool { return keyname.Match(name, key) && !keyname.IsOwn(key) }
+	}
+	for _, keyType := range formTypes {
+		tried := config.RuleForParts(match, keyType, nil)
+		if keyType == "hash" && rule != nil && rule.Split != nil {
+			tried.Split.Groups = rule.Split.Groups
+		}
+		s.trials[keyType] = router.NewTrial(*tried)
+	}
+	return s
+}
+
+// readRefusals counts a command that is refused already like one that is passed on: a split would make that last.
+func (s *survey) readRefusals(report *clients.Report, name string) {
+	for _, r := range report.RefusalsOf(name, s.has) {
+		verb := r.Command
+		if !r.Served && strings.Contains(r.Reason, "transaction") && stored.Objection(command.Lookup(verb).Type, []string{verb}) == "" {
+			verb = "MULTI"
+		}
+		s.refusals.add([]string{verb}, r.Passed+r.Refused)
+		why := fmt.Sprintf("%s (%s)", keyname.Escape(r.Reason), r.Last())
+		switch {
+		case router.Breaks(r, config.Together), r.Recent() && (r.Undeclared || r.Served):
+			for _, keyType := range formTypes {
+				s.refusals.object(keyType, verb, why)
+			}
+		case r.Reason == bucket.NeedsTogether || r.Served:
+		case r.Accepted:
+			s.notes = find.Union(s.notes, fmt.Sprintf("Its rule accepts that %s is refused: %s.", keyname.Escape(r.Command), why))
+		default:
+			s.notes = find.Union(s.notes, fmt.Sprintf("A client has sent %s, but not in the last day. It will be refused: %s.", keyname.Escape(verb), why))
+		}
+	}
+}
+
+func (s *survey) readLoad(report *clients.Report, name string) {
+	observes := report.ScopeFor(name).Mode != ""
+	if observes {
+		age := time.Nanosecond // of a client that does not say
+		if !report.Since.IsZero() {
+			age = max(age, time.Since(report.Since))
+		}
+		s.observed = min(age, cmp.Or(s.observed, age))
+	}
+	for _, hot := range report.Hot.Keys {
+		if key, err := keyname.Parse(hot.Key); err != nil || hot.Cut || hot.DB != s.db || !s.has(key) {
+			continue
+		}
+		if observes {
+			s.observedCalls, s.observedReads = s.observedCalls+hot.Calls, s.observedReads+hot.Reads
+		}
+		shielded := hot.Cached + hot.Copied
+		reached := max(hot.Calls-shielded, 0)
+		s.reported.calls += report.Hot.Rate(reached)
+		s.reported.cacheable += report.Hot.Rate(max(hot.Reads-shielded, 0))
+		s.reported.bytes += report.Hot.Rate(hot.Bytes) * float64(reached) / float64(max(hot.Calls, 1))
+	}
 }
 
 func (s *survey) readNode(ctx context.Context, d *topology.Deployment, node string, length time.Duration) error {
@@ -201,8 +280,7 @@ func (s *survey) readNode(ctx context.Context, d *topology.Deployment, node stri
 	var listened time.Duration
 	var sampleErr error
 	if length > 0 {
-		l := &listener{survey: s, open: map[string]*transaction{}, tools: map[string]bool{}}
-		listened, sampleErr = monitor.Sample(ctx, d, node, length, l.hear)
+		listened, sampleErr = monitor.Sample(ctx, d, node, length, newListener(s).hear)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -219,78 +297,9 @@ func (s *survey) readNode(ctx context.Context, d *topology.Deployment, node stri
 		ours := slices.ContainsFunc(entry.Keys, func(key slowlog.Key) bool { return !key.Cut && s.has(key.Name) })
 		// A script may be keytamer's own, which the log does not tell.
 		script := slices.Contains(traitsOf([]string{entry.Command}), atomic)
-		if ours && !script && !inspects[entry.Command] && !entry.Own && time.Since(entry.Time) < slowLogAge {
+		if ours && !script && !clients.Inspects(entry.Command) && !entry.Own && time.Since(entry.Time) < slowLogAge {
 			s.slow.see(entry.Command)
 		}
 	}
 	return nil
-}
-
-// listener follows one node's MONITOR.
-type listener struct {
-	*survey
-	caller  string // the name of the last command that was not a script's
-	counted bool   // whether that command is known to touch the key
-	open    map[string]*transaction
-	tools   map[string]bool // clients that inspect keys, as a scan does
-}
-
-type transaction struct{ ours, others bool }
-
-func (l *listener) hear(cmd monitor.Command) bool {
-	if cmd.Client != "lua" {
-		l.caller, l.counted = cmd.Args[0], false
-	}
-	name := strings.ToUpper(cmd.Args[0])
-	if inspects[name] && cmd.Client != "lua" {
-		l.tools[cmd.Client] = true
-	}
-	if cmd.DB != l.db || l.tools[cmd.Client] || measures(name) && upstream.SpeltByUs(cmd.Args[0]) {
-		return true
-	}
-	var ours, inBucket, others bool
-	for _, i := range command.KeysOf(cmd.Args) {
-		part, isPart := keyname.ParsePart(cmd.Args[i])
-		inBucket = inBucket || isPart && part.Role == keyname.Bucket && l.has(part.Key)
-		ours, others = ours || l.has(cmd.Args[i]), others || !l.has(cmd.Args[i])
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	script := cmd.Client == "lua" || command.Lookup(name).Has(command.Script)
-	switch {
-	case script && upstream.SpeltByUs(l.caller): // keytamer's own, in which the application's command is the one on a bucket
-		if cmd.Client == "lua" && inBucket {
-			l.sample.add([]string{name}, 1, "")
-		}
-	case script:
-		name = strings.ToUpper(l.caller)
-		if ours && !l.counted {
-			l.counted = true
-			l.sample.see(name)
-		}
-	case ours:
-		l.sample.see(cmd.Args...)
-		l.fields.add(cmd.Args)
-	}
-	if cmd.Client != "lua" {
-		l.followTransaction(cmd.Client, name, ours, others)
-	}
-	return true
-}
-
-func (l *listener) followTransaction(client, name string, ours, others bool) {
-	switch tx := l.open[client]; {
-	case name == "MULTI":
-		l.open[client] = &transaction{}
-	case tx == nil:
-	case name == "EXEC" || name == "DISCARD":
-		delete(l.open, client)
-		if tx.ours && tx.others {
-			l.sample.add([]string{"MULTI"}, 1, form.NeedsOneKey)
-		} else if tx.ours {
-			l.sample.add([]string{"MULTI"}, 1, "")
-		}
-	default:
-		tx.ours, tx.others = tx.ours || ours, tx.others || others
-	}
 }

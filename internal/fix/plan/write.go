@@ -28,6 +28,12 @@ func (s *Sheet) Text() string {
 		for _, item := range section.items {
 			fmt.Fprintln(&out, "-", item)
 		}
+		for i, action := range section.actions {
+			fmt.Fprintf(&out, "%d. %s\n", i+1, action.Words())
+			if action.Command != "" {
+				fmt.Fprintf(&out, "       %s\n", action.Command)
+			}
+		}
 	}
 	if len(s.next) > 0 {
 		fmt.Fprintf(&out, "\nNEXT\n    %s\n", strings.Join(s.next, "\n    "))
@@ -74,6 +80,12 @@ func (s *Sheet) Markdown() string {
 				fmt.Fprintf(&out, "    %s\n", item)
 			} else {
 				fmt.Fprintf(&out, "- %s\n", prose(item))
+			}
+		}
+		for i, action := range section.actions {
+			fmt.Fprintf(&out, "%d. %s\n", i+1, prose(action.Words()))
+			if action.Command != "" {
+				fmt.Fprintf(&out, "\n       %s\n\n", action.Command)
 			}
 		}
 	}

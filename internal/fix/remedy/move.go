@@ -26,7 +26,7 @@ func (m Move) accepted(ctx context.Context, key string) (p *plan.Plan, err error
 	if m.Remedy == plan.Merge {
 		p, err = m.Planner.PlanMerge(ctx, key)
 	} else {
-		p, err = m.plan(ctx, key)
+		p, err = m.plan(ctx, key, true)
 	}
 	switch {
 	case m.gone(err):

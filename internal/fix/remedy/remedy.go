@@ -5,7 +5,6 @@ package remedy
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -14,6 +13,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/find/live"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
 )
 
 // Case is one key, or the keys of a pattern, with the operator's choices for them.
@@ -25,9 +25,9 @@ type Case struct {
 	Migrator *migrate.Migrator
 }
 
-func (c *Case) plan(ctx context.Context, key string) (*plan.Plan, error) {
+func (c *Case) plan(ctx context.Context, key string, splitOnly bool) (*plan.Plan, error) {
 	opts := c.Layout
-	opts.Object = c.Subject.Pattern
+	opts.Object, opts.SplitOnly = c.Subject.Pattern, splitOnly
 	return c.Planner.Plan(ctx, key, opts)
 }
 
@@ -54,16 +54,16 @@ func (c *Case) eachSplit(ctx context.Context, visit func(key string) error) erro
 // Review plans the subject's key, or those of its keys that are big or split, and works out how to go on.
 // The commands that it suggests name the server by the words in server, and repeat the flags in given.
 func (c *Case) Review(ctx context.Context, server string, given []string) (*plan.Summary, error) {
+	c.Layout.Server = server
 	summary := plan.NewSummary(c.Subject.String())
 	checked := false
 	visit := func(key string) error {
-		p, err := c.plan(ctx, key)
+		p, err := c.plan(ctx, key, false)
 		if c.gone(err) {
 			return nil
 		} else if err != nil {
 			return err
 		}
-		p.Advice = append(p.Advice, c.others(p, server)...)
 		summary.Add(p)
 		if p.Forecast == nil || checked {
 			return nil
@@ -81,39 +81,53 @@ func (c *Case) Review(ctx context.Context, server string, given []string) (*plan
 	if err != nil {
 		return nil, err
 	}
-	summary.Next = []string{}
-	for _, verb := range slices.Sorted(maps.Keys(summary.Verbs)) {
-		var flags []string
-		if verb != "status" {
-			flags = slices.Concat(given, summary.Verbs[verb], []string{"--execute"})
-		}
-		summary.Next = append(summary.Next, c.Migrator.Command(verb, c.Subject, strings.Join(flags, " ")))
-	}
+	summary.Next = c.next(summary, given)
 	return summary, nil
 }
 
-// otherRemedies are what fits a big key of a type in place of a split, depending on what only its owner knows.
-var otherRemedies = []struct{ keyType, when, command, flags string }{
-	{"list", "If it is a feed, keep it by period with the window package, and then", "window deal", "--time json:FIELD --period day --zone UTC --keep 90"},
-	{"list", "If only its newest items are read", "archive run", "--keep-last 5000 --oldest tail"},
-	{"zset", "If its scores are times, keep it by period with the window package, and then", "window deal", "--period day --zone UTC --keep 90"},
-	{"zset", "If only its highest scores are read", "archive run", "--keep-last 5000"},
-	{"hash", "If old fields are seldom read", "archive run", "--older-than 90d --time json:FIELD"},
-	{"set", "If only some members still matter", "archive run", "--keep PATTERN"},
-	{"", "If nobody needs it any more", "delete", ""},
+// mostSuggested is how many of a pattern's keys get a command of their own.
+const mostSuggested = 10
+
+// next returns the commands that carry out some plans. If too little traffic was seen, they only look and rehearse.
+func (c *Case) next(summary *plan.Summary, given []string) []string {
+	suggest := func(verb string, s migrate.Subject, flags ...string) string {
+		return c.Migrator.Command(verb, s, strings.Join(slices.Concat(given, flags), " "))
+	}
+	next := []string{}
+	if sure := summary.Confidence; sure != nil && sure.Level == plan.Low && len(sure.Observe) > 0 {
+		next = append(next, suggest("plan", c.Subject, "--sample 30s"))
+	}
+	for _, p := range summary.Largest {
+		key, _ := keyname.Parse(p.Key) // the plan has escaped it
+		switch {
+		case !c.Subject.Pattern:
+			next = append(next, ownCommand(p.Actions)...)
+		case summary.Mixed && p.Remedy != plan.None && len(next) < mostSuggested:
+			next = append(next, suggest("plan", migrate.Subject{Name: key}))
+		}
+	}
+	for _, verb := range slices.Sorted(maps.Keys(summary.Verbs)) {
+		flags := summary.Verbs[verb]
+		switch {
+		case verb == "status":
+			next = append(next, c.Migrator.Command(verb, c.Subject, ""))
+		case verb == "run" && summary.Mixed:
+		case summary.Ready:
+			next = append(next, suggest(verb, c.Subject, append(flags, "--execute")...))
+		default:
+			next = append(next, suggest(verb, c.Subject, flags...))
+		}
+	}
+	return next
 }
 
-// others returns those remedies as advice. Their commands lack --execute, so they only preview.
-func (c *Case) others(p *plan.Plan, server string) (advice []string) {
-	if p.Remedy == plan.None || p.Remedy == plan.Resize {
-		return nil
-	}
-	for _, other := range otherRemedies {
-		if other.keyType != "" && other.keyType != p.Type || other.command == "window deal" && c.Subject.Pattern {
-			continue
+// ownCommand returns the first of keytamer's commands among some actions, if there is one. A framework's
+// own command is left out: it has no preview, and is to be read together with what it loses.
+func ownCommand(actions []plan.Action) []string {
+	for _, action := range actions {
+		if strings.HasPrefix(action.Command, "keytamer ") {
+			return []string{action.Command}
 		}
-		line := fmt.Sprintf("%s: keytamer %s %s %s %s", other.when, other.command, server, c.Subject.Words(), other.flags)
-		advice = append(advice, strings.TrimSpace(line))
 	}
-	return advice
+	return nil
 }

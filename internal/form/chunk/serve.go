@@ -13,8 +13,9 @@ import (
 )
 
 const (
-	txChunked   = "a transaction cannot wait for chunks; send this command apart, or give SET its own EX"
-	storedPlain = "a large value stays one plain string when it is written by MSET, MSETNX or a transaction; send a SET of its own"
+	txChunked = "a transaction cannot wait for chunks; send this command apart, or give SET its own EX"
+	// StoredPlain is the word on a write that is served, but not in chunks.
+	StoredPlain = "a large value stays one plain string when it is written by MSET, MSETNX or a transaction; send a SET of its own"
 )
 
 func (inChunks) Handle(r *form.Request) form.Handling {
@@ -50,7 +51,7 @@ func writesLarge(r *form.Request) bool {
 // After a command that may have replaced a manifest, it looks whether chunks are left to collect.
 func (f inChunks) Pass(c *form.Client, r *form.Request, _ *upstream.Call) (after []form.FollowUp) {
 	if writesLarge(r) {
-		c.Observe(r, storedPlain)
+		c.Observe(r, StoredPlain)
 	}
 	if !r.Spec.Has(command.Replaces) {
 		return nil

@@ -16,19 +16,13 @@ func NewTrial(rule config.Rule) Trial {
 	return Trial{t}
 }
 
-func (t Trial) classify(calls ...[]string) []*request {
+// Transaction returns why the calls between a MULTI and its EXEC would be refused, with the way out, or "".
+// Watching says that the connection has keys under WATCH.
+func (t Trial) Transaction(calls [][]string, watching bool) string {
 	cmds := make([]*form.Command, len(calls))
 	for i, args := range calls {
 		cmds[i] = &form.Command{Args: args, Keys: command.KeysOf(args)}
 	}
-	return t.router.classifyAll(cmds)
-}
-
-// Command returns why a call would be refused, with the way out, or "".
-func (t Trial) Command(args []string) string { return t.classify(args)[0].Objection }
-
-// Transaction is Command for the calls between MULTI and EXEC. Watching says that the connection has keys under WATCH.
-func (t Trial) Transaction(calls [][]string, watching bool) string {
-	_, why := objectTo(t.classify(calls...), watching)
+	_, why := objectTo(t.router.classifyAll(cmds), watching)
 	return why
 }

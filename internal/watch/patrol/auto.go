@@ -189,7 +189,7 @@ func (s *splitter) startAuto(d *topology.Deployment, key string, rule *config.Ru
 	}
 	s.start(subject, true, func() error {
 		run.Planner = func(ctx context.Context, key string) (plan.Shape, error) {
-			p, err := plan.ForKey(ctx, d, &s.Config, key, run.Sample)
+			p, err := plan.ForSplit(ctx, d, &s.Config, key, run.Sample)
 			if err != nil {
 				return plan.Shape{}, err
 			} else if p.Remedy != plan.Split {
