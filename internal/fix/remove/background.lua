@@ -13,7 +13,8 @@ if kind == 'stream' then
     if failed(redis.pcall('XGROUP', 'CREATE', key, ARGV[1] .. i, '$')) and i == 0 then return 0 end
   end
 elseif kind == 'list' and redis.call('LLEN', key) <= 64 * 4096 then -- more items than that fill more nodes
-  for i = 1, 65 do pieces[i] = string.rep('-', 8200) end -- each is too long to share a node
+  local item = string.rep('-', 8200) -- too long to share a node
+  for i = 1, 65 do pieces[i] = item end
   redis.pcall('LTRIM', key, 0, -1)
   if failed(redis.pcall('RPUSH', key, unpack(pieces))) then return 0 end
 elseif verbs and redis.call(verbs[1], key) <= 64 then
