@@ -176,9 +176,9 @@ func (p *Planner) Plan(ctx context.Context, key string, opts Options) (*Plan, er
 	return plan, nil
 }
 
-// ForKey plans one key with a Planner of its own, by a Survey whose sample lasts so long.
-func ForKey(ctx context.Context, d *topology.Deployment, cfg *config.Config, key string, sample time.Duration) (*Plan, error) {
-	return forKey(ctx, d, cfg, key, sample, Options{})
+// ForKey plans one key with a Planner of its own, by a Survey whose sample lasts so long. server is as in Options.
+func ForKey(ctx context.Context, d *topology.Deployment, cfg *config.Config, server, key string, sample time.Duration) (*Plan, error) {
+	return forKey(ctx, d, cfg, key, sample, Options{Server: server})
 }
 
 // ForSplit is ForKey for a caller that wants the key split, unless that would do harm.

@@ -183,6 +183,9 @@ func TestLiveShop(t *testing.T) {
 		}
 		return strings.Contains(s.do("GET /api/v1/hot", "").body, `"key":"product:home-feed"`)
 	})
+	redistest.Eventually(t, "the plan's confidence", func() bool {
+		return strings.Contains(s.do(fmt.Sprintf("GET /keys/%d/plan", s.entry("profile:tags").ID), "").body, "<dt>Confidence</dt>")
+	})
 	redistest.Eventually(t, "the plan", func() bool {
 		return get[struct{ Result struct{ Remedy string } }](s.site, fmt.Sprintf("/keys/%d/plan", s.entry("profile:tags").ID)).Result.Remedy == "split"
 	})

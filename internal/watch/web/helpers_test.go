@@ -35,6 +35,7 @@ const (
 
 var settings = config.Config{Rules: []config.Rule{
 	{Match: "profile:*", Type: "hash", Owner: "growth", Split: &config.Split{Mode: config.Enforce}},
+	{Match: "log:*", Type: "list", Retain: &config.Retain{KeepLast: 1000}},
 	{Match: "product:*", Owner: "catalog"},
 	{Match: "board:*", Owner: "games"},
 }}

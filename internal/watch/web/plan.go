@@ -79,5 +79,5 @@ func (s *server) readPlan(ctx context.Context, d *topology.Deployment, e *ledger
 	s.plans.turn.Lock()
 	defer s.plans.turn.Unlock()
 	// Opening a page must not start MONITOR, so the survey takes no sample.
-	return plan.ForKey(ctx, d, &s.h.Config, e.Name(), 0)
+	return plan.ForKey(ctx, d, &s.h.Config, s.words, e.Name(), 0)
 }
