@@ -131,7 +131,7 @@ func (j *job) cut(ctx context.Context, r cold.Range) error {
 		if quickest = min(quickest, took); took > quickest+longCut {
 			step = max(step*3/4, 1)
 		} else {
-			step = min(step+step/4+1, maxCut)
+			step = min(step+step/4+1, int64(j.Throttle.Pacer.Batch(maxCut)))
 		}
 	}
 	return err

@@ -10,10 +10,17 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
 	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
+
+// trimStep is how many elements of an ordinary key one script removes without a store.
+const trimStep = 256
 
 // discard is ship without a store.
 func (j *job) discard(ctx context.Context, s *Selection, b Batch, elements []cold.Element) (int, error) {
+	if b.Type == "set" && s.Linked == nil && j.route == nil {
+		return j.removeMembers(ctx, elements)
+	}
 	if hasMembers(b.Type) && j.spread() {
 		b.End = fromBuckets
 	}
@@ -22,11 +29,33 @@ func (j *job) discard(ctx context.Context, s *Selection, b Batch, elements []col
 	return strings.Count(receipt, "1"), err
 }
 
+// removeMembers needs no script, since the member of a set cannot change.
+func (j *job) removeMembers(ctx context.Context, members []cold.Element) (removed int, err error) {
+	for len(members) > 0 && err == nil {
+		part, args := members[:fitting(members, j.Throttle.Pacer.Batch(2*trimStep))], []string{upstream.Spell("srem"), j.key.Name}
+		for _, e := range part {
+			args = append(args, e.Name)
+		}
+		var reply resp.Value
+		err = j.write(ctx, len(part), func() (err error) {
+			reply, err = j.client(ctx).Call(args...)
+			return err
+		})
+		j.count(part[:reply.Int], strings.Repeat("1", int(reply.Int))) // it does not tell which, and that matters only to the estimate
+		members, removed = members[len(part):], removed+int(reply.Int)
+	}
+	return removed, err
+}
+
 // remove takes the elements of a batch out of the key, and returns its receipt. With ErrChanged that is cut short, and final.
 func (j *job) remove(ctx context.Context, s *Selection, b Batch, elements []cold.Element) (receipt string, err error) {
+	step := bucket.Batch
+	if s.Discard && j.route == nil {
+		step = trimStep
+	}
 	for len(receipt) < len(elements) && err == nil {
 		part := elements[len(receipt):]
-		l := cold.Leaving{Type: b.Type, End: b.End, Keep: s.KeepLast, Elements: part[:fitting(part, bucket.Batch)],
+		l := cold.Leaving{Type: b.Type, End: b.End, Keep: s.KeepLast, Elements: part[:fitting(part, j.Throttle.Pacer.Batch(step))],
 			Forced: s.backup && j.Force || b.Type == "stream" && s.PastGroups}
 		if s.Linked != nil {
 			var n int
@@ -45,6 +74,9 @@ func (j *job) remove(ctx context.Context, s *Selection, b Batch, elements []cold
 			}
 			return err
 		})
+		if s.Discard {
+			j.Skipped -= left.Missing // they have not stayed
+		}
 		if receipt += left.Flags; len(left.Fates) > 0 {
 			if err := s.Linked.Left(ctx, j.key.Name, l.Links, left.Fates); err != nil {
 				return receipt, err

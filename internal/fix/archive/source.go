@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/form"
@@ -92,30 +91,6 @@ func (j *job) length(ctx context.Context) (int64, error) {
 func (j *job) ttl(ctx context.Context) (int64, error) {
 	reply, err := j.call(ctx, "pttl")
 	return max(reply.Int, 0), err
-}
-
-// scan visits the elements of a hash, set or sorted set. One may come twice.
-func (j *job) scan(ctx context.Context, visit func(cold.Element) error) error {
-	var size upstream.Page
-	count, seen := size.Next(nil), int64(0)
-	return upstream.Scan(func(cursor string) (resp.Value, error) {
-		return j.call(ctx, command.VerbsByType[j.Type].Scan, cursor, "count", strconv.Itoa(count))
-	}, func(items []string) error {
-		count = size.Next(items)
-		for i := 0; i < len(items); i++ {
-			e := cold.Element{Name: items[i]}
-			if j.Type != "set" {
-				i++
-				e.Value = items[i]
-			}
-			if err := visit(e); err != nil {
-				return err
-			}
-			seen++
-		}
-		j.show("reading", seen)
-		return nil
-	})
 }
 
 // items returns up to n items of a list, counted from one end and past the first skip.

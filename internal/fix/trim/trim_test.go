@@ -96,6 +96,22 @@ func wantCut(r *rig, key string, result archive.Result, edges ...int) {
 	}
 }
 
+func TestABigKeyIsReadAheadAndCountedOnce(t *testing.T) {
+	t.Parallel()
+	r := standalone(t)
+	for _, keyType := range []string{"hash", "set"} {
+		r.fill(keyType, keyType, 30_000)
+		opts := r.options(config.Retain{Keep: []string{"1700029[7-9]*"}})
+		opts.Archiver.Batch = 0
+		_, err := trim.Named(t.Context(), mortal(opts, 40), keyType)
+		left := len(r.content(keyType))
+		if report := r.trim(opts, keyType); err == nil || left == 30_000 || report.Elements != int64(left-300) || report.Skipped != 0 {
+			t.Errorf("%s: a killed run left %d elements (%v), and the next has %+v", keyType, left, err, report)
+		}
+		r.want(keyType, items(29_700, 30_000))
+	}
+}
+
 // A trim without a store lets the server remove ranges of scores. One with a store judges each member.
 func TestRangesRemoveWhatJudgingEachMemberWould(t *testing.T) {
 	t.Parallel()

@@ -32,6 +32,8 @@ type Left struct {
 	Flags string
 	// Fates has a Fate for each link.
 	Fates []Fate
+	// Missing counts the members that were gone already.
+	Missing int64
 }
 
 func (l Leaving) run(c *form.Client, key, verb, token, where string) (Left, error) {
@@ -53,7 +55,7 @@ func (l Leaving) run(c *form.Client, key, verb, token, where string) (Left, erro
 	if err != nil {
 		return Left{}, err
 	}
-	return Left{flags.Str, []Fate(reply.Elems[2].Str)}, nil
+	return Left{flags.Str, []Fate(reply.Elems[2].Str), reply.Elems[3].Int}, nil
 }
 
 // Move removes the open batch's elements from a place on, and adds that to its receipt in the same step.

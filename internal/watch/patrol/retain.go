@@ -104,6 +104,7 @@ func (r *retained) String() string {
 	add(r.trimmed.Consumers, "removed %s with %s pending", count(r.trimmed.Consumers, "idle consumer"), config.Count(r.trimmed.Pending))
 	add(r.trimmed.MemoryBytes, "freed about %s", config.Size(r.trimmed.MemoryBytes))
 	add(r.expired.KeysTotal, "gave %s a TTL", count(r.expired.KeysTotal, "key"))
+	add(r.expired.InWindows, "left %s in time windows without one", count(r.expired.InWindows, "key"))
 	add(r.trimmed.Undated, "kept %s without a time", count(r.trimmed.Undated, "element"))
 	add(int64(len(r.obstacle)), "%s", r.obstacle)
 	return strings.Join(parts, "; ")

@@ -1,9 +1,9 @@
 -- move and trim remove the elements that are unchanged, and move adds that to the receipt of its batch. Their arguments are:
 -- 1 to take also what a field's TTL or a stream's group would keep; where, as for isAt; how many elements a list or stream must keep.
 -- Three arguments follow the values for each link: its element's place, its key's index in KEYS or 0, and its debt.
--- KEYS[4] holds the debts. Reply: a 0 or 1 for each element, and a Fate for each link.
+-- KEYS[4] holds the debts. Reply: a 0 or 1 for each element, a Fate for each link, and how many members were gone already.
 local forced, keep, debts, LINKS = ARGV[5] == '1', tonumber(ARGV[7]), KEYS[4], VALUES + n
-local flags, spared = {}, {}
+local flags, spared, missing = {}, {}, 0
 if verb == 'move' and not isAt(ARGV[6]) then return {BEHIND} end
 for i = 1, n do flags[i] = '0' end
 
@@ -22,6 +22,8 @@ local function removeMembers()
     if (is == was or is == 1 or kind == 'zset' and is and tonumber(is) == tonumber(was)) and (ttls[i] or -1) < 0 and not spared[i] then
       count = count + 1
       flags[i], going[count] = '1', ARGV[NAMES + i]
+    elseif not is or is == 0 then
+      missing = missing + 1
     end
   end
   if count > 0 then onKey(verbs.remove, unpack(going)) end
@@ -103,4 +105,4 @@ end
 if #owed > 0 then redis.call('HSET', debts, unpack(owed)) end
 flags = table.concat(flags)
 if verb == 'move' then redis.call('HSET', state, 'receipt', field('receipt') .. flags) end
-return {OK, flags, table.concat(fates)}
+return {OK, flags, table.concat(fates), missing}
