@@ -97,7 +97,8 @@ var examples = []example{
 	{name: "people:city:Oslo", keyType: "set", element: "7", beside: "people:7 _class", id: "spring-data-index", certainty: Sure, flags: "--dangling 'people:%s'"},
 	{name: "com.shop.Cart", keyType: "set", element: "7", id: "spring-data-index", certainty: Likely, dump: Likely, flags: "--dangling 'com.shop.Cart:%s'"},
 	{name: "shop_database_shop_cache_:tag:users:entries", keyType: "zset", element: aHash + ":k", id: "laravel-tag", certainty: Sure, dump: Likely, flags: "--older-than 1m --time score"},
-	{name: "shop_database_shop_cache:63f1:standard_ref", keyType: "set", element: "shop_cache:" + aHash + ":k", id: "laravel-tag-set", certainty: Sure, dump: Likely, flags: "--dangling 'shop_database_%s'"},
+	{name: "shop_database_shop_cache:6b390516b0342041936445:standard_ref", keyType: "set", element: "shop_cache:" + aHash + ":k", id: "laravel-tag-set", certainty: Sure, dump: Likely, flags: "--dangling 'shop_database_%s'"},
+	{name: "shop:shop_cache:6b390516b0342041936445:standard_ref", keyType: "set", element: "shop_cache:" + aHash + ":k", id: "laravel-tag-set", certainty: Sure, dump: Likely, flags: "--dangling 'shop:%s'"},
 	{name: "shop_database_queues:mail:delayed", keyType: "zset", element: `{"uuid":"x","displayName":"Mail","job":"x"}`, id: "laravel-queue", certainty: Sure, dump: Possible},
 	{name: "shop_horizon:recent_jobs", keyType: "zset", element: anID, score: -aTime, id: "horizon-jobs", certainty: Sure, dump: Likely},
 	{

@@ -22,21 +22,31 @@ const (
 	keepTagSet      = " Never delete the key or give it a TTL: the entries that it names could then no longer be invalidated."
 	nothingDangling = "only references to keys that no longer exist"
 	bullCure        = "Set removeOnComplete and removeOnFail, such as {count: 1000}, in the queue's defaultJobOptions or on its workers. " +
-		"Never trim, expire or archive its keys: a job's data, logs and dependencies are in keys of their own, which only clean removes together."
+		"Never trim, expire or archive its keys: a job's data, logs and dependencies are in keys of their own, which only BullMQ removes together."
 )
 
 // Snippets. They take names from their environment, and stop before they start if REDIS_URL is not set.
 const (
 	// skipMetasUpdate keeps the snippet from replacing the queue's own limit on events.
-	bullClean = `REDIS_URL="${REDIS_URL:?}" PREFIX={{env .prefix}} QUEUE={{env .queue}} node -e '` +
+	bullOpen = `REDIS_URL="${REDIS_URL:?}" PREFIX={{env .prefix}} QUEUE={{env .queue}} node -e '` +
 		`const e = process.env, Redis = require("ioredis"), {Queue} = require("bullmq"); (async () => { ` +
 		`const connection = {{if cluster}}new Redis.Cluster([e.REDIS_URL], {redisOptions: {...require("ioredis/built/utils").parseURL(e.REDIS_URL), tls: e.REDIS_URL.startsWith("rediss:") ? {} : undefined}}){{else}}new Redis(e.REDIS_URL){{end}}; ` +
-		`const queue = new Queue(e.QUEUE, {prefix: e.PREFIX, connection, skipMetasUpdate: true}); let removed = 0, n; ` +
-		`while (n = (await queue.clean(e.KEEP_HOURS * 3600000, 200, e.STATE)).length) removed += n; ` +
-		`console.log(removed, "jobs removed"); await queue.close(); connection.disconnect() })()'`
+		`const queue = new Queue(e.QUEUE, {prefix: e.PREFIX, connection, skipMetasUpdate: true}); let removed = 0; `
+	bullClose     = `console.log(removed, "jobs removed"); await queue.close(); connection.disconnect() })()'`
+	bullClean     = bullOpen + `for (let n; n = (await queue.clean(e.KEEP_HOURS * 3600000, 200, e.STATE)).length;) removed += n; ` + bullClose
 	bullCleanText = "Remove old jobs now with BullMQ's own clean, 200 at a time. Run this in the application's directory, with REDIS_URL set. " +
 		"It has no preview. The older Bull has the same call, as clean(grace, state, 200)."
 	bullCleanLoses = "jobs that ended over KEEP_HOURS ago, with their data, results and logs; their ids can then be added again"
+
+	// When clean takes the last child that a parent waits for, it deletes the parent, or in another queue starts it without the child's result.
+	// So failed jobs are removed singly, and such children stay. The score is read last, since a job may be retried meanwhile.
+	bullCleanFailed = bullOpen + `const set = queue.toKey(e.STATE), cut = Date.now() - e.KEEP_HOURS * 3600000; ` +
+		`const remove = async id => { const key = queue.toKey(id), parent = await connection.hget(key, "parentKey"); ` +
+		`if (parent && await connection.sismember(parent + ":dependencies", key)) return; const ended = await connection.zscore(set, id); ` +
+		`if (ended && ended <= cut && await queue.remove(id, {removeChildren: false}).catch(error => console.error(error.message))) removed++ }; ` +
+		`for await (const page of connection.zscanStream(set, {count: 200})) await Promise.all(page.filter((_, i) => i % 2 == 0).map(remove)); ` + bullClose
+	bullCleanFailedText = "Remove old jobs now through BullMQ, 200 at a time, and retry none meanwhile. Run this in the application's directory, with REDIS_URL set. " +
+		"It has no preview. It keeps a job that a flow's parent waits for, which BullMQ's clean would delete together with that parent."
 
 	// A job's id may have been enqueued again while the registry still names it, so its status is checked.
 	rqClean = `REDIS_URL="${REDIS_URL:?}" QUEUE={{env .queue}} python -c '` +
@@ -143,7 +153,7 @@ var table = []entry{
 		what:  "BullMQ's failed jobs of the queue {{.queue}}",
 		cause: "Failed jobs are kept for ever by default. This key has only their ids: most of the memory is in one hash for each job.",
 		cure:  bullCure, noSplit: bullScripts,
-		own: Step{Text: bullCleanText, Command: "KEEP_HOURS=168 STATE=failed " + bullClean, Loses: "the chance to retry failed " + bullCleanLoses},
+		own: Step{Text: bullCleanFailedText, Command: "KEEP_HOURS=168 STATE=failed " + bullCleanFailed, Loses: "the chance to retry failed " + bullCleanLoses},
 	},
 	{
 		id: "bull-waiting", framework: "BullMQ", types: "list zset", kind: Backlog,
@@ -375,13 +385,13 @@ var table = []entry{
 	},
 	{
 		id: "laravel-tag-set", framework: "Laravel", types: "set", kind: Stale,
-		// A member has the cache's prefix but not the connection's, which by default ends in _database_.
-		signs:    []sign{{name: `(?P<prefix>(?:.*?_database_)?).*:(?:standard|forever)_ref`, shape: text(`[0-9a-f]{40}:`), alone: Likely}},
-		what:     "the index of a cache tag in Laravel 9 or earlier",
-		cause:    "Entries expire, but stay in the index until the tag is flushed.",
-		cure:     "Upgrade to Laravel 10 or later, and schedule php artisan cache:prune-stale-tags." + keepTagSet,
-		keytamer: Step{Text: previewDangling, Command: `--dangling {{names .prefix "%s"}}`, Loses: nothingDangling},
-		noSplit:  onlySpreads,
+		// A member has the cache's prefix but not the connection's, so only the members tell where one ends and the other begins.
+		signs:          []sign{{name: prefixed + `[0-9a-f]{22}:(?:standard|forever)_ref`, shape: text(`[0-9a-f]{40}:`), alone: Likely}},
+		what:           "the index of a cache tag in Laravel 9 or earlier",
+		cause:          "Entries expire, but stay in the index until the tag is flushed.",
+		cure:           "Upgrade to Laravel 10 or later, and schedule php artisan cache:prune-stale-tags." + keepTagSet,
+		keytamer:       Step{Text: previewDangling, Command: `--dangling {{names (unstored .prefix) "%s"}}`, Loses: nothingDangling},
+		keytamerIfSure: true, noSplit: onlySpreads,
 	},
 	{
 		id: "laravel-queue", framework: "Laravel", types: "list zset", kind: Backlog,
@@ -484,11 +494,15 @@ var table = []entry{
 			{name: `(?P<keyspace>.+):[^:]+:[^:]*`, shape: anything, beside: []string{"{keyspace}:{element}"}, field: "_class"},
 			{name: `(?P<keyspace>(?:[a-z]\w*\.){2,}[A-Z][\w$]*)`, alone: Likely},
 		},
-		what:     "Spring Data's index of the @RedisHash objects in {{.keyspace}}",
-		cause:    "An object that expires leaves the index only if the application hears of it, and by default it does not listen. Without a TTL on the objects, this is live data.",
-		cure:     "Set enableKeyspaceEvents = ON_STARTUP in @EnableRedisRepositories, and keep the flags Ex in the server's notify-keyspace-events.",
-		keytamer: Step{Text: previewDangling, Command: `--dangling {{names .keyspace ":%s"}}`, Loses: "only the ids of objects that no longer exist"},
-		noSplit:  "Queries use SINTER and SUNION on such sets, and it would go on growing.",
+		what:  "Spring Data's index of the @RedisHash objects in {{.keyspace}}",
+		cause: "An object that expires leaves the index only if the application hears of it, and by default it does not listen. Without a TTL on the objects, this is live data.",
+		cure:  "Set enableKeyspaceEvents = ON_STARTUP in @EnableRedisRepositories, and keep the flags Ex in the server's notify-keyspace-events.",
+		// A save deletes the hash and writes it again, and adds the id only if there was none to delete. Trim's later look puts the id back.
+		keytamer: Step{
+			Text: previewDangling, Command: `--dangling {{names .keyspace ":%s"}}`,
+			Loses: "the ids of objects that no longer exist; an object is also gone for an instant in each save, so one that is saved without pause could leave the index too",
+		},
+		noSplit: "Queries use SINTER and SUNION on such sets, and it would go on growing.",
 	},
 
 	{
