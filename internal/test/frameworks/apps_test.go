@@ -131,7 +131,7 @@ func (s *site) newProcess(words program, shift time.Duration) *process {
 }
 
 func (s *site) environment() []string {
-	return append(os.Environ(), "REDIS_PORT="+strconv.Itoa(s.server.Port), "NODE_PATH="+installed("node/node_modules"), "PYTHONDONTWRITEBYTECODE=1")
+	return append(os.Environ(), "REDIS_PORT="+strconv.Itoa(s.port), "NODE_PATH="+installed("node/node_modules"), "PYTHONDONTWRITEBYTECODE=1")
 }
 
 func seconds(d time.Duration) int { return int(d / time.Second) }

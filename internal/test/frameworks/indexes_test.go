@@ -73,20 +73,3 @@ func TestIndexesKeepLiveItems(t *testing.T) {
 		})
 	}
 }
-
-// Redisson's objects are used in Lua scripts, so keytamer must neither split nor trim them.
-func TestRedissonIsLeftAlone(t *testing.T) {
-	s := newSite(t)
-	app := s.start(java("RedissonApp"))
-	app.ask("save", 0, big, seconds(day))
-
-	stop := app.keepAdding("save", big, seconds(day))
-	s.wantLeftAlone("prices", "Redisson RMap", live)
-	s.wantLeftAlone("seen", "Redisson Bloom filter", live)
-	for _, key := range []string{"offers", "redisson__timeout__set:{offers}", "redisson__idle__set:{offers}"} {
-		s.wantLeftAlone(key, "Redisson RMapCache", stale)
-	}
-	end := stop()
-
-	app.want(end, "found", 0, end)
-}

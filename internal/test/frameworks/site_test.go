@@ -56,6 +56,7 @@ type site struct {
 	server *redistest.Server
 	client *redis.Client
 	dir    string
+	port   int // to which applications connect
 }
 
 func newSite(t *testing.T) *site {
@@ -67,7 +68,7 @@ func newSite(t *testing.T) *site {
 	}
 	t.Parallel()
 	server := redistest.Start(t)
-	s := &site{t: t, server: server, client: server.Client(), dir: t.TempDir()}
+	s := &site{t: t, server: server, client: server.Client(), dir: t.TempDir(), port: server.Port}
 	s.check(buildKeytamer())
 	s.write("keytamer.yaml", settings)
 	s.write("runs", "")
