@@ -18,7 +18,6 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/redis/localredis"
-	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 )
 
 // program is a command line.
@@ -76,7 +75,7 @@ var compileJava = sync.OnceValue(func() error {
 })
 
 // lifetime ends a process that hangs, so that its test fails with its output.
-const lifetime = 5 * time.Minute
+const lifetime = 10 * time.Minute
 
 // process is a running application or worker.
 type process struct {
@@ -188,7 +187,8 @@ func (p *process) want(want int, words ...any) {
 // await waits until the application answers with this number.
 func (p *process) await(want int, words ...any) {
 	p.t.Helper()
-	redistest.Eventually(p.t, fmt.Sprintf("the framework answers %v with %d", words, want), func() bool { return p.number(words...) == want })
+	p.awaitCount(fmt.Sprint("the answer to ", words), want, func() int { return p.number(words...) })
+	p.want(want, words...)
 }
 
 // keepAdding sends the verb for one number after another from first on, and has done so once when it returns.

@@ -150,11 +150,8 @@ func TestCeleryResultsExpire(t *testing.T) {
 	app, worker := s.start(celery), s.work(celery, 0)
 	app.ask("add", 0, many)
 	s.awaitRuns(many)
-	var oldKeys []string
-	redistest.Eventually(t, "every task has its result", func() bool {
-		oldKeys = s.keys("celery-task-meta-*")
-		return len(oldKeys) == many
-	})
+	s.awaitCount("the number of results", many, func() int { return len(s.keys("celery-task-meta-*")) })
+	oldKeys := s.keys("celery-task-meta-*")
 
 	stop := app.keepAdding("add", many)
 	s.curePattern("celery-task-meta-*", "Celery's task results")

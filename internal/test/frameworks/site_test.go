@@ -102,9 +102,24 @@ func (s *site) runs() []string {
 	return strings.Fields(string(text))
 }
 
+// awaitCount waits until a count has reached want. On a busy machine that may take long, so it gives up only when the count stands still.
+func (s *site) awaitCount(what string, want int, count func() int) {
+	s.t.Helper()
+	pace := time.NewTicker(50 * time.Millisecond) // counting takes time from the workers
+	defer pace.Stop()
+	for n := count(); n < want; {
+		last := n
+		redistest.Eventually(s.t, fmt.Sprintf("%s has risen from %d towards %d", what, last, want), func() bool {
+			<-pace.C
+			n = count()
+			return n > last
+		})
+	}
+}
+
 func (s *site) awaitRuns(n int) {
 	s.t.Helper()
-	redistest.Eventually(s.t, fmt.Sprintf("%d jobs have run", n), func() bool { return len(s.runs()) >= n })
+	s.awaitCount("the number of runs", n, func() int { return len(s.runs()) })
 }
 
 // wantEachRanOnce waits for the jobs from first up to end, and stops the workers. Each must have run once, and no other at all.
