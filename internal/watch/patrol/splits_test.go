@@ -14,6 +14,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
@@ -117,6 +118,30 @@ func TestAutomaticSplitYieldsToChecksAndPeople(t *testing.T) {
 	s.awaitRounds("splits")
 	if got := phase(t, m, "cart:1"); got != "" {
 		t.Errorf("after an abort the key is in %s", got)
+	}
+}
+
+func TestAutomaticSplitStopsOnRefusalsThatClientsReport(t *testing.T) {
+	redistest.Slow(t)
+	t.Parallel()
+	server := redistest.Start(t)
+	fill(t, server.Client(), "cart:1", 6000)
+	s := newSite(t, server.URL(), autoRule(time.Hour))
+	d := redistest.Connect(t, server.URL())
+	app := splittest.Hook(t, splittest.Standalone(server), s.cfg)
+	if app.HRandField(t.Context(), "cart:1", 1).Err() == nil {
+		t.Fatal("HRANDFIELD is not refused")
+	}
+	redistest.Eventually(t, "the client reports it", func() bool {
+		return slices.ContainsFunc(must(clients.List(t.Context(), d.Conn())), func(r clients.Report) bool { return len(r.Refusals) > 0 })
+	})
+	s.start("a")
+	redistest.Eventually(t, "the alert names the command", func() bool {
+		s.ahead.Add(int64(5 * time.Second))
+		return s.fires(alert.SplitRefused, "HRANDFIELD")
+	})
+	if got := phase(t, migrate.New(d, migrate.Options{}), "cart:1"); got != "" {
+		t.Errorf("a refused key is in %s", got)
 	}
 }
 
