@@ -72,7 +72,7 @@ func listCommands(ctx context.Context, d *topology.Deployment, nodes []*node, op
 			if _, ok := measured[name]; !ok {
 				measured[name] = nil
 				if m, err := meter.Measure(ctx, name); err == nil { // the key may be gone, or forbidden
-					known := framework.Recognise(framework.Key{Name: name, Type: m.Type, Server: opts.Server, Cluster: d.Cluster})
+					known := framework.Recognise(framework.Key{Name: name, Type: m.Type, Server: opts.Server})
 					measured[name] = inspect.Judge(m, known, opts.Config, opts.Server)
 				}
 			}

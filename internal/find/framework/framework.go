@@ -23,8 +23,7 @@ type Key struct {
 	Has func(name, field string) bool
 
 	// Server is how a keytamer command names the server, in words for a shell.
-	Server  string
-	Cluster bool
+	Server string
 }
 
 // Element is a member, a list's item or the name of a hash's field.
@@ -40,6 +39,10 @@ type Stream struct {
 	Groups  int64
 	// Unread and Pending are the most that any one group has not read, and not acknowledged.
 	Unread, Pending int64
+	// HeldBy is the name of a group that has an entry pending in the older half, or empty.
+	HeldBy string
+	// Old says that half of the entries are over a day old, if they have come at an even rate.
+	Old bool
 }
 
 // Kind says whether a key's contents are still needed.
@@ -88,6 +91,11 @@ type Match struct {
 	Keytamer *Step `json:"keytamer,omitempty"`
 	// NoSplit says why the key must not be split, and is empty if it may be.
 	NoSplit string `json:"no_split,omitempty"`
+
+	// Leave says that neither the framework nor a removal would shrink the key, so that Cure is to leave it.
+	Leave bool `json:"-"`
+	// Inspect is the command that would settle a match that is only Possible. It is empty once the key has been looked into.
+	Inspect string `json:"-"`
 }
 
 // Step is something to do, with its command for a POSIX shell.
@@ -123,8 +131,11 @@ func (m *Match) Label() string {
 // Steps returns the advice in the order in which to follow it: what helps now, and then what lasts.
 func (m *Match) Steps() []Step {
 	var steps []Step
-	if m.Certainty == Possible && m.Framework != "" {
-		steps = append(steps, Step{Text: "Other applications have such names too, so make sure first: keytamer inspect looks at a key's elements. If it is " + m.Framework + "'s, the rest applies."})
+	switch {
+	case m.Certainty == Possible && m.Framework != "":
+		steps = append(steps, Step{Text: "Other applications have such keys too, so make sure first that it is " + m.Framework + "'s. Only then does the rest apply.", Command: m.Inspect})
+	case m.Inspect != "":
+		steps = append(steps, Step{Text: "See first how far its groups have got: what they have not read is a backlog.", Command: m.Inspect})
 	}
 	for _, step := range []*Step{m.Own, m.Keytamer} {
 		if step != nil {
@@ -150,6 +161,7 @@ type entry struct {
 	// keytamerIfSure is for flags that are right only for elements of the shape that a sign names.
 	keytamerIfSure bool
 	noSplit        string
+	leave          bool
 }
 
 func (e *entry) takes(keyType string) bool {

@@ -53,9 +53,10 @@ var examples = []example{
 	{name: "dead", keyType: "zset", element: sidekiq, score: aTime, id: "sidekiq-dead", certainty: Sure, dump: Possible, flags: "--older-than 30d --time score"},
 	{name: "queue:mail", keyType: "list", element: sidekiq, id: "sidekiq-queue", certainty: Sure, dump: Possible},
 	{name: "ns:uniquejobs:digests", keyType: "zset", element: "uniquejobs:ab", id: "sidekiq-unique-digests", certainty: Sure, dump: Likely, flags: "--dangling 'ns:%s' --dangling 'ns:%s:LOCKED'"},
-	{name: "uniquejobs", keyType: "hash", element: "ab", id: "sidekiq-unique-hash", certainty: Sure, dump: Likely, flags: "--dangling '%s' --id value"},
+	{name: "uniquejobs", keyType: "hash", element: aHash[:24], id: "sidekiq-unique-hash", certainty: Sure, dump: Likely, flags: "--dangling '%s' --id value"},
 	{name: "bull:mail:completed", keyType: "zset", element: "7", score: 1000 * aTime, beside: "bull:mail:7 opts", id: "bull-completed", certainty: Sure, dump: Likely},
-	{name: "bull:{mail}:failed", keyType: "zset", element: "7", score: 1000 * aTime, id: "bull-failed", certainty: Likely, dump: Likely},
+	{name: "bull:{mail}:failed", keyType: "zset", element: "7", score: 1000 * aTime, beside: "bull:{mail}:7 opts", id: "bull-failed", certainty: Sure, dump: Likely},
+	{name: "bull:races:completed", keyType: "zset", element: "7", score: 1000 * aTime, id: "bull-completed", certainty: Possible, dump: Likely},
 	{name: "{shop}:mail:completed", keyType: "zset", element: "7", score: 1000 * aTime, beside: "{shop}:mail:7 opts", id: "bull-completed", certainty: Sure, dump: Possible},
 	{name: "{bull}:mail:wait", keyType: "list", element: "7", beside: "{bull}:mail:7 opts", id: "bull-waiting", certainty: Sure, dump: Likely},
 	{name: "bull:mail:prioritized", keyType: "zset", element: "7", id: "bull-waiting", certainty: Likely, dump: Likely},
@@ -96,7 +97,7 @@ var examples = []example{
 	{name: "people", keyType: "set", element: "7", beside: "people:7 _class", id: "spring-data-index", certainty: Sure, flags: "--dangling 'people:%s'"},
 	{name: "people:city:Oslo", keyType: "set", element: "7", beside: "people:7 _class", id: "spring-data-index", certainty: Sure, flags: "--dangling 'people:%s'"},
 	{name: "com.shop.Cart", keyType: "set", element: "7", id: "spring-data-index", certainty: Likely, dump: Likely, flags: "--dangling 'com.shop.Cart:%s'"},
-	{name: "shop_database_shop_cache_:tag:users:entries", keyType: "zset", element: aHash + ":k", id: "laravel-tag", certainty: Sure, dump: Likely, flags: "--older-than 1m --time score"},
+	{name: "shop_database_shop_cache_:tag:users:entries", keyType: "zset", element: aHash + ":k", id: "laravel-tag", certainty: Sure, dump: Possible, flags: "--dangling 'shop_database_shop_cache_:%s' --older-than 1m --time score"},
 	{name: "shop_database_shop_cache:6b390516b0342041936445:standard_ref", keyType: "set", element: "shop_cache:" + aHash + ":k", id: "laravel-tag-set", certainty: Sure, dump: Likely, flags: "--dangling 'shop_database_%s'"},
 	{name: "shop:shop_cache:6b390516b0342041936445:standard_ref", keyType: "set", element: "shop_cache:" + aHash + ":k", id: "laravel-tag-set", certainty: Sure, dump: Likely, flags: "--dangling 'shop:%s'"},
 	{name: "shop_database_queues:mail:delayed", keyType: "zset", element: `{"uuid":"x","displayName":"Mail","job":"x"}`, id: "laravel-queue", certainty: Sure, dump: Possible},
@@ -115,7 +116,10 @@ var examples = []example{
 	{name: "seen", keyType: "string", beside: "{seen}:config hashIterations", id: "redisson-bloom", certainty: Sure},
 	{name: "orders", keyType: "stream", stream: &Stream{Entries: 100, Groups: 1, Pending: 65000}, id: "stream-pending", certainty: Sure, dump: Possible},
 	{name: "orders", keyType: "stream", stream: &Stream{Entries: 9000, Groups: 1, Unread: 8000}, id: "stream-behind", certainty: Sure, dump: Possible},
-	{name: "orders", keyType: "stream", stream: &Stream{Entries: 9000, Groups: 1, Unread: 10}, id: "stream-read", certainty: Sure, dump: Possible, flags: "--older-than 1d"},
+	{name: "orders", keyType: "stream", stream: &Stream{Entries: 9000, Groups: 1, Unread: 10, Old: true}, id: "stream-read", certainty: Sure, dump: Possible, flags: "--older-than 1d"},
+	{name: "orders", keyType: "stream", stream: &Stream{Entries: 9000, Groups: 1}, id: "stream-read", certainty: Sure, dump: Possible, flags: "--keep-last 900"},
+	{name: "orders", keyType: "stream", stream: &Stream{Entries: 9000, Groups: 1, Pending: 1, HeldBy: "g"}, id: "stream-held", certainty: Sure, dump: Possible},
+	{name: "pit-bull:races:events", keyType: "stream", stream: &Stream{Entries: 9000}, id: "stream", certainty: Possible, dump: Possible},
 	{name: "orders", keyType: "stream", stream: &Stream{Entries: 9000}, id: "stream", certainty: Possible, dump: Possible},
 
 	// These are an application's own.
@@ -127,6 +131,9 @@ var examples = []example{
 	{name: "horizon:online", keyType: "zset", element: "7", score: aTime},
 	{name: "people", keyType: "set", element: "7", beside: "people:7"},
 	{name: "profile:1", keyType: "hash", element: "name"},
+	{name: "tag:go:entries", keyType: "zset", element: "7", score: aTime},
+	{name: "pit-bull:races:completed", keyType: "zset", element: "7", score: 1000 * aTime},
+	{name: "quizc:ids", keyType: "set", element: "7"},
 	{name: "session:*", keyType: manyKeys},
 	{name: "kt:{a}:1:b0:bull:mail:completed", keyType: "zset"},
 }
@@ -184,6 +191,54 @@ func TestEveryEntryIsWholeAndHasAnExample(t *testing.T) {
 	}
 }
 
+func TestAHashOfAnApplicationsOwnIsNoLockIndex(t *testing.T) {
+	if m := Recognise(Key{Name: "uniquejobs", Type: "hash", Elements: []Element{{Text: "engineer"}}}); m != nil {
+		t.Errorf("got %+v", m)
+	}
+}
+
+func TestAnIndexOfKeysThatExistIsLive(t *testing.T) {
+	const sessions = "spring:session:index:PRINCIPAL_NAME_INDEX_NAME:ann"
+	for _, c := range []struct{ name, member, named string }{
+		{"people", "%02d", "people:%02d"},
+		{"zc:ti:TAG", "%02d", "zc:k:%02d"},
+		{sessions, "\xac\xed\x00\x05t\x00\x02%02d", "spring:session:sessions:%02d"},
+	} {
+		for gone, want := range map[int]Kind{0: Live, 4: Live, 5: Stale, 39: Stale} {
+			exists := map[string]bool{}
+			key := Key{Name: c.name, Type: "set", Has: func(name, _ string) bool { return exists[name] }}
+			for i := range 40 {
+				key.Elements = append(key.Elements, Element{Text: fmt.Sprintf(c.member, i)})
+				exists[fmt.Sprintf(c.named, i)] = i >= gone
+			}
+			if m := Recognise(key); m.Kind != want || (m.Keytamer == nil) != (want == Live) {
+				t.Errorf("%s with %d of 40 keys gone is %+v, want %s", c.name, gone, m, want)
+			}
+		}
+	}
+}
+
+func TestAGuessFromANameLeadsToInspect(t *testing.T) {
+	for name, keyType := range map[string]string{"schedule": "zset", "orders": "stream"} {
+		key := Key{Name: name, Type: keyType, Server: "URL"}
+		if got := Recognise(key).Steps()[0].Command; got != "keytamer inspect URL "+name {
+			t.Errorf("by its name, %s leads to %q", name, got)
+		}
+		key.Has = func(string, string) bool { return false }
+		if got := Recognise(key).Steps()[0].Command; got != "" {
+			t.Errorf("after a look, %s leads to %q", name, got)
+		}
+	}
+}
+
+func TestASnippetFromANameAloneServesACluster(t *testing.T) {
+	for name, keyType := range map[string]string{"bull:{mail}:completed": "zset", "{bull}:mail:failed": "zset", "bull:{mail}:*": manyKeys} {
+		if own := Recognise(Key{Name: name, Type: keyType}).Own; !strings.Contains(own.Command, "Redis.Cluster") {
+			t.Errorf("%s gets %s", name, own.Command)
+		}
+	}
+}
+
 func TestAnElementThatIsCutDoesNotCountAgainstAShape(t *testing.T) {
 	long := Element{Text: `{"args":["` + strings.Repeat("x", 500), Cut: true}
 	if m := Recognise(Key{Name: "schedule", Type: "zset", Elements: []Element{long, long, {Text: sidekiq}}}); m == nil || m.Certainty != Sure {
@@ -219,12 +274,12 @@ func TestANameStaysOneWordOfACommand(t *testing.T) {
 				t.Errorf("%q: the program got %q, want %q", name, run(t, own.Command), want)
 			}
 		}
-		name := odd + "zc:ti:tag"
+		name := odd + ":zc:ti:tag"
 		words := run(t, Recognise(Key{Name: name, Type: "set", Server: "URL"}).Keytamer.Command)
 		for i := range words {
 			words[i], _ = keyname.Parse(words[i])
 		}
-		if want := []string{"trim", "URL", name, "--dangling", strings.ReplaceAll(odd, "%", "%%") + "zc:k:%s"}; !slices.Equal(words, want) {
+		if want := []string{"trim", "URL", name, "--dangling", strings.ReplaceAll(odd, "%", "%%") + ":zc:k:%s"}; !slices.Equal(words, want) {
 			t.Errorf("keytamer got %q, want %q", words, want)
 		}
 	}

@@ -5,6 +5,7 @@ const (
 	prefixed    = `(?P<prefix>.*?)`
 	namespaced  = `(?P<prefix>(?:.*:)?)`
 	bullDefault = `(?P<prefix>(?:.*[:{_-])?bull(?:mq)?\}?(?::.*)?):(?P<queue>[^:]+):`
+	bullPlain   = `(?P<prefix>(?:.*[:{])?bull(?:mq)?\}?(?::.*)?):(?P<queue>[^:]+):`
 	bullCustom  = `(?P<prefix>.+):(?P<queue>[^:]+):`
 	horizon     = `(?P<prefix>.*horizon:?\}?:?)`
 )
@@ -17,8 +18,13 @@ const (
 	bullScripts     = "Its Lua scripts use this key together with the queue's other keys, and would be refused."
 	rqTransactions  = "RQ changes it in transactions together with each job's hash, which would be refused."
 	redissonScripts = "Redisson uses it in Lua scripts, which would be refused."
-	noStreamForm    = "No form holds a stream."
-	previewDangling = "Preview the removal of the members whose key is gone."
+	noStreamForm    = "keytamer cannot split a stream."
+	capStream       = "XADD MAXLEN ~ or MINID ~ caps it, but also drops entries that nobody has read. "
+	previewDangling = "Preview the removal of the members whose key is gone." + noneHasItsKey
+	noneHasItsKey   = " If none has its key, this may be another application's data: ask before you add --force."
+	liveIndexCause  = "Nearly all of a sample of its members name keys that exist, so a trim would remove little."
+	liveIndexCure   = "Leave it if nothing is slow. To shrink it, have the application write fewer of those keys, or keep them for less time. " +
+		"Never delete the index or trim it by count or age: the framework would no longer find them."
 	keepTagSet      = " Never delete the key or give it a TTL: the entries that it names could then no longer be invalidated."
 	nothingDangling = "only references to keys that no longer exist"
 	bullCure        = "Set removeOnComplete and removeOnFail, such as {count: 1000}, in the queue's defaultJobOptions or on its workers. " +
@@ -27,10 +33,12 @@ const (
 
 // Snippets. They take names from their environment, and stop before they start if REDIS_URL is not set.
 const (
+	// A dump and the ledger do not say whether the server is a cluster, so a queue with a hash tag, which alone can be on one, asks it.
 	// skipMetasUpdate keeps the snippet from replacing the queue's own limit on events.
 	bullOpen = `REDIS_URL="${REDIS_URL:?}" PREFIX={{env .prefix}} QUEUE={{env .queue}} node -e '` +
 		`const e = process.env, Redis = require("ioredis"), {Queue} = require("bullmq"); (async () => { ` +
-		`const connection = {{if cluster}}new Redis.Cluster([e.REDIS_URL], {redisOptions: {...require("ioredis/built/utils").parseURL(e.REDIS_URL), tls: e.REDIS_URL.startsWith("rediss:") ? {} : undefined}}){{else}}new Redis(e.REDIS_URL){{end}}; ` +
+		`let connection = new Redis(e.REDIS_URL); {{if tagged}}if ((await connection.info("cluster")).includes("cluster_enabled:1")) { connection.disconnect(); ` +
+		`connection = new Redis.Cluster([e.REDIS_URL], {redisOptions: {...require("ioredis/built/utils").parseURL(e.REDIS_URL), tls: e.REDIS_URL.startsWith("rediss:") ? {} : undefined}}) } {{end}}` +
 		`const queue = new Queue(e.QUEUE, {prefix: e.PREFIX, connection, skipMetasUpdate: true}); let removed = 0; `
 	bullClose     = `console.log(removed, "jobs removed"); await queue.close(); connection.disconnect() })()'`
 	bullClean     = bullOpen + `for (let n; n = (await queue.clean(e.KEEP_HOURS * 3600000, 200, e.STATE)).length;) removed += n; ` + bullClose
@@ -59,14 +67,24 @@ const (
 )
 
 // bullSigns are those of a queue's key, under the default prefix or any other.
-func bullSigns(ending string, shape func(Element) bool) []sign {
+func bullSigns(ending string) []sign {
 	return []sign{
-		{name: bullDefault + ending, shape: shape, alone: Likely, checked: Likely},
-		{name: bullCustom + ending, shape: shape, beside: []string{"{prefix}:{queue}:{element}"}, field: "opts", alone: Possible},
+		{name: bullDefault + ending, shape: anything, alone: Likely, checked: Likely},
+		{name: bullCustom + ending, shape: anything, beside: bullJob, field: "opts", alone: Possible},
+	}
+}
+
+// bullFinishedSigns ask for more, since they lead to a snippet without a preview: a job's hash, or where
+// nobody can look for one, a prefix that is not just the end of a name such as pit-bull.
+func bullFinishedSigns(ending string) []sign {
+	return []sign{
+		{name: bullPlain + ending, shape: milliseconds, alone: Likely, checked: Possible},
+		{name: bullCustom + ending, shape: milliseconds, beside: bullJob, field: "opts", alone: Possible},
 	}
 }
 
 var (
+	bullJob    = []string{"{prefix}:{queue}:{element}"}
 	sidekiqJob = jsonWith("class", "jid")
 	// Kombu writes the body first, and that may be longer than what is kept of an element.
 	celeryMessage = func(e Element) bool {
@@ -121,19 +139,19 @@ var table = []entry{
 		cause: "Locks have expired or lost their jobs, and the reaper is off or does not keep up.",
 		cure:  "Upgrade the gem, keep config.reaper on as :ruby, and raise config.reaper_count. Only the reaper can tell which of the locks that remain have no job.",
 		keytamer: Step{
-			Text: "Preview the removal of the digests whose lock is gone.", Loses: "only the names of locks that no longer exist",
+			Text: "Preview the removal of the digests whose lock is gone." + noneHasItsKey, Loses: "only the names of locks that no longer exist",
 			Command: `--dangling {{names .prefix "%s"}} --dangling {{names .prefix "%s:LOCKED"}}`,
 		},
 		noSplit: "The gem's Lua scripts use it together with each lock's keys, and once without declaring it.",
 	},
 	{
 		id: "sidekiq-unique-hash", framework: "sidekiq-unique-jobs", types: "hash", kind: Stale,
-		signs: []sign{{name: namespaced + `uniquejobs`, shape: anything, alone: Likely}},
+		signs: []sign{{name: namespaced + `uniquejobs`, shape: text(`^[0-9a-f]{24}$`), alone: Likely}},
 		what:  "the hash in which sidekiq-unique-jobs up to version 5 notes each job's lock",
 		cause: "A lock that expires leaves its field behind.",
 		cure:  "Upgrade the gem: later versions do not write this hash.",
 		keytamer: Step{
-			Text: "Preview the removal of the fields whose lock is gone.", Loses: "only the names of locks that no longer exist",
+			Text: "Preview the removal of the fields whose lock is gone." + noneHasItsKey, Loses: "only the names of locks that no longer exist",
 			Command: `--dangling {{names .prefix "%s"}} --id value`,
 		},
 		noSplit: "The gem's Lua scripts use it without declaring it, and ignore errors.",
@@ -141,7 +159,7 @@ var table = []entry{
 
 	{
 		id: "bull-completed", framework: "BullMQ", types: "zset", kind: Stale,
-		signs: bullSigns(`completed`, milliseconds),
+		signs: bullFinishedSigns(`completed`),
 		what:  "BullMQ's completed jobs of the queue {{.queue}}",
 		cause: "Completed jobs are kept for ever by default. This key has only their ids: most of the memory is in one hash for each job.",
 		cure:  bullCure, noSplit: bullScripts,
@@ -149,7 +167,7 @@ var table = []entry{
 	},
 	{
 		id: "bull-failed", framework: "BullMQ", types: "zset", kind: Stale,
-		signs: bullSigns(`failed`, milliseconds),
+		signs: bullFinishedSigns(`failed`),
 		what:  "BullMQ's failed jobs of the queue {{.queue}}",
 		cause: "Failed jobs are kept for ever by default. This key has only their ids: most of the memory is in one hash for each job.",
 		cure:  bullCure, noSplit: bullScripts,
@@ -157,14 +175,14 @@ var table = []entry{
 	},
 	{
 		id: "bull-waiting", framework: "BullMQ", types: "list zset", kind: Backlog,
-		signs: bullSigns(`(?:wait|paused|active|prioritized|priority|waiting-children)`, anything),
+		signs: bullSigns(`(?:wait|paused|active|prioritized|priority|waiting-children)`),
 		what:  "BullMQ's unfinished jobs of the queue {{.queue}}",
 		cause: consumersBehind + " The queue may also be paused or rate-limited.",
 		cure:  addConsumers + " A Worker does one job at a time unless its concurrency is raised.", noSplit: bullScripts,
 	},
 	{
 		id: "bull-delayed", framework: "BullMQ", types: "zset", kind: Backlog,
-		signs:   bullSigns(`delayed`, anything),
+		signs:   bullSigns(`delayed`),
 		what:    "BullMQ's delayed jobs of the queue {{.queue}}",
 		cause:   "Many jobs are delayed, or wait for a retry. The lowest scores are the next to run, not the coldest.",
 		cure:    "Leave it, unless jobs are overdue: then check that workers run, and add more. Do not trim it: each member is a job that has not run.",
@@ -173,7 +191,7 @@ var table = []entry{
 	{
 		id: "bull-events", framework: "BullMQ", types: "stream", kind: Stale,
 		signs: []sign{
-			{name: bullDefault + `events`, alone: Likely},
+			{name: bullPlain + `events`, beside: []string{"{prefix}:{queue}:meta"}, alone: Likely},
 			{name: bullCustom + `events`, beside: []string{"{prefix}:{queue}:meta"}, field: "opts.maxLenEvents"},
 		},
 		what:  "BullMQ's events of the queue {{.queue}}",
@@ -358,7 +376,8 @@ var table = []entry{
 		cause: "Expired tokens are never taken out, and each login renews the key's TTL.",
 		cure:  "The project is retired and has no setting for it: move to Spring Authorization Server. Until then trim it regularly, as a rule's retain does.",
 		keytamer: Step{
-			Text: "Preview the removal of the tokens that have expired.", Loses: "only tokens that are no longer accepted",
+			Text:    "Preview the removal of the tokens that have expired.",
+			Loses:   "access tokens that are no longer accepted; their refresh tokens stay valid, and can no longer be found by user or client to be revoked",
 			Command: `{{if is "set"}}--dangling {{names .prefix "access:%s"}} --id 'name:t\x00[\x1b$]([\w-]{27,36})$'{{end}}`,
 		},
 		keytamerIfSure: true, noSplit: onlySpreads,
@@ -369,19 +388,22 @@ var table = []entry{
 		what:     "the list that Spring Data Redis 1.x keeps of the keys in the cache {{.cache}}",
 		cause:    "Entries expire, but their names stay, and each write renews the key's TTL.",
 		cure:     "Call setUsePrefix(true) on the RedisCacheManager, or upgrade to 2.0 or later: neither keeps this key.",
-		keytamer: Step{Text: previewDangling, Command: `--dangling '%s'`, Loses: nothingDangling},
+		keytamer: Step{Text: previewDangling, Command: `--dangling {{names "" "%s"}}`, Loses: nothingDangling},
 		noSplit:  "It is written in a transaction together with each entry, which would be refused.",
 	},
 
 	{
 		id: "laravel-tag", framework: "Laravel", types: "zset", kind: Stale,
-		signs: []sign{{name: prefixed + `tag:(?P<tag>.+):entries`, shape: text(`^[0-9a-f]{32,40}:`), alone: Likely}},
+		signs: []sign{{name: prefixed + `tag:(?P<tag>.+):entries`, shape: text(`^[0-9a-f]{32,40}:`), alone: Possible}},
 		what:  "Laravel's index of the cache entries with the tag {{.tag}}",
 		cause: "Entries expire, but stay in the index until it is pruned. Each score is when an entry expires, or -1 for never.",
 		cure:  "Schedule php artisan cache:prune-stale-tags hourly. It prunes a tag in one call, which stalls the server if there are millions, so trim first." + keepTagSet,
-		// The score tells a stale member without the prefixes of the connection and the cache, which its key has and it lacks.
-		keytamer: Step{Text: "Preview the removal of what cache:prune-stale-tags would remove, in small steps.", Command: "--older-than 1m --time score", Loses: "only references to entries that have expired"},
-		noSplit:  "A flush may use it in a Lua script that does not declare it.",
+		// The scores alone would empty an application's own set of that name, whose times are all past.
+		keytamer: Step{
+			Text:    "Preview the removal of what cache:prune-stale-tags would remove, in small steps." + noneHasItsKey,
+			Command: `--dangling {{names .prefix "%s"}} --older-than 1m --time score`, Loses: "only references to entries that have expired",
+		},
+		noSplit: "A flush may use it in a Lua script that does not declare it.",
 	},
 	{
 		id: "laravel-tag-set", framework: "Laravel", types: "set", kind: Stale,
@@ -424,7 +446,7 @@ var table = []entry{
 	},
 	{
 		id: "magento-tag", framework: "Magento", types: "set", kind: Stale,
-		signs:    []sign{{name: prefixed + `zc:(?:ti:.+|ids)`, shape: anything, alone: Likely}},
+		signs:    []sign{{name: namespaced + `zc:(?:ti:.+|ids)`, shape: anything, alone: Likely}},
 		what:     "an index of Magento's cache entries",
 		cause:    "Entries expire or are evicted, but stay in the index until garbage is collected.",
 		cure:     "Have cron collect the cache's garbage daily (the job backend_clean_cache, or clean('old') on the backend), and use maxmemory-policy volatile-lru." + keepTagSet,
@@ -483,7 +505,7 @@ var table = []entry{
 		what:    "a Redisson Bloom filter",
 		cause:   "tryInit fixed its size, from the expected insertions and the rate of false positives.",
 		cure:    "Leave it: it does not grow past that size, and each call touches a few bits. For less on one node, use several filters, or Redisson PRO's clustered one.",
-		noSplit: redissonScripts,
+		noSplit: redissonScripts, leave: true,
 	},
 
 	// This comes late because it asks about many keys.
@@ -523,14 +545,23 @@ var table = []entry{
 		noSplit: noStreamForm,
 	},
 	{
+		id: "stream-held", types: "stream", kind: Backlog,
+		signs:   []sign{{stream: func(s Stream) bool { return s.HeldBy != "" }}},
+		what:    "a stream in which the group {{heldBy}} has not acknowledged an old entry",
+		cause:   "A consumer has died or failed with that entry, and nothing after it can be trimmed.",
+		cure:    "Have a consumer of that group take over its pending entries with XAUTOCLAIM, and acknowledge them. Then look at the key again.",
+		noSplit: noStreamForm,
+	},
+	{
 		id: "stream-read", types: "stream", kind: Stale,
 		signs: []sign{{stream: func(s Stream) bool { return s.Groups > 0 }}},
 		what:  "a stream that its groups have read",
 		cause: "XACK deletes nothing, so entries stay until they are trimmed.",
-		cure:  "Add with XADD MAXLEN ~ or MINID ~, or trim it regularly, as a rule's retain does.",
+		cure:  capStream + "A rule's retain trims it regularly, and spares what a group still needs.",
 		keytamer: Step{
-			Text: "Preview the removal of old entries. It stops at the first that a group has not read or acknowledged.", Command: "--older-than 1d",
-			Loses: "entries over a day old that every group is done with; a new group, XREAD or XRANGE can no longer get them",
+			Text:    "Preview the removal of old entries. It stops at the first that a group has not read or acknowledged.",
+			Command: "{{if old}}--older-than 1d{{else}}--keep-last {{newest}}{{end}}",
+			Loses:   "the entries {{if old}}over a day old{{else}}before the last {{newest}}{{end}} that every group is done with; a new group, XREAD or XRANGE can no longer get them",
 		},
 		noSplit: noStreamForm,
 	},
@@ -539,7 +570,7 @@ var table = []entry{
 		signs: []sign{{alone: Possible}},
 		what:  "a stream that nothing trims",
 		cause: "Reading deletes nothing, so entries stay until they are trimmed.",
-		cure: "Add with XADD MAXLEN ~ or MINID ~. keytamer trim cuts it by count or age and spares what a group still needs, " +
+		cure: capStream + "keytamer trim cuts it by count or age and spares what a group still needs, " +
 			"but the server does not know how far a reader without a group has got: ask its owner first.",
 		noSplit: noStreamForm,
 	},

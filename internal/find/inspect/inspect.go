@@ -154,7 +154,7 @@ func (r *Result) advise(m *live.Measurement, lines config.Lines, arguments strin
 			r.Advice = append(r.Advice, Advice{step.Words(), step.Command})
 		}
 		if r.Framework.NoSplit == "" {
-			add(splitAdvice[m.Type], "split plan")
+			add("It can also be split behind the hook or the proxy. The plan says whether that would serve its traffic.", "split plan")
 		}
 	case splitAdvice[m.Type] != "":
 		add(splitAdvice[m.Type], "split plan")

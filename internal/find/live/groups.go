@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/find/framework"
 	"github.com/keytamer-dev/keytamer/internal/find/memory"
+	"github.com/keytamer-dev/keytamer/internal/form/stamp"
 )
 
 const (
@@ -23,6 +25,8 @@ type Groups struct {
 	// Overstated says that this server's MEMORY USAGE counts several times what a pending entry takes.
 	Overstated bool
 	Behind     []Group // at most twenty, those with the most unread and pending entries first
+	// First and Last are the ids of the stream's oldest and newest entry. They are empty if it has none.
+	First, Last string
 }
 
 // Group is one consumer group.
@@ -45,11 +49,30 @@ func (g *Groups) progress(entries int64) *framework.Stream {
 	if g == nil || entries == find.Unknown {
 		return nil
 	}
-	s := &framework.Stream{Entries: entries, Groups: g.Count}
+	first, last := parseID(g.First), parseID(g.Last)
+	middle := streamID{ms: first.ms + (last.ms-first.ms)/2}
+	if first.ms == last.ms {
+		middle.sequence = first.sequence + (last.sequence-first.sequence)/2
+	}
+	from, to, timed := g.Span()
+	s := &framework.Stream{Entries: entries, Groups: g.Count, Old: timed && time.Since(from.Add(to.Sub(from)/2)) > 24*time.Hour}
 	for _, group := range g.Behind {
 		s.Unread, s.Pending = max(s.Unread, group.Lag), max(s.Pending, group.Pending)
+		if group.OldestPending != "" && parseID(group.OldestPending).before(middle) {
+			s.HeldBy = group.Name
+		}
 	}
 	return s
+}
+
+// Span returns when the stream's first and last entry were added. timed is false if its ids are no times, or g is nil.
+func (g *Groups) Span() (from, to time.Time, timed bool) {
+	if g == nil {
+		return from, to, false
+	}
+	first, last := parseID(g.First), parseID(g.Last)
+	_, timed = stamp.Time(strconv.FormatUint(first.ms, 10), time.UTC)
+	return time.UnixMilli(int64(first.ms)), time.UnixMilli(int64(last.ms)), timed
 }
 
 // groups reads a stream's groups. It returns nil if the server will not tell them.
@@ -77,6 +100,7 @@ func (s *sampler) readGroups() (command string, groups *Groups, err error) {
 		return "XINFO GROUPS", nil, err
 	}
 	groups = &Groups{Count: count, Overstated: memory.New(memory.Options{Server: s.server}).GuessesTrees()}
+	groups.First, groups.Last = stream["first-entry"], stream["last-entry"]
 	for ; count > 0 && s.err == nil; count-- {
 		fields, _ := s.pairs() // an error is the whole reply, never one of its groups
 		g := groupOf(fields, stream)

@@ -23,7 +23,7 @@ func TestMeasureReadsAStreamsGroups(t *testing.T) {
 			redistest.Must(t, rdb.XGroupCreate(ctx, "s", group, start))
 		}
 		redistest.Must(t, rdb.Do(ctx, "xreadgroup", "group", "near", "c", "count", 5, "streams", "s", ">"))
-		want := &live.Groups{Count: 4, Pending: 5, Overstated: version != redistest.Redis88, Behind: []live.Group{
+		want := &live.Groups{Count: 4, Pending: 5, First: "1-0", Last: "4001-0", Overstated: version != redistest.Redis88, Behind: []live.Group{
 			{Name: "new", Lag: 4001, LastDelivered: "0-0"},
 			{Name: "far", Lag: 3000, LagEstimated: true, LastDelivered: "1001-0"},
 			{Name: "near", Lag: 296, Consumers: 1, Pending: 5, LastDelivered: "3705-0", OldestPending: "3701-0"},

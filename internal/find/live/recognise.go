@@ -18,7 +18,7 @@ func (m *Meter) Recognise(ctx context.Context, measured *Measurement, server str
 	return framework.Recognise(framework.Key{
 		Name: string(measured.Name), Type: measured.Type, Elements: measured.Sample.First, Stream: measured.Groups.progress(measured.Elements),
 		Has:    func(name, field string) bool { return m.has(ctx, measured.DB, name, field) },
-		Server: server, Cluster: m.deployment.Cluster,
+		Server: server,
 	})
 }
 

@@ -23,7 +23,7 @@ func (r *Row) Framework() *framework.Match {
 		r.known, r.recognised = r.from.confirmed[keyID{r.DB, string(r.Name)}]
 	}
 	if !r.recognised {
-		r.known = framework.Recognise(framework.Key{Name: string(r.Name), Type: r.Type, Server: r.from.serverWords(r.DB), Cluster: r.Slot != find.Unknown})
+		r.known = framework.Recognise(framework.Key{Name: string(r.Name), Type: r.Type, Server: r.from.serverWords(r.DB)})
 		r.recognised = true
 	}
 	return r.known

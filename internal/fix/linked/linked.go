@@ -102,7 +102,7 @@ func (n *Naming) named(templates []Template, key, keyType string, e cold.Element
 	if len(templates) == 0 {
 		return nil
 	}
-	for _, id := range readings(e.Text(keyType, n.ID)) {
+	for _, id := range keyname.Readings(e.Text(keyType, n.ID)) {
 		for _, t := range templates {
 			if name := t.Fill(id); name != key && !keyname.IsOwn(name) && !slices.Contains(names, name) {
 				names = append(names, name)

@@ -61,9 +61,12 @@ func (f *facts) weigh(p *Plan) {
 	default:
 		c.Level, c.Why = Medium, fmt.Sprintf("it goes by %s %s, which misses a nightly job", u.sample.with[uses], f.inSample())
 	}
-	nothingToDo := p.Remedy == None && (!f.big() || f.inParts())
+	nothingToDo := p.Remedy == None && (!f.big() || f.inParts() || f.ofFramework())
 	if (!u.seen() || unread) && !nothingToDo {
 		c.Observe = f.toObserve(p)
+	}
+	if unread && p.Remedy == Segment {
+		c.Observe = slices.Insert(c.Observe, 0, "Ask whether it is a queue. If so, it is a backlog: start its consumers, and do not split it.")
 	}
 	p.Ready = len(c.Observe) == 0 && len(u.objections(f.Type)) == 0
 }
@@ -74,7 +77,9 @@ func (f *facts) toObserve(p *Plan) []string {
 	case AddConsumers:
 		return []string{first, "See whether its length rises or falls, and whether its consumers are connected."}
 	case Setting, Trim, Expire, Delete:
-		return []string{first, "Ask its owner whether a rare job, or a reader on a replica, needs what would be lost."}
+		if slices.ContainsFunc(p.Actions, func(a Action) bool { return a.Loses != "" }) {
+			return []string{first, "Ask its owner whether a rare job, or a reader on a replica, needs what would be lost."}
+		}
 	case Split, Chunk, Segment, Compress:
 		if len(f.scopes) == 0 {
 			return []string{first, "Send its clients through the hook or the proxy for a day, with a rule like " + f.observingRule() +

@@ -141,9 +141,7 @@ func (p *Planner) recognise(ctx context.Context, f *facts) (err error) {
 			return fmt.Errorf("read elements of %s: %w", keyname.Shell(f.key), err)
 		}
 	}
-	if f.backlog = f.findBacklog(); f.backlog != nil && f.match != nil && f.match.Kind != framework.Backlog {
-		f.match = nil // the table has taken a stream for stale, without a look at where its pending entries are
-	}
+	f.backlog = f.findBacklog()
 	return nil
 }
 

@@ -100,6 +100,12 @@ func TestLadder(t *testing.T) {
 			fill(s)
 		}
 	}
+	retained := func(retain config.Retain, fill func(*site)) func(*site) {
+		return func(s *site) {
+			s.cfg.Rules = []config.Rule{{Match: "k*", Retain: &retain}}
+			fill(s)
+		}
+	}
 	small := func(s *site) { s.script("set k 1")(s.t.Context()) }
 
 	server := redistest.Redis88.Start(t)
@@ -138,6 +144,12 @@ func TestLadder(t *testing.T) {
 			idle(s)
 		}, nil, plan.Expire, "--match 'k*' --ttl 1h", false},
 
+		{"longer than its rule retains", retained(config.Retain{KeepLast: 100}, list), nil, plan.Trim, "about 1,900 elements that the rule does not keep", false},
+		{"older than its rule retains", retained(config.Retain{OlderThan: config.Duration(time.Hour)}, timeline), nil, plan.Trim, `Its rule "k*" has retain, so keytamer serve trims it every 1h`, false},
+		{"within what its rule retains", retained(config.Retain{KeepLast: 5000}, board), nil, plan.Split, "have that keep less", false},
+		{"backlog under a rule that retains", retained(config.Retain{KeepLast: 100}, list), []string{"lpush k x", "rpop k"}, plan.AddConsumers, "no trim is safe for this key", false},
+
+		{"points that look like past times", timeline, []string{"zincrby k 1 1", "zrevrange k 0 9"}, plan.Split, "nothing shows that some of it is cold", true},
 		{"timeline", timeline, []string{"zrevrange k 0 9"}, plan.Archive, "window deal", false},
 		{"timeline that is read throughout", timeline, []string{"zrevrange k 0 9", "zscore k 1"}, plan.Split, "read more than its newest", true},
 		{"short timeline", func(s *site) { s.fill("zadd", "k", 1200, scored) }, []string{"zrevrange k 0 9"}, plan.Split, "which would stay", true},
@@ -154,8 +166,10 @@ func TestLadder(t *testing.T) {
 		{"hash without traffic", hash, nil, plan.Split, "mode: observe", false},
 		{"hash that is only monitored", hash, []string{"hlen k", "ttl k"}, plan.Split, "OBSERVE FIRST", false},
 		{"leaderboard", board, []string{"zincrby k 1 user:1", "zrevrange k 0 9"}, plan.Split, "every bucket", true},
+		{"points that look like future times", func(s *site) { s.fill("zadd", "k", n, func(i int) []any { return []any{now + 600 + int64(i), i} }) },
+			[]string{"zadd k incr 1 1"}, plan.Split, "every bucket", true},
 		{"capped list", list, []string{"lpush k x", "ltrim k 0 1999", "lrange k 0 9"}, plan.Segment, "medium: ", true},
-		{"list that nobody reads", list, []string{"lpushx k x", "llen k"}, plan.Segment, "consumers have stopped", false},
+		{"list that nobody reads", list, []string{"lpushx k x", "llen k"}, plan.Segment, "Ask whether it is a queue", false},
 		{"string", blob, []string{"getrange k 0 9"}, plan.Chunk, "medium: ", true},
 
 		{"counted bitmap", blob, []string{"setbit k 7 1", "bitcount k 0 9"}, plan.Rethink, "send BITCOUNT, SETBIT in a way that chunks", false},
@@ -204,10 +218,14 @@ func TestFrameworksComeBeforeEvidenceOfOurOwn(t *testing.T) {
 	s.fill("lpush", "queue:default", 2000, func(i int) []any { return []any{fmt.Sprintf(`{"class":"Mail","jid":"%024x"}`, i)} })
 	s.fill("zadd", "bull:mail:completed", 2000, scored)
 	s.fill("sadd", "zc:ti:TAG", 2000, member)
+	s.script("setbit seen 8000000 1", "hset {seen}:config hashIterations 5",
+		"eval for~i=1,200~do~redis.call('sadd','people',i)~redis.call('hset','people:'..i,'_class','Person')~end 0")(t.Context())
 	for key, want := range map[string]string{
 		"queue:default":       "no advised no no no no",
 		"bull:mail:completed": "no advised no no no no",
-		"zc:ti:TAG":           "no advised possible no no no",
+		"zc:ti:TAG":           "no no advised no no no",
+		"seen":                "advised",
+		"people":              "advised",
 	} {
 		p := s.plan(key, plan.Options{})
 		wantRemovalsExplained(t, p)
@@ -215,7 +233,7 @@ func TestFrameworksComeBeforeEvidenceOfOurOwn(t *testing.T) {
 		for _, rung := range p.Ladder {
 			verdicts = append(verdicts, string(rung.Verdict))
 		}
-		if got := strings.Join(verdicts, " "); got != want || p.Framework == nil || len(p.Confidence.Observe) == 0 {
+		if got := strings.Join(verdicts, " "); got != want || p.Framework == nil || (len(p.Confidence.Observe) == 0) != (p.Remedy == plan.None) {
 			t.Errorf("the verdicts are %s, want %s:\n%s", got, want, text(p))
 		}
 	}

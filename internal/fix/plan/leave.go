@@ -23,6 +23,9 @@ func leaveAlone(f *facts, p *Plan) {
 	case f.Type == "string" && sample.with[fewBits] != nil && sample.with[fewBits].total() == sample.with[uses].total() && !f.heat().hot:
 		p.decide(None, "its clients use a few bytes of it at a time, which costs the same at any size: %s %s", sample.with[fewBits], f.inSample())
 		p.advise("Chunks would refuse those commands. Keep GET, BITCOUNT and BITOP off it; if its memory hurts one node, spread it over several keys in the application.")
+	case f.ofFramework() && f.match.Leave && f.match.NoSplit != "" && !f.heat().hot:
+		p.decide(None, "all of it is in use, and neither a removal nor a split is safe")
+		p.Actions, p.Confidence = f.frameworkActions(), confidenceIn(f.match)
 	default:
 		p.pass("it is over %s", report.JoinCrossings(f.crossings(), " and "))
 	}
@@ -32,8 +35,12 @@ func leaveAlone(f *facts, p *Plan) {
 func ownCure(f *facts, p *Plan) {
 	switch {
 	case f.backlog != nil:
-		p.decide(AddConsumers, "it is a backlog: %s", f.backlog.sign)
+		p.decide(AddConsumers, "it %s a backlog: %s", map[bool]string{true: "is", false: "looks like"}[f.backlog.confidence.Level == High], f.backlog.sign)
 		p.Actions, p.Confidence = []Action{{Text: f.backlog.cure}}, f.backlog.confidence
+	case f.ofFramework() && f.match.Leave:
+		p.pass("no setting of %s would shrink it", f.match.Framework)
+	case f.ofFramework() && f.match.Keytamer != nil:
+		p.pass("the lasting cure is the last step above, but a trim helps at once")
 	case f.ofFramework():
 		p.decide(Setting, "%s has a cure of its own", f.match.Framework)
 		p.Actions, p.Confidence = f.frameworkActions(), confidenceIn(f.match)
@@ -68,6 +75,9 @@ const (
 	dueShare = 0.1
 )
 
+// scoresAreSums reports whether clients add to a sorted set's scores. Points or money can reach the range of Unix times.
+func (f *facts) scoresAreSums() bool { return f.usage.sample.with[addsToScore] != nil }
+
 // findBacklog returns nil unless there is a sign that the key holds work that waits. It errs towards a
 // backlog, since that advice destroys nothing. The table comes first: a framework may pop what is stale, or score by expiry.
 func (f *facts) findBacklog() *backlog {
@@ -89,18 +99,12 @@ func (f *facts) findBacklog() *backlog {
 	if with := f.usage.sample.with; f.Type == "zset" && f.times.known() && with[readsLow] != nil && with[removes] != nil {
 		return &backlog{fmt.Sprintf("its scores are times, and clients read the earliest and remove them (%s, %s)", with[readsLow], with[removes]), addConsumers, seen}
 	}
-	if due := 1 - f.times.shareBefore(time.Now().Add(time.Minute)); f.Type == "zset" && f.times.known() && due >= dueShare {
+	if due := 1 - f.times.shareBefore(time.Now().Add(time.Minute)); f.Type == "zset" && f.times.known() && due >= dueShare && !f.scoresAreSums() {
 		return &backlog{
 			fmt.Sprintf("about %.0f %% of its scores are times in the future, as of jobs that are not due yet", 100*due),
-			"Leave what is not due yet. If some is overdue, check that its consumers run, and add more. Do not trim it: the lowest scores are the next to be due, not the coldest.",
+			"Leave what is not due yet. If some is overdue, check that its consumers run, and add more. Do not trim it: the lowest scores are the next to be due, not the coldest. " +
+				"Only if its owner says that the scores are when members expire, keytamer trim with --older-than removes those that have.",
 			Confidence{Level: Medium, Why: "it goes by a sample of the scores, which could also be when entries expire"},
-		}
-	}
-	if group := f.times.heldBy; group != "" {
-		return &backlog{
-			"the group " + group + " has not acknowledged an old entry, and nothing after that can go",
-			"Have a consumer of that group take over its pending entries with XAUTOCLAIM, and acknowledge them. Then plan again.",
-			Confidence{Level: High, Why: "the server says how far each group has got"},
 		}
 	}
 	return nil

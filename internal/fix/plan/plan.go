@@ -169,6 +169,7 @@ func (p *Planner) Plan(ctx context.Context, key string, opts Options) (*Plan, er
 	} else {
 		chooseForm(f, plan)
 	}
+	f.noteRetention(plan)
 	if mayMove {
 		plan.Answers = &f.answers
 	}

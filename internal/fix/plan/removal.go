@@ -31,8 +31,11 @@ func trimOrExpire(f *facts, p *Plan) {
 		p.pass("it is under the lines")
 	case f.ofFramework() && m.Keytamer == nil:
 		p.pass("no removal from outside %s is known to be safe", m.Framework)
-	case f.ofFramework(): // the rung below has the action
-		p.decide(Trim, "it would lose %s", m.Keytamer.Loses)
+	case f.ofFramework():
+		p.decide(Trim, "what is stale in it can go while %s runs", m.Framework)
+		p.Actions, p.Confidence = f.frameworkActions(), confidenceIn(m)
+	case f.beyondRetention() >= most:
+		trimByRule(f, p)
 	case f.Type == "stream" && m != nil && m.Keytamer != nil:
 		trimStream(f, p)
 	case f.lifetime() > 0 && f.ExpireAtMs == find.NoExpiry && idle > f.lifetime():
@@ -43,6 +46,8 @@ func trimOrExpire(f *facts, p *Plan) {
 		trimExpired(f, p)
 	case f.Type == "stream":
 		p.pass("no group says which entries have been read")
+	case f.Type == "set":
+		p.pass("nothing shows that its data is stale; if its members name keys that expire, try keytamer trim with --dangling")
 	default:
 		p.pass("nothing shows that its data is stale")
 	}
@@ -50,19 +55,10 @@ func trimOrExpire(f *facts, p *Plan) {
 
 // trimStream is for a stream whose groups are done with most of it.
 func trimStream(f *facts, p *Plan) {
-	action := *f.match.Keytamer
-	if f.times.shareBefore(time.Now().Add(-day)) < most {
-		keep := f.newest()
-		action.Command = f.command("trim", fmt.Sprint("--keep-last ", keep))
-		action.Loses = fmt.Sprintf("up to %s entries that every group is done with; a new group, XREAD or XRANGE can no longer get them", config.Count(f.Elements-keep))
-	}
 	p.decide(Trim, "every group has read and acknowledged most of it, and XACK deletes nothing")
-	p.Actions = []Action{action, {Text: f.match.Cure}}
+	p.Actions = f.frameworkActions()
 	p.Confidence = Confidence{Level: Medium, Why: "the server says how far each group has got, but not whether anybody reads it without one"}
 }
-
-// newest returns how many of its newest elements a key keeps in any case.
-func (f *facts) newest() int64 { return max(1, min(nearEnd, f.Elements/10)) }
 
 // lifetime returns the TTL that the key's rule wants it to have, or zero.
 func (f *facts) lifetime() time.Duration {
@@ -129,7 +125,7 @@ func archiveCold(f *facts, p *Plan) {
 		p.pass("it is under the lines")
 	case f.ofFramework():
 		p.pass("%s would not find what is archived", f.match.Framework)
-	case f.Type == "hash" || !f.times.known():
+	case f.Type == "hash" || !f.times.known() || f.scoresAreSums():
 		p.pass("nothing shows that some of it is cold")
 	case share < most:
 		p.pass("most of it is younger than %s", coldAge)

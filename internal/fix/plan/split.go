@@ -114,7 +114,7 @@ func noFormForType(f *facts, p *Plan) {
 	case slices.Contains(formTypes, formType(f.Type)):
 	case f.Type == "stream":
 		p.decide(Rethink, "it is a stream, which cannot be split")
-		p.advise("Cap it with XADD MAXLEN ~ or MINID ~, once its owner has said how far back it is read.")
+		p.advise("Once its owner has said how far back it is read, cut it with keytamer trim, and cap it with XADD MAXLEN ~ or MINID ~.")
 	default:
 		p.decide(Rethink, "it is a %s, which cannot be split", p.Type)
 		p.advise("Spread its data over several keys in the application.")

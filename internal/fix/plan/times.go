@@ -1,20 +1,18 @@
 package plan
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/keytamer-dev/keytamer/internal/find/live"
 	"github.com/keytamer-dev/keytamer/internal/form/stamp"
-	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream/goredis"
@@ -41,8 +39,6 @@ type times struct {
 	at     []time.Time
 	// newestFirst says that a list grows at its head.
 	newestFirst bool
-	// heldBy is the escaped name of a stream's group that has an entry pending in its older half.
-	heldBy string
 }
 
 func (t times) known() bool { return len(t.at) > 0 }
@@ -100,6 +96,9 @@ func (p *Planner) readTimes(ctx context.Context, f *facts) (times, error) {
 		}
 		return times{source: "score", at: timesAt("value", scores).at}, nil
 	}
+	if f.Type == "stream" {
+		return streamTimes(f.Groups), nil
+	}
 	var calls []*upstream.Call
 	switch {
 	case f.Sample.Elements == 0 || f.Sample.MaxValueBytes > widestRead:
@@ -110,8 +109,6 @@ func (p *Planner) readTimes(ctx context.Context, f *facts) (times, error) {
 		}
 	case f.Type == "hash" && f.Encoding == "hashtable": // any other comes in one page
 		calls = append(calls, upstream.Keyed("hscan", f.key, 0, "count", hashProbes))
-	case f.Type == "stream":
-		calls = append(calls, upstream.Keyed("xinfo", "stream", f.key))
 	}
 	if len(calls) == 0 {
 		return times{}, nil
@@ -126,15 +123,10 @@ func (p *Planner) readTimes(ctx context.Context, f *facts) (times, error) {
 		}
 		words = append(words, call.Reply.Strings()...)
 	}
-	reply := calls[0].Reply
-	switch f.Type {
-	case "list":
+	if f.Type == "list" {
 		return firstTimes(words, inOrder), nil
-	case "hash":
-		return expiryTimes(reply), nil
-	default:
-		return f.streamTimes(reply), nil
 	}
+	return expiryTimes(calls[0].Reply), nil
 }
 
 // quietClient returns a client of the key's node that leaves the key's idle time as it is, if the server can.
@@ -170,42 +162,11 @@ func expiryTimes(page resp.Value) times {
 	return firstTimes(values, func(t *times) bool { return expiryField.MatchString(t.source) })
 }
 
-// streamTimes reads XINFO STREAM, and supposes that the entries have come at an even rate.
-func (f *facts) streamTimes(info resp.Value) (t times) {
-	ids := map[string]streamID{}
-	for pair := range slices.Chunk(info.Elems, 2) {
-		if entry := pair[len(pair)-1].Elems; len(entry) > 0 {
-			ids[pair[0].Str] = parseID(entry[0].Str)
-		}
-	}
-	first, last := ids["first-entry"], ids["last-entry"]
-	if _, timed := stamp.Time(strconv.FormatFloat(first.ms, 'f', 0, 64), time.UTC); timed {
-		for i := range streamProbes {
-			t.at = append(t.at, time.UnixMilli(int64(first.ms+(last.ms-first.ms)*float64(i)/(streamProbes-1))))
-		}
-	}
-	if f.Groups == nil {
-		return t
-	}
-	middle := streamID{(first.ms + last.ms) / 2, 0}
-	if first.ms == last.ms {
-		middle.sequence = (first.sequence + last.sequence) / 2
-	}
-	for _, g := range f.Groups.Behind {
-		pending := parseID(g.OldestPending)
-		if g.OldestPending != "" && cmp.Or(cmp.Compare(pending.ms, middle.ms), cmp.Compare(pending.sequence, middle.sequence)) < 0 {
-			t.heldBy = keyname.Escape(g.Name)
-		}
+// streamTimes supposes that a stream's entries have come at an even rate.
+func streamTimes(groups *live.Groups) (t times) {
+	from, to, timed := groups.Span()
+	for i := 0; timed && i < streamProbes; i++ {
+		t.at = append(t.at, from.Add(to.Sub(from)/(streamProbes-1)*time.Duration(i)))
 	}
 	return t
-}
-
-// streamID is an entry's id, roughly.
-type streamID struct{ ms, sequence float64 }
-
-func parseID(text string) (id streamID) {
-	ms, sequence, _ := strings.Cut(text, "-")
-	id.ms, _ = strconv.ParseFloat(ms, 64) // the server wrote it
-	id.sequence, _ = strconv.ParseFloat(sequence, 64)
-	return id
 }

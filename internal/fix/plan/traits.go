@@ -26,6 +26,7 @@ const (
 	fewBits // it touches a few bytes of a bitmap or a HyperLogLog
 	pops    // it takes elements from one end, as a consumer does
 	removes // it removes members of a sorted set
+	addsToScore
 	// A read is of the head of a list or the lowest scores, of the tail, the highest scores or the latest entries, or neither.
 	readsLow
 	readsHigh
@@ -39,16 +40,17 @@ func traitsOf(args []string) (found []trait) {
 	all := spec.ReadsWhole(args)
 	content := spec.Type != "" && spec.Name != command.VerbsByType[spec.Type].Length && spec.Name != "xinfo" || spec.Has(command.ReadsAll)
 	for t, has := range [traits]bool{
-		uses:      content || spec.Has(command.Script) || spec.Name == "",
-		byElement: spec.Has(command.ReadsPart) && !all,
-		whole:     spec.Has(command.ReadsAll) || all,
-		traverses: spec.Has(command.Traverses) || all,
-		ordered:   spec.Has(command.Ordered) || spec.Has(command.Range) && all,
-		atomic:    spec.Has(command.Script) || spec.Name == "multi" || spec.Name == "watch",
-		cacheable: spec.Has(command.Shareable),
-		fewBits:   command.IsOneOf(spec.Name, "setbit", "getbit", "bitfield", "bitfield_ro", "pfadd", "pfcount"),
-		pops:      takesFromEnd(spec.Name, args),
-		removes:   strings.HasPrefix(spec.Name, "zrem"),
+		uses:        content || spec.Has(command.Script) || spec.Name == "",
+		byElement:   spec.Has(command.ReadsPart) && !all,
+		whole:       spec.Has(command.ReadsAll) || all,
+		traverses:   spec.Has(command.Traverses) || all,
+		ordered:     spec.Has(command.Ordered) || spec.Has(command.Range) && all,
+		atomic:      spec.Has(command.Script) || spec.Name == "multi" || spec.Name == "watch",
+		cacheable:   spec.Has(command.Shareable),
+		fewBits:     command.IsOneOf(spec.Name, "setbit", "getbit", "bitfield", "bitfield_ro", "pfadd", "pfcount"),
+		pops:        takesFromEnd(spec.Name, args),
+		removes:     strings.HasPrefix(spec.Name, "zrem"),
+		addsToScore: spec.Name == "zincrby" || spec.Name == "zadd" && command.HasOption(args, 2, "incr"),
 	} {
 		if has {
 			found = append(found, trait(t))
