@@ -56,7 +56,7 @@ func shop() []byte {
 	})...)
 	d.Zset("rank:sales", func(int) float64 { return float64(below(50_000)) }, numbered(7_000, "sku", 1000)...)
 	d.Set("campaign:spring:users", numbered(9_000, "u", 100_000)...)
-	d.List("queue:emails", numbered(6_500, "order-", 500_000)...)
+	d.List("feed:orders", numbered(6_500, "order-", 500_000)...)
 	d.String("prod:detail:all", "["+strings.Join(repeat(1_200, func(i int) []string { return []string{product(i)} }), ",")+"]")
 	d.String("page:home:html", strings.Repeat(`<li class="offer"><a href="/sale">Today's offer</a></li>`, 300))
 
