@@ -35,7 +35,11 @@ func leaveAlone(f *facts, p *Plan) {
 func ownCure(f *facts, p *Plan) {
 	switch {
 	case f.backlog != nil:
-		p.decide(AddConsumers, "it %s a backlog: %s", map[bool]string{true: "is", false: "looks like"}[f.backlog.confidence.Level == High], f.backlog.sign)
+		verb := "looks like"
+		if f.backlog.confidence.Level == High {
+			verb = "is"
+		}
+		p.decide(AddConsumers, "it %s a backlog: %s", verb, f.backlog.sign)
 		p.Actions, p.Confidence = []Action{{Text: f.backlog.cure}}, f.backlog.confidence
 	case f.ofFramework() && f.match.Leave:
 		p.pass("no setting of %s would shrink it", f.match.Framework)
