@@ -41,6 +41,8 @@ type Key struct {
 
 	// listed, chunked and windowed say that there is a sign of such parts, which examine follows up.
 	listed, chunked, windowed bool
+	// shared says that it is a string whose value, and so whose idle time, is not its own.
+	shared bool
 	// usedKeys are the keys of which one at least is touched by any use of this one.
 	usedKeys []string
 	// windows are its other keys, if it is kept so. The last lists the others.
@@ -135,6 +137,9 @@ func (r *Remover) glance(ctx context.Context, names ...string) (keys []Key, err 
 			keys, sizes[i] = append(keys, key), keyspace.Key{Name: name, Type: key.Type}
 		}
 		if err := r.scale.Measure(ctx, sizes); err != nil {
+			return nil, err
+		}
+		if err := r.findShared(ctx, keys[len(keys)-len(names):]); err != nil {
 			return nil, err
 		}
 		for i, size := range sizes {

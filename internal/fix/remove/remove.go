@@ -56,6 +56,8 @@ type Report struct {
 	InUse       int64 `json:"keys_in_use"`
 	Missing     int64 `json:"keys_missing"`
 	Keys        []Key `json:"keys"` // the largest
+	// IdleUnknown are the keys that IfIdle has kept because the server has no idle time of their own.
+	IdleUnknown int64 `json:"keys_idle_unknown,omitempty"`
 	// Sampled says that many small strings were not weighed. They count at the mean size of a sample, and are not among the Keys.
 	Sampled bool `json:"sampled,omitempty"`
 	// InBatches is set once the server has refused UNLINK.
@@ -84,6 +86,8 @@ type Remover struct {
 	sieve        *keyspace.Sieve
 	scale        keyspace.Scale
 	sample       sample
+	// lacksRefcount says that the server refuses OBJECT REFCOUNT.
+	lacksRefcount bool
 	// damaged are the damaged keys that wait for their parts to be looked for.
 	damaged map[string]Key
 }
@@ -228,6 +232,10 @@ func (r *Remover) one(ctx context.Context, key Key) (found bool, err error) {
 	}
 	if key.Type == "none" {
 		return false, nil
+	}
+	if r.IfIdle > 0 && !r.inUse(key) && r.mayBeShared(ctx, &key) {
+		r.IdleUnknown++
+		return true, nil
 	}
 	if err := r.completeIdle(ctx, &key); err != nil {
 		return true, err

@@ -211,3 +211,23 @@ func TestWindowsThatMatchThePatternAreNotJudgedOneByOne(t *testing.T) {
 	s.wantLeft("*", used...)
 	s.want(ifIdle, "feed:{42}:2*", 1, 1) // which asks for the windows themselves
 }
+
+func TestIfIdleKeepsANumberWhoseIdleTimeIsNotItsOwn(t *testing.T) {
+	t.Parallel()
+	server := redistest.Redis62.Start(t)
+	for _, rule := range []string{"+@all", "-object"} {
+		s := newSite(t, splittest.Standalone(server))
+		s.FlushAll()
+		redistest.Must(t, s.Direct.MSet(t.Context(), "old", 7, "text", "unused"))
+		s.age("old", "text")
+		redistest.Must(t, s.Direct.Set(t.Context(), "fresh", 7, 0))
+		server.SetUser("u", "~*", "+@all", rule, "+object|idletime")
+		s.Deployment = redistest.Connect(t, "redis://u:u@"+server.Addr)
+		// Asking for the length of one ends the idle time of both, so either count may have them.
+		report, err := s.try(ifIdle, "*")
+		if err != nil || report.IdleUnknown == 0 || report.IdleUnknown+report.InUse != 2 {
+			t.Errorf("with %s: got %+v, %v; want 2 keys kept", rule, report, err)
+		}
+		s.wantLeft("*", "fresh", "old")
+	}
+}
