@@ -7,12 +7,14 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/archive"
+	"github.com/keytamer-dev/keytamer/internal/form/window"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
 	"github.com/keytamer-dev/keytamer/internal/show/table"
@@ -103,22 +105,47 @@ func (s *stores) archiver(ctx context.Context, c *bulkCommand, url string) (*arc
 	return &a, nil
 }
 
-// restoreCommand returns the command that restores what has gone to the stores.
-func (s *stores) restoreCommand(c *bulkCommand) string {
-	flag := ""
+// restoreCommand returns the command that restores some keys, or those of a pattern, from the store that they have gone to.
+func (s *stores) restoreCommand(c *bulkCommand, keys []string, pattern string, flags ...string) string {
 	if len(s.open) == 1 {
 		for _, store := range s.open {
-			flag = "--store " + keyname.Quote(store.String())
+			flags = append(flags, "--store", keyname.Quote(store.String()))
 		}
 	}
-	return c.suggest("archive restore", flag)
+	return c.suggestOn(keys, pattern, "archive restore", strings.Join(flags, " "))
 }
 
-// restoreMatching is restoreCommand for other keys than the command's own.
-func (s *stores) restoreMatching(c *bulkCommand, pattern string) string {
-	other := *c
-	other.keys, other.match, other.pattern = nil, pattern, pattern
-	return s.restoreCommand(&other)
+// sayWayBack prints the commands that restore the elements which have left some keys. A restore fails on a key of which
+// the store has nothing, as of one whose windows have lost elements, and on a stream that exists.
+func (s *stores) sayWayBack(c *bulkCommand, results []archive.Result) {
+	var keys, windows, streams []string
+	for _, result := range results {
+		key, _ := keyname.Parse(result.Key) // it was escaped here
+		owner, mayBeWindow := window.OwnerOf(key)
+		switch {
+		case result.Elements == 0:
+		case result.Type == "stream":
+			streams = append(streams, key)
+		case mayBeWindow && !slices.Contains(c.keys, key) && !keyname.Match(c.pattern, key):
+			windows = append(windows, keyname.Literal(window.Layout{Name: owner}.Key(""))+"*")
+		default:
+			keys = append(keys, key)
+		}
+	}
+	switch {
+	case len(keys) == 0:
+	case c.match != "" && len(streams) == 0 || len(results) == maxRows: // there may be more than are listed
+		c.say("To bring them back: %s", s.restoreCommand(c, c.keys, c.pattern))
+	default:
+		c.say("To bring them back: %s", s.restoreCommand(c, keys, ""))
+	}
+	slices.Sort(windows)
+	for _, pattern := range slices.Compact(windows) {
+		c.say("To bring back those of the windows: %s", s.restoreCommand(c, nil, pattern))
+	}
+	for _, key := range streams {
+		c.say("A stream takes no old entries back. To copy them to a new one: %s", s.restoreCommand(c, []string{key}, "", "--into", keyname.Shell(key+":archived")))
+	}
 }
 
 // archiveReport is the result of archive run or archive restore.
@@ -139,6 +166,8 @@ func (r *archiveReport) add(result archive.Result) {
 	r.earlier = r.earlier || result.Earlier
 	if len(r.Keys) < maxRows {
 		r.Keys = append(r.Keys, result)
+	} else if i := slices.IndexFunc(r.Keys, func(listed archive.Result) bool { return listed.Elements == 0 }); i >= 0 && result.Elements > 0 {
+		r.Keys[i] = result // the way back is made from these
 	}
 }
 
@@ -191,7 +220,8 @@ func (o *archiveOptions) run(ctx context.Context, c *bulkCommand) error {
 			if err == nil || result.Elements > 0 {
 				report.add(result)
 			}
-			if c.match != "" && (errors.Is(err, archive.ErrNoKey) || errors.Is(err, archive.ErrType)) {
+			_, unfit := errors.AsType[archive.UnfitError](err)
+			if c.match != "" && (errors.Is(err, archive.ErrNoKey) || errors.Is(err, archive.ErrType) || unfit && result.Type == "stream") {
 				continue
 			}
 			if err := c.tolerate(ctx, err); err != nil {
@@ -207,8 +237,8 @@ func (o *archiveOptions) run(ctx context.Context, c *bulkCommand) error {
 		if o.lacksStore && !c.execute {
 			c.say("For --execute, %s.", chooseStore)
 		}
-		if c.execute && report.Elements > 0 {
-			c.say("To bring them back: %s", o.restoreCommand(c))
+		if c.execute {
+			o.sayWayBack(c, report.Keys)
 		}
 	})
 }
@@ -317,7 +347,14 @@ func (s *restoreOptions) restore(ctx context.Context, c *bulkCommand) (err error
 	}
 	return c.finish(err, report.KeysTotal > 0, &report, func() {
 		report.table(c)
+		if s.into != "" {
+			c.say("%s %s to the new stream. The store keeps them.", c.did("Copied", "copy up to"), counted(report.Elements, "element"))
+			return
+		}
 		c.say("%s %s of %s.", c.did("Restored", "restore up to"), counted(report.Elements, "element"), counted(report.KeysTotal, "key"))
+		if !c.execute && slices.ContainsFunc(report.Keys, func(r archive.Result) bool { return r.Type == "stream" }) {
+			c.say("A stream takes its entries back only if it has been deleted. Otherwise add --into NEWKEY.")
+		}
 		if report.Skipped > 0 {
 			c.say("Passed over because Redis has a newer value, or a client has deleted them: %s.", config.Count(report.Skipped))
 		}

@@ -48,6 +48,9 @@ func newBulkCommand(app *app, cmd *cobra.Command, run func(context.Context, *bul
 		if err = run(ctx, c); err != nil && ctx.Err() != nil && c.execute {
 			return exitError{exitPartial, errors.New("interrupted; running the command again goes on from here")}
 		}
+		if c.reachesReplica(err) {
+			return fmt.Errorf("%w Give the address of its primary, which INFO replication shows", err)
+		}
 		return err
 	})
 	return c
@@ -60,6 +63,7 @@ func (c *bulkCommand) parseArgs(cmd *cobra.Command, args []string) error {
 	case len(args) == 0 || (len(args) == 1) == (c.match == ""):
 		return wrongArgs(cmd, matchInPlaceOfKey)
 	}
+	named := map[string]bool{}
 	for _, arg := range args[1:] {
 		key, err := parseKey(arg)
 		if err != nil {
@@ -68,7 +72,9 @@ func (c *bulkCommand) parseArgs(cmd *cobra.Command, args []string) error {
 		if keyname.IsOwn(key) {
 			return fmt.Errorf("%s is one of keytamer's own keys; name the key that it belongs to, or run keytamer split gc", keyname.Shell(key))
 		}
-		c.keys = append(c.keys, key)
+		if !named[key] { // it would be counted twice
+			c.keys, named[key] = append(c.keys, key), true
+		}
 	}
 	c.pattern = keyname.ParseGlob(c.match)
 	return nil
@@ -82,10 +88,15 @@ func (c *bulkCommand) eachPage(ctx context.Context, visit func(keys []string) er
 	return keyspace.Each(ctx, c.d, c.pattern, &c.throttle, visit)
 }
 
+// reachesReplica reports whether an error says that the one server is a replica. In a cluster or under Sentinels, that would be a failover, which passes.
+func (c *bulkCommand) reachesReplica(err error) bool {
+	return err != nil && !c.d.Cluster && c.d.Address.Master == "" && strings.Contains(err.Error(), "against a read only replica")
+}
+
 // tolerate reports the failure of one key among several, and returns nil if the others should still be tried.
 func (c *bulkCommand) tolerate(ctx context.Context, err error) error {
 	const most = 10
-	if err == nil || len(c.keys) == 1 || ctx.Err() != nil {
+	if err == nil || len(c.keys) == 1 || ctx.Err() != nil || c.reachesReplica(err) {
 		return err
 	}
 	if c.failures++; c.failures == most {
@@ -116,12 +127,17 @@ func (c *bulkCommand) finish(err error, done bool, result any, text func()) erro
 
 // suggest returns the command line of another command on the same keys.
 func (c *bulkCommand) suggest(command, rest string) string {
+	return c.suggestOn(c.keys, c.pattern, command, rest)
+}
+
+// suggestOn is suggest for other keys, or for a pattern unless that is empty.
+func (c *bulkCommand) suggestOn(keys []string, pattern, command, rest string) string {
 	words := []string{"keytamer", command, c.server}
-	for _, key := range c.keys {
+	for _, key := range keys {
 		words = append(words, keyname.Shell(key))
 	}
-	if c.match != "" {
-		words = append(words, "--match", keyname.Quote(keyname.EscapeGlob(c.pattern)))
+	if pattern != "" {
+		words = append(words, "--match", keyname.Quote(keyname.EscapeGlob(pattern)))
 	}
 	return strings.Join(append(words, strings.TrimSpace(rest+" --execute")), " ")
 }

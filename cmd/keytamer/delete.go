@@ -91,6 +91,9 @@ func (o *deleteOptions) write(c *bulkCommand, d remove.Report) {
 	if d.InUse > 0 {
 		c.say("Kept %s used in the last %s.", counted(d.InUse, "key"), config.Duration(o.IfIdle))
 	}
+	if d.IdleUnknown > 0 {
+		c.say("Kept %s that may be in use: Redis has no idle time for a key whose value is a number from 0 to 9999.", counted(d.IdleUnknown, "key"))
+	}
 	if d.Missing > 0 {
 		c.say("Not found in database %d: %s%s.", c.d.Address.DB, counted(d.Missing, "key"), c.whereElse(c.keys...))
 	}
@@ -98,7 +101,7 @@ func (o *deleteOptions) write(c *bulkCommand, d remove.Report) {
 		c.say("The server refuses UNLINK, so keys were emptied in batches.")
 	}
 	if len(o.backup.open) > 0 && d.KeysTotal > 0 {
-		c.say("To bring it back: %s", o.backup.restoreCommand(c))
+		c.say("To bring it back: %s", o.backup.restoreCommand(c, c.keys, c.pattern))
 	}
 }
 

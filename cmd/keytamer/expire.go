@@ -36,7 +36,7 @@ Without --execute it says how many keys would get a TTL, their memory, and when 
 	durationFlag(c.Command, &opts.TTL, "ttl", "the least time that a key has left, such as 1d; m is minutes").within(time.Millisecond, expire.MaxTTL, "")
 	_ = c.MarkFlagRequired("ttl") // it has just been added
 	fractionFlag(c.Command, &opts.percent, "%", "spread", "each key gets up to this many `percent` of --ttl on top, at random").within(0, 100, "")
-	c.Flags().BoolVar(&opts.Force, "force", false, "go on even if the server would stall when a big key expires")
+	c.Flags().BoolVar(&opts.Force, "force", false, "go on even if the server would stall when a big key expires, or a framework counts on the keys")
 	return c.Command
 }
 

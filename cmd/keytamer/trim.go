@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -47,6 +48,15 @@ func (s *selectionFlags) sayLeft(c *bulkCommand, keys []archive.Result, skipped,
 	if undated > 0 {
 		c.say("Left in Redis because --time %s finds no time in them: %s. A time is a date, or Unix time from 2001 on.",
 			keyname.Quote(cmp.Or(s.retain.Time, "score")), config.Count(undated))
+		if slices.ContainsFunc(keys, func(key archive.Result) bool { return key.Undated > 0 && (key.Type == "list" || key.Type == "stream") }) {
+			c.say("In a list or stream, all that comes after such an element stays too.")
+		}
+	}
+	// Only a preview, or a run that has removed nothing, knows that no client has changed the count.
+	if r := s.retain; r.KeepLast > 0 && r.OlderThan == 0 && len(r.Keep)+len(r.Dangling)+len(r.With) == 0 && slices.ContainsFunc(keys, func(key archive.Result) bool {
+		return key.Type == "zset" && key.Before-key.Elements-key.Skipped > int64(r.KeepLast) && (!c.execute || key.Elements == 0)
+	}) {
+		c.say("More than %s stay, because --keep-last never parts members that have the same score.", r.KeepLast)
 	}
 	var held bool
 	for _, key := range keys {
@@ -94,7 +104,7 @@ What is removed is gone, unless --store keeps it.`,
 	flags.StringVar(&r.ID, "id", "", "`where` the text for %s stands, written as for --time (default: the member, field or item)")
 	durationFlag(c.Command, (*time.Duration)(&r.IdleConsumers), "idle-consumers", "remove the consumers of a stream that have been idle this long, with their pending entries").atLeast(time.Millisecond)
 	placeFlag(flags, &opts.url, "store", "keep what is removed in this `store`: "+storeForms)
-	flags.BoolVar(&opts.force, "force", false, "go on although no member has its key, the key is a framework's and not safe to trim, or the store knows it from another address")
+	flags.BoolVar(&opts.force, "force", false, "go on although a template names no key that exists, the key is a framework's and not safe to trim, or the store knows it from another address")
 	c.MarkFlagsOneRequired("keep-last", "older-than", "keep", "dangling", "idle-consumers")
 	return c.Command
 }
@@ -147,9 +157,12 @@ func (o *trimOptions) write(c *bulkCommand, r trim.Report) {
 	c.say("%s %s from %s, freeing about %s.", c.did("Removed", "remove"), counted(r.Elements, "element"), from, config.Size(r.MemoryBytes))
 	if len(o.retain.With) > 0 {
 		c.say("%s %s that they name, about %s of that.", c.did("Deleted", "delete"), counted(r.NamedKeys, "key"), config.Size(r.NamedMemoryBytes))
-		if r.NamedKeys == 0 && r.Elements > 0 {
-			c.say("No key fits --with, so check its template: once the elements are gone, nothing names their keys.")
+		if r.NamedKeys == 0 && r.Elements > 0 && !c.execute {
+			c.say("No key of those elements fits --with, so check its template: once they are gone, nothing names their keys.")
 		}
+	}
+	if r.KeysEmptied > 0 {
+		c.say("%s %s, as no element stays.", c.did("That deleted", "thereby delete"), counted(r.KeysEmptied, "key"))
 	}
 	if o.retain.IdleConsumers > 0 {
 		c.say("%s %s with %s pending; no other consumer gets those entries.", c.did("Removed", "remove"), counted(r.Consumers, "idle consumer"), config.Count(r.Pending))
@@ -163,6 +176,10 @@ func (o *trimOptions) write(c *bulkCommand, r trim.Report) {
 	if r.KeysUnfit > 0 {
 		c.say("Passed over %s of a type that these flags are not for.", counted(r.KeysUnfit, "key"))
 	}
+	if r.KeysUnproven > 0 {
+		c.say("Passed over %s, as no element in any %s names a key that exists. If the template is for those too, add --force.",
+			counted(r.KeysUnproven, "key"), strings.Join(r.UnprovenTypes, " or "))
+	}
 	o.sayLeft(c, r.Keys, r.Skipped, r.Undated)
 	for _, note := range r.Notes {
 		c.say("%s", note)
@@ -172,9 +189,9 @@ func (o *trimOptions) write(c *bulkCommand, r trim.Report) {
 	case o.url == "" && !c.execute:
 		c.say("They would be gone for good. --store STORE keeps them.")
 	case o.url != "" && c.execute:
-		c.say("To bring them back: %s", o.restoreCommand(c))
+		o.sayWayBack(c, r.Keys)
 		for _, template := range o.choice.Naming.With {
-			c.say("And their keys: %s", o.restoreMatching(c, template.Pattern()))
+			c.say("And their keys: %s", o.restoreCommand(c, nil, template.Pattern()))
 		}
 	}
 }

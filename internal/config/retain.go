@@ -39,8 +39,8 @@ type Retain struct {
 	IdleConsumers Duration `yaml:"idle_consumers"`
 	// Store keeps what is removed. By default that is the store of the rule's Archive, or none.
 	Store Secret `yaml:"store"`
-	// Force trims although no member has its key, or the key is a framework's and not safe to trim.
-	// It also gives a TTL to keys that the server would free in one long call.
+	// Force trims although a template names no key that exists, or the key is a framework's and not safe to trim.
+	// It also gives a TTL to a framework's keys, and to those that the server would free in one long call.
 	Force bool `yaml:"force"`
 }
 

@@ -91,7 +91,8 @@ func (j *job) passMembers(ctx context.Context, s *Selection, take sink) error {
 		if names[e.Name] { // a scan may give one twice
 			return nil
 		}
-		if names[e.Name] = true; !p.add(e) {
+		names[e.Name] = true
+		if !p.add(e) {
 			return nil
 		}
 		clear(names)
@@ -132,7 +133,8 @@ func (j *job) passList(ctx context.Context, s *Selection, take sink) error {
 		case n > 0:
 			missed, misses, pushedOver = nil, 0, 0
 		default:
-			if missed = &items[0]; full { // consumers have popped it all, which counts towards the end as well
+			missed = &items[0]
+			if full { // consumers have popped it all, which counts towards the end as well
 				n = len(items)
 			}
 		}
@@ -181,7 +183,8 @@ func (j *job) passStream(ctx context.Context, s *Selection, take sink) error {
 			if warm {
 				break
 			}
-			if from, room = "("+page[i].Name, room-1; p.add(page[i]) {
+			from, room = "("+page[i].Name, room-1
+			if p.add(page[i]) {
 				err = p.handTo(take)
 			}
 		}

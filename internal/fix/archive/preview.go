@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keytamer-dev/keytamer/internal/fix/linked"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
@@ -77,36 +78,43 @@ func (j *job) previewRange(ctx context.Context, r cold.Range) error {
 	j.Elements = max(j.total-r.Keep, 0)
 	if j.Type == "zset" {
 		reply, err := j.call(ctx, "zcount", r.From, "("+r.To)
-		if j.Elements = min(j.Elements, reply.Int); err != nil {
+		j.Elements = min(j.Elements, reply.Int)
+		if err != nil {
 			return err
 		}
 	}
 	each, err := j.meanFootprint(ctx, r.End)
-	if j.MemoryBytes = each * j.Elements; err != nil {
+	j.MemoryBytes = each * j.Elements
+	if err != nil {
 		return err
 	}
 	return errors.Join(j.edges.between(ctx, r.End, 0, j.Elements, j.edges.going), j.edges.between(ctx, r.End, j.Elements, j.total, j.edges.staying))
 }
 
-var errFound = errors.New("a member has its key")
+var errFound = errors.New("an element has its key")
 
-// FindLive reads a key's members until one has its key, which s.Linked then counts as Live. It returns how many it has read.
-func (a *Archiver) FindLive(ctx context.Context, key string, s Selection) (members int64, err error) {
-	j := a.newJob(key)
-	if err = j.begin(ctx, &s); err == nil {
-		err = j.passMembers(ctx, &Selection{Discard: true, Linked: s.Linked}, func(_ string, elements []cold.Element) (int, error) {
-			_, live, err := s.Linked.Sift(ctx, key, j.Type, elements)
-			if members += int64(len(elements)); len(live) > 0 {
+// FindNamed reads a key's elements, if it is of a type, until one names a key that exists. It returns how many with an id it has read.
+func (a *Archiver) FindNamed(ctx context.Context, key, keyType string, keys *linked.Keys, templates []linked.Template) (read int64, found bool, err error) {
+	j, all := a.newJob(key), &Selection{Discard: true, Oldest: "head", PastGroups: true}
+	j.edges = &edges{job: j, s: all}
+	if j.Type, err = j.look(ctx); err == nil && j.Type == keyType {
+		j.total, err = j.length(ctx)
+	}
+	if j.total > 0 {
+		err = j.pass(ctx, all, func(_ string, elements []cold.Element) (int, error) {
+			n, found, err := keys.AnyExists(ctx, templates, key, keyType, elements)
+			read += n
+			if found {
 				err = errFound
 			}
-			return 0, err
+			return len(elements), err
 		})
 	}
 	if errors.Is(err, errFound) {
-		err = nil
+		return read, true, nil
 	}
 	_, err = j.outcome("read", err)
-	return members, err
+	return read, false, err
 }
 
 // edges collects a preview's Cut. Its methods do nothing if it is nil.
@@ -237,7 +245,8 @@ func (j *job) meanFootprint(ctx context.Context, end string) (int64, error) {
 	var sample []cold.Element
 	var err error
 	for range 3 { // it grows only while the elements are small
-		if n := int64(page.After(bytesOf(sample))); j.Type == "stream" {
+		n := int64(page.After(bytesOf(sample)))
+		if j.Type == "stream" {
 			sample, err = j.entries(ctx, j.key.Name, "-", "+", n)
 		} else {
 			sample, err = j.ranked(ctx, end, 0, n)

@@ -128,13 +128,21 @@ func (j *job) cut(ctx context.Context, r cold.Range) error {
 		}
 		j.Elements, j.MemoryBytes, left = j.Elements+n, j.MemoryBytes+n*each, left-n
 		j.show("trimming", j.Elements)
-		if quickest = min(quickest, took); took > quickest+longCut {
-			step = max(step*3/4, 1)
-		} else {
-			step = min(step+step/4+1, int64(j.Throttle.Pacer.Batch(maxCut)))
-		}
+		quickest = min(quickest, took)
+		step = min(nextCut(step, took-quickest), int64(j.Throttle.Pacer.Batch(maxCut)))
 	}
 	return err
+}
+
+// nextCut returns how many elements to take after a call for so many has outlasted the quickest by some time.
+func nextCut(step int64, longer time.Duration) int64 {
+	switch {
+	case longer > 10*longCut: // the elements have become much larger, and small reductions would mean many more such calls
+		return max(step*int64(longCut)/int64(longer), 1)
+	case longer > longCut:
+		return max(step*3/4, 1)
+	}
+	return step + step/4 + 1
 }
 
 func formatScore(score float64) string { return strconv.FormatFloat(score, 'g', -1, 64) }

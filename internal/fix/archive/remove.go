@@ -77,7 +77,8 @@ func (j *job) remove(ctx context.Context, s *Selection, b Batch, elements []cold
 		if s.Discard {
 			j.Skipped -= left.Missing // they have not stayed
 		}
-		if receipt += left.Flags; len(left.Fates) > 0 {
+		receipt += left.Flags
+		if len(left.Fates) > 0 {
 			if err := s.Linked.Left(ctx, j.key.Name, l.Links, left.Fates); err != nil {
 				return receipt, err
 			}

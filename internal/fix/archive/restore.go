@@ -129,7 +129,8 @@ func (j *job) restoreBatch(ctx context.Context, b Batch, given int) error {
 			j.open = j.open && (wasOpen || !errors.Is(err, ErrLater))
 			return err
 		}
-		if given += len(part); b.Type == cold.Groups {
+		given += len(part)
+		if b.Type == cold.Groups {
 			continue
 		}
 		for _, e := range part {

@@ -64,9 +64,13 @@ func (j *job) copyStream(ctx context.Context, into string) error {
 	if batches = slices.DeleteFunc(batches, func(b Batch) bool { return b.Type != "stream" }); err == nil && len(batches) == 0 {
 		return errors.New("the store has no entries of a stream of this name, and --into is only for those")
 	}
+	var checked bool
 	for _, b := range batches {
 		b.TTLMs = 0
 		entries, err := j.Store.Read(ctx, j.key, b)
+		if !checked && len(entries) > 0 && err == nil {
+			checked, err = true, j.checkCopy(ctx, into, entries[0])
+		}
 		for len(entries) > 0 && err == nil {
 			var added int64
 			n := fitting(entries, bucket.Batch)
@@ -81,6 +85,15 @@ func (j *job) copyStream(ctx context.Context, into string) error {
 		} else if err != nil {
 			return err
 		}
+	}
+	return err
+}
+
+// checkCopy returns ErrLater unless a stream is empty, or begins as an earlier copy would.
+func (j *job) checkCopy(ctx context.Context, into string, first cold.Element) error {
+	has, err := j.entries(ctx, into, "-", "+", 1)
+	if len(has) > 0 && has[0] != first {
+		return ErrLater
 	}
 	return err
 }
@@ -149,7 +162,8 @@ func recordCalls(key string, records []cold.Element) (calls []*upstream.Call, er
 			// Only a group can make a stream without an entry.
 			xgroup("create", helperGroup, "0", "mkstream")
 			xgroup("destroy", helperGroup)
-			if calls = append(calls, upstream.Keyed("xsetid", key, w[0])); w[1] != "" {
+			calls = append(calls, upstream.Keyed("xsetid", key, w[0]))
+			if w[1] != "" {
 				calls = append(calls, upstream.Keyed("xsetid", key, w[0], "entriesadded", w[1]))
 			}
 		case record.Name == cold.GroupRecord && len(w) == 3:

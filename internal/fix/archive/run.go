@@ -106,6 +106,11 @@ func (j *job) begin(ctx context.Context, s *Selection) (err error) {
 	if err := s.Check(j.Type); err != nil {
 		return err
 	}
+	if s.Admit != nil {
+		if err := s.Admit(j.Type); err != nil {
+			return err
+		}
+	}
 	j.total, err = j.length(ctx)
 	j.Before = cmp.Or(j.Before, j.total)
 	return err

@@ -44,6 +44,8 @@ type Selection struct {
 	KeepAll bool
 	// Discard keeps the cold elements nowhere.
 	Discard bool
+	// Admit, unless nil, may refuse a key by its type, before anything is removed from it.
+	Admit func(keyType string) error
 
 	lowestKept *float64
 	backup     bool

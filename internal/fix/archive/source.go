@@ -132,6 +132,8 @@ func (j *job) oldestEnd(ctx context.Context, s *Selection) (string, error) {
 	first, firstDated := s.timeOf("list", cold.Element{Value: head[0]})
 	last, lastDated := s.timeOf("list", cold.Element{Value: tail[0]})
 	switch {
+	case !s.Before.IsZero() && !firstDated && !lastDated:
+		return "", errors.New("cannot tell which end of the list is the old one, as --time finds no time at either; keytamer inspect shows some items")
 	case s.Before.IsZero() || !firstDated || !lastDated || first.Equal(last) && s.KeepLast > 0:
 		return "", errors.New("cannot tell which end of the list is the old one; add --oldest tail if it grows by LPUSH, or --oldest head if by RPUSH")
 	case first.Before(last):

@@ -47,7 +47,8 @@ func entriesOf(reply resp.Value) (entries []cold.Element) {
 func facts(reply resp.Value) map[string]string {
 	all := map[string]string{}
 	for pair := range slices.Chunk(reply.Elems, 2) {
-		if all[pair[0].Str] = pair[1].Str; pair[1].Kind == resp.Int {
+		all[pair[0].Str] = pair[1].Str
+		if pair[1].Kind == resp.Int {
 			all[pair[0].Str] = strconv.FormatInt(pair[1].Int, 10)
 		}
 	}
@@ -194,7 +195,8 @@ func (j *job) moveGroups(ctx context.Context, s *Selection) error {
 		}
 		add(cold.GroupRecord, group, groups[i]["last-delivered-id"], groups[i]["entries-read"])
 	}
-	if add(cold.StreamRecord, facts(stream)["last-generated-id"], facts(stream)["entries-added"]); err != nil {
+	add(cold.StreamRecord, facts(stream)["last-generated-id"], facts(stream)["entries-added"])
+	if err != nil {
 		return err
 	}
 	return p.handTo(take)

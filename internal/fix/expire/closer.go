@@ -64,6 +64,12 @@ func (e *Expirer) one(ctx context.Context, name string, named bool) (err error) 
 	if err != nil {
 		return e.Failed(err)
 	}
+	if key.Type != "none" && !e.takes(key.Type) {
+		return nil
+	}
+	if err := e.heedFramework(ctx, key); err != nil {
+		return e.Failed(err)
+	}
 	var through bool
 	if key.Type == "hash" {
 		if through, err = cold.IsReadThrough(ctx, e.d.Conn(), name); err != nil {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/find/live"
 	"github.com/keytamer-dev/keytamer/internal/fix/keyspace"
 	"github.com/keytamer-dev/keytamer/internal/fix/remove"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
@@ -42,8 +43,10 @@ type Options struct {
 	TTL time.Duration
 	// Spread, from 0 to 1, is the share of TTL that a key gets on top at most. Zero gives all the same.
 	Spread float64
-	// Force gives a TTL even to keys that the server would free in one long call.
+	// Force gives a TTL even to keys that the server would free in one long call, or that a framework counts on.
 	Force bool
+	// Type, unless empty, is the only type of key that gets a TTL.
+	Type string
 	// Skip, unless nil, names keys that are neither looked at nor counted.
 	Skip func(key string) bool
 	// Rules name the object stores of chunked strings, and say which keys have read copies.
@@ -81,6 +84,8 @@ type Expirer struct {
 	router *router.Router
 	// viewer describes the keys that need a closer look. It is nil until there is one.
 	viewer *remove.Remover
+	// meter recognises the keys of frameworks. It is nil until it is needed.
+	meter *live.Meter
 	// lazy says whether every primary frees expired keys in the background. It is nil until that matters.
 	lazy *bool
 	// askFirst says that the last batch had keys with a TTL. PEXPIRE counts as an access even where NX stops it, and PTTL does not.
@@ -110,6 +115,9 @@ func (e *Expirer) Close() {
 	if e.viewer != nil {
 		e.viewer.Close()
 	}
+	if e.meter != nil {
+		e.meter.Close()
+	}
 }
 
 // Longest returns the longest TTL that a key may get.
@@ -122,8 +130,17 @@ func (e *Expirer) Named(ctx context.Context, names ...string) error {
 
 // Matching is Named for the keys that match a pattern.
 func (e *Expirer) Matching(ctx context.Context, pattern string) error {
-	return e.sieve.Each(ctx, pattern, true, func(names []string) error { return e.some(ctx, names, false) })
+	if err := e.heedPattern(pattern); err != nil {
+		return err
+	}
+	if keyname.FixedStart(pattern) == pattern { // it needs no walk
+		return e.Named(ctx, pattern)
+	}
+	// In a database that has proved plain, the Sieve no longer asks for types.
+	return e.sieve.Each(ctx, pattern, e.Type == "", func(names []string) error { return e.some(ctx, names, false) })
 }
+
+func (o *Options) takes(keyType string) bool { return o.Type == "" || o.Type == keyType }
 
 func (e *Expirer) some(ctx context.Context, names []string, named bool) error {
 	names = slices.DeleteFunc(names, func(name string) bool { return keyname.IsOwn(name) || e.Skip != nil && e.Skip(name) })
@@ -158,9 +175,9 @@ func (e *Expirer) batch(ctx context.Context, names []string, named bool) (err er
 		switch {
 		case key.Type == "none" && !key.Special:
 			e.miss(named)
-		case key.Special || key.Bytes == keyspace.Unknown || key.Bytes > int64(alwaysQuick):
+		case key.Special || key.Bytes == keyspace.Unknown || key.Bytes > int64(alwaysQuick) || named && key.Type != "string":
 			closer = append(closer, key.Name)
-		default:
+		case e.takes(key.Type):
 			return false
 		}
 		return true

@@ -56,8 +56,8 @@ type Options struct {
 
 // Totals count what has been done.
 type Totals struct {
-	// Live are the members that stay because their key exists. Returned had left, and were put back because it had appeared.
-	Live, Returned int64
+	// Returned are the members that had left, and were put back because their key had appeared.
+	Returned int64
 	// Deleted are the keys of With that were deleted, or in a preview would be.
 	Deleted int64
 	// Adopted are the debts that killed runs have left.
@@ -129,6 +129,23 @@ func (k *Keys) exist(ctx context.Context, names []string) (found []bool, err err
 	return found, nil
 }
 
+// AnyExists reports whether an element names an existing key by one of the templates, and how many of them name any.
+func (k *Keys) AnyExists(ctx context.Context, templates []Template, key, keyType string, elements []cold.Element) (naming int64, exists bool, err error) {
+	for some := range slices.Chunk(elements, AtOnce) {
+		var names []string
+		for _, e := range some {
+			if k.HasID(keyType, e) {
+				names, naming = append(names, k.named(templates, key, keyType, e)...), naming+1
+			}
+		}
+		found, err := k.exist(ctx, names)
+		if err != nil || slices.Contains(found, true) {
+			return naming, err == nil, err
+		}
+	}
+	return naming, false, nil
+}
+
 // Sift parts the elements into those that may leave, and those that stay because a key of Dangling exists.
 func (k *Keys) Sift(ctx context.Context, key, keyType string, elements []cold.Element) (going, live []cold.Element, err error) {
 	if len(k.Dangling) == 0 {
@@ -151,7 +168,6 @@ func (k *Keys) Sift(ctx context.Context, key, keyType string, elements []cold.El
 			going = append(going, elements[i])
 		}
 	}
-	k.Live += int64(len(live))
 	return going, live, nil
 }
 
@@ -168,7 +184,8 @@ func (k *Keys) Measure(ctx context.Context, key, keyType string, elements []cold
 			continue
 		}
 		for _, name := range k.named(k.With, key, keyType, e) {
-			if names = append(names, name); inSample {
+			names = append(names, name)
+			if inSample {
 				calls = append(calls, &upstream.Call{Args: []string{upstream.Spell("memory"), "usage", name}, Key: 2})
 			}
 		}
@@ -187,6 +204,9 @@ func (k *Keys) Measure(ctx context.Context, key, keyType string, elements []cold
 	return err
 }
 
+// mayReturn reports whether a removed member may be put back. The keys of With are then deleted only after its grace.
+func (k *Keys) mayReturn() bool { return len(k.Dangling) > 0 }
+
 // Links returns the links of the first elements, and how many elements that is: as many as one short call can take, and at least one.
 // Near says that the script which removes them may act on other keys.
 func (k *Keys) Links(key, keyType string, elements []cold.Element, near bool) (links []cold.Link, n int) {
@@ -198,7 +218,7 @@ func (k *Keys) Links(key, keyType string, elements []cold.Element, near bool) (l
 	add := func(duty cold.Duty, templates []Template, e, kept cold.Element) {
 		for _, name := range k.named(templates, key, keyType, e) {
 			rule := config.RuleFor(k.Rules, name)
-			needsMore := duty != cold.ReturnElement && rule != nil && (rule.Copies != nil || rule.Archive != nil)
+			needsMore := duty != cold.ReturnElement && (k.mayReturn() || rule != nil && (rule.Copies != nil || rule.Archive != nil))
 			links = append(links, cold.Link{Debt: cold.Debt{Duty: duty, Type: keyType, Element: kept, Named: name}, Place: n,
 				Near: near && !needsMore && (!k.Deployment.Cluster || keyname.Slot(name) == slot)})
 		}

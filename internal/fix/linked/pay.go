@@ -19,7 +19,7 @@ import (
 // maxWaitingBytes bounds the memory of the debts that wait, here and in Redis. Past it, removing waits too.
 const maxWaitingBytes = 16 << 20
 
-// owed is some debts of one key, all of them ReturnElement.
+// owed is some debts of one key that wait for the grace.
 type owed struct {
 	key   string
 	debts []cold.Debt
@@ -27,7 +27,7 @@ type owed struct {
 	due   time.Time
 }
 
-// Left takes the outcome of a removal, and does what is owed: deletions at once, and the last look at a key after the grace.
+// Left takes the outcome of a removal, and does what is owed: the last look at a key after the grace, and deletions as soon as the member is gone for good.
 func (k *Keys) Left(ctx context.Context, key string, links []cold.Link, fates []cold.Fate) error {
 	var debts, unguarded []cold.Debt
 	for i, link := range links {
@@ -35,7 +35,8 @@ func (k *Keys) Left(ctx context.Context, key string, links []cold.Link, fates []
 		case cold.Deleted:
 			k.Deleted++
 		case cold.Owed:
-			if debts = append(debts, link.Debt); link.Duty == cold.ReturnElement && !link.Near {
+			debts = append(debts, link.Debt)
+			if link.Duty == cold.ReturnElement && !link.Near {
 				unguarded = append(unguarded, link.Debt)
 			}
 		}
@@ -49,17 +50,38 @@ func (k *Keys) Left(ctx context.Context, key string, links []cold.Link, fates []
 
 // Adopt takes on the debts that a killed run has left of a key.
 func (k *Keys) Adopt(ctx context.Context, key string) error {
-	return cold.EachDebt(ctx, k.Conn, key, func(debts []cold.Debt) error {
-		k.Adopted += int64(len(debts))
-		return k.accept(ctx, key, debts)
+	// A member must have had its chance to return before its keys are deleted, so the deletions take a second pass.
+	var hasDeletions bool
+	err := cold.EachDebt(ctx, k.Conn, key, func(debts []cold.Debt) error {
+		returns, deletions := byDuty(debts)
+		k.Adopted, hasDeletions = k.Adopted+int64(len(debts)), hasDeletions || len(deletions) > 0
+		return k.accept(ctx, key, returns)
 	})
+	if err != nil || !hasDeletions {
+		return err
+	}
+	return cold.EachDebt(ctx, k.Conn, key, func(debts []cold.Debt) error {
+		_, deletions := byDuty(debts)
+		return k.accept(ctx, key, deletions)
+	})
+}
+
+func byDuty(debts []cold.Debt) (returns, deletions []cold.Debt) {
+	for _, debt := range debts {
+		if debt.Duty == cold.ReturnElement {
+			returns = append(returns, debt)
+		} else {
+			deletions = append(deletions, debt)
+		}
+	}
+	return returns, deletions
 }
 
 func (k *Keys) accept(ctx context.Context, key string, debts []cold.Debt) error {
 	o := owed{key: key, due: time.Now().Add(cmp.Or(k.Grace, DefaultGrace))}
 	var deletions []cold.Debt
 	for _, debt := range debts {
-		if debt.Duty != cold.ReturnElement {
+		if debt.Duty != cold.ReturnElement && !k.mayReturn() {
 			deletions = append(deletions, debt)
 			continue
 		}
@@ -82,15 +104,19 @@ func (k *Keys) Finish(ctx context.Context) error { return k.payDue(ctx, 0) }
 func (k *Keys) payDue(ctx context.Context, mostBytes int) error {
 	for len(k.waiting) > 0 && (k.waitingBytes > mostBytes || time.Now().After(k.waiting[0].due)) {
 		o := k.waiting[0]
+		returns, deletions := byDuty(o.debts)
 		err := upstream.Sleep(ctx, time.Until(o.due))
 		if err == nil {
-			err = k.giveBack(ctx, o.key, o.debts)
+			err = k.giveBack(ctx, o.key, returns)
 		}
 		if err == nil {
-			err = cold.Clear(ctx, k.Conn, o.key, o.debts)
+			err = cold.Clear(ctx, k.Conn, o.key, returns)
 		}
 		if err != nil {
 			return fmt.Errorf("look again at the keys that the members removed from %s name: %w", keyname.Shell(o.key), err)
+		}
+		if err := k.deleteKeys(ctx, o.key, deletions); err != nil {
+			return err
 		}
 		k.waiting[0] = owed{}
 		k.waiting, k.waitingBytes = k.waiting[1:], k.waitingBytes-o.bytes
@@ -115,7 +141,8 @@ func (k *Keys) giveBack(ctx context.Context, key string, debts []cold.Debt) erro
 		return err
 	}
 	for _, cmd := range k.router.Host.Background(ctx).Do(commands...) {
-		if k.Returned += cmd.Reply.Int; !cmd.Reply.Is("WRONGTYPE") { // another key has taken its place
+		k.Returned += cmd.Reply.Int
+		if !cmd.Reply.Is("WRONGTYPE") { // another key has taken its place
 			err = cmp.Or(err, cmd.Failure())
 		}
 	}
@@ -158,7 +185,8 @@ func (k *Keys) deleteKeys(ctx context.Context, key string, debts []cold.Debt) (e
 	}
 	before := k.remover.KeysTotal
 	err = k.remover.Named(ctx, names...)
-	if k.Deleted += k.remover.KeysTotal - before; err != nil {
+	k.Deleted += k.remover.KeysTotal - before
+	if err != nil {
 		return err
 	}
 	return cold.Clear(ctx, k.Conn, key, debts)

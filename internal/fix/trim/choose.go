@@ -27,12 +27,31 @@ type Choice struct {
 func (c Choice) CheckSettings(keyType string) error {
 	c.Linked = &linked.Keys{Options: linked.Options{Naming: c.Naming}}
 	if err := c.Check(keyType); err != nil {
-		return errors.New(flagName.ReplaceAllStringFunc(err.Error(), func(flag string) string { return strings.ReplaceAll(flag[2:], "-", "_") }))
+		return respell(err, "")
 	}
 	return nil
 }
 
-var flagName = regexp.MustCompile(`--[a-z-]+`)
+// InRule returns an error of a trim or an expiry with the flags that it names spelt as a rule's settings.
+func InRule(err error) error { return respell(err, "retain.") }
+
+// flagName lists the flags, so that it leaves the names of keys alone.
+var flagName = regexp.MustCompile(`\B--(keep-last|keep|older-than|oldest|time|dangling|with|past-groups|idle-consumers|store|force)\b`)
+
+// respell leaves a command line that ends the error as it is.
+func respell(err error, prefix string) error {
+	if err == nil || !flagName.MatchString(err.Error()) {
+		return err
+	}
+	prose, command, hasCommand := strings.Cut(err.Error(), commandStart)
+	prose = flagName.ReplaceAllStringFunc(prose, func(flag string) string { return prefix + strings.ReplaceAll(flag[2:], "-", "_") })
+	if hasCommand {
+		prose += commandStart + command
+	}
+	return errors.New(prose)
+}
+
+const commandStart = ": keytamer "
 
 // Spelling turns the name of a setting of config.Retain into the word by which a user has given it.
 type Spelling func(setting string) string

@@ -1,9 +1,11 @@
 package trim_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -99,16 +101,20 @@ func TestDanglingRefusesATemplateThatNamesNoKey(t *testing.T) {
 	r.do("set", "job:"+item(399), 1)
 	wrong := r.options(config.Retain{Dangling: []string{"jobs:%s"}})
 	_, err := trim.Matching(t.Context(), wrong, "index:*")
-	if unproven, _ := errors.AsType[*trim.UnprovenError](err); unproven == nil || unproven.Members != 405 {
+	if unproven, _ := errors.AsType[*trim.UnprovenError](err); unproven == nil || unproven.Elements != 405 {
 		t.Fatalf("got %v, want a refusal after 405 members", err)
 	}
-	// One member anywhere vouches for the template, so a key may lose all of its own.
-	_, err = trim.Matching(t.Context(), r.options(dangling), "index:*")
+	// One member vouches for the template in all keys of its type, so such a key may lose all of its own.
+	r.fill("index:3", "set", 5)
+	report, err := trim.Matching(t.Context(), r.options(dangling), "index:*")
 	r.check(err)
-	r.wantKeys("index:*", "index:1")
+	if report.KeysUnproven != 1 || report.KeysEmptied != 1 {
+		t.Errorf("got %+v, want 1 key passed over and 1 emptied", report)
+	}
+	r.wantKeys("index:*", "index:1", "index:2")
 	r.want("index:1", items(399, 400))
 	wrong.Archiver.Force = true
-	r.trim(wrong, "index:1")
+	r.trim(wrong, "index:1", "index:2")
 	r.wantKeys("index:*")
 }
 
@@ -220,4 +226,99 @@ func TestAStoreKeepsTheNamedKeysToo(t *testing.T) {
 			r.want("job:b:log", []string{"b"})
 		}
 	})
+}
+
+func TestWithRefusesATemplateThatNamesNoKey(t *testing.T) {
+	t.Parallel()
+	r := standalone(t)
+	for _, keyType := range []string{"zset", "list", "stream"} {
+		r.fill(keyType, keyType, 700)
+		retain := config.Retain{KeepLast: 10, Oldest: "head", With: []string{keyType + ":%s"}}
+		_, err := trim.Named(t.Context(), r.options(retain), keyType)
+		splittest.WantError(t, err, "none of 700 elements", "--with")
+		r.want(keyType, items(0, 700))
+		// The keys of the old elements may have expired, so one that stays vouches too.
+		r.do("mset", "zset:"+item(699), 1, "list:"+item(699), 1, "stream:"+id(699), 1)
+		r.trim(r.options(retain), keyType)
+		r.want(keyType, items(690, 700))
+		r.do("flushall")
+	}
+}
+
+// afterRemoval has f happen before the first round trip at which the member a has left the index.
+func afterRemoval(r *rig, opts trim.Options, f func()) trim.Options {
+	var done bool
+	opts.Archiver.Conn = watched{opts.Archiver.Conn, func([]*upstream.Call) {
+		if !done && r.app.ZScore(r.Context(), "index", "a").Err() != nil {
+			done = true
+			f()
+		}
+	}}
+	return opts
+}
+
+func TestAMemberThatIsPutBackStillHasItsOtherKeys(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		retain := config.Retain{Dangling: []string{"job:%s"}, With: []string{"job:%s:log"}}
+		for trips, err := 0, splittest.ErrKilled; err != nil; trips++ {
+			r.do("zadd", "index", 1, "a", 2, "b", 3, "c")
+			addJobs(r)
+			r.do("del", "job:a")
+			r.do("del", "job:b")
+			write := func() { r.do("hset", "job:a", "data", "a") }
+			if _, err = trim.Named(r.Context(), mortal(afterRemoval(r, r.options(retain), write), trips), "index"); err != nil {
+				write()
+				r.trim(r.options(retain), "index")
+			}
+			r.want("index", []string{"a", "c"})
+			r.wantKeys("job:*", "job:a", "job:a:log", "job:c", "job:c:log")
+			r.do("del", "job:a:log")
+			r.do("del", "job:c:log")
+		}
+	})
+}
+
+func TestAnInterruptedTrimPaysItsDebts(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		for _, retain := range []config.Retain{dangling, withJobs} {
+			splittest.NewOperator(r.T, r.servers).FlushAll()
+			r.do("zadd", "index", 1, "a", 2, "b", 3, "c")
+			addJobs(r)
+			members, keys := []string{"c"}, []string{"job:c", "job:c:log"}
+			if retain.Dangling != nil {
+				r.do("del", "job:a")
+				members, keys = []string{"a", "b", "c"}, []string{"job:a", "job:a:log", "job:b", "job:b:log", "job:c", "job:c:log"}
+			}
+			ctx, interrupt := context.WithCancel(r.Context())
+			_, err := trim.Named(ctx, afterRemoval(r, r.options(retain), func() {
+				interrupt()
+				if retain.Dangling != nil {
+					r.do("set", "job:a", 1)
+				}
+			}), "index")
+			r.Log(err)
+			interrupt()
+			r.want("index", members)
+			r.wantKeys("job:*", keys...)
+			r.wantKeys("kt:archive:*")
+		}
+	})
+}
+
+func TestOneCallFreesOnlySoMuchOfTheNamedKeys(t *testing.T) {
+	t.Parallel()
+	r := standalone(t)
+	r.do("zadd", "index", 1, "a", 2, "b", 3, "c")
+	for _, key := range []string{"job:a", "job:b"} {
+		r.do("set", key, strings.Repeat("x", 600_000))
+	}
+	var between []string
+	report := r.trim(afterRemoval(r, r.options(withJobs), func() { between = r.app.Keys(t.Context(), "job:*").Val() }), "index")
+	if !slices.Equal(between, []string{"job:b"}) {
+		t.Errorf("the call that removed the members left %q, want job:b", between)
+	}
+	r.wantKeys("job:*")
+	if report.NamedKeys != 2 {
+		t.Errorf("%d named keys were deleted, want 2", report.NamedKeys)
+	}
 }

@@ -16,6 +16,11 @@ type Report struct {
 	// KeysTotal are the keys that have lost something. KeysUnfit matched, but are of a type for which the choices are not.
 	KeysTotal int64 `json:"keys_total"`
 	KeysUnfit int64 `json:"keys_unfit"`
+	// KeysEmptied have lost all their elements, and so are gone.
+	KeysEmptied int64 `json:"keys_emptied"`
+	// KeysUnproven were passed over, as no element in a key of their type names a key that exists. UnprovenTypes are those types.
+	KeysUnproven  int64    `json:"keys_unproven"`
+	UnprovenTypes []string `json:"-"`
 	// KeysHeld are the streams in which a group holds cold entries back.
 	KeysHeld int64 `json:"keys_held"`
 	// These are the sums of the fields of archive.Result.
@@ -45,6 +50,9 @@ func (r *Report) add(result archive.Result, always bool) {
 	changed := result.Elements+result.Consumers > 0
 	if changed {
 		r.KeysTotal++
+	}
+	if result.Elements > 0 && result.Elements == result.Before && result.Type != "stream" {
+		r.KeysEmptied++
 	}
 	if result.HeldBy != "" {
 		r.KeysHeld++

@@ -206,6 +206,10 @@ func TestEntriesOfAStreamThatHasGoneOnAreCopiedToAnother(t *testing.T) {
 			r.check(err)
 			r.want("copy", items(0, 700))
 		}
+		r.do("xadd", "other", "1-1", "item", "its own")
+		_, err := opts.Archiver.CopyStream(r.Context(), "s", "other")
+		splittest.WantError(r.T, err, "other contents")
+		r.want("other", []string{"its own"})
 		r.want("s", items(700, 1000))
 	})
 }

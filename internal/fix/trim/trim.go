@@ -39,21 +39,15 @@ type Options struct {
 	Grace time.Duration
 }
 
-// UnprovenError says that Dangling would remove every member.
-type UnprovenError struct {
-	Members int64
-}
-
-func (e *UnprovenError) Error() string {
-	return fmt.Sprintf("none of %s has its key, so the template or the database is probably wrong, and nothing was removed; "+
-		"compare a member with a key's name, or add --force if all are dangling", config.Count(e.Members).Of("member"))
-}
-
 // trimmer is one run.
 type trimmer struct {
 	Options
 	report Report
 	meter  *live.Meter // nil until it is needed
+	// proofs has each type of key for which the templates were tried, with nil if they seem right.
+	proofs map[string]*UnprovenError
+	// current is the key that elements were last removed from.
+	current string
 }
 
 // eachKey calls visit with the keys of a run, and returns its first error.
@@ -99,15 +93,17 @@ func (t *trimmer) run(ctx context.Context, keys, debtors eachKey, named bool) (R
 		}
 	}()
 	trimAll := func() error {
-		t.report.KeysUnfit = 0
 		return keys(func(key string) error { return t.Failed(t.whole(ctx, key, named)) })
 	}
 	if len(t.Naming.Dangling)+len(t.Naming.With) == 0 {
 		err := trimAll()
 		return t.report, err
 	}
-	t.Linked = linked.New(t.linkedOptions())
+	t.Linked, t.proofs = linked.New(t.linkedOptions()), map[string]*UnprovenError{}
 	defer t.Linked.Close()
+	if !t.Archiver.Force {
+		t.Admit = func(keyType string) error { return t.admit(ctx, keys, named, keyType) }
+	}
 	var err error
 	if t.Execute {
 		err = debtors(func(key string) error {
@@ -115,22 +111,29 @@ func (t *trimmer) run(ctx context.Context, keys, debtors eachKey, named bool) (R
 		})
 	}
 	if err == nil {
-		err = t.prove(ctx, keys, named)
-	}
-	if err == nil {
 		err = trimAll()
 	}
-	// After an interruption too, members must return whose key has appeared. That takes little longer than the grace.
-	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), cmp.Or(t.Grace, linked.DefaultGrace)+upstream.Patience)
-	defer cancel()
-	if ctx.Err() == nil {
-		last = ctx
-	}
-	err = cmp.Or(err, t.Linked.Finish(last))
+	err = cmp.Or(err, t.finish(ctx), t.sumUpProofs())
 	r := &t.report
 	r.Returned, r.NamedKeys, r.NamedMemoryBytes = t.Linked.Returned, t.Linked.Deleted, t.Linked.DeletedMemory()
 	r.MemoryBytes += r.NamedMemoryBytes
 	return *r, err
+}
+
+// finish does what is still owed about named keys. It goes on after an interruption, for little longer than the grace,
+// since whoever stops a trim may never run it again.
+func (t *trimmer) finish(ctx context.Context) error {
+	last, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() {
+		_ = upstream.Sleep(last, cmp.Or(t.Grace, linked.DefaultGrace)+upstream.Patience) // it ends early if all is done
+		cancel()
+	})()
+	var err error
+	if ctx.Err() != nil && t.current != "" { // a step that was cut off has left its debts only in Redis
+		err = t.Linked.Adopt(last, t.current)
+	}
+	return cmp.Or(err, t.Linked.Finish(last))
 }
 
 func (t *trimmer) linkedOptions() linked.Options {
@@ -146,47 +149,24 @@ func (t *trimmer) linkedOptions() linked.Options {
 	return opts
 }
 
-var errProven = errors.New("a member has its key")
-
-// prove makes sure that the templates of Dangling name the key of one member at least. Wrong ones would empty every key.
-func (t *trimmer) prove(ctx context.Context, keys eachKey, named bool) error {
-	if len(t.Naming.Dangling) == 0 || t.Archiver.Force {
-		return nil
-	}
-	var members int64
-	err := keys(func(key string) error {
-		return t.eachPart(ctx, key, named, func(p part) error {
-			n, err := t.Archiver.FindLive(ctx, p.key, t.Selection)
-			if members += n; t.Linked.Live > 0 {
-				return errProven
-			}
-			if _, unfit := errors.AsType[archive.UnfitError](err); unfit || errors.Is(err, archive.ErrNoKey) { // the trim tells of those
-				return nil
-			}
-			return err
-		})
-	})
-	if errors.Is(err, errProven) {
-		return nil
-	} else if err == nil && members > 0 {
-		return &UnprovenError{members}
-	}
-	return err
-}
-
 // whole trims a key, or all of its windows as one.
 func (t *trimmer) whole(ctx context.Context, key string, named bool) error {
 	keep := t.KeepLast
 	return t.eachPart(ctx, key, named, func(p part) error {
 		s := t.Selection
-		if s.Oldest = cmp.Or(p.oldest, s.Oldest); p.continues {
+		s.Oldest = cmp.Or(p.oldest, s.Oldest)
+		if p.continues {
 			s.KeepLast = keep
 		}
 		result, err := t.one(ctx, p.key, s)
-		if keep -= min(keep, result.Before); err == nil || result.Elements > 0 {
+		keep -= min(keep, result.Before)
+		if err == nil || result.Elements > 0 {
 			t.report.add(result, named && !p.isWindow)
 		}
+		_, unproven := errors.AsType[*UnprovenError](err)
 		switch _, unfit := errors.AsType[archive.UnfitError](err); {
+		case unproven:
+			t.report.KeysUnproven++
 		case unfit && !named:
 			t.report.KeysUnfit++
 		case errors.Is(err, archive.ErrNoKey) && (!named || p.isWindow || t.Linked != nil && t.Linked.Adopted > 0): // a killed run may have emptied it
@@ -199,7 +179,8 @@ func (t *trimmer) whole(ctx context.Context, key string, named bool) error {
 
 func (t *trimmer) one(ctx context.Context, key string, s archive.Selection) (archive.Result, error) {
 	if rule := config.RuleFor(t.Archiver.Rules, key); rule != nil && rule.Archive != nil {
-		if s.Through = true; s.Discard || t.StoreURL != rule.Archive.Store && !t.Archiver.Force {
+		s.Through = true
+		if s.Discard || t.StoreURL != rule.Archive.Store && !t.Archiver.Force {
 			return archive.Result{}, fmt.Errorf("trim %s: %w", keyname.Shell(key), cold.ErrThrough)
 		}
 	}
@@ -207,6 +188,7 @@ func (t *trimmer) one(ctx context.Context, key string, s archive.Selection) (arc
 		return archive.Result{}, err
 	}
 	if t.Execute {
+		t.current = key
 		return t.Archiver.Run(ctx, key, s)
 	}
 	return t.Archiver.Preview(ctx, key, s)

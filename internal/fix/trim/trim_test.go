@@ -300,6 +300,33 @@ func TestAFrameworksBacklogIsLeftAlone(t *testing.T) {
 	}
 }
 
+func TestAFrameworksIndexLosesNoLiveEntry(t *testing.T) {
+	t.Parallel()
+	r := standalone(t)
+	const tag, entry = "app:tag:news:entries", "5ba93c9db0cff93f52b521d7420e43f6eda2784f:"
+	r.do("zadd", tag, -1, entry+"forever", epoch, entry+"expired", epoch+5000, entry+"live")
+	r.do("sadd", "zc:ti:MAGE", "a", "b")
+	for key, retain := range map[string]config.Retain{tag: {KeepLast: 1}, "zc:ti:MAGE": {Keep: []string{"a"}}} {
+		_, err := trim.Named(t.Context(), r.options(retain), key)
+		splittest.WantError(t, err, "in use", "--force", "safe for it: keytamer trim")
+	}
+	r.trim(r.options(config.Retain{OlderThan: olderThan(900)}), tag)
+	r.want(tag, []string{entry + "forever", entry + "live"})
+}
+
+func TestIdleConsumersGoWhenMemoryIsFull(t *testing.T) {
+	redistest.Slow(t)
+	t.Parallel()
+	r := newRig(t, splittest.Standalone(redistest.Redis62.Start(t)))
+	r.fill("s", "stream", 3)
+	r.do("xgroup", "create", "s", "g", 0)
+	r.do("xgroup", "createconsumer", "s", "g", "idle")
+	r.do("config", "set", "maxmemory", 1)
+	redistest.Eventually(t, "the consumer is removed", func() bool {
+		return r.trim(r.options(config.Retain{IdleConsumers: config.Duration(time.Millisecond)}), "s").Consumers == 1
+	})
+}
+
 func TestItWorksWhenMemoryIsFull(t *testing.T) {
 	t.Parallel()
 	r := standalone(t)

@@ -89,23 +89,31 @@ type retained struct {
 }
 
 func (r *retained) changed() bool {
-	return r.trimmed.KeysTotal+r.trimmed.NamedKeys+r.expired.KeysTotal > 0
+	return r.trimmed.KeysTotal+r.trimmed.NamedKeys+r.trimmed.Returned+r.expired.KeysTotal > 0
 }
 
 func (r *retained) String() string {
 	count := func(n int64, noun string) string { return config.Count(n).Of(noun) }
-	parts := []string{"removed " + count(r.trimmed.Elements, "element") + " from " + count(r.trimmed.KeysTotal, "key")}
+	var parts []string
 	add := func(n int64, format string, args ...any) {
 		if n > 0 {
 			parts = append(parts, fmt.Sprintf(format, args...))
 		}
 	}
+	if !r.changed() {
+		parts = append(parts, "changed nothing")
+	}
+	add(r.trimmed.Elements, "removed %s from %s", count(r.trimmed.Elements, "element"), count(r.trimmed.KeysTotal, "key"))
+	add(r.trimmed.Returned, "put %s back", count(r.trimmed.Returned, "member"))
 	add(r.trimmed.NamedKeys, "deleted %s that they name", count(r.trimmed.NamedKeys, "key"))
 	add(r.trimmed.Consumers, "removed %s with %s pending", count(r.trimmed.Consumers, "idle consumer"), config.Count(r.trimmed.Pending))
 	add(r.trimmed.MemoryBytes, "freed about %s", config.Size(r.trimmed.MemoryBytes))
 	add(r.expired.KeysTotal, "gave %s a TTL", count(r.expired.KeysTotal, "key"))
 	add(r.expired.InWindows, "left %s in time windows without one", count(r.expired.InWindows, "key"))
 	add(r.trimmed.Undated, "kept %s without a time", count(r.trimmed.Undated, "element"))
+	add(r.trimmed.Unnamed, "kept %s without an id", count(r.trimmed.Unnamed, "element"))
+	add(r.trimmed.KeysUnfit, "passed over %s of a type that these choices are not for", count(r.trimmed.KeysUnfit, "key"))
+	add(r.trimmed.KeysUnproven, "passed over %s, as the templates name no key that exists", count(r.trimmed.KeysUnproven, "key"))
 	add(int64(len(r.obstacle)), "%s", r.obstacle)
 	return strings.Join(parts, "; ")
 }
@@ -122,7 +130,7 @@ func (t *target) retain(ctx context.Context, rule *config.Rule) (string, error) 
 		return "", err
 	}
 	var done retained
-	err = t.applyRetention(ctx, rule, &done)
+	err = trim.InRule(t.applyRetention(ctx, rule, &done))
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
 	state.Elements, state.NamedKeys = state.Elements+done.trimmed.Elements, state.NamedKeys+done.trimmed.NamedKeys
@@ -183,7 +191,8 @@ func (t *target) trim(ctx context.Context, d *topology.Deployment, rule *config.
 	if opts.Choice, err = trim.Choose(*rule.Retain, t.Ledger.Now(), trim.AsSetting); err != nil {
 		return err
 	}
-	if opts.Archiver.Force = rule.Retain.Force; rule.Archive != nil {
+	opts.Archiver.Force = rule.Retain.Force
+	if rule.Archive != nil {
 		opts.StoreURL = rule.Archive.Store
 	}
 	if opts.StoreURL != "" {
@@ -193,7 +202,7 @@ func (t *target) trim(ctx context.Context, d *topology.Deployment, rule *config.
 		defer opts.Archiver.Store.Close()
 	}
 	done.trimmed, err = trim.Matching(ctx, opts, rule.Match)
-	if unproven, ok := errors.AsType[*trim.UnprovenError](err); ok && unproven.Members < fewDangling {
+	if unproven, ok := errors.AsType[*trim.UnprovenError](err); ok && unproven.Elements < fewDangling {
 		return nil
 	}
 	if r := done.trimmed; r.KeysHeld > 0 {
@@ -203,14 +212,15 @@ func (t *target) trim(ctx context.Context, d *topology.Deployment, rule *config.
 }
 
 func (t *target) expire(ctx context.Context, d *topology.Deployment, rule *config.Rule, work throttle.Work, failed func(error) error, done *retained) error {
-	e, err := expire.New(d, expire.Options{Execute: true, TTL: time.Duration(rule.Retain.TTL), Spread: expire.DefaultSpread, Force: rule.Retain.Force,
+	e, err := expire.New(d, expire.Options{Execute: true, TTL: time.Duration(rule.Retain.TTL), Spread: expire.DefaultSpread, Force: rule.Retain.Force, Type: rule.Type,
 		Rules: t.Config.Rules, Throttle: work, Failed: failed, Skip: func(key string) bool { return !t.governs(rule, key) }})
 	if err != nil {
 		return err
 	}
 	defer e.Close()
 	err = e.Matching(ctx, rule.Match)
-	if done.expired = e.Report; e.TooBig > 0 {
+	done.expired = e.Report
+	if e.TooBig > 0 {
 		done.obstacle = cmp.Or(done.obstacle, config.Count(e.TooBig).Of("key")+" got no TTL, as the server would stall to free them; set lazyfree-lazy-expire yes")
 	}
 	return err

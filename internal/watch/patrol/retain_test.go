@@ -26,9 +26,11 @@ func TestRetentionRemovesOnlyWhatItsRuleSays(t *testing.T) {
 	rdb.RPush(ctx, "done:list", slices.Repeat([]any{"x"}, 50)...)
 	oldest := rdb.ZRange(ctx, "done:1", 0, 0).Val()[0]
 	rdb.MSet(ctx, "job:"+oldest, 1, "cache:1", 1, "cache:kept", 1)
+	rdb.SAdd(ctx, "cache:set", 1)
+	rdb.Set(ctx, "job:"+rdb.ZRange(ctx, "done:1", -1, -1).Val()[0], 1, 0)
 	s := newSite(t, server.URL(), config.Rule{Match: "*:kept"},
 		config.Rule{Match: "done:*", Type: "zset", Retain: &config.Retain{Every: everySecond, KeepLast: 10, With: []string{"job:%s"}}},
-		config.Rule{Match: "cache:*", Retain: &config.Retain{TTL: config.Duration(time.Hour)}})
+		config.Rule{Match: "cache:*", Type: "string", Retain: &config.Retain{TTL: config.Duration(time.Hour)}})
 	s.start("a")
 	audited := func(key, detail string) {
 		t.Helper()
@@ -43,8 +45,8 @@ func TestRetentionRemovesOnlyWhatItsRuleSays(t *testing.T) {
 	rdb.Do(ctx, "zadd", "done:1", 1e9, "new", 2e9, "newer")
 	audited("done:*", "removed 2 elements")
 	got := []int64{rdb.ZCard(ctx, "done:1").Val(), rdb.ZCard(ctx, "done:kept").Val(), rdb.ZCard(ctx, "other").Val(), rdb.LLen(ctx, "done:list").Val(),
-		int64(rdb.TTL(ctx, "cache:1").Val().Round(time.Hour).Hours()), int64(rdb.TTL(ctx, "cache:kept").Val())}
-	if want := []int64{10, 50, 50, 50, 1, -1}; !slices.Equal(got, want) {
+		int64(rdb.TTL(ctx, "cache:1").Val().Round(time.Hour).Hours()), int64(rdb.TTL(ctx, "cache:kept").Val()), int64(rdb.TTL(ctx, "cache:set").Val())}
+	if want := []int64{10, 50, 50, 50, 1, -1, -1}; !slices.Equal(got, want) {
 		t.Errorf("the lengths and TTLs are %v, want %v", got, want)
 	}
 	redistest.Eventually(t, "the sums are kept", func() bool {
@@ -73,7 +75,7 @@ func TestRetentionThatFallsBehindAlerts(t *testing.T) {
 		t.Errorf("the stream has %d entries, want 5", n)
 	}
 
-	s.awaitAlert(alert.PatrolFailed, "retain log fails: trim log: cannot tell which end", true)
+	s.awaitAlert(alert.PatrolFailed, "retain log fails: trim log: cannot tell which end of the list is the old one; add retain.oldest tail", true)
 	s.ahead.Add(int64(6 * time.Minute))
 	s.awaitAlert(alert.RetentionBehind, "log retention falls behind: no run has come to its end", true)
 }

@@ -80,13 +80,18 @@ local function removeWhole()
   flags[1] = '1'
 end
 
--- unlinkPlain deletes a key that needs no more than that, and returns its link's Fate.
+-- unlinkPlain deletes a key that needs no more than that, and returns its link's Fate. The server frees most keys in the
+-- foreground even so, and those beyond a megabyte in one call are therefore left to the caller.
+local mayFree = 2 ^ 20
 local function unlinkPlain(named)
   local its = redis.call('TYPE', named).ok
   if its == 'none' then return '0' end
   local plain = its == 'list' or its == 'set' or its == 'zset' or its == 'hash' and redis.call('HEXISTS', named, '\0keytamer-chunks') == 0
     or its == 'string' and redis.call('GETRANGE', named, 0, 15) ~= '\0keytamer-split:'
-  return plain and redis.pcall('UNLINK', named) == 1 and '1' or '2'
+  local bytes = plain and (tonumber(redis.pcall('MEMORY', 'USAGE', named, 'SAMPLES', 64)) or 0)
+  if not plain or bytes > mayFree then return '2' end
+  mayFree = mayFree - bytes
+  return redis.pcall('UNLINK', named) == 1 and '1' or '2'
 end
 
 if found ~= 'none' and (verb == 'trim' or number('floor') < number('seq')) then -- or else the key was deleted
