@@ -38,7 +38,6 @@ func (e *entry) fill(key Key, groups map[string]string, certainty Certainty) *Ma
 		start = ExpireCommand(key.Server, key.Name) + " "
 	}
 	m.Keytamer = f.step(e.keytamer, start)
-	m.Index = e.index || strings.Contains(e.keytamer.Command, "--dangling")
 	if m.Keytamer != nil && f.hardlyDangles() {
 		m.Kind, m.Keytamer, m.Leave, m.Cause, m.Cure = Live, nil, true, liveIndexCause, liveIndexCure
 		if e.noSplit == onlySpreads {

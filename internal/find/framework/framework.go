@@ -94,8 +94,6 @@ type Match struct {
 
 	// Leave says that neither the framework nor a removal would shrink the key, so that Cure is to leave it.
 	Leave bool `json:"-"`
-	// Index says that it lists other keys, and may lose only the entries that the Keytamer step removes.
-	Index bool `json:"-"`
 	// Inspect is the command that would settle a match that is only Possible. It is empty once the key has been looked into.
 	Inspect string `json:"-"`
 }
@@ -162,7 +160,6 @@ type entry struct {
 	own, keytamer Step // keytamer's Command has only the flags of trim, or for manyKeys of expire
 	// keytamerIfSure is for flags that are right only for elements of the shape that a sign names.
 	keytamerIfSure bool
-	index          bool // as in Match; a step with --dangling implies it
 	noSplit        string
 	leave          bool
 }

@@ -393,7 +393,7 @@ var table = []entry{
 	},
 
 	{
-		id: "laravel-tag", framework: "Laravel", types: "zset", kind: Stale, index: true,
+		id: "laravel-tag", framework: "Laravel", types: "zset", kind: Stale,
 		signs: []sign{{name: prefixed + `tag:(?P<tag>.+):entries`, shape: text(`^[0-9a-f]{32,40}:`), alone: Possible}},
 		what:  "Laravel's index of the cache entries with the tag {{.tag}}",
 		cause: "Entries expire, but stay in the index until it is pruned. Each score is when an entry expires, or -1 for never.",

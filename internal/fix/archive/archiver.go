@@ -103,6 +103,7 @@ type job struct {
 	split   *bucket.Anchor // nil unless the key is in buckets
 	page    upstream.Page  // the size of the next read of a list or stream
 	total   int64          // for the progress bar
+	compact int64          // the memory of a small element, if the key is in a compact encoding
 	shipped bool           // it has put a batch into the store
 	open    bool           // a batch is half done, so the state in Redis must stay
 }

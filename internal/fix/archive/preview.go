@@ -220,9 +220,21 @@ func (x *edges) describe(side []cold.Element) *Side {
 // overheads is about what Redis 7 spends on an element besides its bytes, outside the compact encodings.
 var overheads = map[string]int64{"hash": 50, "set": 38, "zset": 84, "list": 3}
 
+// weigh finds out whether a key with many members is compact all the same, as a set of numbers is. It then takes less than their overheads alone.
+func (j *job) weigh(ctx context.Context) {
+	if !hasMembers(j.Type) || j.route != nil || j.total <= bucket.Batch {
+		return
+	}
+	size := &upstream.Call{Args: []string{upstream.Spell("memory"), "usage", j.key.Name}, Key: 2}
+	upstream.Run(ctx, j.Conn, size) // without it the estimate is only rougher
+	if each := size.Reply.Int / j.total; each < overheads[j.Type] {
+		j.compact = each
+	}
+}
+
 // footprint estimates the memory that an element takes.
 func (j *job) footprint(e cold.Element) int64 {
-	const compactOverhead, entryOverhead = 4, 10
+	const compactOverhead, longestCompact, entryOverhead = 4, 64, 10
 	switch {
 	case j.Type == "stream": // entries share the names of their fields
 		words, _ := cold.SplitWords(e.Value)
@@ -231,6 +243,8 @@ func (j *job) footprint(e cold.Element) int64 {
 			bytes += len(words[i]) + 2
 		}
 		return int64(bytes)
+	case j.compact > 0 && sizeOf(e) <= longestCompact:
+		return j.compact
 	case j.Before <= bucket.Batch:
 		return int64(sizeOf(e)) + compactOverhead
 	case j.Type == "zset":

@@ -113,6 +113,7 @@ func (j *job) begin(ctx context.Context, s *Selection) (err error) {
 	}
 	j.total, err = j.length(ctx)
 	j.Before = cmp.Or(j.Before, j.total)
+	j.weigh(ctx)
 	return err
 }
 

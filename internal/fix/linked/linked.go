@@ -77,7 +77,7 @@ type Keys struct {
 	Totals
 	router  *router.Router
 	remover *remove.Remover // nil until it is needed
-	// waiting are the debts whose grace is not over, oldest first.
+	// waiting are the debts whose grace is not over, in the order of their next looks.
 	waiting      []owed
 	waitingBytes int
 }

@@ -24,10 +24,19 @@ type owed struct {
 	key   string
 	debts []cold.Debt
 	bytes int
-	due   time.Time
+	due   time.Time // of the next look
+	looks int       // so far
 }
 
-// Left takes the outcome of a removal, and does what is owed: the last look at a key after the grace, and deletions as soon as the member is gone for good.
+// looksInGrace is how often a removed member's key is looked for. An application may save a key by deleting it and writing
+// it anew, as Spring Data does, and one that it saves without pause is then missing at many of the looks.
+const looksInGrace = 8
+
+func (k *Keys) nextLook() time.Time {
+	return time.Now().Add(cmp.Or(k.Grace, DefaultGrace) / looksInGrace)
+}
+
+// Left takes the outcome of a removal, and does what is owed: the looks at a key during the grace, and deletions as soon as the member is gone for good.
 func (k *Keys) Left(ctx context.Context, key string, links []cold.Link, fates []cold.Fate) error {
 	var debts, unguarded []cold.Debt
 	for i, link := range links {
@@ -78,7 +87,7 @@ func byDuty(debts []cold.Debt) (returns, deletions []cold.Debt) {
 }
 
 func (k *Keys) accept(ctx context.Context, key string, debts []cold.Debt) error {
-	o := owed{key: key, due: time.Now().Add(cmp.Or(k.Grace, DefaultGrace))}
+	o := owed{key: key, due: k.nextLook()}
 	var deletions []cold.Debt
 	for _, debt := range debts {
 		if debt.Duty != cold.ReturnElement && !k.mayReturn() {
@@ -100,28 +109,41 @@ func (k *Keys) accept(ctx context.Context, key string, debts []cold.Debt) error 
 // Finish waits for the grace of all debts, and pays them.
 func (k *Keys) Finish(ctx context.Context) error { return k.payDue(ctx, 0) }
 
-// payDue pays the debts whose grace is over, and waits for more until they take at most so many bytes.
+// payDue takes the looks that are due, pays the debts whose grace is over, and waits for more until they take at most so many bytes.
 func (k *Keys) payDue(ctx context.Context, mostBytes int) error {
 	for len(k.waiting) > 0 && (k.waitingBytes > mostBytes || time.Now().After(k.waiting[0].due)) {
 		o := k.waiting[0]
-		returns, deletions := byDuty(o.debts)
-		err := upstream.Sleep(ctx, time.Until(o.due))
-		if err == nil {
-			err = k.giveBack(ctx, o.key, returns)
-		}
-		if err == nil {
-			err = cold.Clear(ctx, k.Conn, o.key, returns)
-		}
-		if err != nil {
-			return fmt.Errorf("look again at the keys that the members removed from %s name: %w", keyname.Shell(o.key), err)
-		}
-		if err := k.deleteKeys(ctx, o.key, deletions); err != nil {
+		if err := k.look(ctx, &o); err != nil {
 			return err
 		}
 		k.waiting[0] = owed{}
-		k.waiting, k.waitingBytes = k.waiting[1:], k.waitingBytes-o.bytes
+		k.waiting = k.waiting[1:]
+		if o.looks < looksInGrace {
+			k.waiting = append(k.waiting, o)
+		} else {
+			k.waitingBytes -= o.bytes
+		}
 	}
 	return nil
+}
+
+// look takes the next look at the keys of some debts once that is due, and pays them if it is the last.
+func (k *Keys) look(ctx context.Context, o *owed) error {
+	returns, deletions := byDuty(o.debts)
+	err := upstream.Sleep(ctx, time.Until(o.due))
+	if err == nil {
+		err = k.giveBack(ctx, o.key, returns)
+	}
+	o.looks, o.due = o.looks+1, k.nextLook()
+	if err == nil && o.looks == looksInGrace {
+		err = cold.Clear(ctx, k.Conn, o.key, returns)
+	}
+	if err != nil {
+		return fmt.Errorf("look again at the keys that the members removed from %s name: %w", keyname.Shell(o.key), err)
+	} else if o.looks < looksInGrace {
+		return nil
+	}
+	return k.deleteKeys(ctx, o.key, deletions)
 }
 
 // giveBack puts back the members whose key exists.
@@ -129,6 +151,12 @@ func (k *Keys) giveBack(ctx context.Context, key string, debts []cold.Debt) erro
 	names := make([]string, len(debts))
 	for i, debt := range debts {
 		names[i] = debt.Named
+	}
+	if !k.Deployment.Cluster && len(names) > 1 { // they are nearly always all missing, which one command can tell
+		all := upstream.Keyed("exists", names)
+		if err := k.Throttle.Do(ctx, 0, func() error { return upstream.RunAll(ctx, k.Conn, all) }); err != nil || all.Reply.Int == 0 {
+			return err
+		}
 	}
 	found, err := k.exist(ctx, names)
 	var commands [][]string

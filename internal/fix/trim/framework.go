@@ -37,8 +37,8 @@ func (t *trimmer) heedFramework(ctx context.Context, key string) error {
 		}
 		return fmt.Errorf("%s was left alone. %s %s; keytamer inspect %s %[1]s says what cures it. To trim it all the same, add --force",
 			keyname.Shell(key), known.Headline(), harm, t.Server)
-	case known.Index && !t.goesByScore(known.Keytamer):
-		return fmt.Errorf("%s was left alone. %s These flags would also take entries that are in use out of it; to do that, add --force. The trim that is safe for it: %s",
+	case strings.Contains(known.Keytamer.Command, " --dangling "): // it is an index
+		return fmt.Errorf("%s was left alone. %s These flags may also take entries that are in use out of it; to do that, add --force. The trim that is safe for it: %s",
 			keyname.Shell(key), known.Headline(), known.Keytamer.Command)
 	case len(t.report.Notes) < maxNotes && !t.Execute:
 		if note := known.Headline() + " The trim that is safe for it: " + known.Keytamer.Command; !slices.Contains(t.report.Notes, note) {
@@ -46,9 +46,4 @@ func (t *trimmer) heedFramework(ctx context.Context, key string) error {
 		}
 	}
 	return nil
-}
-
-// goesByScore reports whether both the safe trim of an index and this one tell stale entries by the time in their score.
-func (t *trimmer) goesByScore(safe *framework.Step) bool {
-	return !strings.Contains(safe.Command, " --dangling ") && !t.Before.IsZero() && t.Time.IsScore()
 }

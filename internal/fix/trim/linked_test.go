@@ -322,3 +322,22 @@ func TestOneCallFreesOnlySoMuchOfTheNamedKeys(t *testing.T) {
 		t.Errorf("%d named keys were deleted, want 2", report.NamedKeys)
 	}
 }
+
+func TestAKeyThatIsThereAtOnlyOneLookKeepsItsMember(t *testing.T) {
+	t.Parallel()
+	r := standalone(t)
+	r.do("zadd", "index", 1, "a", 3, "c")
+	r.do("set", "job:c", 1)
+	opts, looks := r.options(dangling), 0
+	opts.Archiver.Conn = watched{opts.Archiver.Conn, func(calls []*upstream.Call) {
+		r.do("del", "job:a")
+		if calls[0].Args[0] != upstream.Spell("exists") || r.app.ZScore(t.Context(), "index", "a").Err() == nil {
+			return
+		}
+		if looks++; looks == 3 {
+			r.do("set", "job:a", 1)
+		}
+	}}
+	r.trim(opts, "index")
+	r.want("index", []string{"a", "c"})
+}

@@ -305,12 +305,13 @@ func TestAFrameworksIndexLosesNoLiveEntry(t *testing.T) {
 	r := standalone(t)
 	const tag, entry = "app:tag:news:entries", "5ba93c9db0cff93f52b521d7420e43f6eda2784f:"
 	r.do("zadd", tag, -1, entry+"forever", epoch, entry+"expired", epoch+5000, entry+"live")
+	r.do("mset", "app:"+entry+"forever", 1, "app:"+entry+"live", 1)
 	r.do("sadd", "zc:ti:MAGE", "a", "b")
 	for key, retain := range map[string]config.Retain{tag: {KeepLast: 1}, "zc:ti:MAGE": {Keep: []string{"a"}}} {
 		_, err := trim.Named(t.Context(), r.options(retain), key)
 		splittest.WantError(t, err, "in use", "--force", "safe for it: keytamer trim")
 	}
-	r.trim(r.options(config.Retain{OlderThan: olderThan(900)}), tag)
+	r.trim(r.options(config.Retain{Dangling: []string{"app:%s"}}), tag)
 	r.want(tag, []string{entry + "forever", entry + "live"})
 }
 
@@ -379,5 +380,17 @@ func TestHugeElementsGoAFewAtATime(t *testing.T) {
 	}}
 	if report := r.trim(opts, "hash", "list"); report.Elements != 2*59 {
 		t.Errorf("%d elements went, want %d", report.Elements, 2*59)
+	}
+}
+
+func TestACompactKeyFreesNoMoreThanItTakes(t *testing.T) {
+	t.Parallel()
+	r := standalone(t)
+	for i := range 300 {
+		r.do("sadd", "numbers", i)
+	}
+	takes := r.do("memory", "usage", "numbers").(int64)
+	if freed := r.trim(r.options(config.Retain{Keep: []string{"7"}}), "numbers").MemoryBytes; freed > takes || freed < takes/2 {
+		t.Errorf("it says that %d bytes were freed, of %d", freed, takes)
 	}
 }
