@@ -57,6 +57,10 @@ const (
 	Warn = config.Warn
 	// Reject makes it refuse the command, and report it.
 	Reject = config.Reject
+	// Page makes it serve a long read in short calls.
+	Page = config.Page
+	// Batch makes it serve a long removal in short calls.
+	Batch = config.Batch
 	// Forever is the TTL of guarded keys that are meant to have none.
 	Forever = config.Forever
 )

@@ -33,7 +33,7 @@ const (
 	ErrBroken = form.ErrBroken
 	// ErrArchive is for a command that needs an archived field while the store cannot be read. It has not run.
 	ErrArchive = cold.ErrStore
-	// ErrTooLarge is for a value over a guard's max_value. The command has not been sent.
+	// ErrTooLarge is for a value over a guard's max_value, or a write that would pass its max_elements. The command has not run.
 	ErrTooLarge = guard.ErrTooLarge
 	// ErrWholeRead is for a read of all of a big key, which its guard rejects. The command has not been sent.
 	ErrWholeRead = guard.ErrWholeRead

@@ -40,6 +40,7 @@ var suites = map[string]suite{
 	"hot":       {"counting, the local cache against rueidis and go-redis, and read copies", benchHot},
 	"live":      {"scanning a live server, against redis-cli --memkeys", benchLive},
 	"memory":    {"the memory model, against MEMORY USAGE on each server that is installed", benchMemory},
+	"page":      {"whole reads of the giant keys in pages, against the plain commands", benchPage},
 	"pattern":   {"splitting and merging the big ones among 100,000 hashes", benchPattern},
 	"proxy":     {"the proxy, against twemproxy", benchProxy},
 }

@@ -48,7 +48,9 @@ rules:
       warn_elements: 5000       # default; reported from here on
       split_elements: 50000     # default; higher means fewer splits, of larger keys
       sample_every: 1000        # default; lower notices growth sooner, for more calls to the server
-      whole_reads: warn         # default; reject spares the server a big HGETALL, and fails its caller
+      whole_reads: warn         # default; page serves a big HGETALL in short calls, as no snapshot; reject fails its caller
+      long_removals: allow      # default; batch spares the server a long LTRIM or ZREMRANGEBY*, which is then not atomic
+      max_elements: 5000000     # by default none; a write past it fails, and every write pays for the check
 
   - match: "user:*"
     type: hash

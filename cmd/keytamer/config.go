@@ -110,8 +110,17 @@ func describeRule(rule config.Rule) string {
 		if guard.MaxValue != 0 {
 			add("values over %s: %s", guard.MaxValue, guard.Mode)
 		}
+		if guard.MaxElements != 0 {
+			add("growth past %s elements: %s", guard.MaxElements, guard.Mode)
+		}
+		if guard.WholeReads == config.Page && !guard.Shortens(false) {
+			guard.WholeReads = config.Warn
+		}
 		if rule.Type != "string" {
 			add("whole reads over %s elements: %s", guard.WarnElements, guard.WholeReads)
+		}
+		if guard.Shortens(true) {
+			add("removals over %s elements: %s", guard.WarnElements, guard.LongRemovals)
 		}
 	}
 	if rule.Big != (config.Lines{}) {

@@ -68,7 +68,7 @@ func newSplitPlanCommand(app *app) *cobra.Command {
 		Short: "Choose the least invasive remedy for a key, and say why and how surely",
 		Long: `Plan measures a key, and looks at its traffic in a short MONITOR sample, the clients'
 reports and the slow log. It then climbs from the least invasive remedy: leave it alone,
-the application's own setting, trim or expire, archive, shield, split.
+the application's own setting, trim or expire, archive, page, shield, split.
 
 It prints the first that fits, why the lower ones do not, what a removal would lose, and
 how sure it is. For a split it gives the layout, room, memory and time, by four questions

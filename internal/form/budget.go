@@ -74,10 +74,12 @@ func (c *Client) Budget() Budget {
 	return b
 }
 
+// ElementOverhead is what an element of a reply takes beside its text: its Value, and its place in the set that keeps out duplicates.
+const ElementOverhead = 96
+
 // Spend counts one more element. It replaces what reading that element has counted.
 func (b *Budget) Spend(item string) error {
-	const overhead = 96 // its Value, and its place in the set that keeps out duplicates
-	return b.SpendBytes(int64(len(item)) + overhead)
+	return b.SpendBytes(int64(len(item)) + ElementOverhead)
 }
 
 // SpendBytes is Spend for so many bytes.

@@ -59,6 +59,7 @@ type facts struct {
 type server struct {
 	model, unpacked *memory.Model
 	roundTrip       time.Duration
+	memoryLimit     int64  // maxmemory, or else the machine's; 0 if it does not say
 	note            string // what it would not tell
 }
 
@@ -201,6 +202,10 @@ func (p *Planner) server(ctx context.Context, addr string) (*server, error) {
 		trips[i] = time.Since(began)
 	}
 	opts.Server, s.roundTrip = memory.ServerOf(info), slices.Min(trips[:])
+	if info, err = topology.ReadInfo(ctx, node, "memory"); err != nil && !topology.Refused(err) {
+		return nil, fmt.Errorf("read INFO of %s: %w", addr, err)
+	}
+	s.memoryLimit = cmp.Or(info.Int("maxmemory"), info.Int("total_system_memory"))
 	s.model = memory.New(opts)
 	s.unpacked, p.servers[addr] = s.model.Unpacked(), s
 	return s, nil

@@ -26,6 +26,7 @@ var ladder = []rung{
 	{"trim", trimOrExpire, "it would throw away work that has not been done"},
 	{"archive", archiveCold, "the oldest elements of a backlog are the next to be needed"},
 	// These put a hook or a proxy between the clients and the key.
+	{"page", pageInPlace, "it would be as long as before"},
 	{"shield", shield, "its consumers need the key itself"},
 	{"split", chooseForm, "it would be as long as before, and its consumers' commands may be refused"},
 }

@@ -158,6 +158,15 @@ func TestLadder(t *testing.T) {
 		{"feed that is read at its old end", feed, []string{"lrange k -10 -1"}, plan.Segment, "read more than its newest", true},
 		{"stream that is tailed", stream(old), []string{"xrevrange k + - count 5"}, plan.Archive, "archive run", false},
 
+		{"hash that is read whole", hash, []string{"hgetall k"}, plan.Page, "guard: {ttl: forever, whole_reads: page, warn_elements: 100}}", false},
+		{"list that is read whole beside a script", list, []string{"lrange k 0 -1", "eval return~1 1 k"}, plan.Page, "Nothing moves", false},
+		{"hash that is read whole in a transaction", hash, []string{"multi", "hgetall k", "exec"}, plan.Rethink, "in scripts, transactions", false},
+		{"hot hash that is read whole", hot(hash), []string{"hgetall k", "hget k f"}, plan.Shield, "pages would bring its node as much", false},
+		{"hash that is paged already", func(s *site) {
+			s.cfg.Rules = []config.Rule{{Match: "k", Guard: &config.Guard{TTL: config.Forever, WholeReads: config.Page}}}
+			hash(s)
+		}, []string{"hget k f"}, plan.Page, "paged already", false},
+
 		{"hot string", hot(small), []string{"get k"}, plan.Shield, "{match: \"k\", cache: ", false},
 		{"hot counter", hot(small), []string{"incr k"}, plan.None, "no cache can answer", false},
 		{"hot hash", hot(hash), []string{"hget k f"}, plan.Shield, `keytamer split run "$URL" k` + "\n", false},
@@ -196,6 +205,7 @@ func TestLadder(t *testing.T) {
 			s.cfg.Big.Elements = 100
 			redistest.Must(t, s.Direct.FlushAll(t.Context()))
 			c.fill(s)
+			redistest.Must(t, s.Direct.Do(t.Context(), "slowlog", "reset"))
 			var traffic func(context.Context)
 			if c.traffic != nil {
 				traffic = s.script(c.traffic...)
@@ -221,9 +231,9 @@ func TestFrameworksComeBeforeEvidenceOfOurOwn(t *testing.T) {
 	s.script("setbit seen 8000000 1", "hset {seen}:config hashIterations 5",
 		"eval for~i=1,200~do~redis.call('sadd','people',i)~redis.call('hset','people:'..i,'_class','Person')~end 0")(t.Context())
 	for key, want := range map[string]string{
-		"queue:default":       "no advised no no no no",
-		"bull:mail:completed": "no advised no no no no",
-		"zc:ti:TAG":           "no no advised no no no",
+		"queue:default":       "no advised no no no no no",
+		"bull:mail:completed": "no advised no no no no no",
+		"zc:ti:TAG":           "no no advised no no no no",
 		"seen":                "advised",
 		"people":              "advised",
 	} {

@@ -73,6 +73,9 @@ func (l *listener) hear(cmd monitor.Command) bool {
 	default:
 		l.sample.see(cmd.Args...)
 		l.fields.add(cmd.Args)
+		if l.open[cmd.Client] == nil && isPageable(cmd.Args) {
+			l.sample.mark(cmd.Args, 1, []trait{pageable})
+		}
 		if name == "MSET" || name == "MSETNX" {
 			l.sample.object("string", name, chunk.StoredPlain)
 		}

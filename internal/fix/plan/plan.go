@@ -47,6 +47,7 @@ const (
 	Expire       Remedy = "expire"
 	Delete       Remedy = "delete"
 	Archive      Remedy = "archive"
+	Page         Remedy = "page"
 	Shield       Remedy = "shield"
 	Split        Remedy = "split"
 	Resize       Remedy = "resize"

@@ -194,5 +194,5 @@ func readWhole(f *facts, p *Plan) {
 	p.decide(Rethink, "it is mostly read whole, and in buckets each such read would still move all of it, in more calls")
 	p.advise("Have readers ask for the elements that they need, or keep what is read together under a key of its own.")
 	p.advise("If all of it is needed every time, store it as one compressed value, or in an object store.")
-	p.advise("To split it all the same, so that those reads no longer block the server, add --reads element.")
+	p.advise("With guard: {whole_reads: page} in its rule, those reads no longer block the server. To split it all the same, add --reads element.")
 }

@@ -19,6 +19,7 @@ const (
 	uses trait = iota // it is about the key's content, and so more than monitoring would send
 	byElement
 	whole
+	pageable // it is a long read outside a script and a transaction; only a listener can tell
 	traverses
 	ordered
 	atomic

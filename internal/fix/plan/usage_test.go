@@ -88,8 +88,8 @@ func TestAnswersFromASample(t *testing.T) {
 		return is(p.Answers.Ordered, plan.Yes, plan.FromSample) && p.Buckets == 2 && advises(p, "every bucket")
 	})
 
+	s.await("z", func(ctx context.Context) { rdb.ZRange(ctx, "z", 0, -1) }, func(p *plan.Plan) bool { return p.Remedy == plan.Page })
 	for why, traffic := range map[string]func(context.Context){
-		"read whole":            func(ctx context.Context) { rdb.ZRange(ctx, "z", 0, -1) },
 		"send EVAL":             func(ctx context.Context) { rdb.Eval(ctx, "return redis.call('ZCARD', KEYS[1])", []string{"z"}) },
 		"send ZREMRANGEBYSCORE": func(ctx context.Context) { rdb.ZRemRangeByScore(ctx, "z", "0", "1") },
 		"send MULTI": func(ctx context.Context) {
@@ -126,7 +126,7 @@ func TestAnswersWithoutASample(t *testing.T) {
 	s.await("logged", nil, func(p *plan.Plan) bool { return is(p.Answers.Traversed, plan.No, plan.Assumed) && len(p.Advice) == 0 })
 	s.await("logged", nil, func(p *plan.Plan) bool {
 		s.Direct.HGetAll(t.Context(), "logged")
-		return is(p.Answers.Traversed, plan.Yes, plan.FromSlowLog) && p.Remedy == plan.Split
+		return is(p.Answers.Traversed, plan.Yes, plan.FromSlowLog) && p.Remedy == plan.Page
 	})
 	if p := s.plan("ruled", plan.Options{}); !is(p.Answers.Atomic, plan.Yes, plan.FromRule) || p.Placement != config.Together {
 		t.Errorf("got %+v with %+v, want the rule's placement", p, p.Answers)

@@ -1,11 +1,11 @@
 package bucket
 
 import (
-	"cmp"
 	"strconv"
 	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
+	"github.com/keytamer-dev/keytamer/internal/form/page"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 )
@@ -44,31 +44,9 @@ func (c client) walk(rt *route, values bool, visit func(items []string) error) e
 
 // everything serves HGETALL, HKEYS, HVALS and SMEMBERS.
 func (c client) everything(r *form.Request, rt *route) (resp.Value, error) {
-	reply := resp.Value{Kind: cmp.Or(r.Spec.Reply, resp.Array)}
-	width, first := 1, 0 // the items that are read for each element, and the first of them that the reply has
-	switch r.Name {
-	case "hgetall":
-		width = 2
-	case "hvals":
-		width, first = 2, 1
-	}
-	seen, budget := map[string]struct{}{}, c.Budget()
-	err := c.walk(rt, width == 2, func(items []string) error {
-		for ; len(items) > 0; items = items[width:] {
-			if _, twice := seen[items[0]]; twice {
-				continue
-			}
-			seen[items[0]] = struct{}{}
-			for _, item := range items[first:width] {
-				if err := budget.Spend(item); err != nil {
-					return err
-				}
-				reply.Elems = append(reply.Elems, resp.NewBulk(item))
-			}
-		}
-		return nil
-	})
-	return reply, err
+	reply := page.NewReply(c.Client, r.Spec, false)
+	err := c.walk(rt, reply.WantsValues(), reply.Add)
+	return reply.Value(), err
 }
 
 // scan serves HSCAN, SSCAN and ZSCAN.
@@ -97,16 +75,16 @@ func (c client) scan(r *form.Request, rt *route) (resp.Value, error) {
 		}
 	}
 	next, items, err := c.store.Scan(c.Ctx, rt.anchor, cursor, count, values)
-	page, width := resp.Value{Kind: resp.Array}, 1
+	found, width := resp.Value{Kind: resp.Array}, 1
 	if values {
 		width = 2
 	}
 	for ; len(items) > 0; items = items[width:] {
 		if keyname.Match(pattern, items[0]) {
 			for _, item := range items[:width] {
-				page.Elems = append(page.Elems, resp.NewBulk(item))
+				found.Elems = append(found.Elems, resp.NewBulk(item))
 			}
 		}
 	}
-	return resp.Value{Kind: resp.Array, Elems: []resp.Value{resp.NewBulk(strconv.FormatUint(next, 10)), page}}, err
+	return resp.Value{Kind: resp.Array, Elems: []resp.Value{resp.NewBulk(strconv.FormatUint(next, 10)), found}}, err
 }

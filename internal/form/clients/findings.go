@@ -61,6 +61,10 @@ const (
 	ValueTooLarge Breach = "value_too_large"
 	// WholeRead is a read of all of a key that is known to be big.
 	WholeRead Breach = "whole_read"
+	// LongRemoval is a removal of more than warn_elements, under a guard that batches those.
+	LongRemoval Breach = "long_removal"
+	// TooManyElements is a write that takes a collection past max_elements.
+	TooManyElements Breach = "too_many_elements"
 	// NoExpiry is a write after which the key has no TTL: it could not be set, or the guard only warns. It is never rejected.
 	NoExpiry Breach = "no_expiry"
 )
@@ -71,7 +75,9 @@ type GuardEvent struct {
 	Kind     Breach `json:"kind"`
 	Rejected int64  `json:"rejected"`
 	Warned   int64  `json:"warned"` // and passed on
-	// Example is the key of the latest, and Detail says what was wrong with it.
+	// Paged counts those that were served in short calls, and so did no harm.
+	Paged int64 `json:"paged,omitempty"`
+	// Example is the key of the latest that was not paged, if there is one, and Detail says what was wrong with it.
 	Example string `json:"example"`
 	Detail  string `json:"detail"`
 }

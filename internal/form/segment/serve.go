@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
+	"github.com/keytamer-dev/keytamer/internal/form/page"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -101,7 +102,7 @@ func (w *listWork) run(c *form.Client, n int, atomic bool) (err error) {
 		if reply.Str == "limit" {
 			err = errLimit
 		} else if reply.Str != "" {
-			reply, err = readSpan(c, w.anchor, reply.Str)
+			reply, err = readSpan(c, w.anchor, w.requests[0], reply.Str)
 		}
 		if errors.Is(err, form.ErrChanged) {
 			break // it was the last step, and is sent again
@@ -115,22 +116,19 @@ func (w *listWork) run(c *form.Client, n int, atomic bool) (err error) {
 }
 
 // readSpan reads the elements of a long LRANGE, a segment at a time. It is no snapshot: it skips what has been removed meanwhile.
-func readSpan(c *form.Client, a *Anchor, span string) (resp.Value, error) {
+func readSpan(c *form.Client, a *Anchor, r *form.Request, span string) (resp.Value, error) {
 	var from, to int64
 	_, err := fmt.Sscan(span, &from, &to)
-	reply, budget := resp.Value{Kind: resp.Array}, c.Budget()
+	reply := page.NewReply(c, r.Spec, false)
 	for from < to && err == nil {
 		// It goes alone, because the budget counts one reply at a time.
 		stop := min(to, (a.segmentOf(from)+1)*a.Size)
-		page, now, failure := Store{c.Conn}.Do(upstream.Alone(c.Ctx), a, Step{Verb: "PAGE", Indexes: []int64{from, stop}})
+		items, now, failure := Store{c.Conn}.Do(upstream.Alone(c.Ctx), a, Step{Verb: "PAGE", Indexes: []int64{from, stop}})
 		if now == nil || now.ID != a.ID {
-			return reply, cmp.Or(failure, form.ErrChanged)
+			return resp.Value{}, cmp.Or(failure, form.ErrChanged)
 		}
-		for i := 0; i < len(page.Elems) && err == nil; i++ {
-			err = budget.Spend(page.Elems[i].Str)
-		}
-		reply.Elems = append(reply.Elems, page.Elems...)
+		err = reply.Add(items.Strings())
 		a, from, to = now, max(stop, now.Head), min(to, now.Tail)
 	}
-	return reply, err
+	return reply.Value(), err
 }

@@ -55,6 +55,9 @@ func New(stats func() engine.Stats) prometheus.Collector {
 		for _, event := range s.Guards {
 			emit(float64(event.Rejected), event.Rule, string(event.Kind), "rejected")
 			emit(float64(event.Warned), event.Rule, string(event.Kind), "warned")
+			if event.Paged > 0 {
+				emit(float64(event.Paged), event.Rule, string(event.Kind), "paged")
+			}
 		}
 	}, "rule", "kind", "outcome")
 

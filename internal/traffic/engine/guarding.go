@@ -59,6 +59,36 @@ func (b *batch) checkGuards() (first error) {
 	return first
 }
 
+// checkCaps holds to max_elements the writes that no script will check in their own step. It answers those that
+// are refused, and returns the first refusal. Inside a MULTI that is sent by hand, nothing can be looked at.
+func (b *batch) checkCaps(transaction bool) (first error) {
+	if !slices.ContainsFunc(b.entries, entry.capped) || b.hasOpaque() {
+		return nil
+	}
+	var tally guard.Tally
+	for i := range b.entries {
+		en := &b.entries[i]
+		if en.name == "del" || en.name == "unlink" {
+			for _, at := range en.Keys {
+				tally.Deleted(en.Args[at])
+			}
+		}
+		if !en.capped() {
+			continue
+		}
+		t := en.targets[0]
+		// A form may serve the write in place of the script: a split key's, or one that reads an archive through.
+		scripted := !transaction && en.due.ChecksCap(en.Args) && b.router.Route(t.Key) == nil && t.Rule.Archive == nil
+		if !scripted && !tally.Admits(b.client, t, en.Args) {
+			err := b.guard.Full(t, en.name)
+			en.Reply, en.answered, first = resp.NewError(err.Error()), true, cmp.Or(first, err)
+		}
+	}
+	return first
+}
+
+func (en entry) capped() bool { return len(en.targets) > 0 && en.targets[0].Capped() }
+
 // routingClient returns the client for the router. Its connection adds the guards' TTLs to the writes that are passed on.
 func (b *batch) routingClient() *form.Client {
 	if b.expiry.Needed() {
@@ -73,6 +103,9 @@ func (b *batch) afterWrites() {
 	seen := map[string]bool{}
 	for i := range b.entries {
 		en := &b.entries[i]
+		if en.capped() && guard.FoundFull(en.Reply) {
+			en.Fail(b.guard.Full(en.targets[0], en.name))
+		}
 		for _, t := range en.targets {
 			// A script may have written before it failed.
 			if en.Err != nil || en.Reply.Kind == resp.Error && !t.Unsure {

@@ -29,6 +29,8 @@ func (e *Engine) Do(ctx context.Context, conn upstream.Conn, cmds ...*Command) {
 		b.abort(err)
 		return
 	}
+	_ = b.checkCaps(false) // the commands have it
+	b.preparePaging(false)
 	b.askShields()
 	e.router.Do(b.routingClient(), b.unanswered()...)
 	e.router.LearnFrom(c, cmds)
@@ -48,11 +50,16 @@ func (e *Engine) Multi(ctx context.Context, conn upstream.Conn, watching bool, c
 	if b == nil {
 		return e.router.Multi(c, watching, cmds...)
 	}
-	if err := b.checkGuards(); err != nil {
+	err := b.checkGuards()
+	if err == nil {
+		err = b.checkCaps(true)
+	}
+	if err != nil {
 		b.abort(err)
 		return err
 	}
-	err := e.router.Multi(b.routingClient(), watching, cmds...)
+	b.preparePaging(true)
+	err = e.router.Multi(b.routingClient(), watching, cmds...)
 	e.router.LearnFrom(c, cmds)
 	b.afterWrites()
 	return cmp.Or(err, b.invalidate())
@@ -97,6 +104,10 @@ func (e *Engine) newBatch(c *form.Client, cmds []*Command) *batch {
 		b.entries[i].name = strings.ToLower(cmd.Args[0])
 	}
 	return b
+}
+
+func (b *batch) hasOpaque() bool {
+	return slices.ContainsFunc(b.entries, func(en entry) bool { return en.Opaque })
 }
 
 func (b *batch) abort(err error) {

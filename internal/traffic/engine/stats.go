@@ -77,6 +77,7 @@ func (s Stats) Plus(more Stats) Stats {
 		if i := slices.IndexFunc(s.Guards, func(e clients.GuardEvent) bool { return e.Rule == event.Rule && e.Kind == event.Kind }); i >= 0 {
 			s.Guards[i].Rejected += event.Rejected
 			s.Guards[i].Warned += event.Warned
+			s.Guards[i].Paged += event.Paged
 		} else {
 			s.Guards = append(s.Guards, event)
 		}

@@ -14,7 +14,7 @@ import (
 
 // The scripts go by their text: repeating one after NOSCRIPT would move it behind the rest of its pipeline.
 const (
-	// writeScript has a TTL for each key in ARGV, then the command. It replies {reply, error of PEXPIRE}.
+	// writeScript has a TTL or 0 for each key in ARGV, then the command. It replies {reply, error of PEXPIRE}.
 	writeScript = `local r = redis.pcall(unpack(ARGV, #KEYS + 1))` + thenExpire
 	// ifAbsentScript is for SETNX and MSETNX, which write nothing if they meet a key, and that may be a manifest.
 	ifAbsentScript = `local r = redis.pcall(unpack(ARGV, #KEYS + 1))
@@ -36,7 +36,7 @@ end` + thenExpire
 	thenExpire = `
 if type(r) == 'table' and r.err then return r end
 for i, key in ipairs(KEYS) do
-  local t = redis.pcall('PTTL', key)
+  local t = ARGV[i] ~= '0' and redis.pcall('PTTL', key)
   if t == -1 then t = redis.pcall('PEXPIRE', key, ARGV[i]) end
   if type(t) == 'table' then return {r, t.err} end
 end
@@ -55,7 +55,7 @@ return redis.call('PEXPIRE', KEYS[1], ARGV[1])`
 )
 
 // Expiry is a Conn that gives keys their TTL in the same atomic step as the write: a command
-// becomes a script, and a transaction gets one more. It serves one pipeline or transaction.
+// becomes a script, and a transaction gets one more. That script also holds the write to max_elements. It serves one pipeline or transaction.
 type Expiry struct {
 	upstream.Conn
 	Cluster bool
@@ -63,7 +63,7 @@ type Expiry struct {
 	due map[any]*Due // by the command's Origin
 }
 
-// Due is a command whose keys need a TTL.
+// Due is a command whose keys need a TTL, or that is held to max_elements.
 type Due struct {
 	// Done says that they have been seen to, in the command's own step. Failure is set if the server refused that.
 	Done    bool
@@ -103,10 +103,10 @@ func (d *Due) Owes(t Target) (bool, error) {
 	return probe.Reply.Kind == resp.Int && probe.Reply.Int != -1, probe.Failure()
 }
 
-// Expect says that a command with these targets may be sent. It returns nil if none needs a TTL.
+// Expect says that a command with these targets may be sent. It returns nil if none needs a TTL or is Capped.
 // With apart, the command does not become a script.
 func (x *Expiry) Expect(origin any, name string, targets []Target, apart bool) *Due {
-	if targets = slices.DeleteFunc(slices.Clone(targets), func(t Target) bool { return t.TTL == 0 }); len(targets) == 0 {
+	if targets = slices.DeleteFunc(slices.Clone(targets), func(t Target) bool { return t.TTL == 0 && !t.Capped() }); len(targets) == 0 {
 		return nil
 	}
 	d := &Due{name: name, targets: targets, apart: apart}
@@ -188,8 +188,15 @@ func (x *Expiry) script(call *upstream.Call, d *Due) *upstream.Call {
 		}
 		text, ttls = piecesScript, append(ttls, string(spec.Values.Pieces), strconv.Itoa(head))
 	}
-	return &upstream.Call{Key: 3, Write: true, Args: slices.Concat([]string{upstream.Spell("eval"), text, strconv.Itoa(len(keys))}, keys, ttls, args)}
+	var forCap []string
+	if t := d.targets[0]; t.Capped() {
+		text, forCap = capScript+text, t.growth.args(len(args))
+	}
+	return &upstream.Call{Key: 3, Write: true, Args: slices.Concat([]string{upstream.Spell("eval"), text, strconv.Itoa(len(keys))}, keys, ttls, args, forCap)}
 }
+
+// ChecksCap reports whether a Capped command is sure to become a script, if it is sent as it is and outside a transaction.
+func (d *Due) ChecksCap(args []string) bool { return !d.apart && len(args) <= maxWords }
 
 func oneSlot(keys []string) bool {
 	return !slices.ContainsFunc(keys, func(key string) bool { return keyname.Slot(key) != keyname.Slot(keys[0]) })
@@ -234,6 +241,9 @@ func (x *Expiry) Multi(ctx context.Context, calls ...*upstream.Call) error {
 		d := x.due[call.Origin]
 		for i := 0; d != nil && i < len(d.targets) && !d.targets[i].Unsure; i++ {
 			t := d.targets[i]
+			if t.TTL == 0 {
+				continue
+			}
 			if owners[t.Key] = append(owners[t.Key], d); len(owners[t.Key]) == 1 {
 				sent = append(sent, ExpireCall(t))
 			}

@@ -1,5 +1,5 @@
 // Package guard stops the next big key at the door: it limits values, gives keys
-// a TTL, measures collections as they grow, and objects to whole reads of big ones.
+// a TTL, measures and caps collections as they grow, and objects to whole reads of big ones.
 package guard
 
 import (
@@ -44,7 +44,9 @@ type eventKind struct {
 
 // New returns a Guard. It looks at no key until Measure and WarnOfTTLs run.
 func New() *Guard {
-	return &Guard{sizes: newSizes(), ttlChecks: make(chan keyCheck, maxWaiting), events: map[eventKind]*clients.GuardEvent{}}
+	g := &Guard{sizes: newSizes(), ttlChecks: make(chan keyCheck, maxWaiting), events: map[eventKind]*clients.GuardEvent{}}
+	g.overCap = g.warnOfCap
+	return g
 }
 
 // Target is a guarded key that a command stores something in, or may.
@@ -56,6 +58,7 @@ type Target struct {
 	// Unsure says that the command may only read the key. It counts as written only if it did not lack a TTL before.
 	Unsure   bool
 	elements int64
+	growth   *growth // nil unless the write is held to max_elements
 }
 
 // Check returns a command as it is to be sent, and the guarded keys that it stores something in,
@@ -87,6 +90,7 @@ func (g *Guard) Check(rules []config.Rule, name string, args []string, keys []in
 			} else if strings.HasSuffix(name, "store") {
 				target.elements = int64(rule.Guard.SampleEvery) // it may have made a key of any size
 			}
+			target.growth = growthOf(spec, args, rule.Guard, target.elements)
 			if err := g.checkValue(rule, name, key, longest); err != nil {
 				return nil, nil, err
 			}
@@ -119,7 +123,7 @@ func (g *Guard) checkValue(rule *config.Rule, name, key string, size int64) erro
 }
 
 func (g *Guard) checkWholeRead(rule *config.Rule, name, key string) error {
-	if rule.Guard.WholeReads == config.Allow {
+	if rule.Guard.WholeReads == config.Allow || rule.Guard.Shortens(false) {
 		return nil
 	}
 	elements := g.knownSize(rule, key)
@@ -127,10 +131,11 @@ func (g *Guard) checkWholeRead(rule *config.Rule, name, key string) error {
 		return nil
 	}
 	detail := fmt.Sprintf("it would read all %s elements, and warn_elements is %s", config.Count(elements), rule.Guard.WarnElements)
-	g.Note(rule, clients.WholeRead, rule.Guard.WholeReads, key, detail)
 	if rule.Guard.WholeReads != config.Reject {
+		g.Note(rule, clients.WholeRead, config.Warn, key, detail)
 		return nil
 	}
+	g.Note(rule, clients.WholeRead, config.Reject, key, detail)
 	return refusal(ErrWholeRead, rule, name, key, detail+"; read it in pages, with HSCAN, SSCAN, ZSCAN or a bounded range")
 }
 
@@ -161,17 +166,22 @@ func (g *Guard) Note(rule *config.Rule, breach clients.Breach, verdict config.Ve
 		event = &clients.GuardEvent{Rule: keyname.EscapeGlob(rule.Match), Kind: breach}
 		g.events[eventKind{rule.Match, breach}] = event
 	}
-	event.Example, event.Detail = example, detail
-	if verdict == config.Reject {
+	if verdict != config.Page || event.Rejected+event.Warned == 0 { // what has gone well must not hide what has not
+		event.Example, event.Detail = example, detail
+	}
+	switch verdict {
+	case config.Reject:
 		event.Rejected++
-	} else {
+	case config.Page:
+		event.Paged++
+	default:
 		event.Warned++
 	}
 }
 
 // Events returns the breaches so far, by rule and kind.
 func (g *Guard) Events() (events []clients.GuardEvent) {
-	g.mu.Lock() // only for the copy, which has at most three events for each rule
+	g.mu.Lock() // only for the copy, which has a few events for each rule
 	for _, event := range g.events {
 		events = append(events, *event)
 	}

@@ -53,6 +53,8 @@ type sizes struct {
 	queue   chan keyCheck
 	// known has a *bigKey by its name. Commands look keys up in it, and a report can walk it without holding them up.
 	known sync.Map
+	// overCap is told of a key that is found past max_elements.
+	overCap func(keyCheck, Size)
 
 	mu      sync.Mutex
 	waiting map[string]bool
@@ -107,6 +109,9 @@ func (s *sizes) Measure(ctx context.Context, measure func(key string) (Size, err
 
 // record keeps a measurement. Only Measure calls it, so nothing else adds to known meanwhile.
 func (s *sizes) record(p keyCheck, size Size) {
+	if limit := int64(p.rule.Guard.MaxElements); limit > 0 && size.Elements > limit {
+		s.overCap(p, size)
+	}
 	if size.Elements <= int64(p.rule.Guard.WarnElements) {
 		s.known.Delete(p.key)
 		return

@@ -10,8 +10,8 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
-// postponeAt is how many bytes of finished replies make the rest of a pipeline wait until they have gone out.
-const postponeAt = 512 << 10
+// PostponeAt is how many bytes of finished replies make the rest of a pipeline wait until they have gone out.
+const PostponeAt = 512 << 10
 
 // ErrPostponed is the outcome of a command that has not run, because the replies before it must go out first.
 // Only a pipeline under form.Within gives it, and then some other command has an outcome.
@@ -87,7 +87,7 @@ func (t *Router) serve(c *form.Client, queue []*request) {
 	attempts := newAttempts()
 	for first, total := true, len(queue); len(queue) > 0; first = false {
 		// A command that keytamer has made up is part of another, and cannot wait.
-		if a := c.Account(); a != nil && a.Held >= postponeAt && len(queue) < total && queue[0].Origin != nil {
+		if a := c.Account(); a != nil && a.Held >= PostponeAt && len(queue) < total && queue[0].Origin != nil {
 			fail(queue, ErrPostponed)
 			return
 		}

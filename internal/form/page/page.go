@@ -1,0 +1,187 @@
+// Package page serves long reads and removals of an ordinary key in short calls, and leaves the key as it is.
+//
+// The first call is a script that measures what the command is about, and runs the command if that is little. So a short one stays
+// atomic, and a key cannot grow between the measuring and the reading. A long read then promises:
+//
+//  1. Every element that is in the range from start to end comes exactly once. Any other comes at most once.
+//  2. A list or a sorted set comes in its order.
+//  3. It never goes on from a place that it is not sure of. It starts again, and in the end gives up with a Whole.
+package page
+
+import (
+	"embed"
+	"errors"
+	"fmt"
+
+	"github.com/keytamer-dev/keytamer/internal/form"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+)
+
+//go:embed lua
+var files embed.FS
+
+var (
+	firstScript   = upstream.LoadScript(files, "common span first")
+	removeScript  = upstream.LoadScript(files, "common span remove")
+	processScript = upstream.LoadScript(files, "common process")
+	endsScript    = upstream.LoadScript(files, "common ends")
+	membersScript = upstream.LoadScript(files, "common members")
+)
+
+// The codes of span.lua.
+const (
+	codeDone = iota
+	codeLong
+	codeUnordered
+)
+
+// attempts is how often a read may start.
+const attempts = 4
+
+// inPage has the most elements in a page, by type. Each takes a server about half a millisecond.
+var inPage = map[string]int{"hash": 512, "set": 768, "zset": 768, "list": 2048}
+
+// Whole is the error of a command that has changed nothing, and can only be sent as it is. It says why, in a clause.
+type Whole string
+
+func (w Whole) Error() string { return string(w) }
+
+const errUnordered = Whole("it goes by name, and the members have different scores")
+
+// lostPlace is the error of an attempt after which a read starts again. It says why, in a clause.
+type lostPlace string
+
+func (l lostPlace) Error() string { return string(l) }
+
+// A part of a key that has been deleted meanwhile would pass for all of it.
+const errGone = lostPlace("the key keeps being deleted while it is read")
+
+// First returns the first call for the command. It runs the command if that takes no more than atOnce elements.
+func (q *Query) First(atOnce int64) *upstream.Call {
+	keys := []string{q.Key()}
+	if !q.Removes() {
+		return firstScript.Call(keys, q.spanArgs(atOnce, inPage[q.spec.Type]), q.offset, q.count, q.args)
+	}
+	call := removeScript.Call(keys, q.spanArgs(atOnce, inPage[q.spec.Type]), q.Name())
+	call.Write = true
+	return call
+}
+
+// Short returns the reply to the command, if the outcome of its First call has that.
+func (q *Query) Short(first *upstream.Call) (reply resp.Value, ok bool) {
+	code, values, err := first.Coded()
+	switch {
+	case first.Reply.Is("WRONGTYPE"):
+		return first.Reply, true
+	case err != nil || code != codeDone:
+		return reply, false
+	case !q.Removes():
+		return q.ofItems(values[0].Elems), true
+	}
+	return q.ofRemoval(values[0].Int), true
+}
+
+// Finish serves a command whose First call has been sent. Long says that the command was found to be long.
+// The error is a Whole, an error reply, or the connection's.
+func (q *Query) Finish(c *form.Client, first *upstream.Call, atOnce int64) (reply resp.Value, long bool, err error) {
+	if first.Refused() || first.Reply.Is("NOSCRIPT") {
+		upstream.Run(c.Ctx, c.Conn, first)
+	}
+	for attempt := 1; ; attempt++ {
+		if reply, ok := q.Short(first); ok {
+			return reply, false, nil
+		}
+		code, values, err := first.Coded()
+		switch {
+		case err != nil:
+			return reply, false, wholeIfRefused(err)
+		case code == codeUnordered:
+			return reply, true, errUnordered
+		case q.Removes():
+			reply, err = q.removeRest(c, values)
+			return reply, true, err
+		}
+		reply, err = q.read(c, values)
+		why, lost := errors.AsType[lostPlace](err)
+		switch {
+		case !lost:
+			return reply, true, wholeIfRefused(err)
+		case attempt == attempts:
+			return reply, true, Whole(why)
+		}
+		first = q.First(atOnce)
+		upstream.Run(c.Ctx, c.Conn, first)
+	}
+}
+
+// wholeIfRefused turns the refusal of one of our calls into a Whole. The user may lack a right that the command itself
+// does not need. If its arguments are at fault, the server says so again, and without naming a script.
+func wholeIfRefused(err error) error {
+	if errors.Is(err, resp.ReplyError("NOPERM")) || errors.Is(err, resp.ReplyError("ERR")) {
+		return Whole(fmt.Sprintf("the server refuses a call that this needs (%.160s)", err))
+	}
+	return err
+}
+
+// reading is one attempt at a long read.
+type reading struct {
+	*Query
+	c     *form.Client
+	reply *Reply
+	// These are as the first call has found them: the key's elements, those before the range, and those in it.
+	length, before, inRange int64
+	size                    int // of the next page
+}
+
+// read takes what the first call has said of a long read.
+func (q *Query) read(c *form.Client, values []resp.Value) (_ resp.Value, err error) {
+	r := &reading{Query: q, c: c, length: values[0].Int, before: values[1].Int, inRange: values[2].Int, size: int(values[3].Int)}
+	if account := c.Account(); account != nil {
+		defer func(held int64) {
+			if err != nil {
+				account.Hold(held)
+			}
+		}(account.Held)
+	}
+	r.reply = NewReply(c, q.spec, q.withScores)
+	if err := r.reply.Expect(int(r.capped(r.inRange))); err != nil {
+		return resp.Value{}, err
+	}
+	own := values[4:]
+	switch q.spec.Type {
+	case "list":
+		err = r.readList(own[0].Strings(), outlineOf(own[1]))
+	case "zset":
+		err = r.readMembers(own[0].Str, own[1].Strings(), own[2].Strings())
+	default:
+		err = r.scan(own[0].Str, r.reply.WantsValues(), r.reply.Add)
+	}
+	if err != nil {
+		return resp.Value{}, err
+	}
+	r.reply.cut(int(r.capped(int64(r.reply.Len()))))
+	return r.reply.Value(), nil
+}
+
+// capped returns n, or the command's count if that is less.
+func (r *reading) capped(n int64) int64 {
+	if r.count < 0 {
+		return n
+	}
+	return min(n, r.count)
+}
+
+// full reports whether the reply has as many elements as the command has asked for.
+func (r *reading) full() bool { return r.count >= 0 && int64(r.reply.Len()) >= r.count }
+
+// resize fits the next page to the bytes of the last one, which had so many elements.
+func (r *reading) resize(items []string, elements int) {
+	bytes := 1
+	for _, item := range items {
+		bytes += len(item)
+	}
+	if elements > 0 {
+		r.size = max(1, min(upstream.PageBytes*elements/bytes, 2*r.size, inPage[r.spec.Type]))
+	}
+}
