@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -101,7 +102,13 @@ func (o *deleteOptions) write(c *bulkCommand, d remove.Report) {
 		c.say("The server refuses UNLINK, so keys were emptied in batches.")
 	}
 	if len(o.backup.open) > 0 && d.KeysTotal > 0 {
-		c.say("To bring it back: %s", o.backup.restoreCommand(c, c.keys, c.pattern))
+		keys := c.keys
+		if d.KeysTotal == int64(len(d.Keys)) { // a restore fails on a named key that was missing or kept
+			keys = slices.DeleteFunc(slices.Clone(keys), func(name string) bool {
+				return !slices.ContainsFunc(d.Keys, func(key remove.Key) bool { return key.Name == name })
+			})
+		}
+		c.say("To bring it back: %s", o.backup.restoreCommand(c, keys, c.pattern))
 	}
 }
 
