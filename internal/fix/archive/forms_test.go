@@ -72,7 +72,7 @@ func TestAHalfSplitKeyNeedsNoMigrator(t *testing.T) {
 	}
 }
 
-func TestKeepLastReachesDeeperThanARangeOnASplitKey(t *testing.T) {
+func TestKeepLastReachesDeepIntoASplitKey(t *testing.T) {
 	redistest.Slow(t)
 	t.Parallel()
 	servers := splittest.Standalone(redistest.Start(t))

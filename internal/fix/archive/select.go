@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/fix/linked"
-	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/cold"
 	"github.com/keytamer-dev/keytamer/internal/form/stamp"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
@@ -140,24 +139,6 @@ func (j *job) nthScore(ctx context.Context, n int64) (float64, error) {
 	reply, err := j.call(ctx, "zrevrange", rank, rank, "withscores")
 	if items := reply.Strings(); len(items) == 2 {
 		return scoreOf(cold.Element{Value: items[1]}), nil
-	} else if !errors.Is(err, form.ErrLimit) {
-		return math.Inf(-1), err
 	}
-	// A range on a split key does not reach that deep, so it is a binary search, with one count for each bit of the score.
-	// The numbers searched are the bits of a float without its sign, and negative for a negative one, which keeps their order.
-	scoreAt := func(i int64) float64 { return math.Copysign(math.Float64frombits(uint64(max(i, -i))), float64(i)) }
-	high := int64(math.Float64bits(math.Inf(1)))
-	for low := -high; low < high; {
-		middle := high - int64(uint64(high-low)/2)
-		reply, err := j.call(ctx, "zcount", formatScore(scoreAt(middle)), "+inf")
-		if err != nil {
-			return 0, err
-		}
-		if reply.Int >= n {
-			low = middle
-		} else {
-			high = middle - 1
-		}
-	}
-	return scoreAt(high), nil
+	return math.Inf(-1), err
 }

@@ -21,6 +21,8 @@ type handler struct {
 
 	// brief says that whole only reads counters, so that many such commands can share their round trips.
 	brief bool
+	// short reports whether a request for whole is a read with a short reply, which concurrent callers may share.
+	short func(r *form.Request) bool
 	// inTransaction makes the step for a command on the whole key that a transaction may hold.
 	inTransaction func(r *form.Request) (Step, error)
 }
@@ -47,13 +49,13 @@ var handlers = form.ByCommand(map[string]*handler{
 	"zincrby":      {steps: stepsOf("ZINCRBY", 2, MayAdd), merge: score},
 	"zadd":         {steps: zaddSteps, merge: zaddReply},
 
-	"hlen scard zcard":               {whole: client.length, brief: true},
+	"hlen scard zcard":               {whole: client.length, brief: true, short: always},
 	"hgetall hkeys hvals smembers":   {whole: client.everything},
 	"hscan sscan zscan":              {whole: client.scan},
 	"sinter sintercard sunion sdiff": {many: client.combine},
-	"zcount":                         {whole: client.countBetween},
+	"zcount":                         {whole: client.countBetween, short: always},
 	"zrank zrevrank":                 {whole: client.rank},
-	"zrange zrevrange zrangebyscore zrevrangebyscore": {whole: client.zrange},
+	"zrange zrevrange zrangebyscore zrevrangebyscore": {whole: client.zrange, short: isShortRange},
 
 	"exists touch":  {whole: client.exists, brief: true},
 	form.Describers: {whole: client.describe, brief: true},
@@ -136,6 +138,8 @@ func zaddSteps(args []string) ([]Step, error) {
 	}
 	return steps, nil
 }
+
+func always(*form.Request) bool { return true }
 
 func only(replies []resp.Value) resp.Value { return replies[0] }
 

@@ -65,7 +65,7 @@ func (inBuckets) Serve(c *form.Client, requests []*form.Request) {
 			newClient(c).lookAtAnchors(routesOf(nil, wholes)...) // so that the requests wait for one look, and not each for its own
 		}
 		if len(wholes) > 0 {
-			c.Interleave(len(wholes), func(c *form.Client, i int) { newClient(c).serveWhole(wholes[i]) })
+			c.Interleave(len(wholes), func(c *form.Client, i int) { newClient(c).serveWhole(wholes[i], len(wholes) == 1) })
 		}
 		if handedBack(wholes, requests) {
 			return
@@ -115,7 +115,7 @@ func routesOf(dst []*route, requests []*form.Request) []*route {
 	return dst
 }
 
-func (c client) serveWhole(r *form.Request) {
+func (c client) serveWhole(r *form.Request, alone bool) {
 	h, rt := handlers[r.Name], r.Route.(*route)
 	switch {
 	case h.many != nil:
@@ -125,7 +125,7 @@ func (c client) serveWhole(r *form.Request) {
 	default:
 		var reply resp.Value
 		split, err := c.withRoute(rt, func(rt *route) (err error) {
-			reply, err = h.whole(c, r, rt)
+			reply, err = c.readWhole(r, rt, alone)
 			return err
 		})
 		r.Finish(reply, err)

@@ -19,6 +19,7 @@ import (
 	"crypto/rand"
 	"hash/crc32"
 	"math/bits"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -69,6 +70,9 @@ func (l *Layout) tag(lane int) string { return l.Tags[lane%len(l.Tags)] }
 
 // Slot returns the slot of a lane.
 func (l *Layout) Slot(lane int) int { return keyname.Slot(l.tag(lane)) }
+
+// Slots returns in how many slots the lanes lie.
+func (l *Layout) Slots() int { return len(slices.Compact(slices.Sorted(slices.Values(l.Tags)))) }
 
 // Hash places an element: its bucket is Hash mod buckets, and its lane Hash mod lanes.
 func Hash(element string) uint32 {

@@ -26,6 +26,7 @@ type route struct {
 	readAt time.Time
 	owners atomic.Uint64 // an Owners
 	watch  anchorWatch
+	same   sameReads
 
 	// These pass from one route of the key to the next.
 	*traffic
@@ -215,6 +216,22 @@ func (c client) sendAlone(rt *route, op Op, side Side, tries *retries) (out Outc
 		next = nil
 	}
 	return out, false, next, err
+}
+
+// withView calls read with a view that has every write acknowledged so far, and may call it twice. While a key moves, the side that serves
+// whole-key reads mostly owns every lane. No journal has to be copied then, so the first attempt counts on that, and its scripts check it.
+func (c client) withView(rt *route, read func(View) error) error {
+	a, side := rt.anchor, rt.anchor.ReadSide()
+	if a.Moving() && rt.believed() == Owners(1<<(a.Lanes*int(side))-1) {
+		if err := read(View{c.store, a, side, "eo"}); !errors.Is(err, form.ErrChanged) {
+			return err
+		}
+	}
+	v, err := c.view(rt)
+	if err != nil {
+		return err
+	}
+	return read(v)
 }
 
 // withRoute calls f until it does not fail with ErrChanged. It returns false if the key is no longer split.

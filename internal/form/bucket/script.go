@@ -27,7 +27,8 @@ var (
 	copyScript      = upstream.LoadScript(lua, "prelude common transfer copy")
 	recountScript   = upstream.LoadScript(lua, "prelude common recount")
 	dropScript      = upstream.LoadScript(lua, "prelude header drop", form.ExpirySource)
-	readScript      = upstream.LoadScript(lua, "prelude common read")
+	readScript      = upstream.LoadScript(lua, "prelude common view read")
+	orderScript     = upstream.LoadScript(lua, "prelude view order")
 	groupScript     = upstream.LoadScript(lua, "prelude common group")
 )
 

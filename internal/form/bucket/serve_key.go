@@ -14,6 +14,16 @@ func (c client) exists(_ *form.Request, rt *route) (resp.Value, error) {
 	return form.Truth(found), err
 }
 
+// length serves HLEN, SCARD and ZCARD.
+func (c client) length(_ *form.Request, rt *route) (resp.Value, error) {
+	var n int64
+	err := c.withView(rt, func(v View) (err error) {
+		n, err = v.Len(c.Ctx)
+		return err
+	})
+	return resp.NewInt(n), err
+}
+
 // delete serves DEL and UNLINK.
 func (c client) delete(_ *form.Request, rt *route) (resp.Value, error) {
 	// DEL is also the way out for a key that is broken or far behind, so it goes ahead if the key cannot be counted.

@@ -14,16 +14,6 @@ func (c client) view(rt *route) (View, error) {
 	return c.store.Open(c.Ctx, rt.anchor, rt.anchor.ReadSide())
 }
 
-// length serves HLEN, SCARD and ZCARD.
-func (c client) length(_ *form.Request, rt *route) (resp.Value, error) {
-	v, err := c.view(rt)
-	if err != nil {
-		return resp.Value{}, err
-	}
-	n, err := v.Len(c.Ctx)
-	return resp.NewInt(n), err
-}
-
 // walk gives visit each page of a split key. An element may come twice.
 func (c client) walk(rt *route, values bool, visit func(items []string) error) error {
 	v, err := c.view(rt)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
@@ -25,7 +26,7 @@ type View struct {
 	Store
 	Anchor *Anchor
 	Side   Side
-	checks string // as in read.lua
+	checks string // as in view.lua
 }
 
 // Raw returns a view of a side as it is stored, up to date or not.
@@ -78,28 +79,67 @@ func (g Control) Drain(owner Lane) Transfer {
 	return Transfer{Owner: owner, Names: g.Journal, Ack: true, WholeJournal: g.Lag == int64(len(g.Journal)), Seen: g.Seq}
 }
 
-// reading is a call of read.lua, on up to Batch buckets of a lane.
+// reading is a call of a script that begins with view.lua. It reads the same buckets of each of its lanes, and up to Batch in all.
 type reading struct {
 	*upstream.Call
-	lane        Lane
+	lanes       []Lane
 	first, last int
+	light       bool // it is so little work that those of all lanes may share a round trip
 }
+
+// buckets returns how many buckets it reads.
+func (r reading) buckets() int { return len(r.lanes) * (r.last + 1 - r.first) }
 
 // call reads up to n of a lane's buckets, from the i-th.
 func (v View) call(lane Lane, i, n int, verb string, args ...any) reading {
-	keys := append([]string{lane.Control()}, lane.buckets(i, n)...)
-	r := reading{lane: lane, first: i, last: i + len(keys) - 2}
+	return v.bind(reading{lanes: []Lane{lane}, first: i, last: min(i+n, lane.Len()) - 1}, readScript, verb, args...)
+}
+
+// bind gives a reading its call.
+func (v View) bind(r reading, script upstream.Script, verb string, args ...any) reading {
+	a, lane, checked, checks := v.Anchor, r.lanes[0], r.lanes, v.checks
+	if lane.layout().Whole() && strings.Contains(checks, "o") { // its one bucket holds every lane
+		checked = a.LanesOn(v.Side)
+	}
+	if checks != "" && !a.Moving() && a.Together() {
+		checks += "a"
+	}
+	keys := make([]string, 0, len(checked)+r.buckets()+1)
+	for _, l := range checked {
+		keys = append(keys, l.Control())
+	}
+	for _, l := range r.lanes {
+		for i := r.first; i <= r.last; i++ {
+			keys = append(keys, l.Bucket(i))
+		}
+	}
 	var index, id string
-	if v.checks != "" && lane.layout().Whole() {
+	if checks != "" && lane.layout().Whole() {
 		index = "w"
-	} else if v.checks != "" && lane.counted() {
-		index = strconv.Itoa(i)
+	} else if checks != "" && lane.counted() {
+		index = strconv.Itoa(r.first)
 	}
-	if v.checks != "" && !lane.layout().Spread {
-		keys, id = append(keys, v.Anchor.Key), v.Anchor.ID
+	if checks != "" && !lane.layout().Spread {
+		keys, id = append(keys, a.Key), a.ID
 	}
-	r.Call = readScript.Call(keys, verb, v.Anchor.Type, v.checks+","+index+","+id+","+v.server(lane), args)
+	r.Call = script.Call(keys, verb, a.Type, checks+","+strconv.Itoa(len(checked))+","+index+","+id+","+v.server(lane), args)
 	return r
+}
+
+// neighbours groups lanes of the view's side by their slot, so that one script can read each group.
+func (v View) neighbours(lanes []Lane) (groups [][]Lane) {
+	layout := v.Anchor.Layout(v.Side)
+	if !layout.Spread && len(lanes) > 0 {
+		return [][]Lane{lanes}
+	}
+	for _, lane := range lanes {
+		i := slices.IndexFunc(groups, func(group []Lane) bool { return layout.tag(group[0].Number) == layout.tag(lane.Number) })
+		if i < 0 {
+			i, groups = len(groups), append(groups, nil)
+		}
+		groups[i] = append(groups[i], lane)
+	}
+	return groups
 }
 
 // read returns the verb's own part of each reply, once it has made sure that no bucket was lost.
@@ -112,38 +152,69 @@ func (v View) read(ctx context.Context, readings ...reading) ([][]resp.Value, er
 	for i := 0; i < len(replies) && err == nil; i++ {
 		asked, unsure := readings[i], replies[i][0].Int == 1
 		// A lost bucket does not come back, so what was read is right if the counters agree afterwards.
-		for at := asked.first / Batch * Batch; unsure && at <= asked.last && err == nil; at += Batch {
-			err = v.checkBucket(ctx, asked.lane, at)
+		for _, lane := range asked.lanes {
+			for at := asked.first / Batch * Batch; unsure && at <= asked.last && err == nil; at += Batch {
+				err = v.checkBucket(ctx, lane, at)
+			}
 		}
 		replies[i] = replies[i][1:]
 	}
 	return replies, err
 }
 
-func (v View) sum(ctx context.Context, calls []reading, atOnce int) (total int64, err error) {
-	for round := range slices.Chunk(calls, atOnce) {
-		results, err := v.read(ctx, round...)
+// sum adds up the number that each reading answers with.
+func (v View) sum(ctx context.Context, readings []reading) (total int64, err error) {
+	err = v.readInRounds(ctx, readings, func(_ reading, reply []resp.Value) error {
+		total += reply[0].Int
+		return nil
+	})
+	return total, err
+}
+
+// readInRounds gives take the reply to each reading. A round trip has callsAtOnce of them, or more if they are light.
+func (v View) readInRounds(ctx context.Context, readings []reading, take func(reading, []resp.Value) error) error {
+	for len(readings) > 0 {
+		n := min(len(readings), callsAtOnce)
+		for n < min(len(readings), MaxLanes) && readings[n].light {
+			n++
+		}
+		replies, err := v.read(ctx, readings[:n]...)
+		for i := 0; i < n && err == nil; i++ {
+			err = take(readings[i], replies[i])
+		}
 		if err != nil {
-			return 0, err
+			return err
 		}
-		for _, r := range results {
-			total += r[0].Int
-		}
+		readings = readings[n:]
 	}
-	return total, nil
+	return nil
 }
 
 // Len returns the number of elements.
 func (v View) Len(ctx context.Context) (int64, error) {
-	var calls []reading
+	var readings []reading
+	var counted []Lane
 	for _, lane := range v.Anchor.distinctLanes(v.Side) {
-		buckets := 0 // the control key's counters tell
-		if !lane.counted() {
-			buckets = 1
+		if lane.counted() {
+			counted = append(counted, lane)
+		} else {
+			readings = append(readings, v.count(lane))
 		}
-		calls = append(calls, v.call(lane, 0, buckets, "count"))
 	}
-	return v.sum(ctx, calls, MaxLanes)
+	for _, lanes := range v.neighbours(counted) {
+		readings = append(readings, v.count(lanes...))
+	}
+	return v.sum(ctx, readings)
+}
+
+// count returns the reading that counts the elements of some neighbours that have counters, or of one lane that has none.
+func (v View) count(lanes ...Lane) reading {
+	r := reading{lanes: lanes, light: true}
+	var counters []string
+	for i := 0; lanes[0].counted() && i < lanes[0].Len(); i += Batch {
+		r.last, counters = -1, append(counters, "n"+lanes[0].counter(i))
+	}
+	return v.bind(r, readScript, "count", counters)
 }
 
 // Exists reports whether a key has an element. Usually one call tells.
@@ -151,7 +222,7 @@ func (s Store) Exists(ctx context.Context, a *Anchor) (bool, error) {
 	for _, number := range []int{0, a.Lanes - 1} {
 		// A bucketed lane that owns and is not empty settles it, however far the other side lags.
 		if lane := a.Planned().Lane(a, number); !lane.layout().Whole() {
-			r, err := s.run(ctx, View{s, a, lane.Side, "eo"}.call(lane, 0, 0, "count").Call)
+			r, err := s.run(ctx, View{s, a, lane.Side, "eo"}.count(lane).Call)
 			if err != nil || r.Status == OK && r.values[1].Int > 0 {
 				return err == nil, err
 			}
@@ -163,46 +234,4 @@ func (s Store) Exists(ctx context.Context, a *Anchor) (bool, error) {
 	}
 	n, err := v.Len(ctx)
 	return n > 0, err
-}
-
-// overBuckets adds up a verb's result over every bucket, perCall of them in a script.
-func (v View) overBuckets(ctx context.Context, perCall int, verb string, args ...any) (int64, error) {
-	var calls []reading
-	for _, lane := range v.Anchor.distinctLanes(v.Side) {
-		for i := 0; i < lane.Len(); i += perCall {
-			calls = append(calls, v.call(lane, i, perCall, verb, args...))
-		}
-	}
-	return v.sum(ctx, calls, callsAtOnce)
-}
-
-// heads gives take the first limit members of each bucket, with their scores, from the score
-// from up to the score to, or down if reverse. What take returns replaces to for later buckets.
-func (v View) heads(ctx context.Context, reverse bool, from, to string, limit int64, take func(pairs []string) (string, error)) error {
-	verb := "ZRANGEBYSCORE"
-	if reverse {
-		verb = "ZREVRANGEBYSCORE"
-	}
-	lanes := v.Anchor.distinctLanes(v.Side)
-	next := make([]int, len(lanes))
-	for width := 4; len(lanes) > 0; width = min(2*width, Batch) {
-		calls := make([]reading, min(len(lanes), callsAtOnce))
-		for i := range calls {
-			calls[i] = v.call(lanes[i], next[i], width, "heads", verb, from, to, limit)
-		}
-		results, err := v.read(ctx, calls...)
-		if err != nil {
-			return err
-		}
-		for i, r := range slices.Backward(results) {
-			if to, err = take(r[1].Strings()); err != nil {
-				return err
-			}
-			next[i] += int(r[0].Int)
-			if next[i] == lanes[i].Len() {
-				lanes, next = slices.Delete(lanes, i, i+1), slices.Delete(next, i, i+1)
-			}
-		}
-	}
-	return nil
 }

@@ -10,15 +10,6 @@ local function allowWhenFull(control)
   redis.call('HDEL', control, '')
 end
 
--- laneCount sums a control key's counters n0, n1, ..., one for every 128 buckets of its lane.
-local function laneCount(control)
-  local fields, sum = redis.call('HGETALL', control), 0
-  for i = 1, #fields, 2 do
-    if string.find(fields[i], '^n%d') then sum = sum + fields[i + 1] end
-  end
-  return sum
-end
-
 -- hears reports whether a control key may act on a message that the other side has sent from the server with this id.
 local function hears(control, from)
   local server, peer = unpack(redis.call('HMGET', control, 'server', 'peer'))

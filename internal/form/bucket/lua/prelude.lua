@@ -5,10 +5,15 @@ local FREEZE_MS = 50
 
 -- history returns the start of the server's replication id, which changes whenever it may have lost
 -- writes, and that of the primary which it has replaced. It returns nothing if INFO is not allowed.
+-- Neither changes while a script runs, so one that checks many lanes asks once.
+local replid, replid2
 local function history()
-  local info = redis.pcall('INFO', 'replication')
-  if type(info) ~= 'string' then return nil end
-  return string.match(info, 'master_replid:(............)'), string.match(info, 'master_replid2:(............)')
+  if not replid then
+    local info = redis.pcall('INFO', 'replication')
+    if type(info) ~= 'string' then return nil end
+    replid, replid2 = string.match(info, 'master_replid:(............)'), string.match(info, 'master_replid2:(............)')
+  end
+  return replid, replid2
 end
 
 -- inDoubt reports whether a control key was confirmed on another server than this one, so that it may have

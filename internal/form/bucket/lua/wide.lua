@@ -15,6 +15,15 @@ do
     if string.byte(onWhole, l) == 0 then buckets[#buckets + 1] = l end
   end
 
+  -- laneCount sums a control key's counters n0, n1, ..., one for every 128 buckets of its lane.
+  local function laneCount(control)
+    local fields, sum = redis.call('HGETALL', control), 0
+    for i = 1, #fields, 2 do
+      if string.find(fields[i], '^n%d') then sum = sum + fields[i + 1] end
+    end
+    return sum
+  end
+
   local function lag()
     local sum = 0
     for _, l in ipairs(buckets) do sum = sum + redis.call('ZCARD', KEYS[#onWhole + l]) end
