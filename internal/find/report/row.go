@@ -8,6 +8,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/find"
 	"github.com/keytamer-dev/keytamer/internal/find/framework"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 )
 
@@ -119,8 +120,11 @@ func (r *Row) Crossings() []Crossing {
 	if r.Type == "string" && r.Split.LargestElements <= Figure(config.MB) { // its rule has chosen the size of a chunk
 		return nil
 	}
-	bucket := find.Key{Type: r.Type, Elements: int64(r.Split.LargestElements), MemoryBytes: int64(r.Split.LargestBytes), FileBytes: find.Unknown}
-	return AppendCrossings(nil, &bucket, &r.Lines)
+	if r.Split.Layouts == 1 && bucket.LargeByDesign(r.Type, r.Split.Buckets) {
+		return nil
+	}
+	largest := find.Key{Type: r.Type, Elements: int64(r.Split.LargestElements), MemoryBytes: int64(r.Split.LargestBytes), FileBytes: find.Unknown}
+	return AppendCrossings(nil, &largest, &r.Lines)
 }
 
 // Next returns the shell command to run about a big key, and "" for any other.

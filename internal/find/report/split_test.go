@@ -2,6 +2,7 @@ package report_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -46,6 +47,20 @@ func TestAFinishedSplitIsOneKeyAndNoFinding(t *testing.T) {
 			`"split":{"layouts":1,"buckets":8,"nodes":2,"largest_bucket_elements":1000,"largest_bucket_memory_bytes":200000}}`)
 	equal(t, "nodes", each(r.Nodes, func(n report.Node) string { return fmt.Sprint(n.Keys, n.MemoryBytes) }), []string{"9 800700", "8 800400"})
 	equal(t, "notes", r.Notes, []string{})
+}
+
+func TestASortedSetInFewBucketsIsNoFinding(t *testing.T) {
+	c := report.New(report.Options{})
+	sink := c.Open(newNode("a"))
+	for _, key := range []struct {
+		name, kind string
+		buckets    int
+	}{{"cured", "zset", 16}, {"too few", "zset", 8}, {"unordered", "zset", 128}, {"hash", "hash", 16}} {
+		for i := range key.buckets {
+			add(t, sink, part(key.name, "x", keyname.Bucket, i, key.kind, 500_000, 50<<20))
+		}
+	}
+	equal(t, "findings", slices.Sorted(slices.Values(each(finish(t, c, nil).Findings, nameOf))), []string{"hash", "too few", "unordered"})
 }
 
 func TestAMigrationCountsElementsOnceAndMemoryInFull(t *testing.T) {

@@ -77,7 +77,11 @@ func (f *facts) warn(p *Plan) {
 		p.advise("A transaction stays atomic if it has only this key, and at most 128 elements.")
 	}
 	if a.Ordered.Value == Yes {
-		p.advise("Each range and rank reads every bucket. If such reads are frequent, keep a small set of the top members beside it, or one set for each period.")
+		p.advise("Each range and rank asks every bucket, so with %s it costs the servers at least that many times as much as now, and little more at any size or depth. "+
+			"If such reads are frequent, keep a small set of the top members beside it, or one set for each period.", config.Count(p.Buckets))
+	}
+	if f.ordered() && p.Forecast.MeanBucket > int64(f.lines.Elements) {
+		p.advise("Its buckets stay large. keytamer reads and frees them in short calls, but moving a slot to another node moves each in one. If nothing reads it by rank or range, --ordered no makes them small.")
 	}
 	if a.Traversed.Value == Yes {
 		p.advise("Scans and whole-key reads keep working, in pages. They no longer block the server, but take longer and are no snapshot.")

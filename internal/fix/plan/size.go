@@ -57,6 +57,12 @@ func (f *facts) size() (buckets int, why string) {
 	growth := fmt.Sprintf("at %g times today's size", f.opts.Headroom)
 	buckets = max(2, Buckets(f.Elements, f.MemoryBytes, f.opts.Headroom))
 	why = fmt.Sprintf("for %s elements and %s each %s", config.Count(bucketElements), config.Size(bucketBytes), growth)
+	if f.ordered() {
+		if few := max(bucket.OrderedBuckets, Lanes(buckets, f.primaries)); buckets > few {
+			return few, "few and large at any size, since every range and rank asks every bucket"
+		}
+		return buckets, why
+	}
 	if f.Sample.Elements == 0 {
 		return buckets, why
 	}
@@ -76,13 +82,14 @@ func (f *facts) size() (buckets int, why string) {
 		return buckets, why + fmt.Sprintf("; elements of over %s rule out a compact encoding", config.Size(width))
 	case !isPacked(plain.Encoding) && saving < leastSaving:
 		return buckets, why + "; a compact encoding would save little"
-	case f.answers.Ordered.Value == Yes:
-		return buckets, why + fmt.Sprintf("; %s would be compact, but every range and rank reads every bucket", config.Count(packed))
 	case LargestBucket(grown, packed) > limit:
 		growth = "today, with the most buckets that a key can have"
 	}
 	return packed, fmt.Sprintf("so that the largest stays within the %s limit of %s elements %s", compact.Encoding, config.Count(limit), growth)
 }
+
+// ordered reports whether the key is a sorted set that is read by rank or range.
+func (f *facts) ordered() bool { return f.Type == "zset" && f.answers.Ordered.Value == Yes }
 
 func isPacked(encoding string) bool {
 	return encoding == "listpack" || encoding == "ziplist" || encoding == "intset"

@@ -173,6 +173,28 @@ func TestBucketsStayCompact(t *testing.T) {
 	}
 }
 
+func TestAnOrderedSetGetsFewBucketsInOneSlotAPrimary(t *testing.T) {
+	s := newSite(t, splittest.Cluster(redistest.StartCluster(t, 3, 0)))
+	s.cfg.Big.Elements = 100
+	s.fill("zadd", "k", 3000, scored)
+	opts := plan.Options{Headroom: 1000}
+	s.Begin("k", s.plan("k", plan.Options{Buckets: 256}).Shape)
+	s.Complete("k")
+
+	p := s.plan("k", opts)
+	if p.Remedy != plan.Resize || p.Buckets != bucket.OrderedBuckets || !advises(p, "Its buckets stay large") {
+		t.Fatalf("got\n%s\nwant a resize to %d buckets", plan.Review{Plan: p}.Sheet().Text(), bucket.OrderedBuckets)
+	}
+	s.Begin("k", p.Shape)
+	s.Complete("k")
+	if slots := s.Anchor("k").Old.Slots(); slots != 3 {
+		t.Errorf("its buckets lie in %d slots, want 3", slots)
+	}
+	if p := s.plan("k", opts); p.Remedy != plan.None {
+		t.Errorf("planned again: %s, since %s; want none", p.Remedy, p.Reason)
+	}
+}
+
 func TestResizeAndMerge(t *testing.T) {
 	s := newSite(t, splittest.Cluster(redistest.StartCluster(t, 3, 0)))
 	ids := rand.New(rand.NewPCG(1, 2))

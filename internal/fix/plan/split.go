@@ -71,6 +71,9 @@ func splitAlready(f *facts, p *Plan) {
 	case a.Old.Spread != (resized.Placement == config.Spread):
 		*p = resized
 		p.decide(Resize, "its buckets are to be placed %s", p.Placement)
+	case a.Old.Spread && resized.sharesSlots() && a.Old.Slots() != min(a.Lanes, f.primaries):
+		*p = resized
+		p.decide(Resize, "its buckets lie in %d slots, and its ranges and ranks are quickest with one on each of %d primaries", a.Old.Slots(), min(a.Lanes, f.primaries))
 	default:
 		p.decide(None, "it is split into %s buckets already, which suits its size", config.Count(a.Old.Buckets))
 	}
@@ -177,7 +180,7 @@ func (f *facts) warnOfRefusals(p *Plan) {
 
 // rankedOften is for a sorted set whose ranges and ranks, which each read every bucket, would make it hot.
 func rankedOften(f *facts, p *Plan) {
-	if f.Type != "zset" || f.answers.Ordered.Value != Yes {
+	if !f.ordered() {
 		return
 	}
 	buckets, _ := f.size()

@@ -12,6 +12,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/find/report"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/form"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/chunk"
 	"github.com/keytamer-dev/keytamer/internal/form/stored"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
@@ -175,6 +176,9 @@ func (t *target) measure(ctx context.Context, d *topology.Deployment, key string
 		return nil, nil
 	} else if err != nil {
 		return nil, err
+	}
+	if bucket.LargeByDesign(a.Type, a.Old.Buckets) {
+		return &ledger.Size{Type: a.Type, Elements: elements, MemoryBytes: find.Unknown, Split: true}, nil
 	}
 	e, err := t.entry(ctx, key)
 	return &ledger.Size{Type: a.Type, Elements: elements, MemoryBytes: find.Unknown, Split: true,
