@@ -136,13 +136,14 @@ func (w *listWalk) window(from, to int64) (items []string, atEnd bool, err error
 		stop = w.stop
 	}
 	page, after := upstream.Keyed("lrange", w.Key(), from, stop), endsScript.Call([]string{w.Key()}, w.endItems)
+	page.Shape = upstream.List
 	if err := upstream.RunAll(w.c.Ctx, w.c.Conn, page, after); err != nil {
 		return nil, false, err
 	}
 	if w.latest = outlineOf(after.Reply); w.latest.length == 0 {
 		return nil, false, errGone
 	}
-	items = page.Reply.Strings()
+	items = page.Strings()
 	return items, stop < 0 || int64(len(items)) < to-from, nil
 }
 

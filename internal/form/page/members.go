@@ -16,8 +16,14 @@ import (
 //
 // A member whose score changes may jump over that place. So a read of the whole set turns to a scan once it sees the set change.
 func (r *reading) readMembers(process string, after, last []string) error {
-	wholeSet, expected := r.takesAll(), r.before
-	for begins := true; !r.full(); begins = false {
+	wholeSet := r.takesAll()
+	after, expected, err := r.readStillMembers(after, last)
+	if err != nil {
+		return err
+	}
+	r.most = inPage["zset"]
+	r.size = min(r.size, r.most)
+	for begins := expected == r.before; !r.full(); begins = false {
 		call := membersScript.Call([]string{r.Key()}, r.reverse, r.withScores, r.size, begins, after, last)
 		reply, err := upstream.Ask(r.c.Ctx, r.c.Conn, call)
 		if err != nil {
@@ -41,6 +47,42 @@ func (r *reading) readMembers(process string, after, last []string) error {
 	return nil
 }
 
+// readStillMembers reads by rank for as long as nothing moves, which spares the server passing each member through Lua. A page
+// begins with the member after, and counts only if a script right behind it finds that member, the page's last and the range's
+// last in their places. It returns the last member that it has read and the rank of the next, or else what it was given.
+func (r *reading) readStillMembers(after, last []string) (_ []string, next int64, err error) {
+	name, shape, options := "zrange", upstream.List, []string(nil)
+	if r.reverse {
+		name = "zrevrange"
+	}
+	if r.withScores {
+		shape, options = upstream.Pairs, []string{"withscores"}
+	} else {
+		r.most = inPage["list"] // printing the scores is most of a server's work
+	}
+	width, end := r.reply.width, r.before+r.capped(r.inRange)
+	for next = r.before; next < end; {
+		start, stop := max(r.before, next-1), min(next+int64(r.size), end)-1
+		page, check := upstream.Keyed(name, r.Key(), start, stop, options), ranksScript.Call([]string{r.Key()}, name, start, stop, r.before+r.inRange-1)
+		page.Shape = shape
+		if err := upstream.RunAll(r.c.Ctx, r.c.Conn, page, check); err != nil {
+			return nil, 0, err
+		}
+		items, found := page.Strings(), check.Reply.Elems
+		pageEnd := found[2].Strings()
+		still := found[0].Int == r.length && slices.Equal(found[1].Strings(), after) && slices.Equal(found[3].Strings(), last)
+		if !still || len(items) != int(stop-start+1)*width || items[0] != after[0] || items[len(items)-width] != pageEnd[0] {
+			break
+		}
+		if err := r.reply.Add(items[int(next-start)*width:]); err != nil {
+			return nil, 0, err
+		}
+		after, next = pageEnd, stop+1
+		r.resize(items, len(items)/width)
+	}
+	return after, next, nil
+}
+
 // takesAll reports whether the range has every member, whatever its score.
 func (r *reading) takesAll() bool {
 	switch r.by {
@@ -61,12 +103,11 @@ func (r *reading) scanMembers(process string) error {
 	r.reply.clear()
 	members := make([]member, 0, r.length)
 	err := r.scan(process, true, func(items []string) error {
-		var bytes int64
 		for pair := range slices.Chunk(items, 2) {
 			score, _ := strconv.ParseFloat(pair[1], 64) // the server has printed it
-			members, bytes = append(members, member{score, pair}), bytes+int64(len(pair[0])+len(pair[1]))+form.ElementOverhead
+			members = append(members, member{score, pair})
 		}
-		return r.reply.budget.SpendBytes(bytes)
+		return r.reply.budget.SpendBytes(int64(bytesOf(items) + len(items)/2*form.ElementOverhead))
 	})
 	if err != nil {
 		return err

@@ -26,6 +26,7 @@ var (
 	removeScript  = upstream.LoadScript(files, "common span remove")
 	processScript = upstream.LoadScript(files, "common process")
 	endsScript    = upstream.LoadScript(files, "common ends")
+	ranksScript   = upstream.LoadScript(files, "common ranks")
 	membersScript = upstream.LoadScript(files, "common members")
 )
 
@@ -39,8 +40,8 @@ const (
 // attempts is how often a read may start.
 const attempts = 4
 
-// inPage has the most elements in a page, by type. Each takes a server about half a millisecond.
-var inPage = map[string]int{"hash": 512, "set": 768, "zset": 768, "list": 2048}
+// inPage has the most elements in a page, by type. Each takes a server well under a millisecond.
+var inPage = map[string]int{"hash": 448, "set": 640, "zset": 640, "list": 2048}
 
 // Whole is the error of a command that has changed nothing, and can only be sent as it is. It says why, in a clause.
 type Whole string
@@ -132,11 +133,12 @@ type reading struct {
 	// These are as the first call has found them: the key's elements, those before the range, and those in it.
 	length, before, inRange int64
 	size                    int // of the next page
+	most                    int // in any page
 }
 
 // read takes what the first call has said of a long read.
 func (q *Query) read(c *form.Client, values []resp.Value) (_ resp.Value, err error) {
-	r := &reading{Query: q, c: c, length: values[0].Int, before: values[1].Int, inRange: values[2].Int, size: int(values[3].Int)}
+	r := &reading{Query: q, c: c, length: values[0].Int, before: values[1].Int, inRange: values[2].Int, size: int(values[3].Int), most: inPage[q.spec.Type]}
 	if account := c.Account(); account != nil {
 		defer func(held int64) {
 			if err != nil {
@@ -155,7 +157,7 @@ func (q *Query) read(c *form.Client, values []resp.Value) (_ resp.Value, err err
 	case "zset":
 		err = r.readMembers(own[0].Str, own[1].Strings(), own[2].Strings())
 	default:
-		err = r.scan(own[0].Str, r.reply.WantsValues(), r.reply.Add)
+		err = r.readScanned(own[0].Str)
 	}
 	if err != nil {
 		return resp.Value{}, err
@@ -177,11 +179,7 @@ func (r *reading) full() bool { return r.count >= 0 && int64(r.reply.Len()) >= r
 
 // resize fits the next page to the bytes of the last one, which had so many elements.
 func (r *reading) resize(items []string, elements int) {
-	bytes := 1
-	for _, item := range items {
-		bytes += len(item)
-	}
 	if elements > 0 {
-		r.size = max(1, min(upstream.PageBytes*elements/bytes, 2*r.size, inPage[r.spec.Type]))
+		r.size = max(1, min(upstream.PageBytes*elements/(1+bytesOf(items)), 2*r.size, r.most))
 	}
 }

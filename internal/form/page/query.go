@@ -46,10 +46,10 @@ func Parse(args []string) *Query {
 		return nil
 	}
 	q := &Query{spec: spec, args: args, by: by, reverse: strings.HasPrefix(spec.Name, "zrev"), count: -1}
-	if !spec.Fits(len(args)) || by != "" && !(q.parseOptions() && q.parseEnds()) {
-		return nil
+	if spec.Fits(len(args)) && (by == "" || q.parseOptions() && q.parseEnds()) {
+		return q
 	}
-	return q
+	return nil
 }
 
 func (q *Query) parseOptions() (ok bool) {
@@ -73,7 +73,7 @@ func (q *Query) parseOptions() (ok bool) {
 			return false
 		}
 	}
-	return q.offset >= 0 && !(limited && q.by == byRank) && !(q.withScores && q.by == byLex)
+	return q.offset >= 0 && (!limited || q.by != byRank) && (!q.withScores || q.by != byLex)
 }
 
 func (q *Query) parseEnds() (ok bool) {

@@ -16,7 +16,7 @@ type Reply struct {
 	// width is the items that a page has for each element, and skip how many of those the reply leaves out.
 	width, skip int
 	seen        *names // nil for a list, whose items may be equal
-	paidFor     int    // items whose overhead the budget has counted
+	prepaid     int    // items to come whose overhead the budget has counted
 }
 
 // NewReply begins the reply to HGETALL, HKEYS, HVALS, SMEMBERS or a range.
@@ -41,11 +41,11 @@ func (r *Reply) WantsValues() bool { return r.width == 2 }
 
 // Expect makes room for so many elements, or says at once that they would not fit.
 func (r *Reply) Expect(elements int) error {
-	r.paidFor = elements * (r.width - r.skip)
-	if err := r.budget.SpendBytes(int64(r.paidFor) * form.ElementOverhead); err != nil {
+	r.prepaid = elements * (r.width - r.skip)
+	if err := r.budget.SpendBytes(int64(r.prepaid) * form.ElementOverhead); err != nil {
 		return err
 	}
-	r.value.Elems = slices.Grow(r.value.Elems, r.paidFor+r.paidFor/64) // a key that grows a little must not cause a copy of it all
+	r.value.Elems = slices.Grow(r.value.Elems, r.prepaid+r.prepaid/64) // a key that grows a little must not cause a copy of it all
 	if r.seen != nil {
 		r.seen.expect(elements)
 	}
@@ -54,27 +54,35 @@ func (r *Reply) Expect(elements int) error {
 
 // Add takes a page. It leaves out an element of a hash, a set or a sorted set that the reply has already.
 func (r *Reply) Add(items []string) error {
-	var bytes int64
-	for ; len(items) > 0; items = items[r.width:] {
-		bytes += r.take(items[:r.width])
-	}
-	unpaid := max(0, len(r.value.Elems)-r.paidFor)
-	r.paidFor += unpaid
-	return r.budget.SpendBytes(bytes + int64(unpaid)*form.ElementOverhead)
+	r.take(items)
+	return r.pay(items)
 }
 
-// take adds one element unless it is there, and returns the bytes that this keeps in memory.
-func (r *Reply) take(element []string) (bytes int64) {
-	if r.seen != nil && !r.seen.add(element[0]) {
-		return 0
-	}
-	for i, item := range element {
-		bytes += int64(len(item))
-		if i >= r.skip {
-			r.value.Elems = append(r.value.Elems, resp.Value{Kind: r.kindOf(i), Str: item})
-		}
+// pay counts a page against the budget. It may run while another goroutine is in take.
+func (r *Reply) pay(items []string) error {
+	n := len(items) / r.width * (r.width - r.skip)
+	unpaid := max(0, n-r.prepaid)
+	r.prepaid -= n - unpaid
+	return r.budget.SpendBytes(int64(bytesOf(items) + unpaid*form.ElementOverhead))
+}
+
+func bytesOf(items []string) (bytes int) {
+	for _, item := range items {
+		bytes += len(item)
 	}
 	return bytes
+}
+
+// take is Add without the budget.
+func (r *Reply) take(items []string) {
+	for ; len(items) > 0; items = items[r.width:] {
+		if r.seen != nil && !r.seen.add(items[0]) {
+			continue
+		}
+		for i := r.skip; i < r.width; i++ {
+			r.value.Elems = append(r.value.Elems, resp.Value{Kind: r.kindOf(i), Str: items[i]})
+		}
+	}
 }
 
 // clear drops the elements of a hash, a set or a sorted set, and keeps their room.

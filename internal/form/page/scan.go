@@ -2,6 +2,7 @@ package page
 
 import (
 	"errors"
+	"sync"
 
 	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
@@ -21,6 +22,7 @@ func (r *reading) scan(process string, values bool, visit func(items []string) e
 	}
 	for cursor := "0"; ; {
 		page := upstream.Keyed(command.VerbsByType[r.spec.Type].Scan, r.Key(), cursor, "count", r.size, options)
+		page.Shape = upstream.ScanPage
 		after := processScript.Call([]string{r.Key()})
 		err := upstream.RunAll(r.c.Ctx, r.c.Conn, page, after)
 		switch {
@@ -34,7 +36,8 @@ func (r *reading) scan(process string, values bool, visit func(items []string) e
 		case after.Reply.Elems[1].Int == 0:
 			return errGone
 		}
-		items := page.Reply.Elems[1].Strings()
+		items := page.Strings()
+		cursor, items = items[0], items[1:]
 		if r.spec.Type == "set" || options != nil {
 			r.resize(items, len(items))
 		} else {
@@ -43,11 +46,27 @@ func (r *reading) scan(process string, values bool, visit func(items []string) e
 				items = namesOf(items)
 			}
 		}
-		cursor = page.Reply.Elems[0].Str
 		if err := visit(items); err != nil || cursor == "0" {
 			return err
 		}
 	}
+}
+
+// readScanned reads a hash or a set. The pages are added to the reply while the server works on the next ones.
+func (r *reading) readScanned(process string) error {
+	pages := make(chan []string, 16)
+	var adding sync.WaitGroup
+	adding.Go(func() {
+		for items := range pages {
+			r.reply.take(items)
+		}
+	})
+	defer adding.Wait()
+	defer close(pages)
+	return r.scan(process, r.reply.WantsValues(), func(items []string) error {
+		pages <- items
+		return r.reply.pay(items)
+	})
 }
 
 // namesOf returns the first of each pair, in the same memory.

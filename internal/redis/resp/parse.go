@@ -1,6 +1,9 @@
 package resp
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // MaxDepth is how deeply the arrays of a parsed reply may nest.
 const MaxDepth = 128
@@ -16,6 +19,40 @@ func Parse(reply []byte) (Value, error) {
 		return Value{}, errMalformed
 	}
 	return v, err
+}
+
+// ParseStrings returns the strings of an array and of the arrays in it, which all share one copy of the reply. That is
+// several times as fast as Parse. It returns nil if the reply is malformed, or has anything but arrays, strings and doubles.
+func ParseStrings(reply []byte) []string {
+	if len(reply) == 0 || reply[0] != '*' {
+		return nil
+	}
+	text, items := string(reply), []string{}
+	at := 0
+	for due := int64(1); due > 0; due-- {
+		number, n, ok := header(reply[at:])
+		if n < 3 {
+			return nil
+		}
+		kind, end := reply[at], at+n
+		switch {
+		case kind == ',':
+			items = append(items, text[at+1:end-2])
+		case !ok || number < 0 || number > int64(len(reply)-end):
+			return nil
+		case kind == '*':
+			due, items = due+number, slices.Grow(items, int(min(number, 4096)))
+		case kind == '$' && end+int(number)+2 <= len(reply):
+			items, end = append(items, text[end:end+int(number)]), end+int(number)+2
+		default:
+			return nil
+		}
+		at = end
+	}
+	if at != len(reply) {
+		return nil
+	}
+	return items
 }
 
 type parser struct{ rest []byte }

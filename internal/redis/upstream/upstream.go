@@ -21,12 +21,33 @@ type Call struct {
 	// fill in Reply only if it is an error. It must send Args, which may be spelt
 	// differently (see Spell); they are nil only if the door gave none.
 	Origin any
+	// Shape, unless zero, says that the caller reads a long reply only through Strings. The Conn may then set Items in place of Reply.
+	Shape Shape
+	Items []string
 
 	// Reply is the server's answer, an error reply too. Replies to scripts and other
 	// calls without an Origin use only the kinds that RESP2 has; a Simple may come as a Bulk.
 	Reply resp.Value
 	// Err is set if there is no answer. A write may or may not have run.
 	Err error
+}
+
+// Shape is what a reply that consists of strings looks like.
+type Shape uint8
+
+// The shapes.
+const (
+	List     Shape = iota + 1 // an array of strings
+	ScanPage                  // a cursor, and an array of strings
+	Pairs                     // members with their scores
+)
+
+// Strings returns the strings of the reply, as resp.Value.Strings does. They may share their memory.
+func (c *Call) Strings() []string {
+	if c.Items != nil {
+		return c.Items
+	}
+	return c.Reply.Strings()
 }
 
 // Failure returns why the call failed, by an error reply or for lack of a reply, or nil.

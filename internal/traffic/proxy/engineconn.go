@@ -91,11 +91,16 @@ func (ec *engineConn) passOne(r *request) {
 
 // report gives the engine a call's outcome.
 func report(c *upstream.Call, outcome *backend.Call) {
-	c.Reply, c.Err = resp.Value{}, outcome.Err
+	c.Reply, c.Items, c.Err = resp.Value{}, nil, outcome.Err
 	if c.Err != nil || c.Origin != nil && !outcome.Failed() {
 		return
 	}
-	c.Reply, c.Err = resp.Parse(outcome.Reply)
+	if c.Shape != 0 {
+		c.Items = resp.ParseStrings(outcome.Reply)
+	}
+	if c.Items == nil {
+		c.Reply, c.Err = resp.Parse(outcome.Reply)
+	}
 }
 
 // Multi implements upstream.Conn.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/redis/go-redis/v9"
 
@@ -60,11 +61,49 @@ func command(ctx context.Context, call *upstream.Call) redis.Cmder {
 		args[i] = &call.Args[i] // go-redis takes pointers, and they need no allocation
 	}
 	if origin == nil {
-		cmd := redis.NewCmd(ctx, args...)
-		cmd.SetFirstKeyPos(int8(call.Key))
-		origin = cmd
+		origin = commandFor(ctx, call.Shape, args)
+		origin.SetFirstKeyPos(int8(call.Key))
 	}
 	return &respelt{origin, args, call.Write}
+}
+
+// commandFor returns a command of the type that reads a reply of some shape at the least cost.
+func commandFor(ctx context.Context, shape upstream.Shape, args []any) redis.Cmder {
+	switch shape {
+	case upstream.List:
+		return redis.NewStringSliceCmd(ctx, args...)
+	case upstream.ScanPage:
+		return redis.NewScanCmd(ctx, nil, args...)
+	}
+	return redis.NewCmd(ctx, args...)
+}
+
+// takeReply gives a call the reply of a command from commandFor.
+func takeReply(call *upstream.Call, cmd redis.Cmder) {
+	switch cmd := cmd.(type) {
+	case *redis.StringSliceCmd:
+		call.Items = cmd.Val()
+	case *redis.ScanCmd:
+		items, cursor := cmd.Val()
+		call.Items = append([]string{strconv.FormatUint(cursor, 10)}, items...)
+	case *redis.Cmd:
+		if items, isArray := cmd.Val().([]any); isArray && call.Shape == upstream.Pairs {
+			call.Items = appendStrings(make([]string, 0, 2*len(items)), items)
+		} else {
+			call.Reply = value(cmd.Val())
+		}
+	}
+}
+
+func appendStrings(all []string, items []any) []string {
+	for _, item := range items {
+		if inner, isArray := item.([]any); isArray {
+			all = appendStrings(all, inner)
+		} else {
+			all = append(all, value(item).Str)
+		}
+	}
+	return all
 }
 
 // Do implements upstream.Conn.
@@ -144,7 +183,7 @@ func (c *Conn) pipeline(ctx context.Context, calls []*upstream.Call, next redis.
 
 func (c *Conn) settle(ctx context.Context, call *upstream.Call, cmd redis.Cmder) {
 	err := cmd.Err()
-	call.Reply, call.Err = resp.Value{}, nil
+	call.Reply, call.Items, call.Err = resp.Value{}, nil, nil
 	_, replied := errors.AsType[redis.Error](err)
 	switch {
 	case errors.Is(err, redis.Nil):
@@ -156,7 +195,7 @@ func (c *Conn) settle(ctx context.Context, call *upstream.Call, cmd redis.Cmder)
 			cluster.ReloadState(ctx) // go-redis notices a failover only while it repeats a command
 		}
 	case call.Origin == nil:
-		call.Reply = value(cmd.(*respelt).Cmder.(*redis.Cmd).Val())
+		takeReply(call, cmd.(*respelt).Cmder)
 	}
 	if saysReadOnly(&call.Reply) {
 		call.Reply = readOnlyReply
@@ -171,6 +210,8 @@ func value(reply any) resp.Value {
 		return resp.NewBulk(v)
 	case int64:
 		return resp.NewInt(v)
+	case float64: // a RESP3 double, which reads back exactly
+		return resp.NewBulk(strconv.FormatFloat(v, 'g', -1, 64))
 	case error:
 		return resp.NewError(v.Error())
 	case []any:
@@ -186,5 +227,5 @@ func value(reply any) resp.Value {
 		}
 		return resp.Value{Kind: resp.Array, Elems: elems}
 	}
-	return resp.NewBulk(fmt.Sprint(reply)) // a RESP3 double, which reads back exactly
+	return resp.NewBulk(fmt.Sprint(reply))
 }

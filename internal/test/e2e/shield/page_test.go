@@ -187,12 +187,14 @@ func (b pageGap) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Proce
 }
 
 func (b pageGap) before(cmd redis.Cmder) {
-	if args := cmd.Args(); len(args) > 3 {
-		name, _ := args[0].(*string)
-		key, _ := args[3].(*string)
-		if name != nil && key != nil && *name == "evalshA" && strings.HasPrefix(*key, "p:") {
-			b.act()
-		}
+	args := cmd.Args()
+	if len(args) < 4 {
+		return
+	}
+	name, _ := args[0].(*string)
+	key, _ := args[3].(*string)
+	if name != nil && key != nil && *name == "evalshA" && strings.HasPrefix(*key, "p:") {
+		b.act()
 	}
 }
 
@@ -307,6 +309,7 @@ func TestPagedReadsOfKeysThatMisbehave(t *testing.T) {
 		{"a sorted set is deleted", "zrange p:z 1 -1", at(3, "del p:z"), ""},
 		{"a member jumps behind the place", "zrange p:z 0 -1 withscores", at(3, "zadd p:z -1 m08000"), ""},
 		{"a member jumps past the end", "zrevrangebyscore p:z +inf -inf", at(3, "zadd p:z -1 m00500"), ""},
+		{"a range shrinks as the set grows", "zrangebyscore p:z 0 3", at(3, "zrem p:z m06000", "zadd p:z 9 new"), ""},
 		{"consumers overtake the reader", "lrange p:l 0 -1", at(3, "ltrim p:l 7000 -1"), ""},
 		{"still equal items", "lrange p:same 0 -1", at(0), ""},
 		{"moving equal items", "lrange p:same 0 -1", always("lpush p:same x"), "items repeat"},
