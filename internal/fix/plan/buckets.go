@@ -77,7 +77,7 @@ func (f *facts) warn(p *Plan) {
 		p.advise("A transaction stays atomic if it has only this key, and at most 128 elements.")
 	}
 	if a.Ordered.Value == Yes {
-		p.advise("Each range and rank asks every bucket, so with %s it costs the servers at least that many times as much as now, and little more at any size or depth. "+
+		p.advise("Each range and rank asks every bucket, so with %s of them it costs the servers roughly that many times as much as on an ordinary key, and little more at any size or depth. "+
 			"If such reads are frequent, keep a small set of the top members beside it, or one set for each period.", config.Count(p.Buckets))
 	}
 	if f.ordered() && p.Forecast.MeanBucket > int64(f.lines.Elements) {

@@ -116,6 +116,21 @@ func TestRanksAndRangesAtAnyDepth(t *testing.T) {
 	}
 }
 
+// Servers print scores in different ways, and a range goes on from a score as it was printed.
+func TestDeepRangesOnOtherServers(t *testing.T) {
+	t.Parallel()
+	redistest.Slow(t)
+	for _, version := range []redistest.Version{redistest.Redis62, redistest.Redis88, redistest.Valkey91} {
+		t.Run(version.String(), func(t *testing.T) {
+			tw := newSite(t, version, false).newBoard(t, boardSize, func(i int) float64 { return scorings[[]string{"long ties", "fractions"}[i%2]](i) })
+			tw.op.Begin(tw.key, plan.Shape{Type: "zset", Buckets: 4, Lanes: 4})
+			tw.sameOrder("copying")
+			tw.op.Complete(tw.key)
+			tw.sameOrder("done")
+		})
+	}
+}
+
 func TestAStaleRouteDoesNotHideAWriteOnTheNewSide(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, redistest.Default, false)
