@@ -35,7 +35,7 @@ func TestCommandsOfAPlanUnderTraffic(t *testing.T) {
 	splittest.Go(t, func(ctx context.Context) error {
 		for tick := time.Tick(5 * time.Millisecond); ctx.Err() == nil; <-tick {
 			rdb.HGet(ctx, "profile", "e1")
-			rdb.ZRevRange(ctx, "timeline", 0, 9)
+			rdb.Do(ctx, "zrevrange", "timeline", 0, 9)
 			rdb.LRange(ctx, "feed", 0, 9)
 		}
 		return nil

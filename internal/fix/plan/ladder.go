@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/find/framework"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
@@ -95,9 +96,5 @@ func (p *Plan) pass(format string, args ...any) { p.Reason = fmt.Sprintf(format,
 
 // command returns a command line of keytamer's on the key.
 func (f *facts) command(name string, flags ...string) string {
-	line := "keytamer " + name + " " + f.opts.Server + " " + keyname.Shell(f.key)
-	for _, flag := range flags {
-		line += " " + flag
-	}
-	return line
+	return strings.Join(append([]string{"keytamer", name, f.opts.Server, keyname.Shell(f.key)}, flags...), " ")
 }

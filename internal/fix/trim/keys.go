@@ -85,7 +85,7 @@ func (t *trimmer) glance(ctx context.Context, conn upstream.Conn, pattern, key s
 	}
 	if t.Check(keyType) != nil {
 		t.report.KeysUnfit++
-		return false, nil
+		return false, nil //nolint:nilerr // a pattern passes over what it does not fit
 	}
 	if t.KeepLast == 0 || t.IdleConsumers > 0 {
 		return true, nil
@@ -125,11 +125,12 @@ func (t *trimmer) eachPart(ctx context.Context, key string, named bool, visit fu
 		return visit(part{key: key})
 	}
 	w, err := findWindows(ctx, t.Archiver.Conn, name)
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
-	} else if w == nil {
+	case w == nil:
 		return visit(part{key: key})
-	} else if named && isIndex {
+	case named && isIndex:
 		return archive.UnfitError(keyname.Shell(key) + " lists the windows of " + keyname.Shell(name) + "; name that")
 	}
 	windows, err := w.Parts(ctx)

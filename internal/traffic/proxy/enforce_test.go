@@ -80,7 +80,7 @@ func TestSplitStopsOnReportedRefusals(t *testing.T) {
 		return err
 	}
 	redistest.Eventually(t, "the report", func() bool { return strings.Contains(fmt.Sprint(segment()), "BRPOP (last sent to queue") })
-	_, err := op.Migrator.Run(ctx, migrate.Subject{Name: "profile:1"}, migrate.Run{Start: migrate.Start{Planner: splittest.Fixed(shape)}})
+	_, err := op.Run(ctx, migrate.Subject{Name: "profile:1"}, migrate.Run{Start: migrate.Start{Planner: splittest.Fixed(shape)}})
 	splittest.WantError(t, err, "HRANDFIELD (last sent to profile:2", "accept_refusals: [HRANDFIELD]", "--force")
 	op.Must(migrate.New(op.Deployment, migrate.Options{Force: true}).Check(ctx, "profile:1", shape))
 

@@ -59,7 +59,7 @@ func TestFindingShowsEachFormAsOneKey(t *testing.T) {
 	for _, key := range []string{"hash:moving", "hash:split", "list:moving", "none:split"} {
 		m, err := live.Measure(ctx, s.Deployment, key)
 		s.Must(err)
-		if r := inspect.Judge(m, &cfg, "URL"); !r.Anchor || r.Advice[0].Command != "keytamer split status URL "+key {
+		if r := inspect.Judge(m, nil, &cfg, "URL"); !r.Anchor || r.Advice[0].Command != "keytamer split status URL "+key {
 			t.Errorf("inspect says of %s: %+v", key, r)
 		}
 	}
