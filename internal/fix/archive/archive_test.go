@@ -49,7 +49,8 @@ func roundTrip(r *rig) {
 		r.fill(key, keyType, 400)
 		want := r.content(key)
 		preview, done := r.must(r.Preview(ctx, key, olderThan(330))), r.must(r.Run(ctx, key, olderThan(330)))
-		if preview.Cut = nil; done.Elements != 330 || preview != done {
+		preview.Cut = nil
+		if done.Elements != 330 || preview != done {
 			r.t.Errorf("Preview=%+v and Run=%+v, want 330 elements in both", preview, done)
 		}
 		r.wantCounts(key, 70, 330)

@@ -135,7 +135,9 @@ func TestSegmentedLists(t *testing.T) {
 				want := r.content(key)
 				r.cut(key, inSegments)
 				for _, s := range []archive.Selection{olderThan(330), {KeepLast: 70, Oldest: "head"}} {
-					if preview, done := r.must(r.Preview(ctx, key, s)), r.must(r.Run(ctx, key, s)); preview != done {
+					preview, done := r.must(r.Preview(ctx, key, s)), r.must(r.Run(ctx, key, s))
+					preview.Cut = nil
+					if preview != done {
 						t.Errorf("Preview=%+v and Run=%+v", preview, done)
 					}
 					r.wantCounts(key, 70, 330)
