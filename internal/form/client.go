@@ -58,6 +58,7 @@ type Host struct {
 	Served, Retries, Errors atomic.Int64
 
 	stores sync.Map // by URL
+	lines  lines
 }
 
 // Store returns the host's one handle on a store outside Redis, which it opens at the first call.

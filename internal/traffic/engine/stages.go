@@ -15,6 +15,7 @@ import (
 
 // Do serves commands as a pipeline, and sets the outcome of each; see router.Router.Do.
 func (e *Engine) Do(ctx context.Context, conn upstream.Conn, cmds ...*Command) {
+	defer e.host.WakeWaiters(cmds)
 	c := e.host.NewClient(ctx, conn)
 	cmds, conn = e.undeclared.Check(c, cmds, false)
 	cmds = e.router.LookAhead(c, cmds, false)
@@ -40,6 +41,7 @@ func (e *Engine) Do(ctx context.Context, conn upstream.Conn, cmds ...*Command) {
 
 // Multi serves the commands between MULTI and EXEC, and sets the outcome of each; see router.Router.Multi.
 func (e *Engine) Multi(ctx context.Context, conn upstream.Conn, watching bool, cmds ...*Command) error {
+	defer e.host.WakeWaiters(cmds)
 	c := e.host.NewClient(ctx, conn)
 	fit, conn := e.undeclared.Check(c, cmds, true)
 	if len(e.router.LookAhead(c, fit, true)) < len(cmds) {

@@ -62,9 +62,17 @@ func fill(cmd redis.Cmder, v resp.Value, resp3 bool) error {
 	case *redis.ZSliceCmd:
 		members := make([]redis.Z, len(v.Elems)/2)
 		for i := range members {
-			members[i] = redis.Z{Member: v.Elems[2*i].Str, Score: float(v.Elems[2*i+1])}
+			members[i] = scored(v.Elems[2*i:])
 		}
 		c.SetVal(members)
+	case *redis.IntSliceCmd:
+		c.SetVal(each(v.Elems, func(v resp.Value) int64 { return v.Int }))
+	case *redis.KeyValuesCmd:
+		c.SetVal(v.Elems[0].Str, each(v.Elems[1].Elems, text))
+	case *redis.ZWithKeyCmd:
+		c.SetVal(&redis.ZWithKey{Key: v.Elems[0].Str, Z: scored(v.Elems[1:])})
+	case *redis.ZSliceWithKeyCmd:
+		c.SetVal(v.Elems[0].Str, each(v.Elems[1].Elems, func(pair resp.Value) redis.Z { return scored(pair.Elems) }))
 	case *redis.RankWithScoreCmd:
 		c.SetVal(redis.RankScore{Rank: v.Elems[0].Int, Score: float(v.Elems[1])})
 	case *redis.ScanCmd:
@@ -95,7 +103,8 @@ func fillable(cmd redis.Cmder) bool {
 	switch cmd.(type) {
 	case *redis.StringCmd, *redis.StatusCmd, *redis.IntCmd, *redis.BoolCmd, *redis.FloatCmd, *redis.DurationCmd, *redis.Cmd,
 		*redis.SliceCmd, *redis.StringSliceCmd, *redis.BoolSliceCmd, *redis.FloatSliceCmd, *redis.MapStringStringCmd,
-		*redis.StringStructMapCmd, *redis.ZSliceCmd, *redis.RankWithScoreCmd, *redis.ScanCmd, *redis.ZeroCopyStringCmd:
+		*redis.StringStructMapCmd, *redis.ZSliceCmd, *redis.RankWithScoreCmd, *redis.ScanCmd, *redis.ZeroCopyStringCmd,
+		*redis.IntSliceCmd, *redis.KeyValuesCmd, *redis.ZWithKeyCmd, *redis.ZSliceWithKeyCmd:
 		return true
 	}
 	return false
@@ -108,6 +117,9 @@ func float(v resp.Value) float64 {
 	f, _ := strconv.ParseFloat(v.Str, 64) // the server printed it; a missing score is 0, as in go-redis
 	return f
 }
+
+// scored reads a member and the score that follows it.
+func scored(pair []resp.Value) redis.Z { return redis.Z{Member: pair[0].Str, Score: float(pair[1])} }
 
 // duration reads the reply of TTL, PTTL, EXPIRETIME or PEXPIRETIME.
 func duration(command string, n int64) time.Duration {

@@ -179,13 +179,20 @@ func (s *session) pass(pl *backend.Pipeline, requests []*request, calls []*backe
 // whileBlocked ends a pipeline if its client leaves or the proxy stops. Otherwise the
 // server would hand an element to nobody.
 func (s *session) whileBlocked(pl *backend.Pipeline) (stop func()) {
+	return s.watchClient(pl.HangUp, func() {})
+}
+
+// watchClient follows the client while it waits for a blocking command. From any goroutine, it calls
+// hangUp once the client has left or the proxy stops, and news then and when there are pushes to flush.
+func (s *session) watchClient(hangUp, news func()) (stop func()) {
 	s.flush()
 	s.blocked = true
 	notify := func(gone bool) {
 		if gone || s.proxy.draining.Load() || s.client.Lost() != nil {
 			s.leaving.Store(true)
-			pl.HangUp()
+			hangUp()
 		}
+		news()
 	}
 	unwatch := s.conn.watch(notify)
 	if s.broken || s.proxy.draining.Load() {

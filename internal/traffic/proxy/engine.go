@@ -84,7 +84,7 @@ func (s *session) throughEngine(requests []*request, stream bool, answer func(*e
 	}
 	conn := &engineConn{proxy: s.proxy, client: s.client, session: s, stream: stream && len(requests) == 1}
 	for len(commands) > 0 {
-		sc.Do(s.within(), conn, due...)
+		sc.Do(s.mayBlock(s.within(), requests[0]), conn, due...)
 		commands = s.answerReady(commands, answer)
 		due = slices.DeleteFunc(slices.Clone(commands), func(c *engine.Command) bool { return !postponed(c) })
 		if s.broken {

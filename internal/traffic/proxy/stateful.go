@@ -1,10 +1,13 @@
 package proxy
 
 import (
+	"context"
 	"maps"
+	"net"
 	"slices"
 	"strings"
 
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/backend"
@@ -157,6 +160,29 @@ func (s *session) whileSubscribed(args [][]byte, node string) {
 		return
 	}
 	s.finish(call)
+}
+
+// mayBlock returns the context under which the engine runs a batch that begins with r. A blocking command is alone in its batch.
+func (s *session) mayBlock(ctx context.Context, r *request) context.Context {
+	if !r.call.Blocks {
+		return ctx
+	}
+	return form.WithCaller(ctx, waitingClient{s})
+}
+
+// waitingClient is the form.Caller of a blocking command that waits in the engine, and not in a server.
+type waitingClient struct{ session *session }
+
+func (w waitingClient) Watch(news func()) (stop func()) {
+	return w.session.watchClient(func() {}, news)
+}
+
+func (w waitingClient) Attend() error {
+	w.session.client.FlushPushes()
+	if w.session.leaving.Load() {
+		return net.ErrClosed
+	}
+	return nil
 }
 
 // wait runs WAIT and WAITAOF. A server waits for the writes of the connection that asks, but a
