@@ -63,7 +63,15 @@ type Part struct {
 }
 
 func (p Part) String() string {
-	return OwnPrefix + "{" + p.Tag + "}:" + p.Layout + ":" + string(p.Role) + strconv.Itoa(p.Number) + ":" + p.Key
+	var short [128]byte
+	return string(p.Append(short[:0]))
+}
+
+// Append appends the name to dst.
+func (p Part) Append(dst []byte) []byte {
+	dst = append(append(append(dst, OwnPrefix+"{"...), p.Tag...), "}:"...)
+	dst = append(append(dst, p.Layout...), ':', byte(p.Role))
+	return append(append(strconv.AppendInt(dst, int64(p.Number), 10), ':'), p.Key...)
 }
 
 // ParsePart reports whether name is a part of a split key, and which.

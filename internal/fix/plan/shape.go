@@ -44,23 +44,19 @@ func Lanes(buckets, primaries int) int {
 	return min(buckets, max(usualLanes, int(bucket.PowerOfTwo(int64(primaries)))), bucket.MaxLanes)
 }
 
-// sharesSlots reports whether the spread lanes on one primary get one slot, so that one script can read them all for a range or a rank.
-func (s Shape) sharesSlots() bool { return s.Type == "zset" && s.Buckets <= bucket.MaxLanes }
-
 // Layout returns a new layout of this shape. Spread lanes go round the primaries,
-// starting at one that the key's name picks.
+// starting at one that the key's name picks. Those on one primary get one slot, so that one script can serve them all.
 func (s Shape) Layout(key string, shards []topology.Shard) bucket.Layout {
 	if s.Placement != config.Spread || s.Buckets == 0 {
 		return bucket.NewLayout(key, s.Buckets, nil)
 	}
 	slots, seed := make([]int, s.Lanes), int(bucket.Hash(key)>>8)
 	for lane := range slots {
-		if s.sharesSlots() && lane >= len(shards) {
+		if lane >= len(shards) {
 			slots[lane] = slots[lane-len(shards)]
 			continue
 		}
 		shard := shards[(seed+lane)%len(shards)]
-		// Lanes in different slots can be moved apart when the cluster grows.
 		const stride = 5779 // odd, so it reaches every slot
 		slot := (seed + lane*stride*101) % keyname.Slots
 		for !shard.Has(slot) {

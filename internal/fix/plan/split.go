@@ -71,9 +71,9 @@ func splitAlready(f *facts, p *Plan) {
 	case a.Old.Spread != (resized.Placement == config.Spread):
 		*p = resized
 		p.decide(Resize, "its buckets are to be placed %s", p.Placement)
-	case a.Old.Spread && resized.sharesSlots() && a.Old.Slots() != min(a.Lanes, f.primaries):
+	case a.Old.Spread && a.Old.Slots() != min(a.Lanes, f.primaries):
 		*p = resized
-		p.decide(Resize, "its buckets lie in %d slots, and its ranges and ranks are quickest with one on each of %d primaries", a.Old.Slots(), min(a.Lanes, f.primaries))
+		p.decide(Resize, "its buckets lie in %d slots, and its commands are quickest with one on each of %d primaries", a.Old.Slots(), min(a.Lanes, f.primaries))
 	default:
 		p.decide(None, "it is split into %s buckets already, which suits its size", config.Count(a.Old.Buckets))
 	}

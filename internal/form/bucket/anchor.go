@@ -197,6 +197,10 @@ func (a *Anchor) ReadSide() Side { return a.Target(a.Lanes - 1) }
 // SamePlan reports whether b is the same split under the same decisions.
 func (a *Anchor) SamePlan(b *Anchor) bool { return b != nil && a.ID == b.ID && a.Plan == b.Plan }
 
+func (a *Anchor) sameLayouts(b *Anchor) bool {
+	return a.Old.ID == b.Old.ID && a.Moving() == b.Moving() && (!a.Moving() || a.New.ID == b.New.ID)
+}
+
 // Phase is where a split stands, as operators name it.
 type Phase string
 

@@ -118,26 +118,46 @@ func (l Lane) layout() *Layout { return l.Anchor.Layout(l.Side) }
 // Slot returns the slot in which the lane lives.
 func (l Lane) Slot() int { return l.layout().Slot(l.Number) }
 
-func (l Lane) part(role keyname.Role, number int) string {
+func (l Lane) part(role keyname.Role, number int) keyname.Part {
 	layout := l.layout()
-	return keyname.Part{Tag: layout.tag(l.Number), Layout: layout.ID, Role: role, Number: number, Key: l.Anchor.Key}.String()
+	return keyname.Part{Tag: layout.tag(l.Number), Layout: layout.ID, Role: role, Number: number, Key: l.Anchor.Key}
 }
 
 // Control returns the name of the lane's control key.
-func (l Lane) Control() string { return l.part(keyname.Control, l.Number) }
+func (l Lane) Control() string { return l.part(keyname.Control, l.Number).String() }
 
 // Journal returns the name of the lane's journal.
-func (l Lane) Journal() string { return l.part(keyname.Journal, l.Number) }
+func (l Lane) Journal() string { return l.part(keyname.Journal, l.Number).String() }
 
 // Len returns how many buckets the lane has.
 func (l Lane) Len() int { return max(1, l.layout().Buckets/l.Anchor.Lanes) }
 
 // Bucket returns the name of the lane's i-th bucket.
-func (l Lane) Bucket(i int) string {
+func (l Lane) Bucket(i int) string { return l.bucket(i).String() }
+
+func (l Lane) bucket(i int) keyname.Part {
 	if l.layout().Whole() {
 		return l.part(keyname.Bucket, 0)
 	}
 	return l.part(keyname.Bucket, i*l.Anchor.Lanes+l.Number)
+}
+
+// bucketNames makes the names of many buckets in one piece of memory.
+type bucketNames struct{ text *strings.Builder }
+
+func newBucketNames(a *Anchor, count int) bucketNames {
+	const longestAddition = len("kt:{1234}:1234567890:b12345:")
+	names := bucketNames{new(strings.Builder)}
+	names.text.Grow(count * (longestAddition + len(a.Key)))
+	return names
+}
+
+// of is Lane.Bucket.
+func (n bucketNames) of(lane Lane, i int) string {
+	var short [128]byte
+	from := n.text.Len()
+	n.text.Write(lane.bucket(i).Append(short[:0]))
+	return n.text.String()[from:]
 }
 
 // Index returns which of the lane's buckets holds an element with the given Place.
@@ -155,7 +175,7 @@ func (l Lane) counter(i int) string {
 // emptyBitsKey returns the control key that knows which of the lane's buckets are empty. For the whole bucket that is the first lane's.
 func (l Lane) emptyBitsKey() string {
 	if l.layout().Whole() {
-		return l.part(keyname.Control, 0)
+		return l.part(keyname.Control, 0).String()
 	}
 	return l.Control()
 }

@@ -57,6 +57,9 @@ type Owners uint64
 // Planned returns the owners that the anchor asks for.
 func (a *Anchor) Planned() Owners { return 1<<a.LanesOnNew() - 1 }
 
+// allOn returns the belief that one side owns every lane.
+func (a *Anchor) allOn(side Side) Owners { return 1<<(a.Lanes*int(side)) - 1 }
+
 // Lane returns a lane on the side that is believed to own it.
 func (o Owners) Lane(a *Anchor, number int) Lane { return Lane{a, Side(o >> number & 1), number} }
 
@@ -65,6 +68,8 @@ type Op struct {
 	Call  *upstream.Call
 	lanes []Lane
 	steps []Step
+
+	oneForAll bool // one control key speaks for all
 }
 
 // Outcome is the reply to an Op.
@@ -85,16 +90,24 @@ type Outcome struct {
 
 // NewOp returns the call for up to Batch steps whose lanes share a slot.
 func NewOp(a *Anchor, owners Owners, steps []Step, deadline Deadline) Op {
+	return newOp(a, owners, steps, deadline, !a.Together())
+}
+
+// newOp is NewOp for a caller that says whether the script must check each lane, even of a key at rest. Checking one is refused
+// as Stale during dual write, and a failover can leave that on under the resting anchor of a spread key.
+func newOp(a *Anchor, owners Owners, steps []Step, deadline Deadline, eachLane bool) Op {
 	script := opScript
 	if steps[0].ifUnchanged {
 		script = unchangedScript
 	}
 	op := Op{lanes: make([]Lane, 0, min(len(steps), a.Lanes))}
+	var named uint64
 	for i := range steps {
-		if lane := owners.Lane(a, a.LaneOf(a.placeStep(&steps[i]))); !slices.Contains(op.lanes, lane) {
-			op.lanes = append(op.lanes, lane)
+		if number := a.LaneOf(a.placeStep(&steps[i])); named>>number&1 == 0 {
+			op.lanes, named = append(op.lanes, owners.Lane(a, number)), named|1<<number
 		}
 	}
+	op.oneForAll = !eachLane && script == opScript && len(op.lanes) > 1 && !a.Moving() && !a.Timed()
 	op.build(script, steps, deadline, nil, nil)
 	return op
 }
@@ -125,11 +138,11 @@ func (op *Op) build(script upstream.Script, steps []Step, deadline Deadline, las
 	writes := slices.ContainsFunc(steps, func(step Step) bool { return step.Effect != Reads })
 	var fewKeys, fewArgs [64]string // the call copies them, so a short script's need not be on the heap
 	keys := slices.Grow(fewKeys[:0], 2*len(op.lanes)+len(steps)+len(lastKeys)+2)
-	for _, lane := range op.lanes {
-		keys = append(keys, lane.Control())
+	var laneAt [MaxLanes]uint8 // for each lane's number, its index in op.lanes
+	for l, lane := range op.lanes {
+		keys, laneAt[lane.Number] = append(keys, lane.Control()), uint8(l)
 	}
-	oneForAll := script == opScript && len(op.lanes) > 1 && !a.Moving() && a.Together() && !a.Timed()
-	for i := 0; i < len(op.lanes) && (writes && !oneForAll || script == txScript); i++ { // a transaction may need the journals even to read
+	for i := 0; i < len(op.lanes) && (writes && !op.oneForAll || script == txScript); i++ { // a transaction may need the journals even to read
 		keys = append(keys, op.lanes[i].Journal())
 	}
 	wholeBitsKey := 0 // as an index in KEYS
@@ -143,16 +156,17 @@ func (op *Op) build(script upstream.Script, steps []Step, deadline Deadline, las
 	if writes {
 		head[1] = 1
 	}
-	if oneForAll {
+	if op.oneForAll {
 		head[6] = 1
 	}
+	names := newBucketNames(a, len(steps))
 	for i := range steps {
 		step := &steps[i]
 		place := a.placeStep(step)
-		l := slices.IndexFunc(op.lanes, func(l Lane) bool { return l.Number == a.LaneOf(place) })
+		l := int(laneAt[a.LaneOf(place)])
 		lane, bitsKey := op.lanes[l], l+1
 		index := lane.Index(place)
-		if bucket := lane.Bucket(index); bucket != keys[len(keys)-1] {
+		if bucket := names.of(lane, index); bucket != keys[len(keys)-1] {
 			keys = append(keys, bucket)
 		}
 		if step.Effect == KeyWide || lane.ttl() > 0 { // a group with a TTL may vanish

@@ -30,7 +30,7 @@ type route struct {
 
 	// These pass from one route of the key to the next.
 	*traffic
-	sharing []sharing // one for each lane, or one in all if the key is together
+	slots *slots // only while the layouts stay the same
 }
 
 func (rt *route) Form() form.Marked { return inBuckets{} }
@@ -91,13 +91,10 @@ func (c client) remember(key string, a *Anchor) *route {
 	} else {
 		rt.traffic = old.traffic
 	}
-	switch {
-	case old != nil && old.anchor.ID == a.ID && old.anchor.Together() == a.Together():
-		rt.sharing = old.sharing
-	case a.Together():
-		rt.sharing = make([]sharing, 1)
-	default:
-		rt.sharing = make([]sharing, a.Lanes)
+	if old != nil && old.anchor.sameLayouts(a) {
+		rt.slots = old.slots
+	} else {
+		rt.slots = newSlots(a)
 	}
 	if a.ExpireAt != 0 && (old == nil || old.anchor.ExpireAt == 0 || a.ExpireAt < old.anchor.ExpireAt) {
 		c.Later(a.watchDeadline)
@@ -222,7 +219,7 @@ func (c client) sendAlone(rt *route, op Op, side Side, tries *retries) (out Outc
 // whole-key reads mostly owns every lane. No journal has to be copied then, so the first attempt counts on that, and its scripts check it.
 func (c client) withView(rt *route, read func(View) error) error {
 	a, side := rt.anchor, rt.anchor.ReadSide()
-	if a.Moving() && rt.believed() == Owners(1<<(a.Lanes*int(side))-1) {
+	if a.Moving() && rt.believed() == a.allOn(side) {
 		if err := read(View{c.store, a, side, "eo"}); !errors.Is(err, form.ErrChanged) {
 			return err
 		}

@@ -18,6 +18,7 @@ var (
 	opScript        = upstream.LoadScript(lua, "prelude op", "local wide\n")
 	txScript        = upstream.LoadScript(lua, "prelude common header wide op", form.ExpirySource)
 	unchangedScript = upstream.LoadScript(lua, "prelude unchanged op", "local wide\n")
+	restScript      = upstream.LoadScript(lua, "prelude rest")
 	peekScript      = upstream.LoadScript(lua, "prelude common peek")
 	laneScript      = upstream.LoadScript(lua, "prelude common lane")
 	pairScript      = upstream.LoadScript(lua, "prelude common header pair", form.ExpirySource)

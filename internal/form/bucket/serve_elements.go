@@ -3,16 +3,14 @@ package bucket
 import (
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
-	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 // A command on elements becomes one step for each element. The steps of a pipeline go out in waves, each one round trip.
-// A wave has at most one script for a lane, and that runs all its steps or none. So a step that is turned away is
-// sent again in the next wave, with every later step of its lane, and the commands on one element keep their order.
+// A wave has at most one parcel for a slot, and that runs all its steps or none, or of plain reads the first few. So a step that is
+// turned away is sent again in the next wave, with every later step of its lane, and the commands on one element keep their order.
 //
 // For example, HSET k a 1 b 2 and then HGET k a are three steps. On a spread key they may become two scripts: one
 // that sets and reads a, and one that sets b. If a flip turns the first away, the next wave repeats it whole.
@@ -88,17 +86,14 @@ type keyWork struct {
 	tasks []task // in order
 	// byTool says that the steps are those of RemoveUnchanged, which mean nothing to an ordinary key.
 	byTool bool
+	// mayShare says that its next wave may go with those of other callers.
+	mayShare bool
 
 	tries        retries
-	wave         []sentOp
+	turnedAway   bool // a wave has left steps undone, so the rest go by script and alone
+	wave         []*parcel
 	failure      error // why there is no wave
 	gaveDeadline bool  // to a key that may be empty, and may stay so
-}
-
-type sentOp struct {
-	Op
-	side  Side
-	tasks []int // indexes in keyWork.tasks
 }
 
 func (w *keyWork) add(r *stepped) *keyWork {
@@ -133,14 +128,15 @@ func (c client) sendElements(requests []*form.Request) {
 		r, rt := &all[i], request.Route.(*route)
 		switch {
 		case !c.prepare(r, request, rt):
-		case len(requests) == 1 && r.MayShare && len(r.steps) == 1 && (r.TTL == 0 || rt.anchor.ExpireAt != 0):
-			c.serveShared(r, rt)
 		case byKey[r.Key] == nil:
 			byKey[r.Key] = (&keyWork{route: rt}).add(r)
 			works = append(works, byKey[r.Key])
 		default:
 			byKey[r.Key].add(r)
 		}
+	}
+	if len(works) == 1 { // a caller with many keys fills a round trip by itself
+		works[0].mayShare = !slices.ContainsFunc(requests, func(r *form.Request) bool { return !r.MayShare })
 	}
 	c.runWaves(works...)
 }
@@ -165,18 +161,16 @@ func RemoveUnchanged(fc *form.Client, key string, steps []Step) ([]resp.Value, e
 func (c client) runWaves(works ...*keyWork) {
 	budget := c.Budget()
 	for len(works) > 0 {
-		var calls []*upstream.Call
 		for _, w := range works {
 			c.planWave(w)
-			for _, op := range w.wave {
-				calls = append(calls, op.Call)
-			}
 		}
-		began := time.Now()
-		upstream.Run(c.Ctx, c.Conn, calls...)
-		took := time.Since(began)
+		c.sendParcels(works)
+		var bytes int64
 		works = slices.DeleteFunc(works, func(w *keyWork) bool {
-			c.collectWave(w, took)
+			for _, p := range w.wave {
+				bytes += resp.Value{Elems: p.out.Replies}.Size()
+			}
+			c.collectWave(w)
 			if w.route == nil {
 				c.finishUnsplit(w)
 			}
@@ -186,10 +180,6 @@ func (c client) runWaves(works ...*keyWork) {
 			return
 		}
 		// A long HMGET or pipeline takes many waves, and waits for its memory between them.
-		var bytes int64
-		for _, call := range calls {
-			bytes += call.Reply.Size()
-		}
 		if err := budget.SpendBytes(bytes); err != nil {
 			for _, w := range works {
 				w.fail(err)
@@ -228,9 +218,10 @@ func (c client) planWave(w *keyWork) {
 	if w.failure != nil {
 		return
 	}
-	a, owners := w.route.anchor, w.route.believed()
-	oneScript := a.Together() && !w.byTool // a tool's script reads the permit of one lane only
-	var opOf [MaxLanes]int8                // for each lane, 1 + its index in w.wave
+	rt, a, owners := w.route, w.route.anchor, w.route.believed()
+	atomicCommands := a.Together() && !w.byTool
+	plain := !a.Moving() && !w.turnedAway && rt.mostlyHits()
+	var parcelOf [MaxLanes]*parcel
 	removes := false
 	for i, t := range tasks {
 		// Redis forgets the TTL of a key that becomes empty. We find that out only after the wave,
@@ -242,59 +233,67 @@ func (c client) planWave(w *keyWork) {
 			deadline = NoDeadline
 		}
 		removes = removes || t.step().Effect == Removes
-		lane := a.LaneOf(a.placeStep(t.step()))
-		slot, room := lane, 1
-		if oneScript {
-			slot = 0
+		lane := owners.Lane(a, a.LaneOf(a.placeStep(t.step())))
+		if parcelOf[lane.Number] == nil {
+			parcelOf[lane.Number] = w.parcelFor(lane, len(tasks)-i)
 		}
-		if oneScript && t.index == 0 && len(t.steps) <= Batch { // a command that fits one script stays in one, and so is atomic
+		p, room := parcelOf[lane.Number], 1
+		if atomicCommands && t.index == 0 && len(t.steps) <= Batch { // a command that fits one script stays in one
 			room = len(t.steps)
 		}
-		if opOf[slot] == 0 {
-			w.wave = append(w.wave, sentOp{side: owners.Lane(a, lane).Side, tasks: make([]int, 0, min(len(tasks)-i, 16))})
-			opOf[slot] = int8(len(w.wave))
-		}
-		op := &w.wave[opOf[slot]-1]
-		if len(op.tasks)+room > Batch {
+		if len(p.steps)+room > Batch {
 			break
 		}
-		op.tasks = append(op.tasks, i)
+		plain = plain && room == 1 && t.step().Effect == Reads
+		p.tasks, p.steps = append(p.tasks, i), append(p.steps, *t.step())
 	}
-	for i := range w.wave {
-		steps := make([]Step, len(w.wave[i].tasks))
-		for j, index := range w.wave[i].tasks {
-			steps[j] = *w.tasks[index].step()
+	for _, p := range w.wave {
+		p.route, p.owners, p.deadline, p.plain, p.eachLane = rt, owners, deadline, plain, w.tries.count > 0 && !a.Together()
+		if w.mayShare && !w.turnedAway && deadline != NoDeadline {
+			p.join(c.Client)
 		}
-		w.wave[i].Op = NewOp(a, owners, steps, deadline)
 	}
 }
 
+// parcelFor returns the wave's parcel for a lane that has none yet. It may get up to so many steps.
+func (w *keyWork) parcelFor(lane Lane, steps int) *parcel {
+	slot := w.route.slots.of(lane)
+	for _, p := range w.wave {
+		if p.slot == slot && !w.byTool { // a tool's script reads the permit of one lane only
+			return p
+		}
+	}
+	steps = min(steps, 16)
+	w.wave = append(w.wave, &parcel{side: lane.Side, slot: slot, tasks: make([]int, 0, steps), steps: make([]Step, 0, steps)})
+	return w.wave[len(w.wave)-1]
+}
+
 // collectWave takes the replies to a wave, and gets the route ready for the next.
-func (c client) collectWave(w *keyWork, took time.Duration) {
+func (c client) collectWave(w *keyWork) {
 	rt, failure := w.route, w.failure
 	var refusal Outcome
 	var emptied bool
 	var sent int // the tasks from this index on were not in the wave
-	for _, op := range w.wave {
-		sent = max(sent, op.tasks[len(op.tasks)-1]+1)
-		out, err := op.Outcome()
+	for _, p := range w.wave {
+		sent = max(sent, p.tasks[len(p.tasks)-1]+1)
+		answered := p.tasks[:len(p.out.Replies)]
 		switch {
-		case err != nil:
-			c.failed(rt, op.side, err)
-			failure = err
-		case out.Status == OK:
-			c.served(rt, op.side, took, out.Replies)
-			w.tries, emptied = retries{}, emptied || out.Emptied
-		default:
-			refusal = out
-			continue
+		case p.err != nil:
+			c.failed(rt, p.side, p.err)
+			failure, answered = p.err, p.tasks
+		case len(answered) > 0:
+			c.served(rt, p.side, p.took, p.out.Replies)
+			w.tries, emptied = retries{}, emptied || p.out.Emptied
+		case p.out.Status != OK:
+			refusal = p.out
 		}
-		for j, index := range op.tasks {
+		w.turnedAway = w.turnedAway || len(answered) < len(p.tasks)
+		for j, index := range answered {
 			var reply resp.Value
-			if err == nil {
-				reply = out.Replies[j]
+			if p.err == nil {
+				reply = p.out.Replies[j]
 			}
-			w.tasks[index].answer(w.tasks[index].index, reply, err)
+			w.tasks[index].answer(w.tasks[index].index, reply, p.err)
 			w.tasks[index].stepped = nil
 		}
 	}

@@ -37,9 +37,7 @@ type sharedRead struct {
 // shares its round trips, which would be held up while it waits.
 func (c client) readWhole(r *form.Request, rt *route, alone bool) (resp.Value, error) {
 	h := handlers[r.Name]
-	// A host with rights of its own is a proxy's, whose callers are all one user, and have each shown their right to the command.
-	anyCaller := r.Origin != nil && !r.Verbatim && (r.MayShare || c.OwnRights)
-	if !alone || !anyCaller || h.short == nil || !h.short(r) {
+	if !alone || !r.MayShare || r.Verbatim || h.short == nil || !h.short(r) {
 		return h.whole(c, r, rt)
 	}
 	command := []byte(r.Name)

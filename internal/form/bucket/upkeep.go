@@ -23,6 +23,7 @@ type traffic struct {
 	used       atomic.Bool  // a report has found calls since the last audit
 	auditedFor atomic.Int64 // the last plan under which the key was at rest and audited
 	mayBeEmpty atomic.Bool  // a command has failed that may have left the key empty and with a deadline
+	readHistory
 }
 
 func (t *traffic) take(side Side) clients.Load {

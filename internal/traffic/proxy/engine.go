@@ -70,8 +70,9 @@ func (s *session) throughEngine(requests []*request, stream bool, answer func(*e
 		return
 	}
 	defer s.proxy.scopes.leave(sc)
-	for _, c := range commands { // the server must see the reads of a client that may be tracking them itself
-		c.Verbatim = s.client.Pinned()
+	for _, c := range commands {
+		c.Verbatim = s.client.Pinned() // the server must see the reads of a client that may be tracking them itself
+		c.MayShare = !c.Verbatim && s.watch.node == ""
 	}
 	due := commands
 	if refusals := s.authorize(&sc.rights, requests); refusals != nil {

@@ -4,8 +4,8 @@
 -- ARGV[1] is seven bytes, and then the anchor's id if the anchor is to be checked. Bytes cost less to read than arguments.
 --   1 the number of lanes      2 whether a step writes             3 the deadline that the caller counts on
 --   4 the first step's index   5 how many KEYS precede the buckets   6 the number of buckets
---   7 whether one control key speaks for all. That is so for a key at rest in one slot, since a push changes all its
---     control keys in one step, and no lane can be given up before a push has turned dual write on.
+--   7 whether one control key speaks for all. That is so for a key at rest, since nothing is copied, and no lane
+--     can be given up, before a push has turned dual write on in every control key.
 -- A step is a header, the command, and its arguments but for the key. The header is seven bytes, and then its counter's number, if any.
 --   1 lane   2 bucket   3 effect   4 the number of arguments   5 which of them is the element
 --   6 which of KEYS has the bucket's empty bit, or 0   7 the place of that bit
