@@ -1,13 +1,11 @@
 package bucket
 
 import (
-	"cmp"
 	"context"
 	"math"
 	"slices"
-	"strconv"
-	"strings"
 
+	"github.com/keytamer-dev/keytamer/internal/form/page"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 )
 
@@ -29,16 +27,7 @@ func LargeByDesign(keyType string, buckets int) bool {
 	return keyType == "zset" && OrderedBuckets <= buckets && buckets <= MaxLanes
 }
 
-type member struct {
-	name  string
-	score float64
-	text  string // the score as the server printed it
-}
-
-func newMember(name, text string) member {
-	score, _ := strconv.ParseFloat(text, 64) // the server printed it
-	return member{name, score, text}
-}
+type member = page.Member
 
 // span is a range by score: from the score from towards to, it skips offset members and takes count.
 type span struct {
@@ -48,15 +37,7 @@ type span struct {
 }
 
 // compare orders members as the span has them.
-func (s span) compare(a, b member) int {
-	if s.reverse {
-		a, b = b, a
-	}
-	if a.score != b.score {
-		return cmp.Compare(a.score, b.score)
-	}
-	return strings.Compare(a.name, b.name)
-}
+func (s span) compare(a, b member) int { return page.Compare(a, b, s.reverse) }
 
 // buckets returns how many buckets the view has.
 func (v View) buckets() int { return max(1, v.Anchor.Layout(v.Side).Buckets) }
@@ -132,7 +113,7 @@ type heads struct {
 func (v View) askHeads(readings []reading, s span, h heads) []reading {
 	var name string
 	if h.start != nil {
-		s.from, name = h.start.text, h.start.name
+		s.from, name = h.start.Text, h.start.Name
 	}
 	return v.inOrder(readings, h.limit, "heads", s, h.start != nil, name, h.skip, h.limit, h.enough)
 }
@@ -153,7 +134,7 @@ func (v View) seek(ctx context.Context, s span) (start *member, skip int64, foun
 		err := v.readInRounds(ctx, readings, func(_ reading, reply []resp.Value) error {
 			for _, head := range reply {
 				if len(head.Elems) > 0 {
-					ahead = append(ahead, newMember(head.Elems[0].Str, head.Elems[1].Str))
+					ahead = append(ahead, page.NewMember(head.Elems[0].Str, head.Elems[1].Str))
 				}
 			}
 			return nil
@@ -165,7 +146,7 @@ func (v View) seek(ctx context.Context, s span) (start *member, skip int64, foun
 		var passed int64
 		for _, i := range []int{min(int(buckets-1)/2, len(ahead)-1), 0} {
 			start = &ahead[i]
-			if passed, err = v.sum(ctx, v.inOrder(v.everyBucket(searchedAtOnce), 0, "before", s, start.text, start.name)); err != nil {
+			if passed, err = v.sum(ctx, v.inOrder(v.everyBucket(searchedAtOnce), 0, "before", s, start.Text, start.Name)); err != nil {
 				return nil, 0, false, err
 			}
 			if passed <= s.offset {

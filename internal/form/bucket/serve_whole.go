@@ -16,27 +16,40 @@ func (c client) view(rt *route) (View, error) {
 
 // walk gives visit each page of a split key. An element may come twice.
 func (c client) walk(rt *route, values bool, visit func(items []string) error) error {
+	return c.walkPages(rt, values, func(int) error { return nil }, func(items []string, _ bool) error { return visit(items) })
+}
+
+// walkPages is walk that first tells expect how many elements there are.
+func (c client) walkPages(rt *route, values bool, expect func(elements int) error, visit page.Visit) error {
 	v, err := c.view(rt)
 	if err != nil {
 		return err
 	}
-	for scanner := v.Scanner(values); !scanner.Done(); {
-		items, err := scanner.Next(c.Ctx)
-		if err == nil {
-			err = visit(items)
+	elements, err := v.Len(c.Ctx) // which is the check that plain reads need before them
+	if err != nil {
+		return err
+	}
+	if err := expect(int(elements)); err != nil {
+		return err
+	}
+	scanner := page.NewScanner(c.Ctx, v.Conn, v.Anchor.Type, values)
+	for _, lanes := range v.neighbours(v.Anchor.distinctLanes(v.Side)) {
+		var buckets []string
+		for _, lane := range lanes {
+			buckets = append(buckets, lane.buckets(0, lane.Len())...)
 		}
-		if err != nil {
+		if err := scanner.ScanParts(buckets, visit); err != nil {
 			return err
 		}
 	}
-	return nil
+	return v.confirm(c.Ctx)
 }
 
 // everything serves HGETALL, HKEYS, HVALS and SMEMBERS.
 func (c client) everything(r *form.Request, rt *route) (resp.Value, error) {
 	reply := page.NewReply(c.Client, r.Spec, false)
-	err := c.walk(rt, reply.WantsValues(), reply.Add)
-	return reply.Value(), err
+	err := c.walkPages(rt, reply.WantsValues(), reply.Expect, reply.Visit)
+	return reply.ValueFor(r.Origin), err
 }
 
 // scan serves HSCAN, SSCAN and ZSCAN.

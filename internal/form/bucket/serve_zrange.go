@@ -6,7 +6,9 @@ import (
 	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
+	"github.com/keytamer-dev/keytamer/internal/form/page"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 // countBetween serves ZCOUNT.
@@ -108,32 +110,69 @@ func (c client) zrange(r *form.Request, rt *route) (resp.Value, error) {
 	if err != nil {
 		return resp.Value{}, err
 	}
-	var members []member
-	want := q.span
+	var items []string
 	err = c.withView(rt, func(v View) (err error) {
-		if !q.byScore {
-			if want, err = c.spanOfRanks(v, q.span); err != nil {
-				return err
-			}
-		}
-		members, err = v.members(c.Ctx, want, c.Budget())
+		items, err = c.readRange(v, r, q)
 		return err
 	})
+	return page.For(r.Origin, resp.NewTexts(page.RangeKind(q.withScores), items)), err
+}
+
+// readRange returns the items of a range's reply.
+//
+// While the original key serves the range, a long one is the application's own command on that key: a snapshot, at
+// the cost that it had before the split began. Only a rule that had it paged has it paged still.
+func (c client) readRange(v View, r *form.Request, q rangeQuery) (items []string, err error) {
+	want := q.span
+	if !q.byScore {
+		if want, err = c.spanOfRanks(v, q.span); err != nil {
+			return nil, err
+		}
+	}
+	mayBeLong := want.count < 0 || want.count >= pageElements
+	asBefore := mayBeLong && v.Side == Old && v.Anchor.Old.Whole() && !r.Rule.Guard.Shortens(false)
+	if asBefore {
+		want.count = pageElements
+	}
+	members, err := v.members(c.Ctx, want, c.Budget())
+	if err != nil {
+		return nil, err
+	}
+	if asBefore && len(members) == pageElements {
+		return c.rangeOfOriginal(v, r, q.withScores)
+	}
 	if want.reverse != q.reverse {
 		slices.Reverse(members)
 	}
-	width := 1
-	if q.withScores {
-		width = 2
-	}
-	reply := resp.Value{Kind: resp.Array, Elems: make([]resp.Value, 0, width*len(members))}
-	for _, m := range members {
-		reply.Elems = append(reply.Elems, resp.NewBulk(m.name))
-		if q.withScores {
-			reply.Kind, reply.Elems = resp.Pairs, append(reply.Elems, resp.Value{Kind: resp.Double, Str: m.text})
+	if !q.withScores {
+		items = make([]string, len(members))
+		for i, m := range members {
+			items[i] = m.Name
 		}
+		return items, nil
 	}
-	return reply, err
+	items = make([]string, 0, 2*len(members))
+	for _, m := range members {
+		items = append(items, m.Name, m.Text)
+	}
+	return items, nil
+}
+
+// rangeOfOriginal sends a range as it is to the whole bucket.
+func (c client) rangeOfOriginal(v View, r *form.Request, withScores bool) ([]string, error) {
+	lane := Lane{v.Anchor, v.Side, 0}
+	call := upstream.Keyed(r.Name, lane.Bucket(0), r.Args[2:])
+	call.Shape = upstream.List
+	if withScores {
+		call.Shape = upstream.Pairs
+	}
+	if err := v.runPlain(c.Ctx, lane, call); err != nil {
+		return nil, err
+	}
+	if len(call.Strings()) == 0 {
+		return nil, v.confirm(c.Ctx)
+	}
+	return call.Strings(), nil
 }
 
 // spanOfRanks turns a range by rank into one by score. It counts the members only if the ranks are from different ends.

@@ -79,8 +79,8 @@ func (w *listWalk) advance() (done bool, err error) {
 // overlap returns the reply's last items, and whether they are enough to search for.
 func (w *listWalk) overlap() (items []string, complete bool) {
 	bytes := 0
-	for _, item := range slices.Backward(w.reply.value.Elems) {
-		items, bytes = append(items, item.Str), bytes+len(item.Str)
+	for _, item := range slices.Backward(w.reply.items) {
+		items, bytes = append(items, item), bytes+len(item)
 		if complete = len(items) == overlapItems || bytes >= overlapBytes; complete {
 			break
 		}
@@ -124,7 +124,7 @@ func (w *listWalk) readAfter(overlap []string, complete bool) (found, done bool,
 			at = places[0]
 		}
 		w.next, w.earlier = from+int64(len(items)), before
-		w.resize(items, len(items))
+		w.size = nextSize(w.size, inPage["list"], bytesOf(items), len(items))
 		return true, atEnd, w.reply.Add(items[at+len(overlap):])
 	}
 }
@@ -141,7 +141,7 @@ func (w *listWalk) window(from, to int64) (items []string, atEnd bool, err error
 		return nil, false, err
 	}
 	if w.latest = outlineOf(after.Reply); w.latest.length == 0 {
-		return nil, false, errGone
+		return nil, false, ErrGone
 	}
 	items = page.Strings()
 	return items, stop < 0 || int64(len(items)) < to-from, nil

@@ -1,128 +1,159 @@
 package page
 
 import (
-	"cmp"
+	"context"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
-	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
-// readMembers reads a sorted set from one member to another, each given as a name and a score. Those two say exactly where a member
-// stands, even after it has been removed, so each page begins right after the last member of the page before.
-//
-// A member whose score changes may jump over that place. So a read of the whole set turns to a scan once it sees the set change.
-func (r *reading) readMembers(process string, after, last []string) error {
-	wholeSet := r.takesAll()
-	after, expected, err := r.readStillMembers(after, last)
-	if err != nil {
-		return err
-	}
-	r.most = inPage["zset"]
-	r.size = min(r.size, r.most)
-	for begins := expected == r.before; !r.full(); begins = false {
-		call := membersScript.Call([]string{r.Key()}, r.reverse, r.withScores, r.size, begins, after, last)
-		reply, err := upstream.Ask(r.c.Ctx, r.c.Conn, call)
-		if err != nil {
-			return err
-		}
-		length, from, to, items := reply.Elems[0].Int, reply.Elems[1].Int, reply.Elems[2].Int, reply.Elems[3].Strings()
-		switch {
-		case length == 0:
-			return errGone
-		case wholeSet && (length != r.length || to != r.length || from != expected):
-			return r.scanMembers(process)
-		}
-		members := len(items) / r.reply.width
-		expected = from + int64(members)
-		if err := r.reply.Add(items); err != nil || expected >= to {
-			return err
-		}
-		after = []string{items[len(items)-r.reply.width], reply.Elems[4].Str}
-		r.resize(items, members)
-	}
-	return nil
+// The most members in a page. Printing their scores is most of a server's work, and passing them through a script doubles it.
+const (
+	ScoredPage   = 1024
+	unscoredPage = 4096
+	scriptedPage = 512
+)
+
+// Edge is one end of a Range.
+type Edge struct {
+	kind        string // as in edges.lua
+	score, name string
 }
 
-// readStillMembers reads by rank for as long as nothing moves, which spares the server passing each member through Lua. A page
-// begins with the member after, and counts only if a script right behind it finds that member, the page's last and the range's
-// last in their places. It returns the last member that it has read and the rank of the next, or else what it was given.
-func (r *reading) readStillMembers(after, last []string) (_ []string, next int64, err error) {
-	name, shape, options := "zrange", upstream.List, []string(nil)
-	if r.reverse {
+// AtScore returns the edge at a bound as ZCOUNT takes it.
+func AtScore(bound string) Edge { return Edge{kind: "s", score: bound} }
+
+// AtMember returns the edge that includes a member. A name and a score say exactly where that stands, even after it has been removed.
+func AtMember(name, score string) Edge { return Edge{"i", score, name} }
+
+// Range is some neighbouring members of a sorted set, which may be an ordinary key or a bucket.
+type Range struct {
+	Key                 string
+	Reverse, WithScores bool
+	From, To            Edge  // in the order of the range
+	Count               int64 // the most members; a negative one means all
+	FirstPage           int   // its most members
+}
+
+// rangeReader is one reading of a Range.
+type rangeReader struct {
+	Range
+	ctx    context.Context
+	conn   upstream.Conn
+	budget *form.Budget
+}
+
+// headPage is the reply of members.lua.
+type headPage struct {
+	length, before, inRange int64
+	items                   []string
+	last                    []string // the name and the score of the page's last member
+	outline                 string
+}
+
+// Read returns the members in order and each once, with its score after each name if that is asked for.
+// The error is ErrGone if the key is found missing.
+//
+// A member whose score changes may jump from where the pages have yet to go to where they have been. So pages count only as long as the
+// range is still, and otherwise it is read again in a way that withstands that; see readChanging.
+func (g Range) Read(ctx context.Context, conn upstream.Conn, budget *form.Budget) ([]string, error) {
+	r, unspent := rangeReader{g, ctx, conn, budget}, *budget
+	head, err := r.head(g, min(g.FirstPage, scriptedPage))
+	if err != nil {
+		return nil, err
+	}
+	items, still, err := r.readStill(head)
+	if still || err != nil {
+		return items, err
+	}
+	*budget = unspent
+	return r.readChanging(head)
+}
+
+// width returns how many items a member has.
+func (g Range) width() int {
+	if g.WithScores {
+		return 2
+	}
+	return 1
+}
+
+// edges returns the arguments of edges.lua.
+func (g Range) edges() []any {
+	return []any{g.Reverse, g.Count, g.From.kind, g.From.score, g.From.name, g.To.kind, g.To.score, g.To.name}
+}
+
+// head reads up to so many members from the start of a range, at one instant.
+func (r rangeReader) head(g Range, members int) (headPage, error) {
+	reply, err := upstream.Ask(r.ctx, r.conn, membersScript.Call([]string{g.Key}, g.edges(), members, g.WithScores))
+	if err != nil {
+		return headPage{}, err
+	}
+	v := reply.Elems
+	if v[0].Int == 0 {
+		return headPage{}, ErrGone
+	}
+	return headPage{v[0].Int, v[1].Int, v[2].Int, v[3].Strings(), v[4].Strings(), v[5].Str}, nil
+}
+
+// readStill reads the rest of the range by rank, and reports whether it has stayed still. That is so if no member has come twice, and
+// a script right behind each page has found the range's outline unchanged, and the last member of the page before in its place.
+func (r rangeReader) readStill(head headPage) (items []string, still bool, err error) {
+	width := r.width()
+	if err := r.budget.SpendBytes(head.inRange*form.ElementOverhead + int64(bytesOf(head.items))); err != nil {
+		return nil, false, err
+	}
+	if int64(len(head.items)/width) == head.inRange {
+		return head.items, true, nil
+	}
+	items = make([]string, 0, int(head.inRange)*width)
+	seen, repeats := newNames(int(head.inRange)), false
+	err = alongside(func(page []string) {
+		items = append(items, page...)
+		for i := 0; i < len(page); i += width {
+			repeats = !seen.add(page[i]) || repeats
+		}
+	}, func(take func([]string)) (err error) {
+		take(head.items)
+		still, err = r.readByRank(head, take)
+		return err
+	})
+	return items, still && !repeats, err
+}
+
+// readByRank gives take the pages after the head, for as long as the range is still. They do not pass through Lua.
+func (r rangeReader) readByRank(head headPage, take func([]string)) (still bool, err error) {
+	name, shape, options, most := "zrange", upstream.List, []string(nil), unscoredPage
+	if r.Reverse {
 		name = "zrevrange"
 	}
-	if r.withScores {
-		shape, options = upstream.Pairs, []string{"withscores"}
-	} else {
-		r.most = inPage["list"] // printing the scores is most of a server's work
+	if r.WithScores {
+		shape, options, most = upstream.Pairs, []string{"withscores"}, ScoredPage
 	}
-	width, end := r.reply.width, r.before+r.capped(r.inRange)
-	for next = r.before; next < end; {
-		start, stop := max(r.before, next-1), min(next+int64(r.size), end)-1
-		page, check := upstream.Keyed(name, r.Key(), start, stop, options), ranksScript.Call([]string{r.Key()}, name, start, stop, r.before+r.inRange-1)
+	width, end := r.width(), head.before+head.inRange
+	items, after := head.items, head.last
+	for next, size := head.before+int64(len(items)/width), len(items)/width; next < end; {
+		size = nextSize(size, most, bytesOf(items), len(items)/width)
+		start, stop := next-1, min(next+int64(size), end)-1
+		page, check := upstream.Keyed(name, r.Key, start, stop, options), ranksScript.Call([]string{r.Key}, r.edges(), start, stop)
 		page.Shape = shape
-		if err := upstream.RunAll(r.c.Ctx, r.c.Conn, page, check); err != nil {
-			return nil, 0, err
+		if err := upstream.RunAll(r.ctx, r.conn, page, check); err != nil {
+			return false, err
 		}
-		items, found := page.Strings(), check.Reply.Elems
-		pageEnd := found[2].Strings()
-		still := found[0].Int == r.length && slices.Equal(found[1].Strings(), after) && slices.Equal(found[3].Strings(), last)
-		if !still || len(items) != int(stop-start+1)*width || items[0] != after[0] || items[len(items)-width] != pageEnd[0] {
-			break
+		items = page.Strings()
+		outline, first, last := check.Reply.Elems[0].Str, check.Reply.Elems[1].Strings(), check.Reply.Elems[2].Strings()
+		if outline != head.outline || !slices.Equal(first, after) {
+			return false, nil
 		}
-		if err := r.reply.Add(items[int(next-start)*width:]); err != nil {
-			return nil, 0, err
+		if len(items) != int(stop-start+1)*width || items[0] != after[0] || items[len(items)-width] != last[0] {
+			return false, nil
 		}
-		after, next = pageEnd, stop+1
-		r.resize(items, len(items)/width)
+		items, after, next = items[width:], last, stop+1
+		take(items)
+		if err := r.budget.SpendBytes(int64(bytesOf(items))); err != nil {
+			return false, err
+		}
 	}
-	return after, next, nil
-}
-
-// takesAll reports whether the range has every member, whatever its score.
-func (r *reading) takesAll() bool {
-	switch r.by {
-	case byScore:
-		return r.count < 0 && r.offset == 0 && strings.EqualFold(r.from, "-inf") && command.IsOneOf(r.to, "+inf", "inf")
-	case byRank:
-		return r.start == 0 && r.stop == -1 && r.capped(r.length) == r.length
-	}
-	return false
-}
-
-// scanMembers replaces the reply by all members, each at a score that it has had during the read.
-func (r *reading) scanMembers(process string) error {
-	type member struct {
-		score float64
-		items []string // its name and its score
-	}
-	r.reply.clear()
-	members := make([]member, 0, r.length)
-	err := r.scan(process, true, func(items []string) error {
-		for pair := range slices.Chunk(items, 2) {
-			score, _ := strconv.ParseFloat(pair[1], 64) // the server has printed it
-			members = append(members, member{score, pair})
-		}
-		return r.reply.budget.SpendBytes(int64(bytesOf(items) + len(items)/2*form.ElementOverhead))
-	})
-	if err != nil {
-		return err
-	}
-	slices.SortFunc(members, func(a, b member) int {
-		if r.reverse {
-			a, b = b, a
-		}
-		if a.score != b.score {
-			return cmp.Compare(a.score, b.score)
-		}
-		return strings.Compare(a.items[0], b.items[0])
-	})
-	for _, m := range members {
-		r.reply.take(m.items[:r.reply.width])
-	}
-	return nil
+	return true, nil
 }

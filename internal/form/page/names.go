@@ -8,13 +8,15 @@ import (
 
 // names is a set of strings. With millions of them, a map would take longer than reading them from the server.
 type names struct {
-	seed maphash.Seed
-	all  []string
+	seed     maphash.Seed
+	expected int
+	all      []string
 	// slots is a table with linear probing. A slot has the upper half of a name's hash, and below it the name's place in all, from 1.
 	slots []uint64
 }
 
-func newNames() *names { return &names{seed: maphash.MakeSeed()} }
+// newNames takes how many names are expected. It makes room for them only once it gets the first.
+func newNames(expected int) *names { return &names{seed: maphash.MakeSeed(), expected: expected} }
 
 // expect makes room for n names in all.
 func (s *names) expect(n int) {
@@ -44,7 +46,7 @@ func (s *names) find(hash uint64, is func(name string) bool) *uint64 {
 // add reports whether the name is new.
 func (s *names) add(name string) bool {
 	if 4*len(s.all) >= 3*len(s.slots) {
-		s.expect(len(s.all) + 1)
+		s.expect(max(len(s.all)+1, s.expected))
 	}
 	hash := maphash.String(s.seed, name) >> 32
 	slot := s.find(hash, func(other string) bool { return other == name })

@@ -4,6 +4,7 @@
 // atomic, and a key cannot grow between the measuring and the reading. A long read then promises:
 //
 //  1. Every element that is in the range from start to end comes exactly once. Any other comes at most once.
+//     Range.Read has the exceptions among members whose scores change.
 //  2. A list or a sorted set comes in its order.
 //  3. It never goes on from a place that it is not sure of. It starts again, and in the end gives up with a Whole.
 package page
@@ -12,6 +13,7 @@ import (
 	"embed"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
@@ -26,8 +28,9 @@ var (
 	removeScript  = upstream.LoadScript(files, "common span remove")
 	processScript = upstream.LoadScript(files, "common process")
 	endsScript    = upstream.LoadScript(files, "common ends")
-	ranksScript   = upstream.LoadScript(files, "common ranks")
-	membersScript = upstream.LoadScript(files, "common members")
+	ranksScript   = upstream.LoadScript(files, "common edges ranks")
+	scoresScript  = upstream.LoadScript(files, "common scores")
+	membersScript = upstream.LoadScript(files, "common edges members")
 )
 
 // The codes of span.lua.
@@ -40,8 +43,11 @@ const (
 // attempts is how often a read may start.
 const attempts = 4
 
-// inPage has the most elements in a page, by type. Each takes a server well under a millisecond.
-var inPage = map[string]int{"hash": 448, "set": 640, "zset": 640, "list": 2048}
+// inPage has the most elements in a page, by type, and inBatch those in one batch of a removal. Each takes a server about a millisecond at most.
+var (
+	inPage  = map[string]int{"hash": 768, "set": 1280, "zset": 640, "list": 4096}
+	inBatch = map[string]int{"zset": 640, "list": 2048}
+)
 
 // Whole is the error of a command that has changed nothing, and can only be sent as it is. It says why, in a clause.
 type Whole string
@@ -55,8 +61,8 @@ type lostPlace string
 
 func (l lostPlace) Error() string { return string(l) }
 
-// A part of a key that has been deleted meanwhile would pass for all of it.
-const errGone = lostPlace("the key keeps being deleted while it is read")
+// ErrGone says that a key has been deleted while it was read. A part of it would pass for all of it.
+const ErrGone = lostPlace("the key keeps being deleted while it is read")
 
 // First returns the first call for the command. It runs the command if that takes no more than atOnce elements.
 func (q *Query) First(atOnce int64) *upstream.Call {
@@ -64,7 +70,7 @@ func (q *Query) First(atOnce int64) *upstream.Call {
 	if !q.Removes() {
 		return firstScript.Call(keys, q.spanArgs(atOnce, inPage[q.spec.Type]), q.offset, q.count, q.args)
 	}
-	call := removeScript.Call(keys, q.spanArgs(atOnce, inPage[q.spec.Type]), q.Name())
+	call := removeScript.Call(keys, q.spanArgs(atOnce, inBatch[q.spec.Type]), q.Name())
 	call.Write = true
 	return call
 }
@@ -84,7 +90,7 @@ func (q *Query) Short(first *upstream.Call) (reply resp.Value, ok bool) {
 }
 
 // Finish serves a command whose First call has been sent. Long says that the command was found to be long.
-// The error is a Whole, an error reply, or the connection's.
+// The reply may have Texts. The error is a Whole, an error reply, or the connection's.
 func (q *Query) Finish(c *form.Client, first *upstream.Call, atOnce int64) (reply resp.Value, long bool, err error) {
 	if first.Refused() || first.Reply.Is("NOSCRIPT") {
 		upstream.Run(c.Ctx, c.Conn, first)
@@ -133,12 +139,11 @@ type reading struct {
 	// These are as the first call has found them: the key's elements, those before the range, and those in it.
 	length, before, inRange int64
 	size                    int // of the next page
-	most                    int // in any page
 }
 
 // read takes what the first call has said of a long read.
 func (q *Query) read(c *form.Client, values []resp.Value) (_ resp.Value, err error) {
-	r := &reading{Query: q, c: c, length: values[0].Int, before: values[1].Int, inRange: values[2].Int, size: int(values[3].Int), most: inPage[q.spec.Type]}
+	r := &reading{Query: q, c: c, length: values[0].Int, before: values[1].Int, inRange: values[2].Int, size: int(values[3].Int)}
 	if account := c.Account(); account != nil {
 		defer func(held int64) {
 			if err != nil {
@@ -146,24 +151,46 @@ func (q *Query) read(c *form.Client, values []resp.Value) (_ resp.Value, err err
 			}
 		}(account.Held)
 	}
-	r.reply = NewReply(c, q.spec, q.withScores)
+	own := values[4:]
+	if q.spec.Type == "zset" {
+		return r.readMembers(own[0].Strings(), own[1].Strings())
+	}
+	r.reply = NewReply(c, q.spec, false)
 	if err := r.reply.Expect(int(r.capped(r.inRange))); err != nil {
 		return resp.Value{}, err
 	}
-	own := values[4:]
-	switch q.spec.Type {
-	case "list":
+	if q.spec.Type == "list" {
 		err = r.readList(own[0].Strings(), outlineOf(own[1]))
-	case "zset":
-		err = r.readMembers(own[0].Str, own[1].Strings(), own[2].Strings())
-	default:
-		err = r.readScanned(own[0].Str)
+	} else {
+		err = r.readScanned()
 	}
 	if err != nil {
 		return resp.Value{}, err
 	}
 	r.reply.cut(int(r.capped(int64(r.reply.Len()))))
-	return r.reply.Value(), nil
+	return resp.NewTexts(r.reply.kind, r.reply.items), nil
+}
+
+// readMembers takes the name and the score of the range's first and last member. Each is an edge only where the
+// command counts members, since one whose score changes may pass it and still be in the range.
+func (r *reading) readMembers(first, last []string) (resp.Value, error) {
+	g := Range{Key: r.Key(), Reverse: r.reverse, WithScores: r.withScores, Count: r.count, FirstPage: r.size}
+	start, end := "-inf", "+inf"
+	if r.by == byScore {
+		start, end = r.from, r.to
+	}
+	if r.reverse {
+		start, end = end, start
+	}
+	g.From, g.To = AtScore(start), AtScore(end)
+	if r.by == byLex || r.offset > 0 || r.by == byRank && r.before > 0 {
+		g.From = AtMember(first[0], first[1])
+	}
+	if r.by == byLex || r.by == byRank && r.stop != -1 {
+		g.To = AtMember(last[0], last[1])
+	}
+	items, err := g.Read(r.c.Ctx, r.c.Conn, new(r.c.Budget()))
+	return resp.NewTexts(RangeKind(r.withScores), items), err
 }
 
 // capped returns n, or the command's count if that is less.
@@ -177,9 +204,24 @@ func (r *reading) capped(n int64) int64 {
 // full reports whether the reply has as many elements as the command has asked for.
 func (r *reading) full() bool { return r.count >= 0 && int64(r.reply.Len()) >= r.count }
 
-// resize fits the next page to the bytes of the last one, which had so many elements.
-func (r *reading) resize(items []string, elements int) {
-	if elements > 0 {
-		r.size = max(1, min(upstream.PageBytes*elements/(1+bytesOf(items)), 2*r.size, r.most))
+// nextSize returns how many elements the next page is to have, by the bytes and the elements of the last one, which was to have size.
+func nextSize(size, most, bytes, elements int) int {
+	if elements == 0 {
+		return min(2*size, most)
 	}
+	return max(1, min(upstream.PageBytes*elements/(1+bytes), 4*size, most))
+}
+
+// alongside runs read, and gives work each page that it takes in another goroutine. So a page is worked on while the server makes the next.
+func alongside(work func(page []string), read func(take func(page []string)) error) error {
+	pages := make(chan []string, 16)
+	var working sync.WaitGroup
+	working.Go(func() {
+		for page := range pages {
+			work(page)
+		}
+	})
+	defer working.Wait()
+	defer close(pages)
+	return read(func(page []string) { pages <- page })
 }

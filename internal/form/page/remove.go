@@ -16,7 +16,7 @@ func (q *Query) removeRest(c *form.Client, values []resp.Value) (resp.Value, err
 	rest, removed := *q, int64(0)
 	for {
 		removed, rest.from, rest.to = removed+values[0].Int, values[1].Str, values[2].Str
-		call := rest.First(int64(inPage[q.spec.Type]))
+		call := rest.First(int64(inBatch[q.spec.Type]))
 		upstream.Run(c.Ctx, c.Conn, call)
 		code, next, err := call.Coded()
 		if err == nil && code == codeUnordered {

@@ -11,7 +11,8 @@ import (
 
 // Reply puts the reply to a read together from its pages, within the client's budget. Ordinary keys and keys in parts share it.
 type Reply struct {
-	value  resp.Value
+	kind   resp.Kind
+	items  []string
 	budget form.Budget
 	// width is the items that a page has for each element, and skip how many of those the reply leaves out.
 	width, skip int
@@ -21,17 +22,17 @@ type Reply struct {
 
 // NewReply begins the reply to HGETALL, HKEYS, HVALS, SMEMBERS or a range.
 func NewReply(c *form.Client, spec *command.Spec, withScores bool) *Reply {
-	r := &Reply{value: resp.Value{Kind: cmp.Or(spec.Reply, resp.Array)}, budget: c.Budget(), width: 1}
+	r := &Reply{kind: cmp.Or(spec.Reply, resp.Array), budget: c.Budget(), width: 1}
 	switch {
 	case withScores:
-		r.value.Kind, r.width = resp.Pairs, 2
+		r.kind, r.width = resp.Pairs, 2
 	case spec.Name == "hgetall":
 		r.width = 2
 	case spec.Name == "hvals":
 		r.width, r.skip = 2, 1
 	}
 	if spec.Type != "list" {
-		r.seen = newNames()
+		r.seen = newNames(0)
 	}
 	return r
 }
@@ -45,16 +46,19 @@ func (r *Reply) Expect(elements int) error {
 	if err := r.budget.SpendBytes(int64(r.prepaid) * form.ElementOverhead); err != nil {
 		return err
 	}
-	r.value.Elems = slices.Grow(r.value.Elems, r.prepaid+r.prepaid/64) // a key that grows a little must not cause a copy of it all
+	r.items = slices.Grow(r.items, r.prepaid+r.prepaid/64) // a key that grows a little must not cause a copy of it all
 	if r.seen != nil {
-		r.seen.expect(elements)
+		r.seen.expected = elements
 	}
 	return nil
 }
 
 // Add takes a page. It leaves out an element of a hash, a set or a sorted set that the reply has already.
-func (r *Reply) Add(items []string) error {
-	r.take(items)
+func (r *Reply) Add(items []string) error { return r.Visit(items, true) }
+
+// Visit is Add for the pages of a Scanner.
+func (r *Reply) Visit(items []string, mayRepeat bool) error {
+	r.take(items, mayRepeat)
 	return r.pay(items)
 }
 
@@ -73,41 +77,47 @@ func bytesOf(items []string) (bytes int) {
 	return bytes
 }
 
-// take is Add without the budget.
-func (r *Reply) take(items []string) {
+// take is Visit without the budget.
+func (r *Reply) take(items []string, mayRepeat bool) {
+	checks := mayRepeat && r.seen != nil
+	if !checks && r.skip == 0 {
+		r.items = append(r.items, items...)
+		return
+	}
 	for ; len(items) > 0; items = items[r.width:] {
-		if r.seen != nil && !r.seen.add(items[0]) {
-			continue
-		}
-		for i := r.skip; i < r.width; i++ {
-			r.value.Elems = append(r.value.Elems, resp.Value{Kind: r.kindOf(i), Str: items[i]})
+		if !checks || r.seen.add(items[0]) {
+			r.items = append(r.items, items[r.skip:r.width]...)
 		}
 	}
-}
-
-// clear drops the elements of a hash, a set or a sorted set, and keeps their room.
-func (r *Reply) clear() {
-	r.cut(0)
-	r.seen.all = r.seen.all[:0]
-	clear(r.seen.slots)
-}
-
-// kindOf returns the kind of an element's first or second item.
-func (r *Reply) kindOf(item int) resp.Kind {
-	if item == 1 && r.value.Kind == resp.Pairs {
-		return resp.Double
-	}
-	return resp.Bulk
 }
 
 // Len returns how many elements the reply has.
-func (r *Reply) Len() int { return len(r.value.Elems) / (r.width - r.skip) }
+func (r *Reply) Len() int { return len(r.items) / (r.width - r.skip) }
 
 // cut keeps the first n elements at most.
-func (r *Reply) cut(n int) { r.value.Elems = r.value.Elems[:min(n, r.Len())*(r.width-r.skip)] }
+func (r *Reply) cut(n int) { r.items = r.items[:min(n, r.Len())*(r.width-r.skip)] }
 
-// Value returns the reply.
-func (r *Reply) Value() resp.Value { return r.value }
+// Value returns the reply, with Elems.
+func (r *Reply) Value() resp.Value { return r.ValueFor(nil) }
+
+// ValueFor returns the reply for a command with this Origin; see For.
+func (r *Reply) ValueFor(origin any) resp.Value { return For(origin, resp.NewTexts(r.kind, r.items)) }
+
+// For fits a reply that may have Texts to a command with this Origin. Only a door takes those.
+func For(origin any, reply resp.Value) resp.Value {
+	if origin == nil {
+		return reply.Expanded()
+	}
+	return reply
+}
+
+// RangeKind returns the kind of the reply to a range of a sorted set.
+func RangeKind(withScores bool) resp.Kind {
+	if withScores {
+		return resp.Pairs
+	}
+	return resp.Array
+}
 
 // ofItems returns the reply that has these items, as a script has passed them on.
 func (q *Query) ofItems(items []resp.Value) resp.Value {

@@ -11,6 +11,9 @@ func AppendHeader(dst []byte, kind byte, n int64) []byte {
 	if 0 <= n && n <= 9 {
 		return append(dst, kind, '0'+byte(n), '\r', '\n')
 	}
+	if 10 <= n && n <= 99 {
+		return append(dst, kind, '0'+byte(n/10), '0'+byte(n%10), '\r', '\n')
+	}
 	return append(strconv.AppendInt(append(dst, kind), n, 10), '\r', '\n')
 }
 
@@ -41,6 +44,9 @@ func (v Value) Append(dst []byte, resp3 bool) []byte { return v.encode(dst, resp
 // encode is Append that, unless sink is nil, passes dst on and empties it whenever it is full.
 func (v Value) encode(dst []byte, resp3 bool, sink func([]byte)) []byte {
 	count := int64(len(v.Elems))
+	if v.Texts != nil {
+		count = int64(len(v.Texts.Items))
+	}
 	switch {
 	case v.Kind == Simple:
 		return appendLine(dst, '+', v.Str)
@@ -69,6 +75,9 @@ func (v Value) encode(dst []byte, resp3 bool, sink func([]byte)) []byte {
 	default:
 		dst = AppendHeader(dst, '*', count)
 	}
+	if v.Texts != nil {
+		return v.Texts.encode(dst, v.Kind == Pairs && resp3, sink)
+	}
 	for i, element := range v.Elems {
 		if v.Kind == Pairs && resp3 && i%2 == 0 {
 			dst = AppendHeader(dst, '*', 2)
@@ -90,6 +99,9 @@ func (v Value) Size() int64 { return v.SizeWith(int64(unsafe.Sizeof(v))) }
 
 // SizeWith returns the length of all text in v, plus perElement for each element at any depth.
 func (v Value) SizeWith(perElement int64) int64 {
+	if v.Texts != nil {
+		return v.Texts.bytes + int64(len(v.Texts.Items))*perElement
+	}
 	size := int64(len(v.Str)) + int64(len(v.Elems))*perElement
 	for i := range v.Elems {
 		size += v.Elems[i].SizeWith(perElement)

@@ -41,7 +41,7 @@ func ParseStrings(reply []byte) []string {
 		case !ok || number < 0 || number > int64(len(reply)-end):
 			return nil
 		case kind == '*':
-			due, items = due+number, slices.Grow(items, int(min(number, 4096)))
+			due, items = due+number, slices.Grow(items, int(min(number, 8192)))
 		case kind == '$' && end+int(number)+2 <= len(reply):
 			items, end = append(items, text[end:end+int(number)]), end+int(number)+2
 		default:

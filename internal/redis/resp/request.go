@@ -144,6 +144,9 @@ func header(data []byte) (number int64, n int, ok bool) {
 	if len(data) >= 4 && data[0] != '\r' && data[1]-'0' <= 9 && data[2] == '\r' {
 		return int64(data[1] - '0'), 4, true
 	}
+	if len(data) >= 5 && data[0] != '\r' && data[1]-'1' <= 8 && data[2]-'0' <= 9 && data[3] == '\r' {
+		return int64(data[1]-'0')*10 + int64(data[2]-'0'), 5, true
+	}
 	end := bytes.IndexByte(data, '\r')
 	if end < 0 || end+2 > len(data) {
 		return 0, 0, false

@@ -27,6 +27,9 @@ func (s *Scanner) Scan(data []byte) (n int, done bool, err error) {
 			step := min(s.payload, int64(len(data)-n))
 			s.payload -= step
 			n += int(step)
+		} else if size := shortBulk(data[n:]); size > 0 && s.kind == 0 {
+			s.missing = max(s.missing-1, 0)
+			n += size
 		} else {
 			if s.kind == 0 {
 				s.kind, s.number, s.negative = data[n], 0, false
@@ -44,6 +47,21 @@ func (s *Scanner) Scan(data []byte) (n int, done bool, err error) {
 		}
 	}
 	return n, false, nil
+}
+
+// shortBulk returns the size on the wire of a whole bulk string of under 100 bytes at the start of data, or 0. Long replies consist of those.
+func shortBulk(data []byte) (size int) {
+	switch {
+	case len(data) < 6 || data[0] != '$' || data[1]-'0' > 9:
+	case data[2] == '\r' && data[3] == '\n':
+		size = len("$0\r\n\r\n") + int(data[1]-'0')
+	case data[2]-'0' <= 9 && data[3] == '\r' && data[4] == '\n':
+		size = len("$00\r\n\r\n") + int(data[1]-'0')*10 + int(data[2]-'0')
+	}
+	if size > len(data) {
+		return 0
+	}
+	return size
 }
 
 // line takes bytes up to the end of the line under way.

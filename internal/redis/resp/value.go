@@ -1,7 +1,10 @@
 // Package resp models the replies of a Redis server, apart from the protocol version that carries them.
 package resp
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // Kind is the type of a Value. Some kinds look different in RESP2 and RESP3.
 type Kind uint8
@@ -27,6 +30,8 @@ type Value struct {
 	Int   int64
 	Str   string
 	Elems []Value
+	// Texts, unless nil, stands in for the Elems of a long reply that is on its way to a door.
+	Texts *Texts
 }
 
 // OK is the reply +OK.
@@ -71,6 +76,9 @@ func (e ReplyError) Is(target error) bool {
 
 // Strings returns the strings of an array, and of the arrays in it, so that pairs read the same in RESP2 and RESP3.
 func (v Value) Strings() []string {
+	if v.Texts != nil {
+		return slices.Clone(v.Texts.Items)
+	}
 	items := make([]string, 0, len(v.Elems))
 	for _, item := range v.Elems {
 		if item.Kind == Array {

@@ -183,6 +183,21 @@ func TestADeepPageTakesFewCalls(t *testing.T) {
 	}
 }
 
+func TestALongRangeIsOneCallWhileTheOriginalKeyServesIt(t *testing.T) {
+	t.Parallel()
+	tw := newSite(t, redistest.Default, false).newBoard(t, boardSize, scorings["fractions"])
+	tw.op.Begin(tw.key, plan.Shape{Type: "zset", Buckets: 4, Lanes: 4})
+	calls := math.MaxInt
+	for range 5 { // the engines' reports add to the count now and then
+		before := bucketCalls(t, tw.op.Direct)
+		tw.same(alone, on("zrangebyscore", 10, 500, "withscores"))
+		calls = min(calls, bucketCalls(t, tw.op.Direct)-before)
+	}
+	if calls > 3 {
+		t.Errorf("it takes %d commands, want the twin's, a first page and the range itself", calls)
+	}
+}
+
 func TestWholeReadsAmidWrites(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, redistest.Default, false)
@@ -191,7 +206,7 @@ func TestWholeReadsAmidWrites(t *testing.T) {
 	tw.op.Complete(tw.key)
 	ctx := t.Context()
 
-	t.Run("a whole range has the members whose scores change", func(t *testing.T) {
+	t.Run("a range has the members whose scores change", func(t *testing.T) {
 		var writer sync.WaitGroup
 		stop := make(chan struct{})
 		defer writer.Wait()
@@ -211,13 +226,11 @@ func TestWholeReadsAmidWrites(t *testing.T) {
 			}
 		})
 		for _, a := range s.apps {
-			names := map[string]bool{}
-			all := redistest.Must(t, a.ZRange(ctx, tw.key, 0, -1)).Val()
-			for _, name := range all {
-				names[name] = true
-			}
-			if len(all) != boardSize || len(names) != boardSize {
-				t.Errorf("through the %s: %d members, %d of them distinct, want %d", a.door, len(all), len(names), boardSize)
+			for _, read := range [][]any{{"zrange", 0, -1}, {"zrangebyscore", -2000, 2000}, {"zrevrangebyscore", 2000, -2000, "limit", 0, boardSize}, {"zrange", 0, boardSize}} {
+				all, err := a.Do(ctx, slices.Insert(read, 1, any(tw.key))...).StringSlice()
+				if distinct := len(slices.Compact(slices.Sorted(slices.Values(all)))); len(all) != boardSize || distinct != boardSize {
+					t.Errorf("%v through the %s: %d members, %d of them distinct, %v, want %d", read, a.door, len(all), distinct, err, boardSize)
+				}
 			}
 		}
 	})

@@ -185,7 +185,7 @@ func (p *pager) finish(c *form.Client, call *upstream.Call, q *pageable) {
 	if long && err == nil {
 		p.batch.guard.Shortened(q.rule, q.Key(), q.Removes())
 	}
-	settle(call, reply, err)
+	settle(call, page.For(call.Origin, reply), err)
 }
 
 // settle gives a call its outcome. It loses its Origin, since the reply is in the call and not with the door.

@@ -21,6 +21,10 @@ func fill(cmd redis.Cmder, v resp.Value, resp3 bool) error {
 		raw.SetVal(v.Append(nil, resp3))
 		return nil
 	}
+	if v.Texts != nil && fillTexts(cmd, v.Texts.Items) {
+		return nil
+	}
+	v = v.Expanded()
 	if v.Kind == resp.Null || v.Kind == resp.NullArray {
 		if _, condition := cmd.(*redis.BoolCmd); !condition { // SetNX takes nil for false
 			return redis.Nil
@@ -83,6 +87,29 @@ func fill(cmd redis.Cmder, v resp.Value, resp3 bool) error {
 		return fmt.Errorf("keytamer: %s has run, but its reply does not fit a %T; send it with Do or its own method", cmd.Name(), cmd)
 	}
 	return nil
+}
+
+// fillTexts is a short cut for the usual types of a long reply. It reports whether the command is of one.
+func fillTexts(cmd redis.Cmder, items []string) bool {
+	switch c := cmd.(type) {
+	case *redis.StringSliceCmd:
+		c.SetVal(append([]string{}, items...))
+	case *redis.MapStringStringCmd:
+		fields := make(map[string]string, len(items)/2)
+		for pair := range slices.Chunk(items, 2) {
+			fields[pair[0]] = pair[1]
+		}
+		c.SetVal(fields)
+	case *redis.ZSliceCmd:
+		members := make([]redis.Z, len(items)/2)
+		for i := range members {
+			members[i] = redis.Z{Member: items[2*i], Score: float(resp.NewBulk(items[2*i+1]))}
+		}
+		c.SetVal(members)
+	default:
+		return false
+	}
+	return true
 }
 
 // fillBuffer serves GetToBuffer. go-redis has no method that tells how long the caller's buffer is.

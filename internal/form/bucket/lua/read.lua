@@ -1,4 +1,4 @@
--- Counts or scans buckets; see view.lua. With "s" among the checks, a scan prints scores as a range does, and not as they are stored.
+-- Counts or scans buckets; see view.lua.
 local MAX_ELEMENTS, MAX_BYTES = 256, 262144
 local verbs = VERBS[ARGV[2]]
 
@@ -24,11 +24,6 @@ repeat
     local names = {}
     for i = 1, #page / 2 do names[i] = page[2 * i - 1] end
     page = names
-  elseif asked('s') then
-    for i = 2, #page, 2 do
-      -- Every command prints a short integer alike.
-      if #page[i] > 15 or not string.find(page[i], '^[1-9]%d*$') then page[i] = call('ZSCORE', KEYS[first + done], page[i - 1]) end
-    end
   end
   items[#items + 1] = page
   if cursor == '0' then done = done + 1 end

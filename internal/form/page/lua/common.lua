@@ -7,12 +7,6 @@ local function may(...)
   return known and allowed
 end
 
--- process names this server process. A user that may not call INFO gets an address in its memory, which is random too.
-local function process()
-  local info = may('INFO', 'server') and redis.pcall('INFO', 'server')
-  return type(info) == 'string' and string.match(info, 'run_id:(%x+)') or tostring(redis)
-end
-
 -- ends returns a digest of so many items at each end of a list.
 local function ends(n)
   local function digest(from, to) return redis.sha1hex(table.concat(redis.call('LRANGE', key, from, to), '\0')) end

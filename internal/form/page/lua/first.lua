@@ -12,6 +12,6 @@ if kind == 'list' then
   local items = redis.call('LRANGE', key, whole(first), whole(first + page - 1))
   return {LONG, length, first, n, page, items, {length, ends(math.min(page, 8))}}
 end
-if kind ~= 'zset' then return {LONG, length, first, n, page, process()} end
+if kind ~= 'zset' then return {LONG, length, first, n, page} end
 if unordered() then return {UNORDERED} end
-return {LONG, length, first, n, page, process(), memberAt(first), memberAt(first + n - 1)}
+return {LONG, length, first, n, page, memberAt(first), memberAt(first + n - 1)}

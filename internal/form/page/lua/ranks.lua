@@ -1,6 +1,3 @@
--- Follows a page of a sorted set that was read by rank. ARGV: the command; three ranks.
--- Reply: {length, the name and score at each rank}.
-local length = redis.pcall('ZCARD', key)
-if type(length) == 'table' then return length end
-local function at(rank) return redis.call(ARGV[1], key, rank, rank, 'WITHSCORES') end
-return {length, at(ARGV[2]), at(ARGV[3]), at(ARGV[4])}
+-- Follows a page of a range that was read by rank; see edges.lua. Its own ARGV: the page's first and last rank.
+-- Reply: {the outline, the name and score at each of those}.
+return {outline(), memberAt(ARGV[9]), memberAt(ARGV[10])}

@@ -74,6 +74,8 @@ func commandFor(ctx context.Context, shape upstream.Shape, args []any) redis.Cmd
 		return redis.NewStringSliceCmd(ctx, args...)
 	case upstream.ScanPage:
 		return redis.NewScanCmd(ctx, nil, args...)
+	case upstream.Pairs: // it keeps each score as the server printed it, in RESP3 too
+		return redis.NewKeyValueSliceCmd(ctx, args...)
 	}
 	return redis.NewCmd(ctx, args...)
 }
@@ -86,24 +88,14 @@ func takeReply(call *upstream.Call, cmd redis.Cmder) {
 	case *redis.ScanCmd:
 		items, cursor := cmd.Val()
 		call.Items = append([]string{strconv.FormatUint(cursor, 10)}, items...)
+	case *redis.KeyValueSliceCmd:
+		call.Items = make([]string, 0, 2*len(cmd.Val()))
+		for _, pair := range cmd.Val() {
+			call.Items = append(call.Items, pair.Key, pair.Value)
+		}
 	case *redis.Cmd:
-		if items, isArray := cmd.Val().([]any); isArray && call.Shape == upstream.Pairs {
-			call.Items = appendStrings(make([]string, 0, 2*len(items)), items)
-		} else {
-			call.Reply = value(cmd.Val())
-		}
+		call.Reply = value(cmd.Val())
 	}
-}
-
-func appendStrings(all []string, items []any) []string {
-	for _, item := range items {
-		if inner, isArray := item.([]any); isArray {
-			all = appendStrings(all, inner)
-		} else {
-			all = append(all, value(item).Str)
-		}
-	}
-	return all
 }
 
 // Do implements upstream.Conn.

@@ -309,8 +309,17 @@ func TestPagedReadsOfKeysThatMisbehave(t *testing.T) {
 		{"a sorted set is deleted", "zrange p:z 1 -1", at(3, "del p:z"), ""},
 		{"a member jumps behind the place", "zrange p:z 0 -1 withscores", at(3, "zadd p:z -1 m08000"), ""},
 		{"a member jumps past the end", "zrevrangebyscore p:z +inf -inf", at(3, "zadd p:z -1 m00500"), ""},
+		{"a member jumps within a range", "zrangebyscore p:z 0.5 4", at(3, "zadd p:z 0.5 m08000"), ""},
+		{"a member jumps before the first of a range", "zrevrangebyscore p:z 4.2 0.5 withscores", at(3, "zadd p:z 4.1 m01000"), ""},
+		{"a member jumps within a range by rank", "zrange p:z 0 8500 withscores", at(3, "zadd p:z -0.1 m08000"), ""},
+		{"a member jumps after an offset", "zrangebyscore p:z 0 9 limit 10 8000", at(3, "zadd p:z 0.25 m07000"), ""},
+		{"two members swap", "zrangebyscore p:z 0.5 4", at(3, "zadd p:z 0.6 m07300 4 m01000"), ""},
+		{"a member takes the place of one that goes", "zrangebyscore p:z 0.5 4", at(3, "zrem p:z m01000", "zadd p:z 0.5 m08000"), ""},
+		{"a member jumps in a small share of the key", "zrangebyscore p:wide 100 (1300 withscores", at(3, "zadd p:wide 100.1 m01200"), ""},
+		{"one jumps in the top of a large key", "zrevrange p:wide 0 1199", at(3, "zadd p:wide 1e6 m19000"), ""},
+		{"a bound that only the server can read", "zrangebyscore p:z 0x0 0x4", at(3, "zadd p:z 0 m08000"), ""},
 		{"a range shrinks as the set grows", "zrangebyscore p:z 0 3", at(3, "zrem p:z m06000", "zadd p:z 9 new"), ""},
-		{"consumers overtake the reader", "lrange p:l 0 -1", at(3, "ltrim p:l 7000 -1"), ""},
+		{"consumers overtake the reader", "lrange p:l 0 -1", at(2, "ltrim p:l 7000 -1"), ""},
 		{"still equal items", "lrange p:same 0 -1", at(0), ""},
 		{"moving equal items", "lrange p:same 0 -1", always("lpush p:same x"), "items repeat"},
 		{"a cycle loses one turn", "lrange p:cycle 0 -1", at(3, "ltrim p:cycle 500 -1"), ""},
@@ -321,6 +330,9 @@ func TestPagedReadsOfKeysThatMisbehave(t *testing.T) {
 			fillPaged(t, direct, 9000)
 			add(t, direct, "rpush p:same", 9000, func(int) []any { return []any{"x"} })
 			add(t, direct, "rpush p:cycle", 9000, func(i int) []any { return item(i % 500) })
+			if strings.Contains(c.read, "p:wide") {
+				add(t, direct, "zadd p:wide", 20_000, func(i int) []any { return append([]any{i}, item(i)...) })
+			}
 			app := disturbed(t, servers, pagingRules, c.act)
 			if got, want := outcome(ctx, app, c.read), outcome(ctx, direct, c.read); fmt.Sprint(got) != fmt.Sprint(want) {
 				t.Errorf("got %.200s, want %.200s", fmt.Sprint(got), fmt.Sprint(want))
@@ -329,6 +341,22 @@ func TestPagedReadsOfKeysThatMisbehave(t *testing.T) {
 				t.Errorf("%+v, want the reason %q", event, c.why)
 			}
 		})
+	}
+}
+
+// A member that only rises stays ahead of each pass that goes downwards.
+func TestAPagedRangeHasAMemberThatKeepsRising(t *testing.T) {
+	t.Parallel()
+	servers, ctx := standalone(t), t.Context()
+	direct := servers.Client()
+	add(t, direct, "zadd p:z", 30_000, func(i int) []any { return append([]any{i}, item(i)...) })
+	next := 0
+	app := disturbed(t, servers, pagingRules, func(int) {
+		next++
+		direct.ZAdd(ctx, "p:z", redis.Z{Member: item(next)[0], Score: 1499.5})
+	})
+	if got, err := app.ZRevRangeByScore(ctx, "p:z", &redis.ZRangeBy{Min: "0", Max: "(1500"}).Result(); len(got) != 1500 {
+		t.Errorf("%d members, %v, want 1,500", len(got), err)
 	}
 }
 

@@ -1,0 +1,2 @@
+-- Makes the checks of view.lua, and reads nothing.
+return {OK, unsure}
