@@ -130,7 +130,7 @@ var table = []entry{
 		signs: []sign{{name: namespaced + `queue:(?P<queue>.+)`, shape: sidekiqJob, alone: Possible}},
 		what:  "Sidekiq's queue {{.queue}}", cause: consumersBehind,
 		cure:    addConsumers + " A process serves only the queues that -q or sidekiq.yml names.",
-		noSplit: "Workers wait on all their queues in one BRPOP, which would be refused, so every queue would stop.",
+		noSplit: "It would hold as many jobs as before, and workers without keytamer, which wait on all their queues in one BRPOP, would stop.",
 	},
 	{
 		id: "sidekiq-unique-digests", framework: "sidekiq-unique-jobs", types: "zset", kind: Stale,
@@ -252,7 +252,7 @@ var table = []entry{
 		signs: []sign{{name: `rq:queue:(?P<queue>.+)`, shape: anything, alone: Likely}},
 		what:  "RQ's queue {{.queue}}", cause: consumersBehind,
 		cure:    addConsumers + " rq info shows the workers of each queue.",
-		noSplit: "Workers wait on it with BLPOP or BLMOVE, which would be refused.",
+		noSplit: "It would hold as many jobs as before, and workers without keytamer would stop.",
 	},
 	{
 		id: "rq-waiting", framework: "RQ", types: "zset", kind: Backlog,
@@ -276,7 +276,7 @@ var table = []entry{
 		signs: []sign{{shape: celeryMessage}, {name: `(?:.*[:_}])?celery|.+\x06\x16\d`, shape: celeryMessage, alone: Likely}},
 		what:  "a Celery queue", cause: consumersBehind,
 		cure:    addConsumers + " A worker serves only the queues that -Q names, and celery inspect active_queues shows them.",
-		noSplit: "Workers wait on all their queues in one BRPOP, which would be refused, so every queue would stop.",
+		noSplit: "It would hold as many jobs as before, and workers without keytamer, which wait on all their queues in one BRPOP, would stop.",
 	},
 	{
 		id: "celery-unacked", framework: "Celery", types: "hash zset", kind: Backlog,
@@ -315,7 +315,7 @@ var table = []entry{
 			Text:    "Preview the removal of old failures. Resque finds a failure by its index, so retry or remove none while it is trimmed.",
 			Command: "--keep-last 1000 --oldest head", Loses: "all but the last 1,000 failures, and the chance to retry them",
 		},
-		noSplit: "Resque removes a failure with LSET and LREM, and the list would go on growing.",
+		noSplit: "The list would go on growing.",
 	},
 	{
 		id: "resque-queue", framework: "Resque", types: "list", kind: Backlog,
@@ -334,7 +334,7 @@ var table = []entry{
 		cause: "Logstash has stopped reading, or its output, often Elasticsearch, holds it back.",
 		cure: "Mend Logstash's output, then raise threads and batch_count on its redis input, or add instances. congestion_threshold on a redis output makes senders wait. " +
 			"Do not trim it: each item is an event that has not been stored.",
-		noSplit: "Logstash reads it with a Lua script or BLPOP, which would be refused.",
+		noSplit: "Logstash reads it with a Lua script, which would be refused, and it would hold as much as before.",
 	},
 	{
 		id: "scrapy-requests", framework: "scrapy-redis", types: "zset list", kind: Backlog,
@@ -343,7 +343,7 @@ var table = []entry{
 		cause: "The spider finds links faster than it fetches them.",
 		cure: "Run more spiders or raise CONCURRENT_REQUESTS, and follow fewer links, as with DEPTH_LIMIT. " +
 			"Do not trim it: the dupefilter has seen these requests, so they would never be made.",
-		noSplit: "Spiders pop from it in a transaction or with a blocking pop, and it would hold as much as before.",
+		noSplit: "It would hold as much as before, and spiders without keytamer would stop.",
 	},
 	{
 		id: "scrapy-dupefilter", framework: "scrapy-redis", types: "set", kind: Live,

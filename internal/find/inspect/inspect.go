@@ -115,7 +115,7 @@ const coldAfter = 7 * 24 * time.Hour
 const (
 	planChecks   = " The plan holds the key's traffic against each remedy, the least invasive first."
 	bucketAdvice = "If much of it is stale, trim it. If all is in use, it can be split into buckets behind the hook or the proxy, " +
-		"which refuse some commands, such as blocking pops, scripts and those on several keys." + planChecks
+		"which refuse some commands, such as scripts and most of those on several keys." + planChecks
 )
 
 // splitAdvice is for each type that has a form. Only the traffic can tell whether that form serves the application.
@@ -124,7 +124,7 @@ var splitAdvice = map[string]string{
 	"string": "If it is used as a bitmap, leave it: each call touches a few bytes, and chunks would refuse SETBIT. " +
 		"If it is read whole, every GET sends all of it. Compress it, or cut it into chunks behind the hook or the proxy." + planChecks,
 	"list": "If it is a queue, it is a backlog: add consumers, and neither trim nor split it. " +
-		"If it is a log or a feed, trim it, keep one list for each period, or cut it into segments, which refuse blocking pops." + planChecks,
+		"If it is a log or a feed, trim it, keep one list for each period, or cut it into segments, which refuse scripts." + planChecks,
 }
 
 // advise fills in the remedies, the most direct first. arguments are the server and the key, for a shell.

@@ -14,7 +14,7 @@ func TestFormatIsPinned(t *testing.T) {
 		t.Fatalf("Parse=%+v, %v, want %+v", a, err, want)
 	}
 	got := a.keys(a.segmentOf(a.Cut), a.segmentOf(-10), a.segmentOf(a.Tail-1))
-	want := []string{"foo", "kt:{foo}:abc:w0:foo", "kt:{foo}:abc:g0:foo", "kt:{foo}:abc:j0:foo",
+	want := []string{"foo", "kt:{foo}:abc:w0:foo", "kt:{foo}:abc:g0:foo", "kt:{foo}:abc:j0:foo", "kt:{foo}:abc:j1:foo",
 		"kt:{foo}:abc:s2147483646:foo", "kt:{foo}:abc:s2147483647:foo", "kt:{foo}:abc:s0:foo"}
 	if !slices.Equal(got, want) || a.Segments() != 3 {
 		t.Errorf("keys=%q in %d segments, want %q", got, a.Segments(), want)
@@ -29,8 +29,22 @@ func TestFormatIsPinned(t *testing.T) {
 	}
 }
 
+func TestVersion2IsPinned(t *testing.T) {
+	a, err := Parse("foo", "\x00keytamer-split:list2 abc 10 -25 -11 10 099 1 7 -1 1 -3")
+	want := Anchor{Key: "foo", ID: "abc", Size: 10, Head: -25, Cut: -11, Tail: 10, ExpireAt: 99, Merging: true, HasTTL: true,
+		Shifts: 7, Uneven: -1, Toward: 1, Change: -3}
+	if err != nil || *a != want {
+		t.Fatalf("Parse=%+v, %v, want %+v", a, err, want)
+	}
+	for _, text := range []string{"2 abc 10 0 0 5 00 0", "1 abc 10 0 0 5 00 0 7 0 0 0", "2 abc 10 0 0 5 00 0 7 0 2 1", "2 abc 10 0 0 5 00 0 -7 0 0 0", "3 abc"} {
+		if a, err := Parse("foo", keyname.ListMagic+text); err == nil {
+			t.Errorf("Parse(%q)=%+v, want an error", text, a)
+		}
+	}
+}
+
 func FuzzParse(f *testing.F) {
-	for _, text := range []string{"1 abc 10 0 0 5 0 0", "1 abc 10 0 0 5 00 0", "1 abc 0 0 0 5 0 0", "1 abc 10 3 0 5 0 0", "2 abc", "1"} {
+	for _, text := range []string{"1 abc 10 0 0 5 0 0", "1 abc 10 0 0 5 00 0", "1 abc 0 0 0 5 0 0", "1 abc 10 3 0 5 0 0", "2 abc 10 0 0 5 00 0 7 0 1 -1", "3 abc", "1"} {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

@@ -7,25 +7,31 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 )
 
-// handler serves a command on a segmented list, as one step.
+// handler serves a command on a segmented list.
 type handler struct {
+	// step and reply serve it as one step. A move has none.
 	step  func(r *form.Request) (Step, error)
 	reply func(r *form.Request, ofStep resp.Value) resp.Value
+	// alone, unless it is nil, serves it outside a transaction, where it may take several calls. It returns ErrChanged only if nothing has run.
+	alone func(c *form.Client, r *form.Request) (resp.Value, error)
 }
 
 // handlers has the commands that a segmented list serves. Package command has their arities.
 var handlers = form.ByCommand(map[string]*handler{
-	"lpush rpush lpushx rpushx llen": {withIndexes(0), number},
+	"lpush rpush lpushx rpushx llen": {step: withIndexes(0), reply: number},
 
-	"lpop rpop":     {popStep, popped},
-	"lindex":        {withIndexes(1), firstElement},
-	"lset":          {withIndexes(1), wasSet},
-	"lrange":        {withIndexes(2), func(_ *form.Request, v resp.Value) resp.Value { return v }},
-	"ltrim":         {withIndexes(2), func(*form.Request, resp.Value) resp.Value { return resp.OK }},
-	"del unlink":    {verb("DEL"), number},
-	"exists touch":  {verb("LLEN"), func(_ *form.Request, v resp.Value) resp.Value { return form.Truth(v.Int > 0) }},
-	form.Expirers:   {expiryStep, number},
-	form.Describers: {verb("DEADLINE"), description},
+	"lpop rpop":         {step: popStep, reply: popped},
+	"lindex":            {step: withIndexes(1), reply: firstElement},
+	"lset":              {step: withIndexes(1), reply: wasSet},
+	"lrange":            {step: withIndexes(2), reply: func(_ *form.Request, v resp.Value) resp.Value { return v }},
+	"ltrim":             {step: withIndexes(2), reply: func(*form.Request, resp.Value) resp.Value { return resp.OK }},
+	"lpos lrem linsert": {step: searchStep, reply: searched, alone: serveSearch},
+	form.ListPops:       {step: keyedPopStep, reply: poppedWithKey, alone: form.ServePop},
+	form.ListMoves:      {alone: serveMove},
+	"del unlink":        {step: verb("DEL"), reply: number},
+	"exists touch":      {step: verb("LLEN"), reply: func(_ *form.Request, v resp.Value) resp.Value { return form.Truth(v.Int > 0) }},
+	form.Expirers:       {step: expiryStep, reply: number},
+	form.Describers:     {step: verb("DEADLINE"), reply: description},
 })
 
 // objections says why a segmented list cannot serve some other commands, and what to do instead.
@@ -33,10 +39,8 @@ var objections = form.ByCommand(map[string]string{
 	form.Scripts:   form.ScriptSeesAnchor,
 	form.KeyMovers: form.ActsOnAnchor,
 
-	"blpop brpop blmpop blmove brpoplpush": "the server can wait only on an ordinary list; call LPOP or RPOP, and pause when the list is empty",
-	"lmove rpoplpush lmpop":                "it is not atomic between a segmented list and another key; pop, then push, or use a stream",
-	"linsert lrem lpos sort sort_ro":       "it would shift or search every segment; use LRANGE and LSET, or a sorted set",
-	"watch":                                "writes go to segments, so a watcher cannot rely on seeing them; use a transaction without WATCH",
+	"sort sort_ro": "the server would need all the segments in one call; read the list with LRANGE and sort it in the application",
+	"watch":        "writes go to segments, so a watcher cannot rely on seeing them; use a transaction without WATCH",
 })
 
 // withIndexes is for a command whose first n arguments after the key are indexes.
@@ -60,21 +64,36 @@ func expiryStep(r *form.Request) (Step, error) {
 }
 
 func popStep(r *form.Request) (Step, error) {
-	step := Step{Verb: strings.ToUpper(r.Name), Indexes: []int64{1}}
-	if len(r.Args) > 3 {
-		return step, r.ArityError()
+	switch {
+	case len(r.Args) == 2:
+		return popOf(r.Name, 1), nil
+	case len(r.Args) > 3:
+		return Step{}, r.ArityError()
 	}
-	if len(r.Args) == 3 {
-		n, err := form.ParseInt(r.Args[2])
-		if err != nil || n < 0 {
-			return step, resp.ReplyError("ERR value is out of range, must be positive")
-		}
-		step.Indexes[0] = n
+	n, err := form.ParseInt(r.Args[2])
+	if err != nil || n < 0 {
+		return Step{}, resp.ReplyError("ERR value is out of range, must be positive")
 	}
-	if step.Verb == "RPOP" { // as an index, the count tells which segments it needs
-		step.Indexes[0] = -step.Indexes[0]
+	return popOf(r.Name, n), nil
+}
+
+// popOf returns the step for lpop or rpop. As an index, its count tells which segments it needs.
+func popOf(name string, count int64) Step {
+	if name == "rpop" {
+		return Step{Verb: "RPOP", Indexes: []int64{-count}}
 	}
-	return step, nil
+	return Step{Verb: "LPOP", Indexes: []int64{count}}
+}
+
+// keyedPopStep is for one of form.ListPops in a transaction, where it does not block.
+func keyedPopStep(r *form.Request) (Step, error) {
+	p, err := form.ParsePop(r)
+	return popOf(p.Verb, p.Count), err
+}
+
+func poppedWithKey(r *form.Request, v resp.Value) resp.Value {
+	p, _ := form.ParsePop(r) // its step has been made
+	return p.Reply(r.Key, v.Strings())
 }
 
 func number(_ *form.Request, v resp.Value) resp.Value { return resp.NewInt(v.Int) }

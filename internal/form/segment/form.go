@@ -23,7 +23,8 @@ type inSegments struct{ form.Defaults }
 // route has the anchor that the latest script has returned. It only says which segments the next script is likely to need.
 type route struct {
 	form.Known
-	anchor atomic.Pointer[Anchor]
+	anchor  atomic.Pointer[Anchor]
+	sharing [len(joinable)]form.Sharing[parcel]
 }
 
 func (inSegments) String() string { return "split" }
@@ -34,6 +35,8 @@ func (inSegments) Handle(r *form.Request) form.Handling {
 	switch {
 	case handlers[r.Name] == nil:
 		return form.Handling{Objection: cmp.Or(objections[r.Name], form.NotSupported)}
+	case handlers[r.Name].alone != nil:
+		return form.Handling{}
 	case r.Name == "lrange" && len(r.Args) == 4 && mayBeLong(r.Args[2], r.Args[3]):
 		return form.Handling{} // it goes alone, so that the router can bound the memory of a pipeline's replies
 	}

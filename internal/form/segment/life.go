@@ -17,8 +17,8 @@ import (
 var lua embed.FS
 
 var (
-	stepsScript  = upstream.LoadScript(lua, "anchor steps", form.ExpirySource)
-	lifeScript   = upstream.LoadScript(lua, "anchor life")
+	stepsScript  = upstream.LoadScript(lua, "anchor shift search steps", form.ExpirySource)
+	lifeScript   = upstream.LoadScript(lua, "anchor shift life")
 	glanceScript = upstream.LoadScript(lua, "glance")
 )
 
@@ -28,6 +28,7 @@ const (
 	codeGone
 	codeStale
 	codeBroken
+	codeLimit
 )
 
 // Store runs the scripts through one connection. It keeps no state.
@@ -46,14 +47,27 @@ func (s Store) send(ctx context.Context, key string, call *upstream.Call) (r res
 	if err != nil {
 		return r, err
 	}
+	return resultOf(key, code, rest)
+}
+
+// resultOf reads what follows the code in a script's reply.
+func resultOf(key string, code int, rest []resp.Value) (r result, err error) {
 	var elems [4]resp.Value
 	copy(elems[:], rest)
 	r.code, r.values = code, [3]resp.Value(elems[1:])
-	if r.anchor, err = Parse(key, elems[0].Str); err == nil && r.code == codeBroken {
-		err = resp.ReplyError(fmt.Sprintf("KTBROKEN a segment of the list %s is missing or was changed without keytamer; "+
-			"the other segments still answer, and DEL removes the list", keyname.Escape(key)))
+	r.anchor, err = Parse(key, elems[0].Str)
+	switch {
+	case err == nil && code == codeBroken:
+		err = errBroken(key)
+	case err == nil && code == codeLimit:
+		err = errTransactionLimit
 	}
 	return r, err
+}
+
+func errBroken(key string) error {
+	return resp.ReplyError(fmt.Sprintf("%s a segment of the list %s is missing or was changed without keytamer; "+
+		"the other segments still answer, and DEL removes the list", form.ErrBroken, keyname.Escape(key)))
 }
 
 // life runs a verb of life.lua. All but a move are safe to repeat.
@@ -102,10 +116,29 @@ func (s Store) Turn(ctx context.Context, a *Anchor, merging bool) (*Anchor, erro
 func (s Store) Move(ctx context.Context, a *Anchor, n int) (now *Anchor, moved, bytes int64, err error) {
 	at := a.segmentOf(a.Cut)
 	r, err := s.life(ctx, a.keys(at-1, at, at+1), "move", a.ID, n)
-	if now, err = anchorOf(r, err); err == nil && now == nil {
+	now, err = anchorOf(r, err)
+	switch {
+	case err == nil && now == nil:
 		s.leave(ctx, a)
+	case err == nil:
+		err = s.settle(ctx, now)
 	}
 	return now, r.values[0].Int, r.values[1].Int, err
+}
+
+// settleAtOnce is how many segments one call takes a shift through.
+const settleAtOnce = 128
+
+// settle finishes the shift that an anchor shows under way, if any. Any number of processes may call it at any time.
+func (s Store) settle(ctx context.Context, a *Anchor) error {
+	for id, shifts := a.ID, a.Shifts; a != nil && a.Toward != 0 && a.ID == id && a.Shifts == shifts; {
+		r, err := s.life(upstream.Alone(ctx), a.keys(a.along(a.Uneven, a.Toward, settleAtOnce)...), "settle", id)
+		if err != nil {
+			return err
+		}
+		a = r.anchor
+	}
+	return nil
 }
 
 // freeAtOnce is how many segments one call unlinks. UNLINK frees a list of that size at once, and not in the background.

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
+	"strconv"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/page"
@@ -11,7 +13,24 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
-const errLimit = form.ErrLimit + " one pop, or an LRANGE in a transaction, can take at most 10,000 elements of a segmented list; take fewer at a time"
+const (
+	errLimit            = form.ErrLimit + " one pop can take at most 10,000 elements of a segmented list; take fewer at a time"
+	errTransactionLimit = form.ErrLimit + " in a transaction on a segmented list, a pop or an LRANGE can take at most 10,000 elements, " +
+		"and LPOS, LREM and LINSERT must end near where they begin; take fewer at a time, or send the command apart"
+)
+
+// failureOf returns the error that a step's reply stands for, if any.
+func failureOf(key string, reply resp.Value, inTransaction bool) error {
+	switch {
+	case reply.Str == "broken":
+		return errBroken(key)
+	case reply.Str != "limit":
+		return nil
+	case inTransaction:
+		return errTransactionLimit
+	}
+	return errLimit
+}
 
 // listWork is the requests of a pipeline on one segmented list.
 type listWork struct {
@@ -19,6 +38,7 @@ type listWork struct {
 	route    *route
 	requests []*form.Request // those that have not run, in order
 	steps    []Step          // one for each
+	mayShare bool            // they may share a script with other callers' requests
 }
 
 func newWork(r *form.Request) *listWork {
@@ -50,6 +70,14 @@ func (w *listWork) inOneScript() int {
 
 // Each round trip has one script for each list.
 func (inSegments) Serve(c *form.Client, requests []*form.Request) {
+	if r, alone := requests[0], handlers[requests[0].Name].alone; alone != nil {
+		reply, err := alone(c, r)
+		r.Again = errors.Is(err, form.ErrChanged)
+		if !r.Again {
+			c.Answer(r, reply, err)
+		}
+		return
+	}
 	var works []*listWork
 	byKey := map[string]*listWork{}
 	for _, r := range requests {
@@ -61,6 +89,8 @@ func (inSegments) Serve(c *form.Client, requests []*form.Request) {
 	}
 	c.Interleave(len(works), func(c *form.Client, i int) {
 		w := works[i]
+		// A job that waited for other callers would hold up those that share its round trips.
+		w.mayShare = len(works) == 1 && !slices.ContainsFunc(requests, func(r *form.Request) bool { return !r.MayShare })
 		for w.anchor != nil && len(w.requests) > 0 {
 			_ = w.run(c, w.inOneScript(), false) // the requests have the error
 		}
@@ -85,7 +115,7 @@ func (inSegments) Transact(c *form.Client, requests []*form.Request) (ran bool, 
 // run sends the first n steps as one script, and answers the requests of those that have run.
 func (w *listWork) run(c *form.Client, n int, atomic bool) (err error) {
 	var replies []resp.Value
-	replies, w.anchor, err = Store{c.Conn}.run(c.Ctx, w.anchor, w.steps[:n], atomic, form.TTLOf(w.requests[:n]), nil)
+	replies, w.anchor, err = w.send(c, n, atomic)
 	switch {
 	case err != nil: // all fail, because what comes later must not overtake a step that may yet run
 		for _, r := range w.requests {
@@ -98,10 +128,8 @@ func (w *listWork) run(c *form.Client, n int, atomic bool) (err error) {
 		w.route.anchor.Store(w.anchor)
 	}
 	for _, reply := range replies {
-		var err error
-		if reply.Str == "limit" {
-			err = errLimit
-		} else if reply.Str != "" {
+		err := failureOf(w.requests[0].Key, reply, atomic)
+		if err == nil && reply.Str != "" {
 			reply, err = readSpan(c, w.anchor, w.requests[0], reply.Str)
 		}
 		if errors.Is(err, form.ErrChanged) {
@@ -116,19 +144,20 @@ func (w *listWork) run(c *form.Client, n int, atomic bool) (err error) {
 }
 
 // readSpan reads the elements of a long LRANGE, a segment at a time. It is no snapshot: it skips what has been removed meanwhile.
+// It follows the shifts that come between its pages, and returns ErrChanged if they are too many for that.
 func readSpan(c *form.Client, a *Anchor, r *form.Request, span string) (resp.Value, error) {
 	var from, to int64
 	_, err := fmt.Sscan(span, &from, &to)
 	reply := page.NewReply(c, r.Spec, false)
 	for from < to && err == nil {
 		// It goes alone, because the budget counts one reply at a time.
-		stop := min(to, (a.segmentOf(from)+1)*a.Size)
-		items, now, failure := Store{c.Conn}.Do(upstream.Alone(c.Ctx), a, Step{Verb: "PAGE", Indexes: []int64{from, stop}})
-		if now == nil || now.ID != a.ID {
+		step := Step{Verb: "PAGE", Indexes: []int64{from, to}, Args: []string{strconv.FormatInt(a.Shifts, 10)}, segments: []int64{a.segmentOf(from)}}
+		got, now, failure := Store{c.Conn}.Do(upstream.Alone(c.Ctx), a, step)
+		if now == nil || now.ID != a.ID || len(got.Elems) == 0 {
 			return resp.Value{}, cmp.Or(failure, form.ErrChanged)
 		}
-		err = reply.Add(items.Strings())
-		a, from, to = now, max(stop, now.Head), min(to, now.Tail)
+		err = reply.Add(got.Elems[0].Strings())
+		a, from, to = now, got.Elems[1].Int, got.Elems[2].Int
 	}
-	return reply.Value(), err
+	return reply.ValueFor(r.Origin), err
 }

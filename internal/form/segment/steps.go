@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
@@ -27,31 +28,46 @@ const maxSteps = 128
 //	LLEN, DEL                          the length; 1 if it had elements
 //	EXPIRE               kind, ms, conditions   whether it did
 //	DEADLINE                           expireAt and the server's time
+//	PAGE                 from, to, shifts   some elements and the positions that are left, or nothing if the place is lost
+//	LPOS LREM LINSERT    as lua/search.lua has them
 //
 // But for pushes, LRANGE, LLEN and DEL, the reply on an empty list is null.
-// A step that would return over 10,000 elements in one script does not run, and replies "limit".
+// A step that would return over 10,000 elements in one script does not run, and replies "limit". If all must run, none does.
 type Step struct {
 	Verb    string
 	Indexes []int64  // the numbers that come first
 	Args    []string // the rest
+
+	segments []int64 // those that it needs, where its indexes do not tell
 }
 
 // likelySegments returns the segments that some steps need if the list is still as a has it, with the needed ones.
 // Each comes with reach neighbours on either side.
 func (a *Anchor) likelySegments(steps []Step, needed []int64, reach int64) (segments []int64) {
 	needed = append(needed, a.segmentOf(a.Cut), a.segmentOf(a.Tail-1))
+	var atHead, atTail int64 // how many elements are pushed
 	for _, step := range steps {
+		switch {
+		case step.segments != nil:
+			needed = append(needed, step.segments...)
+			continue
+		case searches[step.Verb]: // in a transaction
+			needed, reach = append(needed, a.searchFromEnd(step.Indexes[0], a.searchReach())...), max(reach, 1)
+			continue
+		case strings.HasPrefix(step.Verb, "LPUSH"):
+			atHead += int64(len(step.Args))
+		case strings.HasPrefix(step.Verb, "RPUSH"):
+			atTail += int64(len(step.Args))
+		}
 		for _, index := range step.Indexes {
-			switch {
-			case step.Verb == "PAGE": // it has positions, and not indexes
-				needed = append(needed, a.segmentOf(index))
-			case index < 0:
+			if index < 0 {
 				needed = append(needed, a.segmentOf(max(a.Cut, a.Tail+exact(index))))
-			default:
+			} else {
 				needed = append(needed, a.segmentOf(min(a.Tail, a.Head+exact(index))))
 			}
 		}
 	}
+	needed = append(needed, a.segmentOf(a.Cut-atHead), a.segmentOf(a.Tail-1+atTail))
 	for _, segment := range needed {
 		for near := segment - reach; near <= segment+reach; near++ {
 			segments = append(segments, near)
@@ -59,6 +75,15 @@ func (a *Anchor) likelySegments(steps []Step, needed []int64, reach int64) (segm
 	}
 	slices.Sort(segments)
 	return slices.Compact(segments)
+}
+
+// along returns at most n segments in a row, from one on in a direction. It stops one beyond the list's end.
+func (a *Anchor) along(segment, direction, n int64) []int64 {
+	segments := []int64{segment}
+	for next := segment + direction; int64(len(segments)) < n && next >= a.segmentOf(a.Cut)-1 && next <= a.segmentOf(a.Tail-1)+1; next += direction {
+		segments = append(segments, next)
+	}
+	return segments
 }
 
 // exact brings an index into the range in which Lua's numbers are exact.
@@ -71,45 +96,72 @@ func exact(index int64) int64 { return max(-1<<52, min(index, 1<<52)) }
 // A script has to declare its keys, and other clients move the list's ends. So a script that lacks a segment changes nothing
 // and says which it needs, and each further try declares more of their neighbours.
 func (s Store) run(ctx context.Context, a *Anchor, steps []Step, atomic bool, ttl time.Duration, other *upstream.Call) ([]resp.Value, *Anchor, error) {
-	var args []string
-	write := false
+	args, write := argsOf(steps)
+	for at := (attempts{anchor: a}); ; {
+		call := stepsScript.Call(at.keys(steps), at.anchor.ID, atomic, ttl, args)
+		call.Write = write
+		if other != nil {
+			call = form.Combine(call, other, adapter)
+		}
+		r, err := s.send(ctx, a.Key, call)
+		if err != nil {
+			return nil, nil, err
+		}
+		s.cleanUp(ctx, at.anchor, r)
+		if r.code != codeStale {
+			return r.values[0].Elems, r.anchor, nil
+		}
+		if err := at.again(ctx, r); err != nil {
+			return nil, nil, err
+		}
+	}
+}
+
+// argsOf returns steps as steps.lua takes them, and whether any may write.
+func argsOf(steps []Step) (args []string, write bool) {
 	for _, step := range steps {
 		args = append(args, step.Verb, strconv.Itoa(len(step.Indexes)+len(step.Args)))
 		for _, index := range step.Indexes {
 			args = append(args, strconv.FormatInt(exact(index), 10))
 		}
 		args = append(args, step.Args...)
-		write = write || !slices.Contains([]string{"LINDEX", "LRANGE", "PAGE", "LLEN", "DEADLINE"}, step.Verb)
+		write = write || !slices.Contains([]string{"LINDEX", "LRANGE", "PAGE", "LPOS", "LLEN", "DEADLINE"}, step.Verb)
 	}
-	var backoff upstream.Backoff
-	var needed []int64
-	for tries := int64(0); ; tries++ {
-		call := stepsScript.Call(a.keys(a.likelySegments(steps, needed, min(tries*tries, 32))...), a.ID, atomic, ttl, args)
-		call.Write = write
-		if other != nil {
-			call = form.Combine(call, other, adapter)
-		}
-		r, err := s.send(ctx, a.Key, call)
-		if err == nil && r.code == codeStale && tries > 3 {
-			err = backoff.Wait(ctx)
-		}
-		if err != nil {
-			return nil, nil, err
-		}
-		s.cleanUp(ctx, a, r)
-		if r.code != codeStale {
-			return r.values[0].Elems, r.anchor, nil
-		}
-		a, needed = r.anchor, nil
-		for _, segment := range r.values[0].Elems {
-			needed = append(needed, segment.Int)
-		}
+	return args, write
+}
+
+// attempts is what the tries at one script have found out about the segments that it needs.
+type attempts struct {
+	anchor  *Anchor
+	needed  []int64
+	tries   int64
+	backoff upstream.Backoff
+}
+
+// keys returns what the next try at some steps declares.
+func (at *attempts) keys(steps []Step) []string {
+	return at.anchor.keys(at.anchor.likelySegments(steps, at.needed, min(at.tries*at.tries, 32))...)
+}
+
+// again takes the result of a try that was stale. After several it pauses, and in the end it gives up.
+func (at *attempts) again(ctx context.Context, r result) error {
+	at.anchor, at.needed = r.anchor, nil
+	for _, segment := range r.values[0].Elems {
+		at.needed = append(at.needed, segment.Int)
 	}
+	at.tries++
+	if at.tries > 4 {
+		return at.backoff.Wait(ctx)
+	}
+	return nil
 }
 
 // cleanUp does what a script on the list a has left to its caller. It ignores failures, since the
 // steps have their outcome by now. What stays undone is found by gc, or on the list of expiring keys.
 func (s Store) cleanUp(ctx context.Context, a *Anchor, r result) {
+	if r.anchor != nil {
+		_ = s.settle(ctx, r.anchor) // or else the next command on the list does
+	}
 	for _, dropped := range r.values[1].Elems {
 		_ = s.Sweep(ctx, a, dropped.Elems[0].Int, dropped.Elems[1].Int)
 	}

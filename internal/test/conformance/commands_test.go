@@ -96,6 +96,10 @@ func (g *generator) spoilable(name string) bool {
 		return g.since70 // the forms know the options of Redis 7.0 on any server
 	case "zrank", "zrevrank":
 		return g.since72 // and likewise WITHSCORE of 7.2
+	case "lmpop", "blmpop", "blpop", "brpop", "lmove", "blmove", "rpoplpush", "brpoplpush":
+		return false // likewise; TestPopsAndMovesAnswerAsTheServerDoes has their wrong arguments
+	case "lpos":
+		return g.since70 // the forms have the words of Redis 7.0 for its errors
 	case "lindex":
 		return false // the server does not read the index if the key is missing, and the doors do
 	}
@@ -296,7 +300,11 @@ func (g *generator) stringTransaction() []command {
 
 func (g *generator) listCommand() command {
 	index := func() int64 { return pick(g, 0, -1, g.Int64N(12), -g.Int64N(12), g.Int64N(400)-200, 1<<62, -1<<62) }
-	switch g.IntN(14) {
+	switch g.IntN(19) {
+	case 14, 15, 16:
+		return g.listSearch()
+	case 17, 18:
+		return g.listPopOrMove()
 	case 0, 1, 2:
 		cmd := on(pick(g, "lpush", "rpush", "lpush", "rpush", "lpushx", "rpushx"))
 		for range pick(g, 1, 1, 2, 1+g.IntN(30)) {
@@ -331,7 +339,7 @@ func (g *generator) listCommand() command {
 func (g *generator) listTransaction() []command {
 	return g.several(5, func() command {
 		for {
-			if cmd := g.listCommand(); !slices.Contains(cmd, plainSet) { // a transaction may have only this one key
+			if cmd := g.listCommand(); !slices.Contains(cmd, plainSet) && g.fitsListTransaction(cmd) { // a transaction may have only this one key
 				return cmd
 			}
 		}

@@ -125,7 +125,13 @@ func (tw *twins) send(rdb redis.UniversalClient, key string, how mode, cmds ...c
 	for _, cmd := range cmds {
 		spelt = append(spelt, tw.spell(cmd, key))
 	}
-	return send(tw.Context(), rdb, how, spelt)
+	replies := send(tw.Context(), rdb, how, spelt)
+	for _, reply := range replies {
+		if items, _ := reply.([]any); len(items) > 0 && items[0] == key { // a pop says which of its keys it has taken from
+			items[0] = theKey
+		}
+	}
+	return replies
 }
 
 // send returns the replies to commands, in a shape that can be compared.

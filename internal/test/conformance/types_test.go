@@ -55,7 +55,7 @@ var (
 			redistest.Must(tw, tw.op.Direct.RPush(tw.Context(), key, names(elements)))
 		},
 		next: (*generator).listCommand, transaction: (*generator).listTransaction,
-		refused: []string{"lrem K 0 e7", "linsert K before e7 x", "lmove K A left right", "blpop K 1"},
+		refused: []string{"sort K alpha"},
 	}
 
 	// archivedHashType leaves out the commands that see only the fields in Redis, and HSET, which counts an archived field as new.

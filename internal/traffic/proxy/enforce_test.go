@@ -26,16 +26,16 @@ func TestReloadToEnforceStopsOnWhatItHasSeen(t *testing.T) {
 	page := config.Rule{Match: "page", Type: "string", Chunk: &config.Chunk{Mode: config.Enforce, Over: config.KB}}
 	p := proxytest.Start(t, server.URL(), rulesOf(urgent, queues, carts, page), proxy.Options{})
 	w := dial(t, p.Addr)
-	w.want("lpush queue:a 1 2 3", ":3", "brpop urgent queue:a 1", "*2 ", "mset page "+strings.Repeat("x", 2000), "+OK", "memory usage cart:2", "$-1")
+	w.want("lpush queue:a 1 2 3", ":3", "copy urgent queue:a", ":0", "mset page "+strings.Repeat("x", 2000), "+OK", "memory usage cart:2", "$-1")
 	w.want("multi", "+OK", "rpush urgent x", "+QUEUED", "hset cart:1 f v", "+QUEUED", "exec", "*2 ")
 
 	// Each key of a command or a transaction counts, and not only the first.
-	splittest.WantError(t, p.Reload(rulesOf(urgent, splitRule("queue:*", "list", config.Enforce))), "BRPOP (last sent to queue:a", "accept_refusals: [BRPOP]")
+	splittest.WantError(t, p.Reload(rulesOf(urgent, splitRule("queue:*", "list", config.Enforce))), "COPY (last sent to queue:a", "accept_refusals: [COPY]")
 	splittest.WantError(t, p.Reload(rulesOf(urgent, splitRule("cart:*", "hash", config.Enforce))), "accept_refusals: [HSET]")
 	for _, match := range []string{"queue:a", "queue:b", "*:a"} {
-		splittest.WantError(t, p.Reload(rulesOf(splitRule(match, "list", config.Enforce), queues)), "BRPOP")
+		splittest.WantError(t, p.Reload(rulesOf(splitRule(match, "list", config.Enforce), queues)), "COPY")
 	}
-	w.want("brpop queue:a 1", "*2 ")
+	w.want("copy urgent queue:a", ":0")
 
 	for name, cfg := range map[string]config.Config{
 		"another rule":  rulesOf(urgent, queues, carts, splitRule("feed:*", "list", config.Enforce)),
@@ -47,25 +47,25 @@ func TestReloadToEnforceStopsOnWhatItHasSeen(t *testing.T) {
 	}
 	for _, cfg := range []config.Config{
 		rulesOf(page), // MSET is served, if not in chunks
-		rulesOf(splitRule("queue:*", "list", config.Enforce, "brpop")),
+		rulesOf(splitRule("queue:*", "list", config.Enforce, "copy")),
 		rulesOf(splitRule("queue:*", "list", config.Enforce)), // it begins to refuse nothing
 	} {
 		if err := p.Reload(cfg); err != nil {
 			t.Error(err)
 		}
 	}
-	w.want("brpop queue:a 1", "-KTREFUSED")
+	w.want("copy queue:a other", "-KTREFUSED")
 }
 
-func TestABlockedPopAtOneProxyStopsAnother(t *testing.T) {
+func TestABlockedReadAtOneProxyStopsAnother(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	op, observe := splittest.NewOperator(t, splittest.Standalone(server)), rulesOf(splitRule("queue:*", "list", config.Observe))
 	first, second := proxytest.Start(t, server.URL(), observe, proxy.Options{}), proxytest.Start(t, server.URL(), observe, proxy.Options{})
 	w := dial(t, first.Addr)
-	w.send("brpop other queue:empty 0")
+	w.send("xread block 0 streams other queue:empty 0 0")
 	redistest.Eventually(t, "the report", func() bool { return len(op.Status(migrate.Subject{Name: "queue:empty"}).Refusals) > 0 })
-	splittest.WantError(t, second.Reload(rulesOf(splitRule("queue:*", "list", config.Enforce))), "BRPOP")
+	splittest.WantError(t, second.Reload(rulesOf(splitRule("queue:*", "list", config.Enforce))), "XREAD")
 }
 
 func TestSplitStopsOnReportedRefusals(t *testing.T) {
@@ -74,17 +74,17 @@ func TestSplitStopsOnReportedRefusals(t *testing.T) {
 	op := splittest.NewOperator(t, splittest.Standalone(server))
 	splittest.Fill(t, op.Direct, "profile:1", "hash", 300)
 	p := proxytest.Start(t, server.URL(), rulesOf(splitRule("profile:*", "hash", config.Enforce), splitRule("queue", "list", config.Enforce)), proxy.Options{})
-	dial(t, p.Addr).want("hrandfield profile:2", "-KTREFUSED", "lpush queue 1", ":1", "brpop queue 1", "-KTREFUSED")
+	dial(t, p.Addr).want("hrandfield profile:2", "-KTREFUSED", "lpush queue 1", ":1", "copy queue other", "-KTREFUSED")
 	segment := func() error {
 		_, err := op.Convert(ctx, migrate.Subject{Name: "queue"}, migrate.Conversion{Type: "list", Config: &config.Config{}, Rehearse: true})
 		return err
 	}
-	redistest.Eventually(t, "the report", func() bool { return strings.Contains(fmt.Sprint(segment()), "BRPOP (last sent to queue") })
+	redistest.Eventually(t, "the report", func() bool { return strings.Contains(fmt.Sprint(segment()), "COPY (last sent to queue") })
 	_, err := op.Run(ctx, migrate.Subject{Name: "profile:1"}, migrate.Run{Start: migrate.Start{Planner: splittest.Fixed(shape)}})
 	splittest.WantError(t, err, "HRANDFIELD (last sent to profile:2", "accept_refusals: [HRANDFIELD]", "--force")
 	op.Must(migrate.New(op.Deployment, migrate.Options{Force: true}).Check(ctx, "profile:1", shape))
 
-	op.Must(p.Reload(rulesOf(splitRule("profile:*", "hash", config.Enforce, "HRANDFIELD"), splitRule("queue", "list", config.Enforce, "BLPOP"))))
+	op.Must(p.Reload(rulesOf(splitRule("profile:*", "hash", config.Enforce, "HRANDFIELD"), splitRule("queue", "list", config.Enforce, "SORT"))))
 	redistest.Eventually(t, "the next report", func() bool { return op.Check(ctx, "profile:1", shape) == nil })
-	splittest.WantError(t, segment(), "BRPOP")
+	splittest.WantError(t, segment(), "COPY")
 }

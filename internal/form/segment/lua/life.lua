@@ -3,9 +3,10 @@ local verb = ARGV[1]
 if verb == 'read' then return {OK, text, keyType} end
 
 if verb == 'sweep' then -- unlinks those of the declared segments that have no element
-  local ours = a and a.id == ARGV[2] and a.cut < a.tail
+  local first, last = 0, -1
+  if a and a.id == ARGV[2] and (a.cut < a.tail or a.toward ~= 0) then first, last = occupied() end
   for number, name in pairs(declared) do
-    if not ours or (number - segmentOf(a.cut)) % RING > segmentOf(a.tail - 1) - segmentOf(a.cut) then redis.call('UNLINK', name) end
+    if (number - first) % RING > last - first then redis.call('UNLINK', name) end
   end
   return {OK, text}
 end
@@ -17,7 +18,7 @@ if verb == 'free' then
   local first, last, at = string.match(redis.call('GET', KEYS[4]) or '', '^(-?%d+) (-?%d+) ([1-9]%d*)$')
   if not first then return {GONE} end
   first, last = tonumber(first), tonumber(last)
-  redis.call('UNLINK', KEYS[2])
+  redis.call('UNLINK', KEYS[2], KEYS[5])
   while first <= last and declared[first % RING] do
     redis.call('UNLINK', declared[first % RING])
     first = first + 1
@@ -30,7 +31,8 @@ end
 if verb == 'start' then -- id size
   if keyType ~= 'list' then return {a and OK or GONE, text} end
   local length, ttl = redis.call('LLEN', key), redis.call('PTTL', key)
-  a = {id = ARGV[2], size = tonumber(ARGV[3]), head = 0, cut = length, tail = length, expireAt = ttl < 0 and 0 or math.min(now() + ttl, 2 ^ 53)}
+  a = {id = ARGV[2], size = tonumber(ARGV[3]), head = 0, cut = length, tail = length, expireAt = ttl < 0 and 0 or math.min(now() + ttl, 2 ^ 53),
+    shifts = 0, toward = 0}
   redis.call('RENAME', key, KEYS[2])
   redis.call('PERSIST', KEYS[2])
   save()
@@ -50,7 +52,14 @@ if verb == 'turn' then -- id merging
   return {OK, text}
 end
 
+if verb == 'settle' then -- id: carries a shift on
+  settle()
+  if anchorText() ~= text then save() end
+  return {OK, text}
+end
+
 -- move id count: takes elements across the cut, in the anchor's direction. Reply: how many, and their bytes.
+if a.toward ~= 0 then return {STALE, text} end
 local n, bytes = math.min(ARGV[3], a.merging and a.tail - a.cut or a.cut - a.head), 0
 if n > 0 then
   local segment = segmentOf(a.merging and a.cut or a.cut - 1)
@@ -78,7 +87,7 @@ if n > 0 then
 end
 if a.merging and a.cut == a.tail then
   if redis.call('LLEN', KEYS[2]) ~= a.cut - a.head then return {BROKEN, text} end
-  redis.call('DEL', key, KEYS[4])
+  redis.call('DEL', key, KEYS[4], KEYS[5])
   text = false
   if a.head < a.tail then
     redis.call('RENAME', KEYS[2], key)

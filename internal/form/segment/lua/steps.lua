@@ -1,22 +1,21 @@
 -- Runs steps in order. It first plans them on the anchor alone, and writes only if it has every key that they need.
 -- ARGV: id; 1 if all steps must run; a TTL for a list that is left without one, or 0; then for each step its verb, how many arguments, and those.
 -- Reply: {OK, anchor or false, replies, runs of segments that were dropped, what save returns}, or {STALE, anchor, segments that it needs}.
--- Unless all must run, it stops after a long read or a script's worth of work.
-local WHOLE, MAX_POP = 'whole', 10000
+-- Unless all must run, it stops after a long read or a script's worth of work, and a search must be its only step.
+-- With KEYS.dryRun it only says whether it would run.
+local MAX_POP, MAX_SEARCHES, SEARCHES = 10000, 128, {LPOS = true, LREM = true, LINSERT = true}
 if not a then return {GONE} end
-if a.id ~= ARGV[1] then return {STALE, text, {}} end
-local atomic, before = ARGV[2] == '1', {head = a.head, cut = a.cut, tail = a.tail}
-local calls, replies, dropped, work, deleted = {}, {}, {}, 0, false
+if a.id ~= ARGV[1] or a.toward ~= 0 then return {STALE, text, {}} end
+local atomic, rehearsing = ARGV[2] == '1', false
+local calls, dropped, work, deleted = {}, {}, 0, false
 
--- plan adds a command on a part. Its reply goes into the list into, if there is one.
+-- before is the list as Redis has it, without the calls that are planned.
+local function state() return {head = a.head, cut = a.cut, tail = a.tail, expireAt = a.expireAt, shifts = a.shifts, deleted = deleted, dropped = #dropped} end
+local before = state()
+local original = before
+
+-- plan adds a command on a part. Its reply goes into the list into, if there is one. Without a command it only asks for the part.
 local function plan(part, into, ...) calls[#calls + 1] = {part = part, into = into, args = {...}} end
-
--- locate returns the part that has a position, and the positions that it has.
-local function locate(position)
-  if position < a.cut then return WHOLE, a.head, a.cut end
-  local segment = segmentOf(position)
-  return segment, math.max(a.cut, segment * a.size), math.min(a.tail, (segment + 1) * a.size)
-end
 
 local function push(verb, first, last)
   work = work + last - first + 1
@@ -113,19 +112,39 @@ local function expire(kind, ms, conditions)
   return 1
 end
 
+-- page reads the first of the positions from up to to, which are as they were after so many shifts. It returns the elements and the positions that are left.
+local function page(from, to, seen)
+  from, to = follow(tonumber(from), tonumber(seen)), follow(tonumber(to), tonumber(seen))
+  if not from then return {} end
+  from, to = math.max(from, a.head), math.min(to, a.tail)
+  local stop = math.min(to, (segmentOf(from) + 1) * a.size)
+  return {read(from, stop), stop, to}
+end
+
+-- askForSearch stands for a search in a rehearsal. It asks for the segments at both ends, and for as many as Go's searchReach.
+local function askForSearch(direction)
+  local first, last = occupied()
+  plan(first)
+  plan(last)
+  for i = 1, math.min(last - first, 127, math.floor(32000 / a.size) - 1) do plan(direction == '1' and first + i or last - i) end
+  return false
+end
+
 -- step returns a reply, and true if no more steps may follow in this script.
 local function step(verb, first, last)
   local length, x, y = a.tail - a.head, ARGV[first], ARGV[first + 1]
   if verb == 'LPUSH' or verb == 'RPUSH' then return push(verb, first, last) end
   if verb == 'LLEN' then return length end
-  if verb == 'PAGE' then return read(math.max(a.head, tonumber(x)), math.min(a.tail, tonumber(y))) end
+  if verb == 'PAGE' then return page(x, y, ARGV[last]) end
   if verb == 'LRANGE' then
     local from, to = span(x, y)
     if to - from <= math.max(a.size, 128) or atomic and to - from <= MAX_POP then return read(from, to) end
     return atomic and 'limit' or whole(from) .. ' ' .. whole(to), not atomic
   end
   if verb == 'DEL' then return math.min(length, delete()) end
+  if rehearsing and SEARCHES[verb] then return askForSearch(x) end
   if length == 0 then return false end
+  if SEARCHES[verb] then return search(verb, first, last, atomic) end
   if verb == 'LPUSHX' or verb == 'RPUSHX' then return push(string.sub(verb, 1, 5), first, last) end
   if verb == 'LPOP' or verb == 'RPOP' then
     local count = math.min(length, math.abs(x))
@@ -142,44 +161,112 @@ local function step(verb, first, last)
   return 1
 end
 
-if enforced == 0 and a.expireAt > 0 and now() > a.expireAt then delete() end -- an earlier version set no TTL
-local at = 4
-while ARGV[at] do
-  local last = at + 1 + ARGV[at + 1]
-  local reply, stop = step(ARGV[at], at + 2, last)
-  replies[#replies + 1], at = reply, last + 1
-  if stop or not atomic and work >= 1000 then break end
-end
-if ARGV[3] ~= '0' and a.head < a.tail then expire('in', ARGV[3], 'NX') end
-
-local needed, checked = {}, {}
-for _, call in ipairs(calls) do
-  call.key = call.part == WHOLE and KEYS[2] or declared[call.part % RING]
-  if not call.key then needed[#needed + 1] = call.part end
-end
-if #needed > 0 then return {STALE, text, needed} end
-for _, call in ipairs(calls) do
-  if not checked[call.part] and call.args[1] ~= 'UNLINK' then
-    local has = call.part == WHOLE and before.cut - before.head or held(call.part, before.cut, before.tail)
-    if redis.call('LLEN', call.key) ~= has then return {BROKEN, text} end
+-- refusal returns the script's reply if the planned calls cannot be made. They need so many segments on either side of their own.
+local function refusal(margin)
+  local needed, checked = {}, {}
+  for _, call in ipairs(calls) do
+    for near = -margin, call.part == WHOLE and -math.huge or margin do
+      if not nameOf(call.part + near) then needed[#needed + 1] = call.part + near end
+    end
   end
-  checked[call.part] = true
-end
-
--- Above maxmemory only a script's first write can fail, so one that adds opens with a write that needs memory.
-for _, call in ipairs(calls) do
-  if call.args[1] == 'LPUSH' or call.args[1] == 'RPUSH' or call.args[1] == 'LSET' then
-    if call ~= calls[1] then failWhenFull() end
-    break
+  if #needed > 0 then return {STALE, text, needed} end
+  for _, call in ipairs(calls) do
+    if call.args[1] and not checked[call.part] then
+      local has = call.part == WHOLE and before.cut - before.head or held(call.part, before.cut, before.tail)
+      if call.args[1] ~= 'UNLINK' and redis.call('LLEN', nameOf(call.part)) ~= has then return {BROKEN, text} end
+      checked[call.part] = true
+    end
   end
 end
-for _, call in ipairs(calls) do
-  local reply = redis.call(call.args[1], call.key, unpack(call.args, 2))
-  for i = 1, call.into and #reply or 0 do call.into[#call.into + 1] = reply[i] end
+
+local function carryOut()
+  -- Above maxmemory only a script's first write can fail, so one that adds opens with a write that needs memory.
+  for _, call in ipairs(calls) do
+    if call.args[1] == 'LPUSH' or call.args[1] == 'RPUSH' or call.args[1] == 'LSET' then
+      if call ~= calls[1] then failWhenFull() end
+      break
+    end
+  end
+  for _, call in ipairs(calls) do
+    local reply = redis.call(call.args[1], nameOf(call.part), unpack(call.args, 2))
+    hasWritten = hasWritten or call.args[1] ~= 'LRANGE'
+    for i = 1, call.into and #reply or 0 do call.into[#call.into + 1] = reply[i] end
+  end
 end
+
+local function dropPlan()
+  a.head, a.cut, a.tail, a.expireAt, deleted, calls = before.head, before.cut, before.tail, before.expireAt, before.deleted, {}
+  for i = #dropped, before.dropped + 1, -1 do dropped[i] = nil end
+end
+
+-- stepAtOnce plans a step and carries it out, so that a search after it sees its effect. The rehearsal has made a refusal
+-- all but impossible. Earlier steps have run by now, so one that comes all the same fails this step alone.
+local function stepAtOnce(verb, first, last)
+  if a.toward ~= 0 then return 'limit' end
+  local reply = step(verb, first, last)
+  local refused = refusal(0)
+  if refused then
+    dropPlan()
+    return refused[1] == BROKEN and 'broken' or 'limit'
+  end
+  carryOut()
+  before, calls = state(), {}
+  return reply
+end
+
+local function eachStep(run)
+  if enforced == 0 and a.expireAt > 0 and now() > a.expireAt then run('DEL', 1, 0) end -- an earlier version set no TTL
+  local replies, at = {}, 4
+  while ARGV[at] do
+    local last = at + 1 + ARGV[at + 1]
+    local reply, stop = run(ARGV[at], at + 2, last)
+    replies[#replies + 1], at = reply, last + 1
+    if stop or not atomic and work >= 1000 then break end
+  end
+  if ARGV[3] ~= '0' and a.head < a.tail then expire('in', ARGV[3], 'NX') end
+  return replies
+end
+
+-- overLimit returns the script's reply if all steps must run and one cannot. Otherwise an LTRIM could remove what an LRANGE has not read.
+local function overLimit(replies)
+  for i = 1, atomic and #replies or 0 do
+    if replies[i] == 'limit' then return {LIMIT, text} end
+  end
+end
+
+-- rehearse returns the script's reply if it foresees that steps with searches among them cannot all run. It tries each search on the list as it is now.
+local function rehearse(searches)
+  rehearsing = true
+  local refused = overLimit(eachStep(step)) or refusal(1) -- an edit moves the later steps a little
+  rehearsing = false
+  dropPlan()
+  if refused or #searches > MAX_SEARCHES then return refused or {LIMIT, text} end
+  for _, at in ipairs(searches) do
+    local found, ended = scan(searchAt(ARGV[at], at + 2))
+    if not ended then return {found and LIMIT or BROKEN, text} end
+  end
+end
+
+local searches, at = {}, 4
+while atomic and ARGV[at] do
+  if SEARCHES[ARGV[at]] then searches[#searches + 1] = at end
+  at = at + 2 + ARGV[at + 1]
+end
+local replies, refused
+if #searches > 0 then
+  refused = rehearse(searches)
+else
+  replies = eachStep(step)
+  refused = overLimit(replies) or refusal(0)
+end
+if refused or KEYS.dryRun then return refused or {OK} end
+replies = replies or eachStep(stepAtOnce)
+carryOut()
 if deleted and a.head == a.tail then
-  redis.call('DEL', key, KEYS[4])
+  redis.call('DEL', key, KEYS[4], KEYS[5])
   return {OK, false, replies, dropped}
 end
-local unlisted = anchorText() ~= text and save() -- a read writes nothing, since its user may not be allowed to
+-- A read writes nothing, since its user may not be allowed to.
+local same = a.head == original.head and a.cut == original.cut and a.tail == original.tail and a.expireAt == original.expireAt and a.shifts == original.shifts
+local unlisted = not same and save()
 return {OK, text, replies, dropped, unlisted}

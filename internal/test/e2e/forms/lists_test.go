@@ -120,14 +120,15 @@ func TestSegmentedListFailsLoudly(t *testing.T) {
 	for _, rdb := range s.doors {
 		cut(12_000)
 		s.wantError(s.Direct.RPush(ctx, "l:a", 1).Err(), "WRONGTYPE")
-		s.wantError(rdb.BLPop(ctx, time.Second, "l:a").Err(), "call LPOP or RPOP")
-		s.wantError(rdb.LRem(ctx, "l:a", 0, 1).Err(), "KTREFUSED LREM")
+		s.wantError(rdb.Sort(ctx, "l:a", &redis.Sort{}).Err(), "KTREFUSED SORT")
 		s.wantError(rdb.LPopCount(ctx, "l:a", 10_001).Err(), "KTLIMIT")
 		s.want("a long LRANGE", len(rdb.LRange(ctx, "l:a", 0, -1).Val()), 12_000)
 		s.want("a long push", rdb.Do(ctx, numbered("l:a", 9000)...).Val(), any(int64(21_000)))
 
 		redistest.Must(t, s.Direct.Del(ctx, s.Keys("kt:*:s0:l:a")...))
 		s.wantError(rdb.LPop(ctx, "l:a").Err(), "KTBROKEN")
+		s.wantError(rdb.LRem(ctx, "l:a", 1, 1).Err(), "KTBROKEN")
+		s.wantError(rdb.LMove(ctx, "l:a", "l:b", "left", "left").Err(), "KTBROKEN")
 		s.want("the other end", rdb.RPop(ctx, "l:a").Val(), "8999")
 		s.want("DEL", rdb.Del(ctx, "l:a").Val(), int64(1))
 
