@@ -29,6 +29,7 @@ type suite struct {
 var suites = map[string]suite{
 	"archive":   {"archiving, restoring and deleting the giant hash, beside a bystander", benchArchive},
 	"chunk":     {"an 8 MB string in chunks through the hook, against a plain one", benchChunk},
+	"commands":  {"every served command on split keys, through the hook and the proxy, against an ordinary key", benchCommands},
 	"copy":      {"the first copy of the giant hash", benchCopy},
 	"dashboard": {"each page on a ledger of 100,000 entries with a year of history, against one of 10", benchDashboard},
 	"data":      {"builds the data sets and measures nothing", buildData},
