@@ -25,6 +25,9 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy"
 )
 
+// heapFloor is memory that the proxy holds and never touches. Its own heap is so small that it would be collected hundreds of times a second.
+const heapFloor = 12 << 20
+
 type proxyOptions struct {
 	proxy.Options
 	listen, upstream, metrics string
@@ -49,6 +52,7 @@ commands under way and stops.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			// A thread without work spins and is woken all the time, at the cost of whatever shares the machine.
 			runtime.GOMAXPROCS(cmp.Or(opts.threads, max(1, runtime.GOMAXPROCS(0)/2)))
+			defer runtime.KeepAlive(make([]byte, heapFloor))
 			opts.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 			return runProxy(cmd.Context(), app, opts)
 		},

@@ -7,6 +7,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+	"github.com/keytamer-dev/keytamer/internal/slab"
 )
 
 // parcel is those steps of one caller's wave that lie in one slot. It is sent by itself, or with other callers' parcels.
@@ -85,7 +86,9 @@ func sendShared(c *form.Client, parcels []*parcel) {
 	for _, p := range parcels {
 		n += len(p.steps)
 	}
-	all := parcel{route: last.route, owners: last.owners, plain: last.plain, steps: make([]Step, 0, n)}
+	steps := stepSlabs.Get(n)
+	defer steps.Free()
+	all := parcel{route: last.route, owners: last.owners, plain: last.plain, steps: steps.Items[:0]}
 	if !last.route.anchor.Together() { // the callers may differ on which other lanes are in this slot
 		all.owners = last.route.anchor.allOn(last.side)
 	}
@@ -114,12 +117,19 @@ type shipment struct {
 	op    Op // it has no Call if the reads are plain
 	reads bool
 	calls []*upstream.Call
+	plain *slab.Slab[upstream.Call]
 }
+
+var (
+	callSlabs slab.Pool[upstream.Call]
+	stepSlabs slab.Pool[Step]
+)
 
 func (p *parcel) prepare() shipment {
 	rt := p.route
 	if p.plain && len(p.steps) >= minPlainReads {
-		return shipment{route: rt, reads: true, calls: plainReads(rt.anchor, p.steps)}
+		reads := callSlabs.Get(len(p.steps))
+		return shipment{route: rt, reads: true, calls: plainReads(rt.anchor, p.steps, reads.Items), plain: reads}
 	}
 	op := newOp(rt.anchor, p.owners, p.steps, p.deadline, p.eachLane)
 	return shipment{route: rt, op: op, reads: !op.Call.Write, calls: []*upstream.Call{op.Call}}
@@ -131,6 +141,7 @@ func (s shipment) outcome() (out Outcome, err error) {
 		out, err = s.op.Outcome()
 	} else {
 		out.Replies, err = plainReplies(s.calls)
+		s.plain.Free()
 	}
 	if s.reads && err == nil && out.Status == OK {
 		s.route.noteReads(out.Replies)

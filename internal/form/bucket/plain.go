@@ -2,6 +2,7 @@ package bucket
 
 import (
 	"cmp"
+	"slices"
 	"sync/atomic"
 
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
@@ -51,10 +52,10 @@ func isHit(reply *resp.Value) bool {
 	return reply.Kind == resp.Bulk || reply.Kind == resp.Int && reply.Int != 0
 }
 
-// plainReads returns a call for each of some reads whose lanes share a slot, and then the look. That is a script, which also keeps a
+// plainReads returns a call for each of some reads whose lanes share a slot, made in reads, and then the look. That is a script, which also keeps a
 // client that reads from replicas on the primary.
-func plainReads(a *Anchor, steps []Step) []*upstream.Call {
-	all, calls, args := make([]upstream.Call, len(steps)), make([]*upstream.Call, len(steps), len(steps)+1), make([]string, 3*len(steps))
+func plainReads(a *Anchor, steps []Step, reads []upstream.Call) []*upstream.Call {
+	calls, words := make([]*upstream.Call, len(steps), len(steps)+1), make([]string, 0, 3*len(steps))
 	names := newBucketNames(a, len(steps))
 	var lane Lane
 	var verb string
@@ -65,8 +66,8 @@ func plainReads(a *Anchor, steps []Step) []*upstream.Call {
 		}
 		place := a.placeStep(step)
 		lane = Lane{a, Old, a.LaneOf(place)}
-		args[0], args[1], args[2] = verb, names.of(lane, lane.Index(place)), step.Args[0]
-		all[i].Args, all[i].Key, calls[i], args = args[:3:3], 1, &all[i], args[3:]
+		words = append(words, verb, names.of(lane, lane.Index(place)), step.Args[0])
+		reads[i].Args, reads[i].Key, calls[i] = slices.Clip(words[3*i:]), 1, &reads[i]
 	}
 	keys := []string{lane.Control(), a.Key}
 	if a.Old.Spread {

@@ -22,6 +22,7 @@ type stepped struct {
 	merge   func([]resp.Value) resp.Value // nil if the one step's reply is the request's
 	replies []resp.Value                  // one for each step
 	waiting int                           // how many steps have no reply yet
+	lone    [1]resp.Value                 // the memory of replies, for the usual request of one step
 }
 
 // stepsFor returns the steps of a request that is on elements, or that a transaction may hold.
@@ -49,8 +50,15 @@ func (c client) prepare(dst *stepped, r *form.Request, rt *route) bool {
 		err = c.checkScores(rt, steps)
 	}
 	r.Finish(resp.Value{}, err)
-	*dst = stepped{r, steps, h.merge, make([]resp.Value, len(steps)), len(steps)}
+	dst.init(r, steps, h.merge)
 	return err == nil
+}
+
+func (r *stepped) init(request *form.Request, steps []Step, merge func([]resp.Value) resp.Value) {
+	r.Request, r.steps, r.merge, r.replies, r.waiting = request, steps, merge, r.lone[:], len(steps)
+	if len(steps) != 1 {
+		r.replies = make([]resp.Value, len(steps))
+	}
 }
 
 // answer takes the outcome of one step. With the last, the request is finished.
@@ -122,18 +130,22 @@ func (c client) serveElements(requests []*form.Request) {
 
 func (c client) sendElements(requests []*form.Request) {
 	c.Served.Add(int64(len(requests)))
-	var works []*keyWork
-	all, byKey := make([]stepped, len(requests)), map[string]*keyWork{}
+	var few [1]*keyWork
+	var w *keyWork
+	works, all, byKey := few[:0], make([]stepped, len(requests)), map[string]*keyWork{}
 	for i, request := range requests {
 		r, rt := &all[i], request.Route.(*route)
-		switch {
-		case !c.prepare(r, request, rt):
-		case byKey[r.Key] == nil:
-			byKey[r.Key] = (&keyWork{route: rt}).add(r)
-			works = append(works, byKey[r.Key])
-		default:
-			byKey[r.Key].add(r)
+		if !c.prepare(r, request, rt) {
+			continue
 		}
+		if w == nil || w.route != rt {
+			w = byKey[r.Key]
+		}
+		if w == nil {
+			w = &keyWork{route: rt, tasks: make([]task, 0, min(len(requests)-i, 16))}
+			works, byKey[r.Key] = append(works, w), w
+		}
+		w.add(r)
 	}
 	if len(works) == 1 { // a caller with many keys fills a round trip by itself
 		works[0].mayShare = !slices.ContainsFunc(requests, func(r *form.Request) bool { return !r.MayShare })
@@ -146,7 +158,8 @@ func (c client) sendElements(requests []*form.Request) {
 // If the key stops being split meanwhile, the error is ErrChanged, and the steps that have not run have Null.
 func RemoveUnchanged(fc *form.Client, key string, steps []Step) ([]resp.Value, error) {
 	c := newClient(fc)
-	r := &stepped{&form.Request{Command: new(form.Command)}, steps, nil, make([]resp.Value, len(steps)), len(steps)}
+	r := new(stepped)
+	r.init(&form.Request{Command: new(form.Command)}, steps, nil)
 	rt := c.route(key)
 	if rt == nil {
 		return r.replies, form.ErrChanged

@@ -6,6 +6,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/command"
+	"github.com/keytamer-dev/keytamer/internal/traffic/engine"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/backend"
 )
 
@@ -22,6 +23,8 @@ type request struct {
 	keys []int
 	call backend.Call // holds the outcome, also when fan has made it
 	fan  *fanOut      // not nil if its keys lie in several slots
+
+	command engine.Command // if it is for the engine
 }
 
 // batch is consecutive commands of which all, or none, are for the engine.

@@ -48,11 +48,22 @@ func (s *session) matchesKey(r *request) bool {
 	return false
 }
 
+// commandsOf makes the engine's form of some requests. Their words are copies, in one piece of memory.
 func commandsOf(requests []*request) []*engine.Command {
-	all, commands := make([]engine.Command, len(requests)), make([]*engine.Command, len(requests))
+	var count, size int
+	for _, r := range requests {
+		count += len(r.args)
+		for _, arg := range r.args {
+			size += len(arg)
+		}
+	}
+	var text strings.Builder
+	text.Grow(size)
+	commands, all := make([]*engine.Command, len(requests)), make([]string, 0, count)
 	for i, r := range requests {
-		all[i] = engine.Command{Args: words(r.args), Keys: r.keys, Origin: r}
-		commands[i] = &all[i]
+		all = appendWords(all, &text, r.args)
+		r.command = engine.Command{Args: slices.Clip(all[len(all)-len(r.args):]), Keys: r.keys, Origin: r}
+		commands[i] = &r.command
 	}
 	return commands
 }

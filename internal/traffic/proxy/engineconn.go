@@ -3,11 +3,14 @@ package proxy
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
+	"unsafe"
 
 	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+	"github.com/keytamer-dev/keytamer/internal/slab"
 	"github.com/keytamer-dev/keytamer/internal/traffic/proxy/backend"
 )
 
@@ -20,8 +23,17 @@ type engineConn struct {
 	stream  bool
 }
 
-// prepare returns the call to send. For an application's command that is its own, as the engine spells it.
-func (ec *engineConn) prepare(c *upstream.Call) *backend.Call {
+// ownCall is a call of the engine's own, with room for a short one's arguments and reply.
+type ownCall struct {
+	backend.Call
+	fewArgs    [3][]byte
+	shortReply [64]byte
+}
+
+var ownCalls slab.Pool[ownCall]
+
+// prepare returns the call to send. For an application's command that is its own, as the engine spells it. Any other is made in own.
+func (ec *engineConn) prepare(c *upstream.Call, own *ownCall) *backend.Call {
 	if r, ok := c.Origin.(*request); ok {
 		r.call.Args = make([][]byte, len(c.Args))
 		for i, arg := range c.Args {
@@ -36,7 +48,11 @@ func (ec *engineConn) prepare(c *upstream.Call) *backend.Call {
 		}
 		return &r.call
 	}
-	call := &backend.Call{Args: backend.Args(c.Args...), Slot: backend.AnySlot, ReadOnly: !c.Write}
+	call := &own.Call
+	call.Args, call.Reply, call.Slot, call.ReadOnly = slices.Grow(own.fewArgs[:0], len(c.Args)), own.shortReply[:0], backend.AnySlot, !c.Write
+	for _, arg := range c.Args {
+		call.Args = append(call.Args, unsafe.Slice(unsafe.StringData(arg), len(arg))) // the backend only reads them
+	}
 	if c.Key > 0 && ec.proxy.backend.Cluster() {
 		call.Slot = keyname.Slot(c.Args[c.Key])
 	}
@@ -49,15 +65,16 @@ func (ec *engineConn) Do(ctx context.Context, calls ...*upstream.Call) {
 		return
 	}
 	if r, ok := calls[0].Origin.(*request); ok && ec.stream && len(calls) == 1 && r.fan == nil {
-		ec.prepare(calls[0])
+		ec.prepare(calls[0], nil)
 		ec.passOne(r)
 		ec.client.CountReplies(&r.call)
 		report(calls[0], &r.call)
 		return
 	}
 	outcomes, wire, linkKind := make([]*backend.Call, len(calls)), make([]*backend.Call, 0, len(calls)), backend.Shared
+	made := ownCalls.Get(len(calls))
 	for i, c := range calls {
-		outcomes[i] = ec.prepare(c)
+		outcomes[i] = ec.prepare(c, &made.Items[i])
 		if r, ok := c.Origin.(*request); ok {
 			wire, linkKind = r.appendCalls(wire), max(linkKind, r.linkKind())
 		} else {
@@ -76,6 +93,9 @@ func (ec *engineConn) Do(ctx context.Context, calls ...*upstream.Call) {
 		report(c, outcomes[i])
 	}
 	ec.client.CountReplies(own...)
+	if !slices.ContainsFunc(wire, func(call *backend.Call) bool { return call.Err != nil }) { // a link may still hold such a call
+		made.Free()
+	}
 }
 
 func (ec *engineConn) passOne(r *request) {
@@ -107,7 +127,7 @@ func report(c *upstream.Call, outcome *backend.Call) {
 func (ec *engineConn) Multi(ctx context.Context, calls ...*upstream.Call) error {
 	wire, slot := make([]*backend.Call, len(calls)), backend.AnySlot
 	for i, c := range calls {
-		wire[i] = ec.prepare(c)
+		wire[i] = ec.prepare(c, new(ownCall))
 		slot = max(slot, wire[i].Slot)
 	}
 	var exec *backend.Call

@@ -85,12 +85,16 @@ func (s *session) changeRights(r *request) {
 // authorize returns for each request why the client may not run it, or nil. It returns nil if it may run all.
 func (s *session) authorize(known *rights, requests []*request) (refusals []error) {
 	unchecked := map[string][]int{} // by node
+	var anyKey grant                // the latest that was found, since a pipeline mostly repeats its commands
 	for i, r := range requests {
+		g := s.grantFor(r)
 		// WATCH cannot be queued. The engine never answers for it, nor for a script that is only watched.
-		if r.info.Name == "watch" || !s.matchesKey(r) {
+		if g == anyKey || r.info.Name == "watch" || !s.matchesKey(r) {
 			continue
 		}
-		if g := s.grantFor(r); !s.mayUseAnyKey(known, g, r) && !known.granted.has(g.on(r), grantAge) {
+		if s.mayUseAnyKey(known, g, r) {
+			anyKey = g
+		} else if !known.granted.has(g.on(r), grantAge) {
 			unchecked[g.node] = append(unchecked[g.node], i)
 		}
 	}

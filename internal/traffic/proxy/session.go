@@ -253,7 +253,16 @@ func (s *session) send(data []byte) {
 	}
 }
 
-func (s *session) reply(v resp.Value) { v.Stream(s.client.Profile().RESP3, s.sink) }
+func (s *session) reply(v resp.Value) {
+	const framing = 32
+	before := len(s.out)
+	if len(v.Elems) > 0 || before+len(v.Str)+framing > outputBuffer || s.muted || s.blocked {
+		v.Stream(s.client.Profile().RESP3, s.sink)
+		return
+	}
+	s.out = v.Append(s.out, s.client.Profile().RESP3)
+	s.uncounted += len(s.out) - before
+}
 
 func (s *session) refuse(message string) { s.reply(resp.NewError(message)) }
 

@@ -53,10 +53,14 @@ func words(args [][]byte) []string {
 	}
 	var all strings.Builder
 	all.Grow(size)
-	words := make([]string, len(args))
-	for i, arg := range args {
-		all.Write(arg)
-		words[i] = all.String()[all.Len()-len(arg):]
+	return appendWords(make([]string, 0, len(args)), &all, args)
+}
+
+// appendWords appends copies of args, which it keeps in text.
+func appendWords(words []string, text *strings.Builder, args [][]byte) []string {
+	for _, arg := range args {
+		text.Write(arg)
+		words = append(words, text.String()[text.Len()-len(arg):])
 	}
 	return words
 }
