@@ -46,7 +46,7 @@ func (j *job) advancePass(ctx context.Context, k *key) (elements int, err error)
 			return 0, err
 		}
 	}
-	elements, finished, err := k.pass.advance(ctx)
+	elements, finished, err := k.pass.advance(ctx, j.pacer.Batch(roundSums))
 	if ttl, ok := errors.AsType[bucket.FieldTTLError](err); ok {
 		return 0, refusef("%s cannot be split: %v; remove the fields' TTLs first, after %s", k.subject(), ttl, j.Command("abort", k.subject(), "--execute"))
 	}

@@ -2,8 +2,11 @@ package migrate
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
@@ -15,8 +18,8 @@ import (
 const (
 	// roundNames is how many names one round copies or compares.
 	roundNames = 8 * bucket.Batch
-	// pageElements keeps a scan of a very large key, where each element is a cache miss, well under a millisecond.
-	pageElements = 128
+	// A round sums up to roundPages pages of each side, or about roundSums elements.
+	roundPages, roundSums = 16, 4096
 )
 
 type passKind int
@@ -44,8 +47,8 @@ type pass struct {
 	fieldTTLs bool
 	sums      *sums // nil in a backfill
 	summing   bool
-	side      bucket.Side
-	scanner   *bucket.Scanner
+	side      bucket.Side // whose names it collects
+	scanners  [2]*bucket.BulkScanner
 	held      heldNames
 
 	total   int64 // the elements at its start
@@ -72,7 +75,7 @@ func (m *Migrator) newPass(ctx context.Context, a *bucket.Anchor, controls bucke
 			return nil, err
 		}
 	}
-	p.scan(bucket.Old)
+	p.rewind()
 	return p, nil
 }
 
@@ -88,9 +91,10 @@ func (m *Migrator) hasFieldTTLs(ctx context.Context, key string) (bool, error) {
 	return true, err
 }
 
-func (p *pass) scan(side bucket.Side) {
-	p.side, p.scanner = side, p.store.Raw(p.anchor, side).Scanner(p.summing)
-	p.scanner.Page = pageElements
+func (p *pass) rewind() {
+	for _, side := range p.anchor.Sides() {
+		p.scanners[side] = p.store.BulkScanner(p.anchor, side)
+	}
 }
 
 // covers reports whether the pass is of the move that a describes.
@@ -111,40 +115,61 @@ func (p *pass) progress() progress.State {
 	return state
 }
 
-// advance does one round. It returns how many elements of the job's rate that has used.
-func (p *pass) advance(ctx context.Context) (elements int, finished bool, err error) {
+// advance does one round, of about so many elements if it sums. It returns how many elements of the job's rate that has used.
+func (p *pass) advance(ctx context.Context, share int) (elements int, finished bool, err error) {
 	switch {
+	case p.summing && (!p.scanners[bucket.Old].Done() || !p.scanners[bucket.New].Done()):
+		elements, err = p.sum(ctx, share)
+	case p.summing && p.sums.agree():
+		finished = true
+	case p.summing:
+		p.summing, p.scanned = false, 0
+		p.rewind()
 	case p.held.sorted:
 		elements, err = p.work(ctx)
-	case !p.scanner.Done() && !p.held.full():
-		elements, err = p.read(ctx)
+	case !p.scanners[p.side].Done() && !p.held.full():
+		elements, err = p.collect(ctx)
 	case p.held.left() > 0:
 		p.held.sort()
 	case p.kind != backfill && p.side == bucket.Old:
-		p.scan(bucket.New)
-	case p.summing && !p.sums.agree():
-		p.summing, p.scanned = false, 0
-		p.scan(bucket.Old)
+		p.side = bucket.New
 	default:
 		finished = true
 	}
 	return elements, finished, err
 }
 
-// read takes one page of a side. In a verify, an element that is read on both sides counts as one that is compared.
-func (p *pass) read(ctx context.Context) (elements int, err error) {
-	items, err := p.scanner.Next(ctx)
-	if p.summing {
-		elements = p.sums.add(p.side, items)
-		if p.side == bucket.Old {
-			p.verdict.Checked += int64(elements)
-		}
-	} else {
-		elements = len(items)
-		for _, name := range items {
-			if p.sums == nil || p.sums.suspect(name) {
-				p.held.add(name, p.anchor.Order(name))
+// sum adds some pages of each side to the sums. The sides are read side by side, so that the server
+// scans one while this process takes in the other. An element that is read on both counts as one.
+func (p *pass) sum(ctx context.Context, share int) (elements int, err error) {
+	var read [2]int
+	var sides errgroup.Group
+	for _, side := range p.anchor.Sides() {
+		sides.Go(func() error {
+			for page := 0; page < roundPages && read[side] < share && !p.scanners[side].Done(); page++ {
+				items, err := p.scanners[side].Next(ctx)
+				if err != nil {
+					return err
+				}
+				read[side] += p.sums.add(side, items)
 			}
+			return nil
+		})
+	}
+	err = sides.Wait()
+	elements = read[bucket.Old] + read[bucket.New]
+	p.verdict.Checked += int64(read[bucket.Old])
+	p.scanned += int64(elements)
+	return elements / 2, err
+}
+
+// collect takes the names of one page that are to be copied or compared.
+func (p *pass) collect(ctx context.Context) (elements int, err error) {
+	items, err := p.scanners[p.side].Next(ctx)
+	for element := range slices.Chunk(items, p.anchor.ItemsPerElement()) {
+		elements++
+		if name := element[0]; p.sums == nil || p.sums.suspect(name) {
+			p.held.add(name, p.anchor.Order(name))
 		}
 	}
 	p.scanned += int64(elements)
@@ -160,7 +185,7 @@ func (p *pass) work(ctx context.Context) (int, error) {
 	for _, name := range round {
 		lane := bucket.Lane{Anchor: p.anchor, Side: bucket.Old, Number: p.anchor.LaneOf(p.anchor.Place(name))}
 		if len(transfers) == 0 || transfers[len(transfers)-1].Owner != lane {
-			transfers = append(transfers, bucket.Transfer{Owner: lane, NoFieldTTLs: p.fieldTTLs, SeenOnOther: p.side == bucket.New})
+			transfers = append(transfers, bucket.Transfer{Owner: lane, Sorted: true, NoFieldTTLs: p.fieldTTLs, SeenOnOther: p.side == bucket.New})
 		}
 		t := &transfers[len(transfers)-1]
 		t.Names = append(t.Names, name)

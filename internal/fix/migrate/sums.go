@@ -4,6 +4,7 @@ import (
 	"hash/maphash"
 	"slices"
 	"strconv"
+	"sync"
 
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 )
@@ -19,11 +20,13 @@ const maxCells = 1 << 19
 type sums struct {
 	keyType string
 	seed    maphash.Seed
-	cells   []uint64
+
+	mu    sync.Mutex // add may be called for both sides at once
+	cells []uint64
 }
 
 func newSums(keyType string, elements int64) *sums {
-	return &sums{keyType, maphash.MakeSeed(), make([]uint64, min(bucket.PowerOfTwo(elements), maxCells))}
+	return &sums{keyType: keyType, seed: maphash.MakeSeed(), cells: make([]uint64, min(bucket.PowerOfTwo(elements), maxCells))}
 }
 
 func (s *sums) cell(name string) *uint64 {
@@ -36,7 +39,13 @@ func (s *sums) add(side bucket.Side, items []string) (elements int) {
 		name, value string
 		score       float64
 	}
-	for ; len(items) > 0; elements++ {
+	// The cells are changed in a loop of their own, in which the cache misses overlap.
+	type change struct {
+		cell *uint64
+		by   uint64
+	}
+	changes := make([]change, 0, len(items))
+	for len(items) > 0 {
 		e := element{name: items[0]}
 		switch s.keyType {
 		case "set":
@@ -51,9 +60,14 @@ func (s *sums) add(side bucket.Side, items []string) (elements int) {
 		if side == bucket.New {
 			hash = -hash
 		}
-		*s.cell(e.name) += hash
+		changes = append(changes, change{s.cell(e.name), hash})
 	}
-	return elements
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, c := range changes {
+		*c.cell += c.by
+	}
+	return len(changes)
 }
 
 func (s *sums) agree() bool {

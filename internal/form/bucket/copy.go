@@ -19,6 +19,8 @@ import (
 type Transfer struct {
 	Owner Lane
 	Names []string
+	// Sorted says that Names are sorted by Anchor.Order already.
+	Sorted bool
 	// Ack takes the names out of the journal afterwards.
 	Ack bool
 	// WholeJournal says that Names was all of the owner's journal when its Seq was Seen.
@@ -42,8 +44,6 @@ func (e FieldTTLError) Error() string {
 }
 
 const (
-	// callNames is how many names a call takes. In a large key each costs the server some cache misses.
-	callNames = Batch / 2
 	// roundWork bounds a round trip, all of which a server runs before it serves anyone else. A name
 	// counts once and its bucket bucketWork times, which comes to about two milliseconds in all.
 	roundWork, bucketWork = 896, 3
@@ -60,12 +60,11 @@ type batch struct {
 func batchesOf(transfers []Transfer) (batches []batch) {
 	for i := range transfers {
 		t := &transfers[i]
-		slices.SortFunc(t.Names, func(a, b string) int { return cmp.Compare(t.Owner.Anchor.Order(a), t.Owner.Anchor.Order(b)) })
-		size, whole := callNames, t.WholeJournal && len(t.Names) <= Batch
-		if whole {
-			size = Batch
+		if !t.Sorted {
+			slices.SortFunc(t.Names, func(a, b string) int { return cmp.Compare(t.Owner.Anchor.Order(a), t.Owner.Anchor.Order(b)) })
 		}
-		for names := range slices.Chunk(t.Names, size) {
+		whole := t.WholeJournal && len(t.Names) <= Batch
+		for names := range slices.Chunk(t.Names, Batch) {
 			batches = append(batches, batch{Transfer: t, names: names, whole: whole})
 		}
 	}

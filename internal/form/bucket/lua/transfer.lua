@@ -16,6 +16,7 @@ end
 -- fetch reads runs from the buckets KEYS[first] to KEYS[last]. Each run is its head and its names, from ARGV[at] on.
 -- It stops early once the values add up to MAX_BYTES. It returns a refusal, or nil, the values and the names.
 local function fetch(mode, bitsKey, first, last, at)
+  local ARGV, isSet = ARGV, ARGV[1] == 'set'
   local values, names, n, bytes = {}, {}, 0, 0
   local chunk = 4 -- chunks grow, so that a few huge values cannot come in one call
   for b = first, last do
@@ -33,12 +34,11 @@ local function fetch(mode, bitsKey, first, last, at)
       local got = redis.call(verbs.get, KEYS[b], unpack(ARGV, from, to))
       for i = 1, #got do
         local value = got[i]
-        if value == 0 then value = false elseif value == 1 then value = '' end -- a set's member
-        n = n + 1
-        values[n], names[n] = value, ARGV[from + i - 1]
+        if isSet then value = value == 1 and '' end
+        values[n + i], names[n + i] = value, ARGV[from + i - 1]
         if value then bytes = bytes + #value end
       end
-      from, chunk = to + 1, math.min(chunk * 4, 64)
+      n, from, chunk = n + #got, to + 1, math.min(chunk * 4, 64)
     end
     at = stop + 1
   end
