@@ -99,12 +99,11 @@ func (j *job) finish(ctx context.Context) error {
 		if err := j.mendAll(ctx); err != nil {
 			return err
 		}
-		verdicts, err := j.verify(ctx, false, func(k *key) bool { return k.anchor.Keep == "" })
-		if err != nil {
+		if _, err := j.verify(ctx, false, func(k *key) bool { return k.anchor.Keep == "" }); err != nil {
 			return err
 		}
-		if i := slices.IndexFunc(verdicts, func(v Verdict) bool { return !v.Clean() }); i >= 0 && !j.failedOver() {
-			return fmt.Errorf("%w in %s, so nothing was dropped; see how with %s", ErrDifferences, verdicts[i].Key, j.Command("verify", j.subject, ""))
+		if err := j.checkVerdicts(); err != nil {
+			return err
 		}
 	}
 	return j.cleanUp(ctx, bucket.New, func(k *key, a *bucket.Anchor) (bool, error) {
@@ -127,9 +126,18 @@ func (j *job) doubted(ctx context.Context) (map[*key]doubt, error) {
 	return doubts, err
 }
 
-// failedOver reports whether a key has suspicions that a repair would mend.
-func (j *job) failedOver() bool {
-	return j.count(func(k *key) bool { return k.active() && k.controls.Any(outdated) }) > 0
+// checkVerdicts refuses a key whose sides differ, unless it has suspicions that a repair would mend. A pattern goes on without it.
+func (j *job) checkVerdicts() error {
+	for _, k := range j.active() {
+		if k.verdict == nil || k.verdict.Clean() || k.controls.Any(outdated) {
+			continue
+		}
+		err := fmt.Errorf("%w in %s, so nothing was dropped from it; see how with %s", ErrDifferences, k.subject(), j.Command("verify", k.subject(), ""))
+		if !j.setAside(k, &k.passFault, err) {
+			return err
+		}
+	}
+	return nil
 }
 
 // mendAll repairs the followers that a failover may have left out of date, where the owners are known to be right.
@@ -194,8 +202,8 @@ func (j *job) awaitCleanups(ctx context.Context) error {
 
 // end tidies up after the keys that are done. It fails if some are not.
 func (j *job) end(ctx context.Context) error {
-	err := inParallel(ctx, len(j.keys), func(ctx context.Context, i int) error {
-		switch k := j.keys[i]; {
+	err := j.each(ctx, j.keys, func(ctx context.Context, k *key) error {
+		switch {
 		case k.anchor == nil && k.fault == nil:
 			return j.delist(ctx, k.name)
 		case k.anchor != nil && !k.moving() && k.anchor.Old.ID != k.target.ID: // it was aborted, or a failover has forgotten the move

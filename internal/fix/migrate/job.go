@@ -7,26 +7,19 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/throttle"
-	"github.com/keytamer-dev/keytamer/internal/redis/topology"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 const (
-	// passSlice is how long passes go on before the journals are drained again.
-	passSlice = 50 * time.Millisecond
-	minIdle   = 20 * time.Millisecond
-	maxIdle   = time.Second
-	// giveUpAfter is how long a command that someone waits for bears with a server that fails.
-	giveUpAfter = time.Minute
 	relistEvery = 5 * time.Second
+	// mostAlarms is how many keys that are set aside get an alarm of their own.
+	mostAlarms = 10
 )
 
 // job is one command's work on a subject. It is used by one goroutine.
@@ -45,7 +38,9 @@ type job struct {
 	onlyCompares bool
 	finder       *finder // nil unless it looks for a pattern's keys
 
-	keys     []*key
+	keys     []*key // in the order in which it has met them
+	byName   map[string]*key
+	passes   []*key // those that are in line for a pass; only the first may be in the middle of one
 	settings Settings
 	// Verifying and flipping need no memory, and are the way to free some, so they have a gate of their own.
 	copyGate, readGate *throttle.Gate
@@ -53,14 +48,23 @@ type job struct {
 
 	replicas replication
 
+	round, lastRound round
+	sweptLag         int64 // the longest journal that the last sweep has met
+
+	drainer    *drainer // nil unless the keys are too many for one sweep
+	nextGlance int      // an index in keys
+	glanced    time.Time
+
 	label            string // what it is doing when no pass is under way
 	reason           string // why passes are held back
 	relistAt, beaten time.Time
+	reportAt         time.Time
 	holdUntil        time.Time // the end of the stage that it holds
 	loaded           bool      // it has worked since it last timed the server
 
-	alarms  []string // those that it has raised, and that still hold
-	alarmed time.Time
+	alarms    []string // those that it has raised, and that still hold
+	alarmed   time.Time
+	setAsides atomic.Int64 // how often it has set a key aside
 }
 
 // forced reports whether the operator vouches for a side that no verify does. The
@@ -74,7 +78,7 @@ func (m *Migrator) openJob(ctx context.Context, s Subject, copies bool) (*job, e
 		return nil, err
 	}
 	settings, err := m.Settings(ctx, s)
-	j := &job{Migrator: m, subject: s, id: settings.ID, copies: copies, pacer: throttle.NewPacer(0), loaded: true}
+	j := &job{Migrator: m, subject: s, id: settings.ID, copies: copies, byName: map[string]*key{}, pacer: throttle.NewPacer(0), loaded: true}
 	if err == nil || !s.Pattern && errors.Is(err, bucket.ErrUnreachable) { // one key can do without its settings
 		err = j.relist(ctx)
 	}
@@ -82,6 +86,7 @@ func (m *Migrator) openJob(ctx context.Context, s Subject, copies bool) (*job, e
 		j.copyGate, err = throttle.NewGate(ctx, m.d, m.opts.Limits)
 	}
 	if err != nil {
+		j.close()
 		return nil, err
 	}
 	return j, nil
@@ -119,6 +124,7 @@ func (j *job) watchServers(ctx context.Context) (err error) {
 }
 
 func (j *job) close() {
+	j.drainer.close()
 	if !j.beaten.IsZero() {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
@@ -136,16 +142,16 @@ func (j *job) relist(ctx context.Context) error {
 		return err
 	}
 	anchors, unreadable, err := j.readAnchors(ctx, slices.DeleteFunc(names, func(name string) bool {
-		i, found := j.find(name)
-		return found && j.keys[i].moving()
+		k := j.byName[name]
+		return k != nil && k.moving()
 	}))
 	for _, a := range anchors {
 		if a.Moving() {
-			j.add(a)
+			j.add(ctx, a)
 		}
 	}
 	for name, why := range unreadable {
-		if k := j.key(name); !j.setAside(k, &k.fault, why) {
+		if k := j.key(ctx, name); !j.setAside(k, &k.fault, why) {
 			return why
 		}
 	}
@@ -154,23 +160,38 @@ func (j *job) relist(ctx context.Context) error {
 	return err
 }
 
-func (j *job) find(name string) (int, bool) {
-	return slices.BinarySearchFunc(j.keys, name, func(k *key, name string) int { return cmp.Compare(k.name, name) })
-}
-
 // key returns the job's key of a name, which it adds if need be.
-func (j *job) key(name string) *key {
-	i, found := j.find(name)
-	if !found {
-		j.keys = slices.Insert(j.keys, i, &key{name: name})
+func (j *job) key(ctx context.Context, name string) *key {
+	if k := j.byName[name]; k != nil {
+		return k
 	}
-	return j.keys[i]
+	k := &key{name: name}
+	j.keys, j.byName[name] = append(j.keys, k), k
+	if len(j.keys) > sweepKeys && j.drainer == nil { // until then every turn drains every journal
+		j.drainer = j.startDrainer(ctx, j.subject)
+	}
+	return k
 }
 
-func (j *job) add(a *bucket.Anchor) {
-	if k := j.key(a.Key); !k.moving() {
+func (j *job) add(ctx context.Context, a *bucket.Anchor) {
+	if k := j.key(ctx, a.Key); !k.moving() {
 		k.see(a)
+		j.queuePass(k)
 	}
+}
+
+// each calls f for some keys, a few at a time, and returns the first error. Meanwhile the job shows that it is alive.
+func (j *job) each(ctx context.Context, keys []*key, f func(context.Context, *key) error) error {
+	for some := range slices.Chunk(keys, sweepKeys) {
+		if err := inParallel(ctx, len(some), func(ctx context.Context, i int) error { return f(ctx, some[i]) }); err != nil {
+			return err
+		}
+		if len(keys) > sweepKeys {
+			j.report(ctx)
+			j.glance(ctx)
+		}
+	}
+	return ctx.Err()
 }
 
 // active returns the keys that are being moved, but for those that are set aside.
@@ -178,17 +199,25 @@ func (j *job) active() []*key {
 	return slices.DeleteFunc(slices.Clone(j.keys), func(k *key) bool { return !k.active() })
 }
 
+// signsOfDamage are in the errors of scripts that have met a part with something in it that keytamer has not put there.
+var signsOfDamage = []string{"WRONGTYPE", "attempt to compare", "attempt to perform arithmetic", "bad argument", "value is not an integer"}
+
 // setAside lets a pattern go on without a key, if err is that key's own fault, which it notes in one of the key's fields.
 func (j *job) setAside(k *key, fault *error, err error) bool {
 	reply, _ := errors.AsType[resp.ReplyError](err)
-	if !j.subject.Pattern || !is[*Refusal](err) && !is[bucket.UnreadableError](err) && !strings.Contains(string(reply), "WRONGTYPE") {
+	damaged := slices.ContainsFunc(signsOfDamage, func(sign string) bool { return strings.Contains(string(reply), sign) })
+	if !j.subject.Pattern || !damaged && !is[*Refusal](err) && !is[bucket.UnreadableError](err) && !errors.Is(err, ErrDifferences) {
 		return false
 	}
-	if reply != "" {
+	if damaged {
 		err = fmt.Errorf("something other than keytamer has replaced a part of %s: %w", k.subject(), err)
 	}
 	if k.fault == nil && k.passFault == nil {
-		j.opts.Observer.Printf("ALARM: %v; going on with the other keys", err)
+		if n := j.setAsides.Add(1); n <= mostAlarms {
+			j.opts.Observer.Printf("ALARM: %v; going on with the other keys", err)
+		} else if n == mostAlarms+1 {
+			j.opts.Observer.Printf("ALARM: more keys are left out; see %s", j.Command("status", j.subject, ""))
+		}
 	}
 	*fault = err
 	return true
@@ -205,7 +234,8 @@ func (j *job) faults() error {
 	if len(all) == 0 {
 		return nil
 	}
-	return refusef("%d of the keys of %s had to be left out, and the others are done: %v", len(all), j.subject, errors.Join(all[:min(len(all), 3)]...))
+	first := errors.Join(all[:min(len(all), 3)]...)
+	return &Refusal{Message: fmt.Sprintf("%d of the keys of %s had to be left out, and the others are done: %v", len(all), j.subject, first), cause: errors.Join(all...)}
 }
 
 func (j *job) count(counts func(*key) bool) (n int) {
@@ -217,151 +247,6 @@ func (j *job) count(counts func(*key) bool) (n int) {
 	return n
 }
 
-// until works until done, which it asks after each look at all the keys, returns true or fails.
-func (j *job) until(ctx context.Context, label string, done func() (bool, error)) error {
-	j.label = label
-	var failingSince time.Time
-	for {
-		began := time.Now()
-		busy, err := j.sweep(ctx, !failingSince.IsZero())
-		// Sweeps take a fifth of the time at most, unless they would be over a second apart.
-		sweep := time.Since(began)
-		idle := min(max(minIdle, 4*sweep), maxIdle)
-		if err == nil {
-			var finished bool
-			if finished, err = done(); finished {
-				return err
-			}
-		}
-		if err == nil {
-			var worked bool
-			worked, err = j.work(ctx, time.Now().Add(max(idle, passSlice, 2*sweep)))
-			busy, err = busy || worked, cmp.Or(err, j.outage.err())
-		}
-		switch {
-		case ctx.Err() != nil:
-			return ctx.Err()
-		case err == nil || errors.Is(err, form.ErrChanged):
-			failingSince = time.Time{}
-		case is[*Refusal](err) || topology.Refused(err):
-			return err
-		case !j.copies && !failingSince.IsZero() && time.Since(failingSince) > giveUpAfter:
-			if errors.Is(err, bucket.ErrUnreachable) {
-				err = fmt.Errorf("%w; all is done that could be without it, so bring it back or fail over, and run this again", err)
-			}
-			return err
-		default:
-			if failingSince.IsZero() {
-				failingSince = time.Now()
-				j.opts.Observer.Printf("%s: %v; trying again", j.subject, err)
-			}
-			if !errors.Is(err, bucket.ErrUnreachable) { // or else the journals on the other nodes are still drained
-				busy, idle, j.reason = false, 200*time.Millisecond, "waiting: "+err.Error()
-			}
-		}
-		j.report(ctx)
-		if !busy {
-			_ = upstream.Sleep(ctx, idle) // the next sweep notices the end of ctx
-		}
-	}
-}
-
-// sweep tends every key that is being moved. After a failure it first finds out which nodes answer.
-func (j *job) sweep(ctx context.Context, failing bool) (bool, error) {
-	servers := sync.OnceValues(func() (primaries, error) { return j.primaries(ctx) })
-	if failing && j.outage != nil {
-		if _, err := servers(); err != nil {
-			return false, err
-		}
-	}
-	err := j.readControl(ctx)
-	if err == nil && j.copies && j.subject.Pattern && time.Now().After(j.relistAt) && j.outage.err() == nil {
-		err = j.relist(ctx)
-	}
-	if err != nil && !errors.Is(err, bucket.ErrUnreachable) {
-		return false, err
-	}
-	var busy atomic.Bool
-	keys := slices.DeleteFunc(slices.Clone(j.keys), func(k *key) bool { return !k.moving() && k.fault == nil })
-	failures := make([]error, len(keys)) // one key's trouble must not hold up the others
-	err = inParallel(ctx, len(keys), func(ctx context.Context, i int) error {
-		k := keys[i]
-		more, err := j.tend(ctx, k, servers)
-		switch {
-		case err == nil || errors.Is(err, form.ErrChanged):
-			more, k.fault = more || err != nil, nil
-		case errors.Is(err, bucket.ErrUnreachable):
-			k.held = fmt.Sprintf("waiting: %s is on a node that does not answer", k.subject())
-		case !j.setAside(k, &k.fault, err):
-			failures[i] = err
-		}
-		if more && k.fault == nil {
-			busy.Store(true)
-		}
-		return nil
-	})
-	return busy.Load(), cmp.Or(err, cmp.Or(failures...))
-}
-
-// readControl takes up the job's settings. The call's time also tells the pacer how busy the server is.
-func (j *job) readControl(ctx context.Context) error {
-	began := time.Now()
-	settings, err := j.Settings(ctx, j.subject)
-	if err != nil {
-		return err
-	}
-	if j.loaded { // a rest that every sweep renewed would never end
-		j.pacer.Observe(time.Since(began))
-	}
-	j.loaded, j.settings = false, settings
-	j.pacer.SetRate(settings.Rate)
-	return nil
-}
-
-// work looks for a pattern's keys and advances passes, one at a time, until the deadline.
-func (j *job) work(ctx context.Context, deadline time.Time) (worked bool, err error) {
-	j.reason = ""
-	for time.Now().Before(deadline) {
-		i := slices.IndexFunc(j.keys, func(k *key) bool { return k.pass != nil && j.needsPass(k) })
-		if i < 0 {
-			i = slices.IndexFunc(j.keys, j.needsPass)
-		}
-		finding := i < 0 && j.finding()
-		gate := j.readGate
-		if finding || i >= 0 && !j.keys[i].anchor.Ready && !j.keys[i].backfilled {
-			gate = j.copyGate
-		}
-		switch {
-		case i < 0 && !finding:
-			if i = slices.IndexFunc(j.keys, func(k *key) bool { return k.held != "" }); i >= 0 {
-				j.reason = j.keys[i].held
-			}
-			return worked, nil
-		case j.settings.Paused:
-			j.reason = "paused by the operator; go on with " + j.Command("resume", j.subject, "")
-			return worked, nil
-		case gate.Paused() != "":
-			j.reason = gate.Paused()
-			return worked, nil
-		case !j.pacer.Allow(0):
-			j.reason = j.pacer.Reason()
-			return worked, nil
-		}
-		var elements int
-		if finding {
-			err = j.finder.advance(ctx, j)
-		} else if elements, err = j.advancePass(ctx, j.keys[i]); j.setAside(j.keys[i], &j.keys[i].passFault, err) {
-			j.keys[i].pass, err = nil, nil
-		}
-		j.pacer.Allow(elements)
-		if err != nil || j.reason != "" {
-			return worked, err
-		}
-		worked, j.loaded = true, true
-	}
-	return worked, nil
-}
-
 // settled reports whether every key is as its anchor says. It fails if one will not get there without the operator.
 func (j *job) settled() (bool, error) {
 	if err := j.stuck(); err != nil {
@@ -370,10 +255,12 @@ func (j *job) settled() (bool, error) {
 	return j.count(func(k *key) bool { return k.active() && !k.settled }) == 0, nil
 }
 
-// stuck returns why a key cannot get to where its anchor says without the operator, if one cannot.
+// stuck returns why a key cannot get to where its anchor says without the operator, if one cannot. A pattern goes on without it.
 func (j *job) stuck() error {
-	if i := slices.IndexFunc(j.keys, func(k *key) bool { return k.active() && k.refusal != nil }); i >= 0 {
-		return j.keys[i].refusal
+	for _, k := range j.keys {
+		if k.active() && k.refusal != nil && !j.setAside(k, &k.passFault, k.refusal) {
+			return k.refusal
+		}
 	}
 	return nil
 }

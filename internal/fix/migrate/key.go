@@ -37,10 +37,10 @@ type key struct {
 	leftBehind []expiring.Entry
 
 	pass       *pass
-	atStart    bucket.Controls // as at the start of the pass
-	backfilled bool            // this process has copied everything once
-	wanted     bool            // a verify has been asked for
-	repairing  bool            // and is to repair
+	queued     bool // it is in the job's line for passes
+	backfilled bool // this process has copied everything once
+	wanted     bool // a verify has been asked for
+	repairing  bool // and is to repair
 	verdict    *Verdict
 	restUntil  time.Time
 }
@@ -63,7 +63,7 @@ func (k *key) see(a *bucket.Anchor) {
 	k.anchor = a
 	k.settled, k.held, k.refusal = !k.moving(), "", nil
 	if k.moving() && k.target.ID != a.New.ID {
-		*k = key{name: k.name, anchor: a, target: *a.New}
+		*k = key{name: k.name, anchor: a, target: *a.New, queued: k.queued}
 	}
 	// Another migrator may have made the key ready.
 	if k.pass != nil && (!k.moving() || !k.pass.covers(a) || a.Ready != k.pass.anchor.Ready) {

@@ -41,7 +41,6 @@ func (j *job) advancePass(ctx context.Context, k *key) (elements int, err error)
 		if k.controls.AnyUnheard() { // one side may be a deposed primary
 			return 0, form.ErrChanged
 		}
-		k.atStart = k.controls
 		if k.pass, err = j.newPass(ctx, k.anchor, k.controls, kind); err != nil {
 			return 0, err
 		}
@@ -111,7 +110,7 @@ func (j *job) endPass(ctx context.Context, k *key) error {
 	k.anchor = a
 	if verdict.Clean() {
 		// Only the suspicions that the pass began with: it may have compared a lane before a later one was made.
-		if err := j.store.ClearSuspicions(ctx, a, k.atStart); err != nil {
+		if err := j.store.ClearSuspicions(ctx, a, p.controls); err != nil {
 			return err
 		}
 	}

@@ -115,11 +115,18 @@ func (m *Migrator) Command(verb string, s Subject, rest string) string {
 }
 
 // Refusal is an error that another attempt will not cure. It names the cause and the way out.
-type Refusal struct{ Message string }
+type Refusal struct {
+	Message string
+	cause   error // may be nil
+}
+
+func (r *Refusal) Unwrap() error { return r.cause }
 
 func (r *Refusal) Error() string { return r.Message }
 
-func refusef(format string, args ...any) error { return &Refusal{fmt.Sprintf(format, args...)} }
+func refusef(format string, args ...any) error {
+	return &Refusal{Message: fmt.Sprintf(format, args...)}
+}
 
 // is reports whether err wraps an error of the type E.
 func is[E error](err error) bool {

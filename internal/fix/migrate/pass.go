@@ -36,13 +36,14 @@ const (
 // A backfill collects the old side's names and copies them. A verify first sums up each side. Only
 // if the sums differ, as they do under writes, does it collect the names in question and compare them.
 type pass struct {
-	kind    passKind
-	store   bucket.Store
-	anchor  *bucket.Anchor // as at its start
-	servers []string       // as at its start
-	home    string         // the server of its anchor, if it is a verify
-	verdict Verdict
-	endedAt time.Time // when it had compared everything
+	kind     passKind
+	store    bucket.Store
+	anchor   *bucket.Anchor  // as at its start
+	controls bucket.Controls // as at its start
+	servers  []string        // as at its start
+	home     string          // the server of its anchor, if it is a verify
+	verdict  Verdict
+	endedAt  time.Time // when it had compared everything
 
 	fieldTTLs bool
 	sums      *sums // nil in a backfill
@@ -57,7 +58,7 @@ type pass struct {
 
 // newPass begins a pass. The anchor must have been pushed, so that every write from now on is journaled.
 func (m *Migrator) newPass(ctx context.Context, a *bucket.Anchor, controls bucket.Controls, kind passKind) (*pass, error) {
-	p := &pass{kind: kind, store: m.store, anchor: a, verdict: Verdict{Key: keyname.Escape(a.Key)}}
+	p := &pass{kind: kind, store: m.store, anchor: a, controls: controls, verdict: Verdict{Key: keyname.Escape(a.Key)}}
 	var err error
 	if p.servers, err = m.serversOf(ctx, a); err != nil {
 		return nil, err

@@ -14,15 +14,19 @@ const alarmEvery = 2 * time.Second
 
 // report shows the progress, and about once a second leaves it in Redis for status.
 func (j *job) report(ctx context.Context) {
+	began := time.Now()
+	if began.Before(j.reportAt) {
+		return
+	}
 	state := progress.State{Label: j.label}
-	i := slices.IndexFunc(j.keys, func(k *key) bool { return k.pass != nil && k.active() })
+	k := j.nextPass()
 	switch pending := j.count(j.needsPass); {
 	case j.finding():
 		state = j.finder.progress(len(j.keys))
 	case j.subject.Pattern && pending > 0:
 		state.Label, state.Done, state.Total = j.label+", by key", int64(len(j.keys)-pending), int64(len(j.keys))
-	case i >= 0:
-		state = j.keys[i].pass.progress()
+	case k != nil && k.pass != nil:
+		state = k.pass.progress()
 	default:
 		for _, k := range j.active() {
 			state.Done += k.controls.Lag()
@@ -33,19 +37,22 @@ func (j *job) report(ctx context.Context) {
 		}
 	}
 	state.Note = cmp.Or(j.reason, state.Note)
+	if len(j.keys) > sweepKeys { // going over them all must take only a small share of the time
+		j.reportAt = time.Now().Add(min(50*time.Since(began), time.Second))
+	}
 	j.opts.Observer.Update(state)
 	if j.copies && time.Since(j.beaten) > time.Second {
 		j.beaten = time.Now()
 		j.beat(ctx, state)
 	}
-	if j.copies && time.Since(j.alarmed) > alarmEvery {
-		j.alarmed = time.Now()
-		j.raiseAlarms(ctx)
-	}
 }
 
 // raiseAlarms says once what has begun to need the operator.
 func (j *job) raiseAlarms(ctx context.Context) {
+	if !j.copies || time.Since(j.alarmed) < alarmEvery {
+		return
+	}
+	j.alarmed = time.Now()
 	all, err := j.primaries(ctx)
 	if err != nil {
 		return // the sweep reports a server that fails

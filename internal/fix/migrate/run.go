@@ -258,7 +258,11 @@ func (j *job) reverify(ctx context.Context) error {
 	}
 	for k, d := range doubts {
 		if lanes, _ := k.controls.Clashes(); lanes > 0 || len(k.anchor.Verified) == 0 && !k.controls.Any(outdated) {
-			return refusef("%s needs you: %s; see the differences with %s, repair them with --execute, and run this again", k.subject(), d.why, j.Command("verify", j.subject, ""))
+			err := refusef("%s needs you: %s; see the differences with %s, repair them with --execute, and run this again", k.subject(), d.why, j.Command("verify", k.subject(), ""))
+			if !j.setAside(k, &k.passFault, err) {
+				return err
+			}
+			continue
 		}
 		d.mendable = true // a server that does not answer is waited for
 		j.mend(k, d)
@@ -281,18 +285,25 @@ func (j *job) overruled(reached int) error {
 func (j *job) hold(ctx context.Context, stage int, length time.Duration, w *watch) error {
 	var trouble string
 	j.holdUntil = time.Now().Add(length)
-	err := j.until(ctx, fmt.Sprintf("holding at %d %%", stage), func() (bool, error) {
+	over := func() bool { return time.Now().After(j.holdUntil) && w.strikes == 0 } // trouble that is building up is seen through
+	urgent := func() bool { return over() || w.due() }
+	err := j.untilOr(ctx, fmt.Sprintf("holding at %d %%", stage), urgent, func() (bool, error) {
 		trouble = w.sample(ctx)
-		// Trouble that is building up is seen through.
-		return trouble != "" || len(j.active()) == 0 || time.Now().After(j.holdUntil) && w.strikes == 0, j.overruled(stage)
+		return trouble != "" || len(j.active()) == 0 || over(), j.overruled(stage)
 	})
 	j.holdUntil = time.Time{}
 	if err != nil || trouble == "" {
 		return err
 	}
 	j.opts.Observer.Printf("%s: %s; rolling back", j.subject, trouble)
+	for _, k := range j.keys { // one that was left out may be on the new side too
+		k.passFault = nil
+	}
 	if err := j.setRead(ctx, 0); err != nil {
 		return fmt.Errorf("%s at %d %%, and the rollback failed: %w", trouble, stage, err)
+	}
+	if err := j.faults(); err != nil {
+		return fmt.Errorf("%w at %d %%: %s. Of the rollback, %s", ErrRolledBack, stage, trouble, err.Error())
 	}
 	return fmt.Errorf("%w at %d %%: %s. The old side serves everything and dual write is still on; run this again, or end the split with %s",
 		ErrRolledBack, stage, trouble, j.Command("abort", j.subject, "--execute"))

@@ -138,7 +138,7 @@ func (j *job) begin(ctx context.Context, key string, start Start) error {
 			return &Declined{"another migrator has split it meanwhile"}
 		}
 		if err == nil {
-			j.add(a)
+			j.add(ctx, a)
 		}
 		if !errors.Is(err, form.ErrChanged) { // or else another migrator was quicker
 			return err

@@ -71,10 +71,11 @@ func (j *job) changeKeys(ctx context.Context, setting, value string, change func
 			return err
 		}
 	}
-	keys := j.active()
-	return inParallel(ctx, len(keys), func(ctx context.Context, i int) error {
-		_, err := change(ctx, keys[i])
-		return err
+	return j.each(ctx, j.active(), func(ctx context.Context, k *key) error {
+		if _, err := change(ctx, k); !j.setAside(k, &k.passFault, err) {
+			return err
+		}
+		return nil
 	})
 }
 
@@ -85,50 +86,59 @@ func (j *job) checkTrusted(ctx context.Context, change func(bucket.Anchor) *buck
 	if err != nil {
 		return err
 	}
-	keys := j.active()
-	return inParallel(ctx, len(keys), func(ctx context.Context, i int) error {
-		k := keys[i]
-		a, controls, err := j.look(ctx, k.name)
-		if err == nil && (a == nil || !a.Moving() || a.Keep != "") {
-			return nil
-		}
-		var next *bucket.Anchor
-		if err == nil {
-			if next = change(*a); controls.Missing(next) > 0 {
-				err = j.broken(ctx, a, controls)
-			}
-		}
-		if j.setAside(k, &k.fault, err) {
-			return nil
-		} else if err != nil && !errors.Is(err, form.ErrChanged) {
-			return err
-		}
-		if j.forced() {
-			return nil
-		}
-		if err := all.evicting(); err != nil && next.OnNew > a.OnNew && !a.New.Whole() {
-			return err
-		}
-		if lanes, elements := controls.Clashes(); lanes > 0 && next.Keep != "" {
-			return j.distrust(k.subject(), clash(lanes, elements))
-		}
-		if kept, cleaning := next.Kept(); cleaning {
-			if err := j.checkKept(ctx, a, kept); err != nil {
+	for _, k := range j.active() {
+		if a := k.anchor; a.Keep == "" && !j.forced() && change(*a).OnNew > a.OnNew && !a.New.Whole() {
+			if err := all.evicting(); err != nil {
 				return err
 			}
 		}
-		for lane := range a.Lanes {
-			side, owned := controls.Owner(lane)
-			// A rollback takes the lanes that it can reach. Each flip is checked again.
-			if owned && side == next.Target(lane) || !controls.Reached(lane) && next.Keep == "" && next.OnNew <= a.OnNew {
-				continue
-			}
-			if d := all.doubtOfLane(a, controls, lane); d.why != "" && !d.mendable {
-				return j.distrust(k.subject(), d.why)
-			}
+	}
+	return j.each(ctx, j.active(), func(ctx context.Context, k *key) error {
+		if err := j.checkKeyTrusted(ctx, all, k, change); !j.setAside(k, &k.passFault, err) {
+			return err
 		}
 		return nil
 	})
+}
+
+func (j *job) checkKeyTrusted(ctx context.Context, all primaries, k *key, change func(bucket.Anchor) *bucket.Anchor) error {
+	a, controls, err := j.look(ctx, k.name)
+	if err == nil && (a == nil || !a.Moving() || a.Keep != "") {
+		return nil
+	}
+	var next *bucket.Anchor
+	if err == nil {
+		if next = change(*a); controls.Missing(next) > 0 {
+			err = j.broken(ctx, a, controls)
+		}
+	}
+	if j.setAside(k, &k.fault, err) {
+		return nil
+	} else if err != nil && !errors.Is(err, form.ErrChanged) {
+		return err
+	}
+	if j.forced() {
+		return nil
+	}
+	if lanes, elements := controls.Clashes(); lanes > 0 && next.Keep != "" {
+		return j.distrust(k.subject(), clash(lanes, elements))
+	}
+	if kept, cleaning := next.Kept(); cleaning {
+		if err := j.checkKept(ctx, a, kept); err != nil {
+			return err
+		}
+	}
+	for lane := range a.Lanes {
+		side, owned := controls.Owner(lane)
+		// A rollback takes the lanes that it can reach. Each flip is checked again.
+		if owned && side == next.Target(lane) || !controls.Reached(lane) && next.Keep == "" && next.OnNew <= a.OnNew {
+			continue
+		}
+		if d := all.doubtOfLane(a, controls, lane); d.why != "" && !d.mendable {
+			return j.distrust(k.subject(), d.why)
+		}
+	}
+	return nil
 }
 
 // look returns a key's anchor and control keys, or nil if it is not split.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
@@ -116,12 +118,17 @@ func (j *job) verify(ctx context.Context, repair bool, which func(*key) bool) (v
 			verdicts = append(verdicts, *k.verdict)
 		}
 	}
+	slices.SortFunc(verdicts, func(a, b Verdict) int { return strings.Compare(a.Key, b.Key) })
 	return verdicts, err
 }
 
 // awaitPasses works until the verifies that have been asked for are done.
 func (j *job) awaitPasses(ctx context.Context) error {
-	return j.until(ctx, "verifying", func() (bool, error) {
+	done := func() (bool, error) {
 		return j.count(func(k *key) bool { return k.wanted && j.needsPass(k) }) == 0, nil
-	})
+	}
+	if none, _ := done(); none {
+		return nil
+	}
+	return j.until(ctx, "verifying", done)
 }

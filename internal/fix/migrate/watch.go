@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 // Tolerance says how badly the new side may fare. A zero field takes its default.
@@ -56,13 +56,43 @@ func (t *Traffic) add(s Subject, report clients.Report) {
 	}
 }
 
+// excuse takes the errors of the keys that a pattern has left out from its traffic, so that they do not roll the others back.
+func (j *job) excuse(t *Traffic, report clients.Report) {
+	for _, seen := range report.Traffic {
+		name, _ := keyname.Parse(seen.Key)
+		if k := j.byName[name]; k != nil && seen.Rule == "" && (k.fault != nil || k.passFault != nil) {
+			t.Old.Errors, t.New.Errors = max(0, t.Old.Errors-seen.Old.Errors), max(0, t.New.Errors-seen.New.Errors)
+		}
+	}
+}
+
+// freshReports remembers the last report of each client that it has read.
+type freshReports struct{ sequences map[string]int64 }
+
+// read returns the reports that it has not returned before.
+func (f *freshReports) read(ctx context.Context, conn upstream.Conn) (fresh []clients.Report, err error) {
+	reports, err := clients.List(ctx, conn)
+	if err != nil {
+		return nil, err
+	}
+	sequences := map[string]int64{}
+	for _, report := range reports {
+		sequences[report.ID] = report.Sequence
+		if report.Sequence != f.sequences[report.ID] {
+			fresh = append(fresh, report)
+		}
+	}
+	f.sequences = sequences
+	return fresh, nil
+}
+
 // watch judges a job's stages by the clients' reports.
 type watch struct {
 	job       *job
 	tolerance Tolerance
 	sampled   time.Time
-	sequences map[string]int64 // the last report of each client that was counted
-	baseline  time.Duration    // the old side's latency when it last had traffic
+	reports   freshReports
+	baseline  time.Duration // the old side's latency when it last had traffic
 	strikes   int
 }
 
@@ -70,25 +100,24 @@ func newWatch(j *job, t Tolerance) *watch {
 	return &watch{job: j, tolerance: Tolerance{cmp.Or(t.Errors, 0.01), cmp.Or(t.Slowdown, 3), cmp.Or(t.Lag, bucket.MaxLag)}}
 }
 
+// due reports whether the clients have new reports by now.
+func (w *watch) due() bool { return time.Since(w.sampled) >= clients.Interval+clients.Interval/10 }
+
 // sample reads the reports if new ones are due, and returns the trouble if it has lasted.
 func (w *watch) sample(ctx context.Context) string {
-	if time.Since(w.sampled) < clients.Interval+clients.Interval/10 {
+	if !w.due() {
 		return ""
 	}
 	w.sampled = time.Now()
-	reports, err := clients.List(ctx, w.job.conn)
+	reports, err := w.reports.read(ctx, w.job.conn)
 	if err != nil {
 		return "" // the sweep reports a server that fails
 	}
 	var traffic Traffic
-	sequences := map[string]int64{}
 	for _, report := range reports {
-		sequences[report.ID] = report.Sequence
-		if report.Sequence != w.sequences[report.ID] {
-			traffic.add(w.job.subject, report)
-		}
+		traffic.add(w.job.subject, report)
+		w.job.excuse(&traffic, report)
 	}
-	w.sequences = sequences
 	if traffic.Old.Calls >= fewCalls {
 		w.baseline = traffic.Old.Latency()
 	}
@@ -116,14 +145,13 @@ func (t Tolerance) judge(traffic Traffic, baseline time.Duration, lag int64) str
 	return ""
 }
 
-// longestJournal returns the most elements that one lane's journal listed at the last sweep.
-func (j *job) longestJournal() (lag int64) {
-	for _, k := range j.active() {
-		for _, control := range slices.Concat(k.controls[:]...) {
-			if control.Own {
-				lag = max(lag, control.Lag)
-			}
+// longestJournal returns the most elements that one lane's journal listed at the last sweep, or at the drainer's last visit.
+func (j *job) longestJournal() int64 {
+	longest := j.sweptLag
+	for name, lag := range j.drainer.lags() {
+		if k := j.byName[name]; k != nil && k.active() {
+			longest = max(longest, lag)
 		}
 	}
-	return lag
+	return longest
 }
