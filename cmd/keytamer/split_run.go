@@ -20,7 +20,7 @@ func newSplitRunCommand(app *app) *cobra.Command {
 		Short: "Go through every phase of a split, rolling back on trouble",
 		Long: `Run copies and verifies, moves reads over stage by stage, verifies again and drops
 the old key. It holds each stage, and rolls back by itself if the clients report
-errors or slow calls on the new side, or the journals grow.
+errors, or calls that are much slower than before the start, or the journals grow.
 
 Run again, it resumes, or finds nothing to do.`,
 		Example: `  keytamer split run redis://localhost:6379 profile:tags --execute
@@ -68,7 +68,7 @@ func newAllPhasesCommand(app *app, kind plan.Remedy, cmd *cobra.Command) *cobra.
 	cmd.Flags().IntSliceVar(&run.Stages, "stages", migrate.DefaultStages, "the steps of the read switch, in `percent`")
 	durationFlag(cmd, &run.Hold, "hold", "how long to watch each stage; trouble takes about 7s to show")
 	fractionFlag(cmd, &errorPercent, "%", "max-errors", "roll back if this `percent` of the calls to the new side fail").within(0.0001, 100, "")
-	fractionFlag(cmd, &run.Tolerance.Slowdown, "", "max-slowdown", "roll back if the new side is slower than the old by this `factor`").atLeast(1)
+	fractionFlag(cmd, &run.Tolerance.Slowdown, "", "max-slowdown", "roll back if calls are slower by this `factor` than before the start, or than on the old side").atLeast(1)
 	countFlag(cmd, &run.Tolerance.Lag, "max-lag", "roll back if one journal lists `N` elements").atLeast(1)
 	return cmd
 }

@@ -23,6 +23,7 @@ import (
 const shownKeys = 20
 
 func newSplitStatusCommand(app *app) *cobra.Command {
+	var check bool
 	c := newSplitSubcommand(app, &cobra.Command{
 		Use:   "status URL [KEY]",
 		Short: "Show the phase, the switches, the lag and what the clients see",
@@ -36,11 +37,26 @@ Before a split, it lists the commands that clients in observe mode would have re
 		if err != nil {
 			return err
 		}
-		return c.print(status, func() { c.printStatus(ctx, status) })
+		if err := c.print(status, func() { c.printStatus(ctx, status) }); err != nil || !check {
+			return err
+		}
+		return checkStatus(status)
 	})
+	c.Flags().BoolVar(&check, "check", false, "exit with code 4 if there is an alarm, or a key is being moved without a migrator")
 	c.anyKey = true
 	formatFlag(c.Command, &c.format, "json")
 	return c.Command
+}
+
+// checkStatus returns an error if something needs the operator.
+func checkStatus(status *migrate.Status) error {
+	if len(status.Alarms) > 0 {
+		return exitError{exitFindings, fmt.Errorf("alarms: %d", len(status.Alarms))}
+	}
+	if i := slices.IndexFunc(status.Keys, func(k migrate.KeyStatus) bool { return k.Unattended }); i >= 0 {
+		return exitError{exitFindings, fmt.Errorf("no migrator is running for %s", status.Keys[i].Key)}
+	}
+	return nil
 }
 
 func (c *splitCommand) printStatus(ctx context.Context, status *migrate.Status) {

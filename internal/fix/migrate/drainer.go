@@ -153,7 +153,7 @@ func (d *drainer) visit(ctx context.Context, name string) (lag int64, err error)
 		return 0, err
 	}
 	a := found.Anchor
-	if a == nil || !a.Moving() || a.Keep != "" {
+	if a == nil || !a.Moving() {
 		return 0, ErrNothing
 	}
 	controls, err := d.store.Push(ctx, a, bucket.MaxLag)
@@ -191,10 +191,9 @@ func (d *drainer) reschedule(k *busyKey, visited time.Time, lag int64, err error
 // glance measures the journals of the next few keys for the drainer. That costs far less than to tend them, so
 // it comes round to each key sooner than the sweeps do. It finds the busy keys that no client has room to report.
 func (j *job) glance(ctx context.Context) {
-	if j.drainer == nil || time.Since(j.glanced) < minIdle {
+	if j.drainer == nil || time.Now().Before(j.glanceAt) {
 		return
 	}
-	j.glanced = time.Now()
 	var calls []*upstream.Call
 	var names []string
 	for ; j.nextGlance < len(j.keys) && len(calls) < glanceJournals; j.nextGlance++ {
@@ -205,8 +204,12 @@ func (j *job) glance(ctx context.Context) {
 			}
 		}
 	}
-	j.nextGlance %= len(j.keys)
+	began := time.Now()
 	upstream.Run(ctx, j.conn, calls...) // the sweep reports a server that fails
+	j.glanceAt = time.Now().Add(max(minIdle, 10*time.Since(began)))
+	if j.nextGlance == len(j.keys) {
+		j.nextGlance, j.glanceAt = 0, j.glanceAt.Add(quietAfter)
+	}
 	for i, call := range calls {
 		j.drainer.notice(names[i], call.Reply.Int)
 	}

@@ -53,7 +53,7 @@ type job struct {
 
 	drainer    *drainer // nil unless the keys are too many for one sweep
 	nextGlance int      // an index in keys
-	glanced    time.Time
+	glanceAt   time.Time
 
 	label            string // what it is doing when no pass is under way
 	reason           string // why passes are held back

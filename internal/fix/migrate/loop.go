@@ -50,9 +50,8 @@ func (j *job) untilOr(ctx context.Context, label string, urgent func() bool, don
 	for {
 		began := time.Now()
 		busy, err := j.sweep(ctx, !failingSince.IsZero())
-		// Sweeps take a fifth of the time at most, unless they would be over a second apart.
 		sweep := time.Since(began)
-		idle := min(max(minIdle, 4*sweep), maxIdle)
+		idle := j.idleAfter(sweep)
 		ended := j.round.next == len(j.keys)
 		j.round.failed = j.round.failed || err != nil
 		if err == nil && (ended && !j.round.failed || urgent()) {
@@ -97,9 +96,27 @@ func (j *job) untilOr(ctx context.Context, label string, urgent func() bool, don
 			j.round, j.lastRound = round{}, j.round
 		}
 		if !hurry {
-			_ = upstream.Sleep(ctx, idle) // the next sweep notices the end of ctx
+			j.rest(ctx, idle)
 		}
 	}
+}
+
+// idleAfter returns the time until the next sweep. Sweeps take a fifth of the time at most, unless they
+// would be over a second apart, and far less where the journals do not depend on them.
+func (j *job) idleAfter(sweep time.Duration) time.Duration {
+	if j.drainer != nil {
+		return min(max(minIdle, 16*sweep), maxIdle/2)
+	}
+	return min(max(minIdle, 4*sweep), maxIdle)
+}
+
+// rest waits until the next sweep, which notices the end of ctx. Glances go on meanwhile.
+func (j *job) rest(ctx context.Context, idle time.Duration) {
+	end := time.Now().Add(idle)
+	for j.drainer != nil && time.Until(end) > minIdle && upstream.Sleep(ctx, minIdle) == nil {
+		j.glance(ctx)
+	}
+	_ = upstream.Sleep(ctx, time.Until(end))
 }
 
 // sweep tends the round's next keys. After a failure it first finds out which nodes answer.
@@ -231,6 +248,7 @@ func (j *job) work(ctx context.Context, deadline time.Time) (worked bool, err er
 			elements, err = j.advanceFirstPass(ctx)
 		}
 		j.pacer.Allow(elements)
+		j.glance(ctx)
 		if err != nil || j.reason != "" {
 			return worked, err
 		}

@@ -94,6 +94,10 @@ func remedyOf(a *bucket.Anchor) plan.Remedy {
 
 func (j *job) launch(ctx context.Context, start Start) error {
 	resumed := len(j.keys) > 0
+	var before timings
+	if !resumed { // this comes first, since the planner and the sample put load on the server
+		before = j.currentTimings(ctx)
+	}
 	if !j.subject.Pattern && !resumed && !start.Again {
 		if a, err := j.store.Peek(ctx, j.subject.Name); err != nil || a != nil && !a.Dying {
 			return errors.Join(err, j.tidy(ctx, a))
@@ -123,7 +127,10 @@ func (j *job) launch(ctx context.Context, start Start) error {
 	}
 	if err := j.openControl(ctx, !resumed); resumed && !j.subject.Pattern && errors.Is(err, bucket.ErrUnreachable) {
 		return nil // the journals need their migrator all the same
-	} else if err != nil || start.Rate == 0 {
+	} else if err != nil {
+		return err
+	}
+	if err := j.storeTimings(ctx, before); err != nil || start.Rate == 0 {
 		return err
 	}
 	return j.setControl(ctx, j.subject, "rate", strconv.FormatFloat(start.Rate, 'f', -1, 64))

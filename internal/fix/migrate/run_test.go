@@ -14,6 +14,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
+	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
@@ -174,4 +175,28 @@ func TestRunYieldsToARollbackBetweenTwoStages(t *testing.T) {
 	_, err := s.With(migrate.Options{Observer: log, Conn: conn}).Run(t.Context(), subject, migrate.Run{Start: start, Stages: []int{50, 100}})
 	splittest.WantError(t, err, "back to 0 %")
 	want(t, "the phase", s.Anchor(key).Phase(), bucket.Ready)
+}
+
+// Both sides are slow alike, so only the timings from before the start can tell. They outlive the migrator that took them.
+func TestRunHoldsAKeyAgainstWhatItWasBefore(t *testing.T) {
+	redistest.Slow(t)
+	t.Parallel()
+	s, network := bareSite(t, redistest.Default), new(splittest.Network)
+	app := splittest.Hook(t, network.Around(s.servers), splittest.Enforce("profile:*", "hash", config.Together))
+	for range 8 {
+		splittest.Go(t, func(ctx context.Context) error {
+			for upstream.Sleep(ctx, 5*time.Millisecond) == nil {
+				app.HLen(ctx, key)
+			}
+			return nil
+		})
+	}
+	redistest.Eventually(t, "the application has reported its timings", func() bool {
+		reports, _ := clients.List(t.Context(), s.Store().Conn)
+		return len(reports) > 0 && reports[0].Sequence > 1 && len(reports[0].Timings) > 0
+	})
+	s.Must(splittest.UntilReady(t.Context(), s.Migrator, subject, start))
+	network.Delay(s.server.Addr, 200*time.Millisecond)
+	task, _ := run(t, s.Operator, subject, migrate.Run{Stages: []int{100}, Hold: time.Hour})
+	splittest.WantError(t, task.Wait(), "rolled back", "before the move began")
 }

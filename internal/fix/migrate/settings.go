@@ -66,7 +66,7 @@ var (
 	openControl = upstream.NewScript(whenFull + `
 if ARGV[3] == '1' then
   if redis.call('HEXISTS', KEYS[1], 'keep') == 1 then redis.call('HSET', KEYS[1], 'id', ARGV[1]) end
-  redis.call('HDEL', KEYS[1], 'percent', 'keep', 'paused', 'rate')
+  redis.call('HDEL', KEYS[1], 'percent', 'keep', 'paused', 'rate', 'before')
 end
 redis.call('HSET', KEYS[1], 'version', ARGV[2])
 redis.call('HSETNX', KEYS[1], 'id', ARGV[1])

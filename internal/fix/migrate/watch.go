@@ -17,7 +17,7 @@ import (
 type Tolerance struct {
 	// Errors is the share of calls that may fail. The default is 0.01.
 	Errors float64
-	// Slowdown is how many times slower than the old side the new one may be. The default is 3.
+	// Slowdown is how many times slower calls may be than before the start, and on the new side than on the old. The default is 3.
 	Slowdown float64
 	// Lag is how many elements one lane's journal may list. The default is 1,000, where whole-key reads fail.
 	Lag int64
@@ -37,19 +37,23 @@ type Traffic struct {
 	New clients.Load `json:"new"`
 }
 
+// inReport returns a function that tells whether a figure of a report, which names a key or a rule, is of the subject.
+func (s Subject) inReport(report clients.Report) func(key, rule string) bool {
+	// A report names only its busiest keys, so a pattern goes by the rule that covers it, if one does.
+	if covering := report.ScopeFor(s.Name).Match; s.Pattern && covering != "" {
+		return func(_, rule string) bool { return rule == covering }
+	}
+	return func(key, rule string) bool {
+		name, _ := keyname.Parse(key) // the client has escaped it
+		return rule == "" && s.Has(name)
+	}
+}
+
 // add adds a report's share of a subject.
 func (t *Traffic) add(s Subject, report clients.Report) {
-	// A report names only its busiest keys, so a pattern goes by the rule that covers it.
-	key, rule := keyname.Escape(s.Name), ""
-	if s.Pattern {
-		key, rule = "", report.ScopeFor(s.Name).Match
-		if rule == "" {
-			key = "*"
-		}
-	}
+	concerns := s.inReport(report)
 	for _, seen := range report.Traffic {
-		name, _ := keyname.Parse(seen.Key)
-		if seen.Key == key && seen.Rule == rule || s.Pattern && rule == "" && seen.Rule == "" && s.Has(name) {
+		if concerns(seen.Key, seen.Rule) {
 			t.Old.Add(seen.Old)
 			t.New.Add(seen.New)
 		}
@@ -93,6 +97,7 @@ type watch struct {
 	sampled   time.Time
 	reports   freshReports
 	baseline  time.Duration // the old side's latency when it last had traffic
+	before    timings       // nil until it has been read
 	strikes   int
 }
 
@@ -121,7 +126,10 @@ func (w *watch) sample(ctx context.Context) string {
 	if traffic.Old.Calls >= fewCalls {
 		w.baseline = traffic.Old.Latency()
 	}
-	trouble := w.tolerance.judge(traffic, w.baseline, w.job.longestJournal())
+	if w.before == nil {
+		w.before = w.job.timingsBefore(ctx)
+	}
+	trouble := cmp.Or(w.tolerance.judge(traffic, w.baseline, w.job.longestJournal()), w.tolerance.judgeTimings(timingsOf(w.job.subject, reports), w.before))
 	w.strikes++
 	if trouble == "" {
 		w.strikes = 0

@@ -40,7 +40,7 @@ type Report struct {
 	PID     int    `json:"pid"`
 	// Protocol is the client's [Protocol]. A client that speaks the first version leaves it 0.
 	Protocol int `json:"protocol"`
-	// Sequence counts this client's reports. Traffic is since the one before.
+	// Sequence counts this client's reports. Traffic and Timings are since the one before.
 	Sequence int64 `json:"sequence"`
 	// Since is when the client's rules came into force, by its own clock.
 	Since    time.Time `json:"since,omitzero"`
@@ -49,6 +49,7 @@ type Report struct {
 	// Unwatched names scripts and functions that have run within a day, and of which the door cannot tell which keys they use.
 	Unwatched []string  `json:"unwatched,omitempty"`
 	Traffic   []Traffic `json:"traffic,omitempty"`
+	Timings   []Timing  `json:"timings,omitempty"`
 	// Hot is also since the report before. A proxy has it, for all databases, in the report of its own.
 	Hot       Usage        `json:"hot,omitzero"`
 	Guards    []GuardEvent `json:"guards,omitempty"`
@@ -112,6 +113,31 @@ func (l *Load) Add(other Load) {
 func (l Load) Latency() time.Duration {
 	return time.Duration(l.Micros/max(l.Calls, 1)) * time.Microsecond
 }
+
+// Timing is a sample of how long callers have waited for one command, on one key or on all keys of a rule with split. It is taken
+// alike whether or not a key is split. A call is a whole pipeline, which counts for one of its commands, chosen at random.
+type Timing struct {
+	Key     string `json:"key,omitempty"`
+	Rule    string `json:"rule,omitempty"`
+	Command string `json:"command,omitempty"`
+
+	Calls    int64 `json:"calls"`
+	Commands int64 `json:"commands"` // in those pipelines, of any kind
+	Micros   int64 `json:"micros"`
+	// Limited counts the calls in which a key in parts gave KTLIMIT.
+	Limited int64 `json:"limited,omitempty"`
+}
+
+// Add adds the counts of other to t.
+func (t *Timing) Add(other Timing) {
+	t.Calls += other.Calls
+	t.Commands += other.Commands
+	t.Micros += other.Micros
+	t.Limited += other.Limited
+}
+
+// Took returns the time of all the calls.
+func (t Timing) Took() time.Duration { return time.Duration(t.Micros) * time.Microsecond }
 
 // The PERSIST lets it pass above maxmemory, which is when a migrator most needs to hear of errors.
 var store = upstream.NewScript(`redis.call('PERSIST', KEYS[1]) return redis.call('SET', KEYS[1], ARGV[1], 'EX', ARGV[2])`)

@@ -55,6 +55,7 @@ type Engine struct {
 	router     *router.Router
 	undeclared *undeclared.Checker
 	guard      *guard.Guard
+	timings    timings
 	*shared
 
 	limits      atomic.Pointer[config.Hot]

@@ -21,7 +21,7 @@ func (e *Engine) report(ctx context.Context, sequence int64) {
 	host, _ := os.Hostname() // it only helps people to tell clients apart
 	report := clients.Report{ID: e.id, Door: e.opts.Door, Host: host, Program: filepath.Base(os.Args[0]), PID: os.Getpid(),
 		Protocol: clients.Protocol, Sequence: sequence, Since: *e.reloadedAt.Load(), Scope: e.scopes(), Refusals: e.router.Refusals(), Unwatched: e.texts.Unwatched(),
-		Hot: e.takeUsage(), Guards: e.guard.Events(), Oversized: e.guard.Oversized(), Traffic: e.takeTraffic()}
+		Hot: e.takeUsage(), Guards: e.guard.Events(), Oversized: e.guard.Oversized(), Traffic: e.takeTraffic(), Timings: e.timings.take()}
 	err := clients.Publish(ctx, e.opts.Conn, report)
 	e.reportError.Store(&err)
 	e.tendShields(ctx)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/form"
@@ -15,6 +16,9 @@ import (
 
 // Do serves commands as a pipeline, and sets the outcome of each; see router.Router.Do.
 func (e *Engine) Do(ctx context.Context, conn upstream.Conn, cmds ...*Command) {
+	if e.timings.wanted() {
+		defer e.noteTiming(cmds, time.Now())
+	}
 	defer e.host.WakeWaiters(cmds)
 	c := e.host.NewClient(ctx, conn)
 	cmds, conn = e.undeclared.Check(c, cmds, false)
