@@ -72,3 +72,17 @@ func benchCopy(b *bench) {
 func p99(latencies topology.Info, command string) float64 {
 	return must(strconv.ParseFloat(latencies.Pairs("latency_percentiles_usec_" + command)["p99"], 64)) / 1000
 }
+
+// benchSplit takes the giant hash through every phase, with no holds.
+func benchSplit(b *bench) {
+	server := b.serverWith(dataset.Giant)
+	rdb := b.client(server.Addr)
+	serverCPU := func() float64 {
+		info := b.info(rdb, "cpu")
+		return must(strconv.ParseFloat(info["used_cpu_user"], 64)) + must(strconv.ParseFloat(info["used_cpu_sys"], 64))
+	}
+	before := serverCPU()
+	b.gently(server.Addr, "`split run`", ", all phases without holds", "split", "run", server.Addr, giantHash, "--hold", "0", "--force", "--execute")
+	b.record("`split run`, the server's CPU time", "s", serverCPU()-before, noTarget)
+	b.record("`split run`, scripts' p99", "ms", p99(b.info(rdb, "latencystats"), "evalsha"), atMost(1))
+}

@@ -39,11 +39,13 @@ var suites = map[string]suite{
 	"dump":      {"reading dumps, against redis-check-rdb", benchDump},
 	"hook":      {"the hook's cost, and the pause at a flip", benchHook},
 	"hot":       {"counting, the local cache against rueidis and go-redis, and read copies", benchHot},
+	"keys":      {"splitting 10,000 small hashes, against a tenth as many", benchKeys},
 	"live":      {"scanning a live server, against redis-cli --memkeys", benchLive},
 	"memory":    {"the memory model, against MEMORY USAGE on each server that is installed", benchMemory},
 	"page":      {"whole reads of the giant keys in pages, against the plain commands", benchPage},
 	"pattern":   {"splitting and merging the big ones among 100,000 hashes", benchPattern},
 	"proxy":     {"the proxy, against twemproxy", benchProxy},
+	"split":     {"the whole split of the giant hash, beside a bystander", benchSplit},
 }
 
 var (

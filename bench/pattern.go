@@ -30,3 +30,36 @@ func benchPattern(b *bench) {
 		require(keyType == c[1], "split %s has left a %s, want a %s", c[0], keyType, c[1])
 	}
 }
+
+// benchKeys splits many small hashes, and then ten times as many. The CPU time should grow no faster than that.
+func benchKeys(b *bench) {
+	settings := b.tempFile("keytamer.yaml", "big: {elements: 20}\n")
+	commands := [][]string{
+		{"run", "--match", "profile:*", "--config", settings, "--stages", "100", "--hold", "0", "--force", "--execute"},
+		{"status"},
+		{"gc", "--execute"},
+	}
+	var pairs []string
+	for i := range 30 {
+		pairs = append(pairs, "tag_"+strconv.Itoa(i), "value")
+	}
+	costs := func(keys int) (used []usage) {
+		server := b.server()
+		pipe := b.client(server.Addr).Pipeline()
+		for i := range keys {
+			pipe.HSet(b.ctx, "profile:"+strconv.Itoa(i), pairs)
+		}
+		must(pipe.Exec(b.ctx))
+		for _, words := range commands {
+			used = append(used, b.exec(append([]string{b.keytamer(), "split", words[0], server.Addr}, words[1:]...)...))
+		}
+		return used
+	}
+	keys := int(10_000 * *scaleFlag)
+	few, many := costs(keys/10), costs(keys)
+	for i, words := range commands {
+		work := fmt.Sprintf("`split %s` of %d keys", words[0], keys)
+		b.compare(work+", CPU time", "s", many[i].CPU.Seconds(), "a tenth of them", few[i].CPU.Seconds(), atMost(12))
+		b.record(work+", peak memory", "MiB", many[i].peakMiB(), noTarget)
+	}
+}
