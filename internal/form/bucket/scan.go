@@ -14,9 +14,6 @@ const pageElements = 256
 // Scanner walks a view. It returns each element that is there from start to end, perhaps more
 // than once, also if a server is replaced meanwhile. After an error it can go on.
 type Scanner struct {
-	// Page is the most elements that one call is asked for. It may be lowered, for shorter calls.
-	Page int
-
 	view   View
 	values bool
 	count  int // elements a page; it starts low, in case they are huge
@@ -33,7 +30,7 @@ type position struct {
 
 // Scanner returns a scanner of the elements' names, each followed by its value or score if values is set.
 func (v View) Scanner(values bool) *Scanner {
-	s := &Scanner{Page: pageElements, view: v, values: values, count: 4, width: 1}
+	s := &Scanner{view: v, values: values, count: 4, width: 1}
 	for _, lane := range v.Anchor.distinctLanes(v.Side) {
 		s.open = append(s.open, position{lane: lane, cursor: "0"})
 	}
@@ -73,7 +70,7 @@ func (s *Scanner) Next(ctx context.Context) ([]string, error) {
 	if bytes > upstream.PageBytes {
 		s.count = max(s.count/2, 1)
 	} else if bytes < upstream.PageBytes/4 {
-		s.count = min(s.count*4, s.Page)
+		s.count = min(s.count*4, pageElements)
 	}
 	return items, nil
 }
