@@ -10,7 +10,6 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/keytamer-dev/keytamer"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 	"github.com/keytamer-dev/keytamer/internal/test/splittest"
@@ -72,7 +71,7 @@ func TestCommandsStayOnAConnThatHasItsOwnHook(t *testing.T) {
 	}
 }
 
-func TestOnlyItsOwnWatchRefusesATransaction(t *testing.T) {
+func TestOnlyItsOwnWatchStopsATransaction(t *testing.T) {
 	t.Parallel()
 	rdb, ctx := together(t), t.Context()
 	write := func(through redis.Cmdable) error {
@@ -84,9 +83,10 @@ func TestOnlyItsOwnWatchRefusesATransaction(t *testing.T) {
 			t.Errorf("%s: %v", what, err)
 		}
 	}
-	refused := func(what string, through redis.Cmdable) {
-		if err := write(through); !errors.Is(err, keytamer.ErrRefused) {
-			t.Errorf("%s: got %v, want a refusal", what, err)
+	stopped := func(what string, through redis.Cmdable) {
+		redistest.Must(t, rdb.Incr(ctx, "lock"))
+		if err := write(through); !errors.Is(err, redis.TxFailedErr) {
+			t.Errorf("%s: got %v, want a failed transaction", what, err)
 		}
 	}
 	watch := func(inside func(*redis.Tx)) {
@@ -94,19 +94,25 @@ func TestOnlyItsOwnWatchRefusesATransaction(t *testing.T) {
 			t.Error(err)
 		}
 	}
+	served("the first, which learns of the split", rdb)
 	earlier, conn := rdb.WithTimeout(time.Minute), rdb.Conn()
 	defer conn.Close()
 	watch(func(tx *redis.Tx) {
-		refused("the Tx", tx)
-		refused("the Tx again", tx)
+		redistest.Must(t, rdb.Incr(ctx, "lock"))
 		served("the client", rdb)
 		served("a copy", earlier)
 		served("a Conn", conn)
+		stopped("the Tx", tx)
+		served("the Tx after its EXEC", tx)
+	})
+	watch(func(tx *redis.Tx) { served("a Tx whose key has not changed", tx) })
+	watch(func(tx *redis.Tx) {
+		redistest.Must(t, rdb.Incr(ctx, "lock"))
 		redistest.Must(t, tx.Unwatch(ctx))
 		served("the Tx after UNWATCH", tx)
 	})
 	redistest.Must(t, conn.Do(ctx, "watch", "lock"))
-	refused("a Conn after WATCH", conn)
+	stopped("a Conn after WATCH", conn)
 	redistest.Must(t, conn.Do(ctx, "unwatch"))
 
 	_ = rdb.Watch(ctx, func(*redis.Tx) error { return nil }, "h:1") // it is refused, and so never ends
@@ -119,7 +125,7 @@ func TestOnlyItsOwnWatchRefusesATransaction(t *testing.T) {
 	for range 4 {
 		group.Go(func() {
 			for range 50 {
-				watch(func(tx *redis.Tx) { refused("one Tx of many", tx) })
+				watch(func(tx *redis.Tx) { stopped("one Tx of many", tx) })
 				served("the client, among them", rdb)
 			}
 		})
@@ -127,6 +133,6 @@ func TestOnlyItsOwnWatchRefusesATransaction(t *testing.T) {
 	group.Wait()
 	watch(func(tx *redis.Tx) {
 		tx.AddHook(new(tally))
-		refused("a Tx with a hook of its own", tx)
+		stopped("a Tx with a hook of its own", tx)
 	})
 }

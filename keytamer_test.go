@@ -202,12 +202,10 @@ func TestEnforceRefusesWhatObserveCounts(t *testing.T) {
 	t.Parallel()
 	cluster, ctx := redistest.StartCluster(t, 3, 0), t.Context()
 	calls := map[string]func(redis.UniversalClient) error{
-		"HRANDFIELD": func(rdb redis.UniversalClient) error { return rdb.HRandField(ctx, "h:{a}", 1).Err() },
-		"COPY onto":  func(rdb redis.UniversalClient) error { return rdb.Copy(ctx, "other{a}", "h:{a}", 0, false).Err() },
-		"EVAL":       func(rdb redis.UniversalClient) error { return rdb.Eval(ctx, "return 1", []string{"h:{a}"}).Err() },
-		"ZRANGE BYLEX": func(rdb redis.UniversalClient) error {
-			return rdb.ZRangeArgs(ctx, redis.ZRangeArgs{Key: "z:1", Start: "-", Stop: "+", ByLex: true}).Err()
-		},
+		"SORT":      func(rdb redis.UniversalClient) error { return rdb.Sort(ctx, "z:1", new(redis.Sort)).Err() },
+		"COPY onto": func(rdb redis.UniversalClient) error { return rdb.Copy(ctx, "other{a}", "h:{a}", 0, false).Err() },
+		"EVAL":      func(rdb redis.UniversalClient) error { return rdb.Eval(ctx, "return 1", []string{"h:{a}"}).Err() },
+		"SMOVE":     func(rdb redis.UniversalClient) error { return rdb.SMove(ctx, "z:{a}", "other{a}", "m").Err() },
 		"WATCH": func(rdb redis.UniversalClient) error {
 			return rdb.Watch(ctx, func(*redis.Tx) error { return nil }, "h:{a}")
 		},
@@ -239,7 +237,7 @@ func TestEnforceRefusesWhatObserveCounts(t *testing.T) {
 
 	op := splittest.NewOperator(t, splittest.Cluster(cluster))
 	op.Begin("h:{a}", plan.Shape{Type: "hash", Buckets: 2, Lanes: 2, Placement: keytamer.Spread})
-	if err := calls["HRANDFIELD"](lenient); !errors.Is(err, keytamer.ErrRefused) {
+	if err := calls["EVAL"](lenient); !errors.Is(err, keytamer.ErrRefused) {
 		t.Errorf("observe, on a key that is split: got %v", err)
 	}
 }
@@ -256,8 +254,12 @@ func TestTransactionsKeepTheirMeaning(t *testing.T) {
 	setAndExpire := func(p redis.Pipeliner) error { p.HSet(ctx, "h:1", "f", 1); p.Expire(ctx, "h:1", time.Hour); return nil }
 
 	err := rdb.Watch(ctx, func(tx *redis.Tx) error { _, err := tx.TxPipelined(ctx, setAndExpire); return err }, "lock")
-	if !errors.Is(err, keytamer.ErrRefused) {
-		t.Errorf("under WATCH: got %v, want a refusal", err)
+	if !errors.Is(err, redis.TxFailedErr) {
+		t.Errorf("under WATCH, on a key that is not known to be split: got %v, want to be told to try again", err)
+	}
+	err = rdb.Watch(ctx, func(tx *redis.Tx) error { _, err := tx.TxPipelined(ctx, setAndExpire); return err }, "lock")
+	if err != nil {
+		t.Errorf("under WATCH: %v", err)
 	}
 	err = rdb.Watch(ctx, func(tx *redis.Tx) error {
 		op.Direct.Set(ctx, "lock", tx.HGet(ctx, "h:1", "e7").Val(), 0)

@@ -42,7 +42,7 @@ rules:
         rate: 50000                # elements a second; by default as fast as the server stays quick
         skip_sample: false         # default; true gives up the look for clients without keytamer, where MONITOR is refused
     # Commands that may fail under enforce. Any other that clients report stops a reload to enforce, and a split.
-    accept_refusals: [HRANDFIELD]
+    accept_refusals: [DUMP]
     guard:
       ttl: forever              # or 30d, and a key that has no TTL expires that long after it is next written
       warn_elements: 5000       # default; reported from here on

@@ -36,11 +36,8 @@ type Form interface {
 	// is no longer in this form. It never repeats a write whose outcome is unknown.
 	Serve(c *Client, requests []*Request)
 	// ObjectToTransaction returns one of a transaction's requests and why it keeps the transaction from being right on
-	// keys in this form, or nil. Some of the requests are this form's, and none has an Objection. It does no I/O.
+	// keys in this form, or nil. They are those that the form has, none with an Objection. A Transactor is asked about one key at a time. It does no I/O.
 	ObjectToTransaction(requests []*Request) (*Request, string)
-	// Transact runs a transaction whose first request has a Route, as one step. None is under WATCH. It returns false if nothing has run,
-	// and the transaction is then sent as it is. The error is as for upstream.Conn.Multi.
-	Transact(c *Client, requests []*Request) (ran bool, err error)
 }
 
 // Marked is a Form that replaces a key by a mark, and keeps its data in parts. A form that is not Marked wraps the others.
@@ -132,9 +129,6 @@ func (Defaults) Open(*Host, *config.Rule) error { return nil }
 
 // Pass implements Form.
 func (Defaults) Pass(*Client, *Request, *upstream.Call) []FollowUp { return nil }
-
-// Transact implements Form.
-func (Defaults) Transact(*Client, []*Request) (bool, error) { return false, nil }
 
 // RemoveMark implements Marked.
 func (Defaults) RemoveMark(c *Client, key string) error {

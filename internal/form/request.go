@@ -82,21 +82,6 @@ func (r *Request) ArityError() resp.ReplyError {
 	return resp.ReplyError("ERR wrong number of arguments for '" + r.Name + "' command")
 }
 
-// NeedsOneKey is the objection to a transaction that touches a key in parts and any other key.
-const NeedsOneKey = "a transaction on a split key can hold no other key; send those apart, or use a plain pipeline"
-
-// OnOneKey returns the first of a transaction's requests that has the form f, and whether all are on its key alone.
-func OnOneKey(f Form, requests []*Request) (first *Request, alone bool) {
-	alone = true
-	for _, r := range requests {
-		if first == nil && r.Form == f {
-			first = r
-		}
-		alone = alone && r.Form == f && r.Key == first.Key && len(r.Keys) == 1
-	}
-	return first, alone
-}
-
 // TTLOf returns the TTL that a guard wants the key of some requests to have, or zero.
 func TTLOf[R interface{ wantedTTL() time.Duration }](requests []R) time.Duration {
 	for _, r := range requests {

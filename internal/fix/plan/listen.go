@@ -22,15 +22,14 @@ func measures(name string) bool { return name == "HSTRLEN" || command.Lookup(nam
 // listener follows one node's MONITOR.
 type listener struct {
 	*survey
-	caller   string // the name of the last command that was not a script's
-	counted  bool   // whether that command is known to touch the key
-	open     map[string]*transaction
-	watching map[string]bool // clients that have keys under WATCH
-	tools    map[string]bool // clients that inspect keys, as a scan does
+	caller  string // the name of the last command that was not a script's
+	counted bool   // whether that command is known to touch the key
+	open    map[string]*transaction
+	tools   map[string]bool // clients that inspect keys, as a scan does
 }
 
 func newListener(s *survey) *listener {
-	return &listener{survey: s, open: map[string]*transaction{}, watching: map[string]bool{}, tools: map[string]bool{}}
+	return &listener{survey: s, open: map[string]*transaction{}, tools: map[string]bool{}}
 }
 
 type transaction struct {
@@ -99,16 +98,13 @@ func (l *listener) hearScript(cmd monitor.Command) {
 
 func (l *listener) followTransaction(cmd monitor.Command, name string, ours bool) {
 	switch tx := l.open[cmd.Client]; {
-	case name == "WATCH":
-		l.watching[cmd.Client] = true
 	case name == "MULTI":
 		l.open[cmd.Client] = &transaction{}
-	case name == "EXEC" || name == "DISCARD" || name == "UNWATCH" && tx == nil:
+	case name == "EXEC" || name == "DISCARD":
 		if tx != nil && tx.ours > 0 {
-			l.judge(tx, l.watching[cmd.Client])
+			l.judge(tx)
 		}
 		delete(l.open, cmd.Client)
-		delete(l.watching, cmd.Client)
 	case tx == nil:
 	case ours && tx.ours < longestTransaction:
 		tx.calls, tx.ours = append(tx.calls, cmd.Args), tx.ours+1
@@ -118,10 +114,10 @@ func (l *listener) followTransaction(cmd monitor.Command, name string, ours bool
 }
 
 // judge puts a transaction to each form, as a door would.
-func (l *listener) judge(tx *transaction, watching bool) {
+func (l *listener) judge(tx *transaction) {
 	l.sample.add([]string{"MULTI"}, 1)
 	for keyType, trial := range l.trials {
-		l.sample.object(keyType, "MULTI", trial.Transaction(tx.calls, watching))
+		l.sample.object(keyType, "MULTI", trial.Transaction(tx.calls))
 	}
 	setsValue := func(args []string) bool {
 		spec := command.Lookup(args[0])

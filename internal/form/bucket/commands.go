@@ -9,13 +9,15 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 )
 
-// handler serves a command on a split key. It has one of steps, whole and many.
+// handler serves a command on a split key. It has one of steps, whole, inRounds and many.
 type handler struct {
 	// steps turns the arguments after the key into steps, and merge their replies into one.
 	steps func(args []string) ([]Step, error)
 	merge func(replies []resp.Value) resp.Value
 	// whole serves a command on all of one key. It is called again after ErrChanged.
 	whole func(c client, r *form.Request, rt *route) (resp.Value, error)
+	// inRounds serves a removal that has to find its elements, if its query is too much for one script. Its arguments have been checked.
+	inRounds func(c client, r *form.Request, rt *route) (resp.Value, error)
 	// many serves a command of several keys, split or not.
 	many func(c client, r *form.Request) (resp.Value, error)
 
@@ -23,12 +25,17 @@ type handler struct {
 	brief bool
 	// short reports whether a request for whole is a read with a short reply, which concurrent callers may share.
 	short func(r *form.Request) bool
-	// inTransaction makes the step for a command on the whole key that a transaction may hold.
-	inTransaction func(r *form.Request) (Step, error)
+	// query reads a command without steps for transaction.lua, if a transaction may hold it.
+	query func(c client, r *form.Request, rt *route) (query, error)
 }
 
 // handlers has the commands that a split key serves. Package command has their arities and types.
-var handlers = form.ByCommand(map[string]*handler{
+// Some of them look themselves up here, so the table is made once the package is initialised.
+var handlers map[string]*handler
+
+func init() { handlers = form.ByCommand(handlerRows) }
+
+var handlerRows = map[string]*handler{
 	"hget":         {steps: stepsOf("HGET", 1, Reads), merge: only},
 	"hexists":      {steps: stepsOf("HEXISTS", 1, Reads), merge: only},
 	"hstrlen":      {steps: stepsOf("HSTRLEN", 1, Reads), merge: only},
@@ -49,21 +56,30 @@ var handlers = form.ByCommand(map[string]*handler{
 	"zincrby":      {steps: stepsOf("ZINCRBY", 2, MayAdd), merge: score},
 	"zadd":         {steps: zaddSteps, merge: zaddReply},
 
-	"hlen scard zcard":               {whole: client.length, brief: true, short: always},
-	"hgetall hkeys hvals smembers":   {whole: client.everything},
-	"hscan sscan zscan":              {whole: client.scan},
-	"sinter sintercard sunion sdiff": {many: client.combine},
-	"zcount":                         {whole: client.countBetween, short: always},
-	"zrank zrevrank":                 {whole: client.rank},
-	"zrange zrevrange zrangebyscore zrevrangebyscore": {whole: client.zrange, short: isShortRange},
+	"hlen scard zcard":                   {whole: client.length, query: client.lengthQuery, brief: true, short: always},
+	"hgetall hkeys hvals smembers":       {whole: client.everything, query: client.everythingQuery},
+	"hscan sscan zscan":                  {whole: client.scan},
+	"hrandfield srandmember zrandmember": {whole: client.random, query: client.pickQuery},
+	"sinter sintercard sunion sdiff":     {many: client.combine},
+	"zcount":                             {whole: client.countBetween, query: client.countQuery, short: always},
+	"zlexcount":                          {whole: client.countNamed, query: client.countQuery, short: always},
+	"zrank zrevrank":                     {whole: client.rank, query: client.rankQuery},
 
-	"exists touch":  {whole: client.exists, brief: true},
-	form.Describers: {whole: client.describe, brief: true},
-	"del unlink":    {whole: client.delete, inTransaction: deleteStep},
-	form.Expirers:   {whole: client.expire, inTransaction: expiryStep},
-})
+	"zrange zrevrange zrangebyscore zrevrangebyscore zrangebylex zrevrangebylex": {whole: client.anyRange, query: client.readQuery, short: isShortRange},
 
-const byName = "ranges by name are not merged across buckets; use a range by score, or ZSCAN with MATCH"
+	"zremrangebyrank zremrangebyscore zremrangebylex": {inRounds: client.removeRange, query: client.trimQuery},
+
+	"zpopmin zpopmax":  {inRounds: client.popEnd, query: client.popQuery},
+	"spop":             {inRounds: client.popRandom, query: client.pickQuery},
+	"hgetdel":          {inRounds: client.getDel, query: client.getDelQuery},
+	"smove":            {many: client.smove, query: client.takeQuery},
+	form.SortedSetPops: {many: client.popAny, query: client.namedPopQuery},
+
+	"exists touch":  {whole: client.exists, query: client.describeQuery, brief: true},
+	form.Describers: {whole: client.describe, query: client.describeQuery, brief: true},
+	"del unlink":    {whole: client.delete, query: client.deleteQuery},
+	form.Expirers:   {whole: client.expire, query: client.expiryQuery},
+}
 
 // objections says why a split key cannot serve some other commands, and what to do instead.
 var objections = form.ByCommand(map[string]string{
@@ -71,10 +87,6 @@ var objections = form.ByCommand(map[string]string{
 	form.KeyMovers: form.ActsOnAnchor,
 
 	"watch": "writes go to buckets, so a watcher would never see them; use HSETNX, HINCRBY or ZADD's conditions",
-	"hrandfield srandmember spop zrandmember":                      "no one bucket can give a fair random pick; read a page with HSCAN, SSCAN or ZSCAN and pick from that",
-	"zpopmin zpopmax bzpopmin bzpopmax zmpop bzmpop smove hgetdel": "reading and removing across buckets is not atomic; read, then remove, and go on only if that returned 1",
-	"zremrangebyrank zremrangebyscore zremrangebylex":              "a range spans every bucket; read it with ZRANGE and a LIMIT, then ZREM those members",
-	"zrangebylex zrevrangebylex zlexcount":                         byName,
 
 	`sinterstore sunionstore sdiffstore zinter zintercard zinterstore zunion zunionstore zdiff zdiffstore
 		zrangestore sort sort_ro`: "the server would need all the buckets in one call; read the elements and combine or store them in the application",
@@ -138,6 +150,8 @@ func zaddSteps(args []string) ([]Step, error) {
 	}
 	return steps, nil
 }
+
+func (c client) popAny(r *form.Request) (resp.Value, error) { return form.ServePop(c.Client, r) }
 
 func always(*form.Request) bool { return true }
 

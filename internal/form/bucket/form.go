@@ -12,7 +12,6 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
-	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -32,8 +31,8 @@ func (inBuckets) Handle(r *form.Request) form.Handling {
 	switch h := handlers[r.Name]; {
 	case h == nil:
 		return form.Handling{Objection: cmp.Or(objections[r.Name], form.NotSupported)}
-	case r.Name == "zrange" && command.HasOption(r.Args, 4, "bylex"):
-		return form.Handling{Objection: byName}
+	case r.Name == "smove" && r.Rule != nil && r.Rule.Split != nil && r.Rule.Split.Placement == config.Spread:
+		return form.Handling{Objection: NeedsTogether}
 	case h.steps != nil || h.brief:
 		return form.Handling{Group: form.Shared}
 	}
@@ -120,6 +119,8 @@ func (c client) serveWhole(r *form.Request, alone bool) {
 	switch {
 	case h.many != nil:
 		r.Finish(h.many(c, r))
+	case h.inRounds != nil:
+		c.serveRemoval(r, rt)
 	case r.Spec.Type != "" && r.Spec.Type != rt.anchor.Type:
 		r.Fail(form.ErrWrongType)
 	default:

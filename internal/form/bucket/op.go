@@ -2,9 +2,7 @@ package bucket
 
 import (
 	"slices"
-	"strconv"
 
-	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -18,7 +16,6 @@ const (
 	Adds           // its reply is how many it added
 	Removes        // its reply is how many it removed
 	MayAdd         // its reply does not tell
-	KeyWide        // it is DEL or of the EXPIRE family, in a transaction
 )
 
 // Step is a command on one element.
@@ -30,15 +27,6 @@ type Step struct {
 	Hash    uint32 // of the element
 
 	ifUnchanged bool // see RemoveUnchanged
-}
-
-// wideStep returns the step for DEL or UNLINK, if expiry is nil, or for a command of the EXPIRE family.
-func wideStep(verb string, args []string, expiry *form.Expiry) Step {
-	head := []string{"del", "", ""}
-	if expiry != nil {
-		head = expiry.Args()
-	}
-	return Step{Verb: verb, Args: append(head, args...), Effect: KeyWide}
 }
 
 // Deadline is what a caller counts on. An Op is refused as Stale if a control key says otherwise. The values are as in op.lua.
@@ -79,8 +67,7 @@ type Outcome struct {
 	Lane Lane
 	// Replies has one for each step. HINCRBY gives its number as a Bulk.
 	Replies []resp.Value
-	// Emptied says of NewOp that the key has a deadline and may be empty now, and of
-	// newTx that it is deleted, and DropParts is due.
+	// Emptied says that the key has a deadline and may be empty now.
 	Emptied bool
 
 	seq    int64  // if it is NotOwner, the lane's number
@@ -112,26 +99,6 @@ func newOp(a *Anchor, owners Owners, steps []Step, deadline Deadline, eachLane b
 	return op
 }
 
-// newTx returns the call for a transaction of up to Batch steps, KeyWide ones too, on a key that is Together.
-func newTx(a *Anchor, owners Owners, steps []Step) Op {
-	var op Op
-	var keys []string
-	onWhole, wholeBucket := make([]byte, a.Lanes), a.Key
-	for number := range a.Lanes {
-		lane := owners.Lane(a, number)
-		op.lanes = append(op.lanes, lane)
-		if a.Moving() {
-			keys = append(keys, lane.Other().Control())
-		}
-		if lane.layout().Whole() {
-			onWhole[number], wholeBucket = 1, lane.Bucket(0)
-		}
-	}
-	args := []string{a.ID, a.body, a.Type, strconv.Itoa(len(keys)), string(onWhole)}
-	op.build(txScript, steps, AnyDeadline, append(keys, wholeBucket, a.Key), args)
-	return op
-}
-
 // build makes the call. The top of op.lua describes its keys and the bytes of its headers.
 func (op *Op) build(script upstream.Script, steps []Step, deadline Deadline, lastKeys, firstArgs []string) {
 	a := op.lanes[0].Anchor
@@ -142,7 +109,7 @@ func (op *Op) build(script upstream.Script, steps []Step, deadline Deadline, las
 	for l, lane := range op.lanes {
 		keys, laneAt[lane.Number] = append(keys, lane.Control()), uint8(l)
 	}
-	for i := 0; i < len(op.lanes) && (writes && !op.oneForAll || script == txScript); i++ { // a transaction may need the journals even to read
+	for i := 0; i < len(op.lanes) && writes && !op.oneForAll; i++ {
 		keys = append(keys, op.lanes[i].Journal())
 	}
 	wholeBitsKey := 0 // as an index in KEYS
@@ -169,7 +136,7 @@ func (op *Op) build(script upstream.Script, steps []Step, deadline Deadline, las
 		if bucket := names.of(lane, index); bucket != keys[len(keys)-1] {
 			keys = append(keys, bucket)
 		}
-		if step.Effect == KeyWide || lane.ttl() > 0 { // a group with a TTL may vanish
+		if lane.ttl() > 0 { // a group with a TTL may vanish
 			bitsKey = 0
 		} else if lane.layout().Whole() {
 			bitsKey = wholeBitsKey
@@ -179,7 +146,7 @@ func (op *Op) build(script upstream.Script, steps []Step, deadline Deadline, las
 		args = append(append(args, string(header[:])+lane.counter(index), step.Verb), step.Args...)
 	}
 	head[5] = byte(len(keys) - beforeBuckets)
-	if script == txScript || op.lanes[0].layout().Spread {
+	if op.lanes[0].layout().Spread {
 		args[0] = string(head[:])
 	} else {
 		args[0], keys = string(head[:])+a.ID, append(keys, a.Key)

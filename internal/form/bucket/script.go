@@ -16,7 +16,6 @@ var lua embed.FS
 var (
 	anchorScript    = upstream.LoadScript(lua, "prelude common header anchor", form.ExpirySource)
 	opScript        = upstream.LoadScript(lua, "prelude op", "local wide\n")
-	txScript        = upstream.LoadScript(lua, "prelude common header wide op", form.ExpirySource)
 	unchangedScript = upstream.LoadScript(lua, "prelude unchanged op", "local wide\n")
 	restScript      = upstream.LoadScript(lua, "prelude rest")
 	peekScript      = upstream.LoadScript(lua, "prelude common peek")

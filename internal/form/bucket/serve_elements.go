@@ -25,12 +25,8 @@ type stepped struct {
 	lone    [1]resp.Value                 // the memory of replies, for the usual request of one step
 }
 
-// stepsFor returns the steps of a request that is on elements, or that a transaction may hold.
+// stepsFor returns the steps of a request that is on elements.
 func stepsFor(r *form.Request, h *handler) ([]Step, error) {
-	if h.steps == nil {
-		step, err := h.inTransaction(r)
-		return []Step{step}, err
-	}
 	steps, err := h.steps(r.Args[2:])
 	if errors.Is(err, errArity) {
 		err = r.ArityError()

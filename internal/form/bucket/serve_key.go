@@ -1,9 +1,6 @@
 package bucket
 
 import (
-	"slices"
-	"strings"
-
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 )
@@ -36,8 +33,6 @@ func (c client) delete(_ *form.Request, rt *route) (resp.Value, error) {
 	return form.Truth(found || countErr != nil), err
 }
 
-func deleteStep(*form.Request) (Step, error) { return wideStep("UNLINK", nil, nil), nil }
-
 // current returns the anchor as it is now, if it is still the same split.
 func (c client) current(rt *route) (*Anchor, error) {
 	now, _, err := c.look(rt.anchor.Key)
@@ -61,12 +56,6 @@ func (c client) describe(r *form.Request, rt *route) (resp.Value, error) {
 		return form.Describe(r, "none", 0, 0), err
 	}
 	return form.Describe(r, a.Type, a.ExpireAt, a.Now), err
-}
-
-func expiryStep(r *form.Request) (Step, error) {
-	e, err := form.ParseExpiry(r)
-	args := r.Args[2:min(3, len(r.Args))]
-	return wideStep(strings.ToUpper(r.Name), slices.Concat(args, strings.Fields(e.Conditions)), &e), err
 }
 
 // expire serves the EXPIRE family and PERSIST.

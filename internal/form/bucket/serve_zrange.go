@@ -26,16 +26,13 @@ func (c client) countBetween(r *form.Request, rt *route) (resp.Value, error) {
 
 // rank serves ZRANK and ZREVRANK.
 func (c client) rank(r *form.Request, rt *route) (resp.Value, error) {
-	withScore := len(r.Args) == 4
-	switch {
-	case len(r.Args) > 4:
-		return resp.Value{}, r.ArityError()
-	case withScore && !strings.EqualFold(r.Args[3], "withscore"):
-		return resp.Value{}, form.ErrSyntax
+	withScore, err := parseRank(r)
+	if err != nil {
+		return resp.Value{}, err
 	}
 	var rank int64
 	var score string
-	err := c.withView(rt, func(v View) (err error) {
+	err = c.withView(rt, func(v View) (err error) {
 		rank, score, err = v.rank(c.Ctx, r.Args[2], r.Name == "zrevrank")
 		return err
 	})

@@ -144,11 +144,10 @@ func reclaim(c *form.Client, r *form.Request, m *Manifest) error {
 
 // The transaction is sent as it is, so a command that a manifest
 // would turn away must follow one that has left none at its key, as EXPIRE may follow SET or INCR.
-func (f inChunks) ObjectToTransaction(requests []*form.Request) (*form.Request, string) {
+func (inChunks) ObjectToTransaction(requests []*form.Request) (*form.Request, string) {
 	plain := map[string]bool{}
 	for _, r := range requests {
 		switch {
-		case r.Form != f:
 		case r.Name == "mget" || !r.Native && !plain[r.Key]:
 			return r, txChunked
 		case r.Spec.Has(command.Replaces) && (r.Name != "set" || !command.HasOption(r.Args, 3, "nx")),

@@ -54,9 +54,8 @@ func (readThrough) Handle(r *form.Request) form.Handling {
 	return h
 }
 
-func (f readThrough) ObjectToTransaction(requests []*form.Request) (*form.Request, string) {
-	first, _ := form.OnOneKey(f, requests)
-	return first, "a transaction cannot wait for the archive; send this command apart"
+func (readThrough) ObjectToTransaction(requests []*form.Request) (*form.Request, string) {
+	return requests[0], "a transaction cannot wait for the archive; send this command apart"
 }
 
 func (readThrough) Serve(c *form.Client, requests []*form.Request) {

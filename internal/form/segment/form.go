@@ -49,12 +49,14 @@ func mayBeLong(start, stop string) bool {
 	return (first < 0) != (last < 0) || last-first > maxSteps
 }
 
-func (f inSegments) ObjectToTransaction(requests []*form.Request) (*form.Request, string) {
-	switch first, alone := form.OnOneKey(f, requests); {
-	case !alone:
-		return first, form.NeedsOneKey
-	case len(requests) > maxSteps:
-		return first, "a transaction on a segmented list can hold at most 128 commands; send smaller ones"
+func (inSegments) ObjectToTransaction(requests []*form.Request) (*form.Request, string) {
+	for _, r := range requests {
+		if handlers[r.Name].step == nil {
+			return r, "a transaction on a segmented list cannot hold a move; pop and push, or send the move apart"
+		}
+	}
+	if len(requests) > form.MaxInTransaction {
+		return requests[0], "a transaction on a segmented list can hold at most 10,000 commands; send smaller ones"
 	}
 	return nil, ""
 }

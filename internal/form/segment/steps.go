@@ -99,7 +99,7 @@ func (s Store) run(ctx context.Context, a *Anchor, steps []Step, atomic bool, tt
 	args, write := argsOf(steps)
 	for at := (attempts{anchor: a}); ; {
 		call := stepsScript.Call(at.keys(steps), at.anchor.ID, atomic, ttl, args)
-		call.Write = write
+		call.Write, call.Commits = write, atomic
 		if other != nil {
 			call = form.Combine(call, other, adapter)
 		}

@@ -16,6 +16,8 @@ type Call struct {
 	Key int
 	// Write says that the call must not be sent again once its outcome is unknown.
 	Write bool
+	// Commits says that the call is one key's share of a transaction, which may be sent as a part of another call; see form.Share.
+	Commits bool
 	// Origin is set when the call stands for an application's command: it is what the door
 	// put in that command. The Conn may then keep the reply in the door's own form, and
 	// fill in Reply only if it is an error. It must send Args, which may be spelt

@@ -62,6 +62,7 @@ type generator struct {
 	*rand.Rand
 	features
 	elements int  // how many names it draws from
+	together bool // the key's parts share its slot
 	lethal   bool // commands may delete a collection
 }
 
@@ -90,7 +91,7 @@ func (g *generator) repeated(group ...func() string) (args []string) {
 // spoilable reports whether a form must answer as the server does when the command's arguments are spoilt.
 func (g *generator) spoilable(name string) bool {
 	switch name {
-	case "del", "unlink", "exists", "touch", "mget", "mset", "msetnx", "sinter", "sintercard", "sunion", "sdiff":
+	case "del", "unlink", "exists", "touch", "mget", "mset", "msetnx", "sinter", "sintercard", "sunion", "sdiff", "smove", "zmpop":
 		return false // the argument would be the name of a key, in some other slot
 	case "expire", "pexpire", "expireat", "pexpireat":
 		return g.since70 // the forms know the options of Redis 7.0 on any server
@@ -186,15 +187,26 @@ func collection(onElements, onWhole func(*generator) command) (next func(*genera
 		return onWhole(g)
 	}
 	inTransaction = func(g *generator) []command {
-		return g.several(4, func() command {
-			for {
-				if cmd := elementsOrLife(g); len(cmd) < 30 { // a transaction must fit into one script
-					return cmd
+		return g.several(pick(g, 4, 4, 12), func() command {
+			switch g.IntN(12) {
+			case 0, 1, 2, 3:
+				if cmd := onWhole(g); !slices.Contains([]string{"sinter", "sintercard", "sunion", "sdiff", "smove"}, cmd[0]) {
+					return g.nowAndThenSpoilt(cmd)
 				}
+			case 4:
+				return g.keyRead()
+			case 5:
+				return g.besideCommand()
 			}
+			return elementsOrLife(g)
 		})
 	}
 	return next, inTransaction
+}
+
+// besideCommand returns a command that a transaction may hold, and that is not on theKey.
+func (g *generator) besideCommand() command {
+	return pick(g, command{pick(g, "sadd", "srem", "sismember"), plainSet, g.element()}, parse(pick(g, "smembers S", "get S", "zscore A x", "ping", "publish news x")))
 }
 
 // fieldCommand returns a command on a hash's fields whose reply is the same whether or not they are archived.
@@ -213,6 +225,10 @@ func (g *generator) hashElementCommand() command {
 }
 
 func (g *generator) wholeHashCommand() command {
+	if g.since80 && g.IntN(4) == 0 {
+		fields := g.repeated(g.element)
+		return on("hgetdel", "fields", len(fields), fields)
+	}
 	return on(pick(g, "hlen", "hlen", "hgetall", "hkeys", "hvals"))
 }
 
@@ -224,6 +240,9 @@ func (g *generator) wholeSetCommand() command {
 	keys := parse(pick(g, "K S", "S K", "K", "K K"))
 	if g.since70 && g.IntN(6) == 0 {
 		return slices.Concat(command{"sintercard", strconv.Itoa(len(keys))}, keys, g.oneOf("", "limit 3"))
+	}
+	if g.together && g.IntN(3) == 0 {
+		return append(parse(pick(g, "smove K S", "smove S K", "smove K K", "smove A K")), g.element())
 	}
 	return pick(g, on("scard"), on("smembers"), append(command{pick(g, "sinter", "sunion", "sdiff")}, keys...))
 }
@@ -245,6 +264,9 @@ func (g *generator) wholeZsetCommand() command {
 	bound := func() string { return pick(g, "-inf", "+inf", "("+g.score(), g.score(), strconv.Itoa(g.IntN(200))) }
 	rank := func() int { return pick(g, 0, -1, g.IntN(20), -g.IntN(20), g.IntN(400)-200, 50000, -50000) }
 	scores, rev, limit := g.oneOf("", "withscores"), g.oneOf("", "rev"), g.oneOf("", fmt.Sprint("LIMIT ", g.IntN(12), g.IntN(12)-1))
+	if g.IntN(4) == 0 {
+		return g.zsetRemoval()
+	}
 	var withScore []string
 	if g.since72 {
 		withScore = g.oneOf("", "withscore")
@@ -252,6 +274,16 @@ func (g *generator) wholeZsetCommand() command {
 	return pick(g, on("zcard"), on("zcount", bound(), bound()), on(pick(g, "zrank", "zrevrank"), g.element(), withScore),
 		on("zrange", rank(), rank(), rev, scores), on("zrevrange", rank(), rank(), scores), on("zrange", bound(), bound(), "byscore", rev, limit, scores),
 		on(pick(g, "zrangebyscore", "zrevrangebyscore"), bound(), bound(), scores, limit))
+}
+
+// zsetRemoval returns a pop or a range removal that takes only a few members.
+func (g *generator) zsetRemoval() command {
+	rank, score, end := g.IntN(30), g.IntN(200), pick(g, "min", "max")
+	if g.since70 && g.IntN(5) == 0 {
+		return append(command{"zmpop", "1", theKey, end}, g.oneOf("", "count 2")...)
+	}
+	return pick(g, on("zpop"+end), on("zpop"+end, g.IntN(4)), on("zremrangebyscore", score, fmt.Sprint(pick(g, "", "("), score+2)), on("zremrangebyscore", "x", 1),
+		on("zremrangebyrank", rank, rank+g.IntN(3)-1), on("zremrangebyrank", -rank-3, -rank-1), on("zremrangebyrank", 0, -g.elements*2/3), on("zremrangebyrank", g.elements*2/3, -1))
 }
 
 // text returns a string whose length is often next to a multiple of a chunk's. Half of them can be compressed.
@@ -339,7 +371,10 @@ func (g *generator) listCommand() command {
 func (g *generator) listTransaction() []command {
 	return g.several(5, func() command {
 		for {
-			if cmd := g.listCommand(); !slices.Contains(cmd, plainSet) && g.fitsListTransaction(cmd) { // a transaction may have only this one key
+			if g.IntN(6) == 0 {
+				return g.besideCommand()
+			}
+			if cmd := g.listCommand(); (!slices.Contains(cmd, plainSet) || cmd[0] == "exists") && g.fitsListTransaction(cmd) {
 				return cmd
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -203,7 +204,7 @@ func refusalsChangeNothing(tw *twins, d door) {
 	tw.sameContent()
 
 	// The rest of a pipeline runs.
-	tw.wantRefusal(a, pipeline, parse(keyType.refused[0]), parse(keyType.write))
+	tw.wantRefusal(a, pipeline, tw.form.refused()[0], parse(keyType.write))
 	tw.send(a.direct, tw.twin, alone, parse(keyType.write))
 	tw.sameContent()
 }
@@ -244,7 +245,7 @@ func transactionsRunWholeOrNotAtAll(tw *twins, d door) {
 			_, err := tx.TxPipelined(ctx, func(p redis.Pipeliner) error { return p.Do(ctx, tw.spell(write, tw.key)...).Err() })
 			return err
 		}, watched)
-		if !errors.Is(err, redis.TxFailedErr) && !redis.HasErrorPrefix(err, "KTREFUSED") {
+		if !errors.Is(err, redis.TxFailedErr) {
 			tw.Errorf("through the %s, a transaction whose watched key has changed gives %v", a.door, err)
 		}
 	}
@@ -273,6 +274,12 @@ var firstCommands = []func(*twins, app){
 	func(tw *twins, a app) {
 		if !tw.form.refusesTransactions {
 			tw.sameThrough(a, transaction, parseAll(tw.form.keyType.write, tw.form.keyType.read)...)
+		}
+		tw.sameContent()
+	},
+	func(tw *twins, a app) {
+		if !tw.form.refusesTransactions && tw.form.keyType != stringType {
+			tw.sameThrough(a, transaction, parseAll("sadd S "+strconv.Itoa(tw.Int()), tw.form.keyType.write, tw.form.keyType.length)...)
 		}
 		tw.sameContent()
 	},

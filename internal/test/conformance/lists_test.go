@@ -123,7 +123,7 @@ func TestSearchesFarFromTheEnds(t *testing.T) {
 		}
 		tw.same(alone, on("rpush", items))
 		tw.turnList(size, false)
-		for round := range 30 {
+		for range 30 {
 			tw.stage = "in segments of " + strconv.Itoa(size)
 			for moved := 0; moved < 50; moved += size {
 				tw.moveItems(size)

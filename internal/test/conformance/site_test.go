@@ -32,7 +32,7 @@ type site struct {
 }
 
 // features says which commands and options the servers have.
-type features struct{ since70, since72 bool }
+type features struct{ since70, since72, since80 bool }
 
 // app is a client behind a door, with a client without keytamer that speaks the same version of RESP.
 type app struct {
@@ -71,7 +71,7 @@ func (s *site) connect(t *testing.T, servers splittest.Servers) {
 	var major, minor int
 	_, err := fmt.Sscanf(s.operator.Direct.InfoMap(t.Context(), "server").Item("Server", "redis_version"), "%d.%d", &major, &minor)
 	s.operator.Must(err)
-	s.features = features{since70: major >= 7, since72: major > 7 || major == 7 && minor >= 2}
+	s.features = features{since70: major >= 7, since72: major > 7 || major == 7 && minor >= 2, since80: major >= 8}
 
 	store, err := archive.Open(t.Context(), s.archiveURL())
 	s.operator.Must(err)

@@ -45,7 +45,7 @@ var oddNames = []string{"plain", "a{b}c", "a{}b", "a}b{", "\x00\xff\r\n 键", "k
 func (s *site) newTwins(t *testing.T, f *form, apps ...app) *twins {
 	name := fnv.New64a()
 	name.Write([]byte(t.Name() + f.name))
-	g := &generator{Rand: rand.New(rand.NewPCG(*seed, name.Sum64())), features: s.features}
+	g := &generator{Rand: rand.New(rand.NewPCG(*seed, name.Sum64())), features: s.features, together: !f.needsCluster}
 	tw := &twins{T: t, generator: g, site: s, form: f, op: s.operator.In(t), apps: apps}
 	tw.rename(pick(g, oddNames...))
 	return tw
@@ -175,6 +175,8 @@ func normalized(cmd *redis.Cmd) any {
 	case slices.Contains([]string{"hkeys", "hvals", "smembers", "sinter", "sunion", "sdiff"}, name):
 		items, _ := cmd.StringSlice()
 		return slices.Sorted(slices.Values(items))
+	case name == "zmpop" && isArray: // it begins with the key's name
+		return reply.([]any)[1:]
 	case name == "hgetall" && isArray: // RESP2 has no maps
 		items, _ := cmd.StringSlice()
 		return slices.SortedFunc(slices.Chunk(items, 2), slices.Compare)

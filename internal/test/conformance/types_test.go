@@ -27,17 +27,16 @@ type keyType struct {
 var (
 	hashType = collectionType(keyType{
 		name: "hash", read: "hget K e7", write: "hincrby K e7 1", length: "hlen K", readAll: always("hgetall K"), scan: "hscan",
-		refused: []string{"hrandfield K"},
 	}, (*generator).hashElementCommand, (*generator).wholeHashCommand)
 
 	setType = collectionType(keyType{
 		name: "set", read: "sismember K e7", write: "sadd K new", length: "scard K", readAll: always("smembers K"), scan: "sscan",
-		refused: []string{"spop K", "srandmember K", "smove K S e7", "sunionstore S K", "sunionstore K S"},
+		refused: []string{"sunionstore S K", "sunionstore K S"},
 	}, (*generator).setElementCommand, (*generator).wholeSetCommand)
 
 	zsetType = collectionType(keyType{
 		name: "zset", read: "zscore K e7", write: "zincrby K 1 e7", length: "zcard K", readAll: always("zrange K 0 -1 withscores"), scan: "zscan",
-		refused: []string{"zpopmin K", "zremrangebyrank K 0 3", "zrange K - + bylex", "zrangestore S K 0 3"},
+		refused: []string{"zrangestore S K 0 3"},
 	}, (*generator).zsetElementCommand, (*generator).wholeZsetCommand)
 
 	stringType = &keyType{

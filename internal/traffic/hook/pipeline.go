@@ -31,7 +31,7 @@ func (p *pipelines) process(ctx context.Context, all []redis.Cmder) error {
 		return p.next(ctx, all)
 	}
 	cmds, isTx := insideTx(all)
-	commands, err := p.translateAll(cmds)
+	commands, err := p.translateAll(cmds, isTx)
 	if err != nil {
 		for _, cmd := range cmds {
 			cmd.SetErr(err)
@@ -62,7 +62,7 @@ func (p *pipelines) process(ctx context.Context, all []redis.Cmder) error {
 }
 
 // translateAll returns the engine's form of each command, or nil if none has to go through the engine.
-func (p *pipelines) translateAll(cmds []redis.Cmder) (commands []*engine.Command, err error) {
+func (p *pipelines) translateAll(cmds []redis.Cmder, isTx bool) (commands []*engine.Command, err error) {
 	state := connState{watch: p.watch}
 	var wiped bool
 	var few [8]int
@@ -89,8 +89,14 @@ func (p *pipelines) translateAll(cmds []redis.Cmder) (commands []*engine.Command
 		commands[i].Verbatim = commands[i].Verbatim || wiped // the cache knows of the commands before it only after the pipeline
 	}
 	for i := range commands {
-		if commands[i] == nil {
+		switch {
+		case commands[i] != nil:
+		case !isTx:
 			commands[i] = &engine.Command{Origin: cmds[i]}
+		default: // a transaction may become a script, which needs the words of all its commands
+			if commands[i], err = translate(cmds[i], false); err != nil {
+				return nil, err
+			}
 		}
 	}
 	return commands, nil

@@ -77,6 +77,12 @@ func fill(cmd redis.Cmder, v resp.Value, resp3 bool) error {
 		c.SetVal(&redis.ZWithKey{Key: v.Elems[0].Str, Z: scored(v.Elems[1:])})
 	case *redis.ZSliceWithKeyCmd:
 		c.SetVal(v.Elems[0].Str, each(v.Elems[1].Elems, func(pair resp.Value) redis.Z { return scored(pair.Elems) }))
+	case *redis.KeyValueSliceCmd:
+		fields := make([]redis.KeyValue, len(v.Elems)/2)
+		for i := range fields {
+			fields[i] = redis.KeyValue{Key: v.Elems[2*i].Str, Value: v.Elems[2*i+1].Str}
+		}
+		c.SetVal(fields)
 	case *redis.RankWithScoreCmd:
 		c.SetVal(redis.RankScore{Rank: v.Elems[0].Int, Score: float(v.Elems[1])})
 	case *redis.ScanCmd:
@@ -130,7 +136,7 @@ func fillable(cmd redis.Cmder) bool {
 	switch cmd.(type) {
 	case *redis.StringCmd, *redis.StatusCmd, *redis.IntCmd, *redis.BoolCmd, *redis.FloatCmd, *redis.DurationCmd, *redis.Cmd,
 		*redis.SliceCmd, *redis.StringSliceCmd, *redis.BoolSliceCmd, *redis.FloatSliceCmd, *redis.MapStringStringCmd,
-		*redis.StringStructMapCmd, *redis.ZSliceCmd, *redis.RankWithScoreCmd, *redis.ScanCmd, *redis.ZeroCopyStringCmd,
+		*redis.StringStructMapCmd, *redis.ZSliceCmd, *redis.KeyValueSliceCmd, *redis.RankWithScoreCmd, *redis.ScanCmd, *redis.ZeroCopyStringCmd,
 		*redis.IntSliceCmd, *redis.KeyValuesCmd, *redis.ZWithKeyCmd, *redis.ZSliceWithKeyCmd:
 		return true
 	}

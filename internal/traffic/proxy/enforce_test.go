@@ -74,17 +74,17 @@ func TestSplitStopsOnReportedRefusals(t *testing.T) {
 	op := splittest.NewOperator(t, splittest.Standalone(server))
 	splittest.Fill(t, op.Direct, "profile:1", "hash", 300)
 	p := proxytest.Start(t, server.URL(), rulesOf(splitRule("profile:*", "hash", config.Enforce), splitRule("queue", "list", config.Enforce)), proxy.Options{})
-	dial(t, p.Addr).want("hrandfield profile:2", "-KTREFUSED", "lpush queue 1", ":1", "copy queue other", "-KTREFUSED")
+	dial(t, p.Addr).want("dump profile:2", "-KTREFUSED", "lpush queue 1", ":1", "copy queue other", "-KTREFUSED")
 	segment := func() error {
 		_, err := op.Convert(ctx, migrate.Subject{Name: "queue"}, migrate.Conversion{Type: "list", Config: &config.Config{}, Rehearse: true})
 		return err
 	}
 	redistest.Eventually(t, "the report", func() bool { return strings.Contains(fmt.Sprint(segment()), "COPY (last sent to queue") })
 	_, err := op.Run(ctx, migrate.Subject{Name: "profile:1"}, migrate.Run{Start: migrate.Start{Planner: splittest.Fixed(shape)}})
-	splittest.WantError(t, err, "HRANDFIELD (last sent to profile:2", "accept_refusals: [HRANDFIELD]", "--force")
+	splittest.WantError(t, err, "DUMP (last sent to profile:2", "accept_refusals: [DUMP]", "--force")
 	op.Must(migrate.New(op.Deployment, migrate.Options{Force: true}).Check(ctx, "profile:1", shape))
 
-	op.Must(p.Reload(rulesOf(splitRule("profile:*", "hash", config.Enforce, "HRANDFIELD"), splitRule("queue", "list", config.Enforce, "SORT"))))
+	op.Must(p.Reload(rulesOf(splitRule("profile:*", "hash", config.Enforce, "DUMP"), splitRule("queue", "list", config.Enforce, "SORT"))))
 	redistest.Eventually(t, "the next report", func() bool { return op.Check(ctx, "profile:1", shape) == nil })
 	splittest.WantError(t, segment(), "COPY")
 }

@@ -50,7 +50,7 @@ func TestSplitKeys(t *testing.T) {
 	w.expect("$1 7", "$1 v", ":8", "$1 v", ":300", ":3")
 	w.want("hello 3", "%", "hgetall profile:1", "%300 ", "hgetall profile:3", "%1 ", "hget profile:1 none", "_", "hello 2", "*")
 	w.want("multi", "+OK", "hincrby profile:1 e7 1", "+QUEUED", "hget profile:1 e8", "+QUEUED", "exec", "*2 :9 $1 8")
-	w.want("multi", "+OK", "hset profile:3 g v", "+QUEUED", "hgetall profile:3", "+QUEUED", "exec", "-KTREFUSED")
+	w.want("multi", "+OK", "hset profile:3 g v", "+QUEUED", "hscan profile:3 0", "+QUEUED", "exec", "-KTREFUSED")
 	w.want("multi", "+OK", "hset profile:3 g v", "+QUEUED", "hget profile:3 g", "+QUEUED", "exec", "*2 :1 $1 v")
 	w.want("set profile:1 v", "-KTREFUSED", "watch profile:1", "-KTREFUSED", "keys *", "*4 ")
 	for options, want := range map[string][]string{

@@ -17,12 +17,15 @@ func NewTrial(rule config.Rule) Trial {
 }
 
 // Transaction returns why the calls between a MULTI and its EXEC would be refused, with the way out, or "".
-// Watching says that the connection has keys under WATCH.
-func (t Trial) Transaction(calls [][]string, watching bool) string {
+func (t Trial) Transaction(calls [][]string) string {
 	cmds := make([]*form.Command, len(calls))
 	for i, args := range calls {
 		cmds[i] = &form.Command{Args: args, Keys: command.KeysOf(args)}
 	}
-	_, why := objectTo(t.router.classifyAll(cmds), watching)
+	requests := t.router.classifyAll(cmds)
+	for _, r := range requests {
+		r.Enforced = false // a form then also names what it serves only while the key is small
+	}
+	_, why := t.router.newTransaction(requests).objection()
 	return why
 }

@@ -129,8 +129,8 @@ func TestAutomaticSplitStopsOnRefusalsThatClientsReport(t *testing.T) {
 	s := newSite(t, server.URL(), autoRule(time.Hour))
 	d := redistest.Connect(t, server.URL())
 	app := splittest.Hook(t, splittest.Standalone(server), s.cfg)
-	if app.HRandField(t.Context(), "cart:1", 1).Err() == nil {
-		t.Fatal("HRANDFIELD is not refused")
+	if app.Dump(t.Context(), "cart:1").Err() == nil {
+		t.Fatal("DUMP is not refused")
 	}
 	redistest.Eventually(t, "the client reports it", func() bool {
 		return slices.ContainsFunc(must(clients.List(t.Context(), d.Conn())), func(r clients.Report) bool { return len(r.Refusals) > 0 })
@@ -138,7 +138,7 @@ func TestAutomaticSplitStopsOnRefusalsThatClientsReport(t *testing.T) {
 	s.start("a")
 	redistest.Eventually(t, "the alert names the command", func() bool {
 		s.ahead.Add(int64(5 * time.Second))
-		return s.fires(alert.SplitRefused, "HRANDFIELD")
+		return s.fires(alert.SplitRefused, "DUMP")
 	})
 	if got := phase(t, migrate.New(d, migrate.Options{}), "cart:1"); got != "" {
 		t.Errorf("a refused key is in %s", got)

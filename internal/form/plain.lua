@@ -1,0 +1,35 @@
+-- stopIfTurnedAway ends the script at a reply with which a server turns away all that writes. Only a script's first write gets one, so nothing has run.
+local function stopIfTurnedAway(reply)
+  local text = type(reply) == 'table' and reply.err
+  if text and (string.find(text, '^%-?OOM ') or string.find(text, '^%-?READONLY ') or string.find(text, '^%-?MISCONF ') or string.find(text, '^%-?NOREPLICAS ')
+    or string.find(text, ': %-OOM ') or string.find(text, ': %-READONLY ')) then
+    error(reply)
+  end
+  return reply
+end
+
+-- runPlain runs the command in ARGV[first] to ARGV[last] on ordinary keys. It returns the reply as form.PlainReply reads it.
+local function runPlain(first, last)
+  local reply = stopIfTurnedAway(redis.pcall(unpack(ARGV, first, last)))
+  if type(reply) == 'table' and reply.ok then return {'+', reply.ok} end
+  if type(reply) == 'number' and math.abs(reply) > 9e15 then -- Lua has rounded it
+    local name, key = string.lower(ARGV[first]), ARGV[first + 1]
+    if name == 'hincrby' then return {':', redis.call('HGET', key, ARGV[first + 2])} end
+    if string.find(name, '^[id][ne]cr') then return {':', redis.call('GET', key)} end
+  end
+  return {'', reply}
+end
+
+-- expireUnlessTimed gives an ordinary key its guard's TTL.
+local function expireUnlessTimed(key, ms)
+  if redis.call('PTTL', key) == -1 then redis.call('PEXPIRE', key, ms) end
+end
+
+-- untilTurnedAway returns what run does, or the error of stopIfTurnedAway as the script's reply, which then begins with its code.
+local function untilTurnedAway(run)
+  local finished, reply = pcall(run)
+  if finished then return reply end
+  local text = type(reply) == 'table' and reply.err or tostring(reply)
+  return redis.error_reply(string.match(text, ': %-(%u+ .*)$') or (string.gsub(text, '^%-', '')))
+end
+

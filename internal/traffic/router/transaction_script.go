@@ -1,0 +1,157 @@
+package router
+
+import (
+	"cmp"
+	_ "embed" // the script
+	"errors"
+	"slices"
+	"strconv"
+
+	"github.com/keytamer-dev/keytamer/internal/form"
+	"github.com/keytamer-dev/keytamer/internal/form/stored"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
+	"github.com/keytamer-dev/keytamer/internal/redis/resp"
+	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
+)
+
+var (
+	//go:embed transaction.lua
+	ordinarySource string
+	ordinaryScript = upstream.NewScript(stored.MarkSource + form.PlainSource + ordinarySource)
+)
+
+// runAsScript runs a transaction as one script, with a share for each key in parts and one for all the other commands.
+// No command is on keys of two shares, so the order of the shares does not matter.
+func (t *Router) runAsScript(c *form.Client, tx *transaction, watching bool) (again bool, err error) {
+	var keys []string
+	for _, r := range tx.requests {
+		if spec := command.Lookup(r.Args[0]); !spec.Fits(len(r.Args)) {
+			r.Name = spec.Name
+			r.Fail(r.ArityError())
+			return false, errExecAbort
+		}
+		for _, at := range r.Keys {
+			keys = append(keys, r.Args[at])
+		}
+	}
+	if !t.Host.InOneSlot(keys...) {
+		return false, form.ErrCrossSlot
+	}
+	var shares []form.Share
+	inParts := map[*request]bool{}
+	for _, group := range tx.byKey {
+		if group[0].Route != nil {
+			shares = append(shares, shareOfForm(group))
+			for _, r := range group {
+				inParts[r] = true
+			}
+		}
+	}
+	ordinary := slices.DeleteFunc(slices.Clone(tx.pieces), func(r *request) bool { return inParts[r] })
+	if len(ordinary) > 0 {
+		shares = append(shares, func(c *form.Client) error { return t.runOrdinary(c, ordinary, keys[0]) })
+	}
+	if err = form.Join(c, watching, shares...); err != nil {
+		for _, r := range tx.requests {
+			r.Fail(nil) // a share that was stopped may have set an outcome
+		}
+		if errors.Is(err, form.ErrChanged) {
+			return true, nil
+		}
+		return false, err
+	}
+	for r, pieces := range tx.sums {
+		var total int64
+		var failure error
+		for _, piece := range pieces {
+			total, failure = total+piece.Reply.Int, cmp.Or(failure, piece.Failure())
+		}
+		r.Finish(resp.NewInt(total), failure)
+	}
+	return false, nil
+}
+
+func shareOfForm(requests []*request) form.Share {
+	return func(c *form.Client) error {
+		route := requests[0].Route
+		for _, r := range requests {
+			r.Route = route // another caller may have replaced it while they were classified
+		}
+		ran, err := route.Form().(form.Transactor).Transact(c, forForms(requests))
+		if !ran && err == nil {
+			return form.ErrChanged
+		}
+		return err
+	}
+}
+
+// runOrdinary is the share of the commands whose keys are not known to be in parts. AnyKey names the slot, if none of them has a key.
+func (t *Router) runOrdinary(c *form.Client, requests []*request, anyKey string) error {
+	var keys, ttls, words []string
+	var stops []byte
+	var after []form.FollowUp
+	places := map[string]int{}
+	for _, r := range requests {
+		for _, at := range r.Keys {
+			key := r.Args[at]
+			if _, met := places[key]; !met {
+				places[key], keys, ttls, stops = len(keys), append(keys, key), append(ttls, "0"), append(stops, t.stopFor(r, key))
+			}
+			if r.TTL > 0 {
+				ttls[places[key]] = strconv.FormatInt(r.TTL.Milliseconds(), 10)
+			}
+		}
+		call := &upstream.Call{Args: slices.Clone(r.Args)}
+		if r.served() {
+			after = append(after, r.Form.Pass(c, &r.Request, call)...)
+		}
+		words = append(append(words, strconv.Itoa(len(call.Args))), call.Args...)
+	}
+	if len(keys) == 0 {
+		keys, ttls, stops = []string{anyKey}, []string{"0"}, []byte{'-'}
+	}
+	call := ordinaryScript.Call(keys, string(stops), ttls, words)
+	call.Write, call.Commits = slices.ContainsFunc(requests, (*request).writes), true
+	upstream.Run(c.Ctx, c.Conn, call)
+	code, values, err := call.Coded()
+	if err != nil {
+		return err
+	}
+	if code != 0 {
+		return t.learnOfMarks(c, keys, values)
+	}
+	for i, r := range requests {
+		r.Finish(form.PlainReply(r.Args, values[i]), nil)
+		r.HasTTL = r.TTL > 0
+	}
+	upstream.Run(c.Ctx, c.Conn, callsOf(after)...)
+	for _, followUp := range after {
+		followUp.Then()
+	}
+	return nil
+}
+
+// stopFor returns the letter that says at which marks of a key a transaction stops, by the first request on it.
+func (t *Router) stopFor(r *request, key string) byte {
+	switch m := t.Matching(key); {
+	case !m.hasWork():
+		return '-'
+	case m.Chunk != nil && !r.servesManifests():
+		return 'm'
+	}
+	return 'a'
+}
+
+// learnOfMarks looks at the keys with these numbers, and returns form.ErrChanged unless that fails.
+func (t *Router) learnOfMarks(c *form.Client, keys []string, numbers []resp.Value) error {
+	marked := make([]string, len(numbers))
+	for i, number := range numbers {
+		marked[i] = keys[number.Int-1]
+	}
+	for _, s := range t.lookAtAll(c, marked, nil) {
+		if s.err != nil {
+			return s.err
+		}
+	}
+	return form.ErrChanged
+}
