@@ -1,10 +1,13 @@
+-- errorText returns an error that pcall has caught, from its code on. Redis 6.2 puts the script's name and a dash before some.
+local function errorText(caught)
+  local text = type(caught) == 'table' and caught.err or tostring(caught)
+  return string.match(text, ': %-(%u+ .*)$') or (string.gsub(text, '^%-', ''))
+end
+
 -- stopIfTurnedAway ends the script at a reply with which a server turns away all that writes. Only a script's first write gets one, so nothing has run.
+local TURNED_AWAY = {OOM = true, READONLY = true, MISCONF = true, NOREPLICAS = true}
 local function stopIfTurnedAway(reply)
-  local text = type(reply) == 'table' and reply.err
-  if text and (string.find(text, '^%-?OOM ') or string.find(text, '^%-?READONLY ') or string.find(text, '^%-?MISCONF ') or string.find(text, '^%-?NOREPLICAS ')
-    or string.find(text, ': %-OOM ') or string.find(text, ': %-READONLY ')) then
-    error(reply)
-  end
+  if type(reply) == 'table' and reply.err and TURNED_AWAY[string.match(errorText(reply), '^%u+')] then error(reply) end
   return reply
 end
 
@@ -28,8 +31,6 @@ end
 -- untilTurnedAway returns what run does, or the error of stopIfTurnedAway as the script's reply, which then begins with its code.
 local function untilTurnedAway(run)
   local finished, reply = pcall(run)
-  if finished then return reply end
-  local text = type(reply) == 'table' and reply.err or tostring(reply)
-  return redis.error_reply(string.match(text, ': %-(%u+ .*)$') or (string.gsub(text, '^%-', '')))
+  return finished and reply or redis.error_reply(errorText(reply))
 end
 

@@ -30,6 +30,7 @@ type program struct {
 	numbers map[[2]int]int
 
 	needs    need
+	sweeps   int // how many queries ask every bucket
 	writes   bool
 	commands []string
 }
@@ -67,6 +68,9 @@ func (p *program) add(q query, words []string) {
 		args = append(append(args, strconv.Itoa(p.declare(lane, lane.Index(place))), string(header), step.Verb), step.Args...)
 	}
 	p.needs = max(p.needs, q.needs)
+	if q.needs == allBuckets {
+		p.sweeps++
+	}
 	p.commands = append(append(append(p.commands, q.function, strconv.Itoa(len(args)), strconv.Itoa(len(words))), args...), words...)
 }
 

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -37,13 +38,9 @@ func (c client) parsePick(r *form.Request, rt *route) (pick, error) {
 }
 
 // serversObjection returns the server's own words on arguments that are wrong, which differ from one version to the next.
-// It sends the command on a part that is of another type or is missing, and so changes nothing.
+// It sends the command on the journal of a lane that no key has, and so changes nothing.
 func (c client) serversObjection(r *form.Request, rt *route) error {
-	lane := rt.believed().Lane(rt.anchor, 0)
-	part := lane.Control()
-	if r.Spec.Type == "hash" {
-		part = lane.Journal()
-	}
+	part := rt.believed().Lane(rt.anchor, 0).part(keyname.Journal, MaxLanes).String()
 	return cmp.Or(c.firstObjection(upstream.Keyed(r.Name, part, r.Args[2:])), error(form.ErrSyntax))
 }
 

@@ -25,7 +25,7 @@ const (
 	errTooMuch = form.ErrLimit + " a transaction can read or remove at most 10,000 elements of a split key, and none of this one has run; " +
 		"send its long read or removal outside a transaction, where that goes in batches"
 	errTooManyBuckets = form.ErrLimit + " a transaction can hold ranges, ranks, pops, random picks or whole reads only on a key of up to 1,024 buckets, " +
-		"and none of this one has run; use a plain pipeline, or give the key fewer with keytamer split resize"
+		"and only 50,000 divided by its buckets; none of this one has run; use a plain pipeline, or give the key fewer with keytamer split resize"
 )
 
 func (inBuckets) ObjectToTransaction(requests []*form.Request) (*form.Request, string) {
@@ -71,6 +71,9 @@ type notAtomic string
 
 func (why notAtomic) Error() string { return string(why) }
 
+// maxBucketVisits bounds the buckets that the commands of a transaction ask, in all.
+const maxBucketVisits = 50_000
+
 // limits bound one call of transaction.lua.
 type limits struct{ elements, buckets int }
 
@@ -97,7 +100,7 @@ func (c client) transact(requests []*form.Request, most limits) (ran bool, err e
 		}
 		p := newProgram(rt.anchor, rt.believed())
 		p.addAll(requests, queries)
-		if p.needs == allBuckets && p.ownedBuckets() > most.buckets {
+		if p.sweeps > 0 && p.ownedBuckets() > most.buckets || p.sweeps*p.ownedBuckets() > maxBucketVisits {
 			return false, errTooManyBuckets
 		}
 		var r result

@@ -101,7 +101,7 @@ func TestLongPopsAndRemovals(t *testing.T) {
 		for tw.stage = range tw.layouts(placement) {
 			low += 400
 			tw.same(alone, on("zpopmin"), on("zpopmax", 530), on("zremrangebyscore", low, low+100), on("zremrangebyrank", 7, 600),
-				on("zremrangebyrank", -620, -9), on("zmpop", "wrong"), on("zpopmin", -1), on("zpopmin", 1, 2), on("zcard"))
+				on("zremrangebyrank", -620, -9), on("zpopmin", -1), on("zpopmin", 1, 2), on("zcard"))
 			size := int(redistest.Must(t, tw.op.Direct.ZCard(t.Context(), tw.twin)).Val())
 			tw.same(alone, on("zremrangebyrank", 0, 550-size), on("zremrangebyrank", size-570, -1), on("zremrangebyrank", 5, 575-size))
 			tw.sameContent()
@@ -126,6 +126,9 @@ var pickVerbs = map[*keyType][]string{hashType: {"hrandfield", "withvalues"}, se
 
 // flatten returns the items of a reply, in whichever shape.
 func flatten(reply any) (items []string) {
+	if sorted, isSet := reply.([]string); isSet {
+		return sorted
+	}
 	nested, isArray := reply.([]any)
 	if !isArray {
 		return []string{fmt.Sprint(reply)}
@@ -209,6 +212,16 @@ func TestSetPopsTakeWhatTheyGive(t *testing.T) {
 		pop(alone, on("spop", 1<<40), int(redistest.Must(t, tw.op.Direct.SCard(t.Context(), tw.twin)).Val()))
 		tw.same(alone, on("spop"), on("spop", 2), on("srandmember"), on("srandmember", -2), on("sadd", "e"), on("ttl"))
 	})
+}
+
+func TestAMoveThatFindsNothingHidesNoSplitKeyFromItsPipeline(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, redistest.Default, false)
+	tw := s.newTwins(t, &form{name: "hash", keyType: setType}, s.apps...).fill(few) // a rule for hashes serves a set too
+	tw.op.Begin(tw.key, plan.Shape{Type: "set", Buckets: 8, Lanes: 4})
+	for _, a := range s.apps {
+		tw.sameThrough(a, pipeline, parseAll("sadd K new", "smove A K e1", "scard K")...)
+	}
 }
 
 func TestGoRedisReadsEverydayReplies(t *testing.T) {

@@ -103,7 +103,10 @@ func (t *Router) markRepeats(requests, suspects []*request, seen map[string]sigh
 		}
 		if r.matches && r.Reply.Kind != resp.Error {
 			for _, at := range r.Keys {
-				ranNext[r.Args[at]] = r
+				// A move or a pop that a mark has not turned away has never come to that key, as SMOVE from a missing set.
+				if passedBy := r.served() && r.Spec.Type != "" && r.Spec.Type != "string" && len(r.Keys) > 1 && seen[r.Args[at]].inParts; !passedBy {
+					ranNext[r.Args[at]] = r
+				}
 			}
 		}
 	}

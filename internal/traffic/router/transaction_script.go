@@ -28,11 +28,14 @@ func (t *Router) runAsScript(c *form.Client, tx *transaction, watching bool) (ag
 		if spec := command.Lookup(r.Args[0]); !spec.Fits(len(r.Args)) {
 			r.Name = spec.Name
 			r.Fail(r.ArityError())
-			return false, errExecAbort
+			err = errExecAbort
 		}
 		for _, at := range r.Keys {
 			keys = append(keys, r.Args[at])
 		}
+	}
+	if err != nil {
+		return false, err
 	}
 	if !t.Host.InOneSlot(keys...) {
 		return false, form.ErrCrossSlot
