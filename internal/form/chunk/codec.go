@@ -8,6 +8,8 @@ import (
 	"github.com/klauspost/compress/snappy"
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
+
+	"github.com/keytamer-dev/keytamer/internal/config"
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -78,4 +80,12 @@ func compress(name string, value []byte) []byte {
 		return packed
 	}
 	return nil
+}
+
+// StoredLength returns how many bytes a rule would store of a value.
+func StoredLength(rule config.Chunk, value string) int {
+	if packed := compress(rule.Compress, asBytes(value)); packed != nil {
+		return len(packed)
+	}
+	return len(value)
 }

@@ -2,6 +2,7 @@ package chunk
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"strings"
 
@@ -161,10 +162,7 @@ func setLarge(c *form.Client, r *form.Request, found Found) (resp.Value, error) 
 			return resp.Value{}, form.ErrWrongType
 		}
 	}
-	done, plain, err := storeFor(c, r.Key).Set(c.Ctx, w)
-	if done {
-		remember(c, r.Key, true)
-	}
+	done, plain, err := setDespiteEvictions(c, w, options)
 	switch {
 	case r.Name == "setnx":
 		return form.Truth(done), err
@@ -174,6 +172,23 @@ func setLarge(c *form.Client, r *form.Request, found Found) (resp.Value, error) 
 		return plain, err
 	}
 	return resp.OK, err
+}
+
+// setDespiteEvictions is Store.Set that does not fail for the loss of a part. A server that evicts two attempts'
+// parts before they are complete may evict any, so the value is then stored as one plain string.
+func setDespiteEvictions(c *form.Client, w Write, options setOptions) (done bool, old resp.Value, err error) {
+	store := storeFor(c, w.Key)
+	for range 2 {
+		done, old, err = store.Set(c.Ctx, w)
+		if done {
+			remember(c, w.Key, true)
+		}
+		if !errors.Is(err, errLate) {
+			return done, old, err
+		}
+		c.Retries.Add(1)
+	}
+	return store.setPlain(c.Ctx, w, options.expiryArgs)
 }
 
 // getMany serves MGET. To the server a manifest is a missing value, so those are asked for again.

@@ -12,7 +12,7 @@ import (
 // What is stored in Redis must stay readable. A change here needs a new Version.
 func TestFormatIsPinned(t *testing.T) {
 	m, stored := describe(&Write{Key: "foo", Value: "123456789", Rule: config.Chunk{}.WithDefaults()})
-	if want := `{"kind":"chunks","length":9,"stored":9,"crc":3808858755,"size":65536,"slot":12182,"lanes":1,"origin":"Zm9v"}`; m.body() != want || stored != "123456789" {
+	if want := `{"kind":"chunks","length":9,"stored":9,"crc":3808858755,"size":65520,"slot":12182,"lanes":1,"origin":"Zm9v"}`; m.body() != want || stored != "123456789" {
 		t.Errorf("body=%s, want %s", m.body(), want)
 	}
 	m, err := Parse("foo", `1 abc 2 99 {"kind":"chunks","length":9000,"stored":2049,"codec":"lz4","crc":7,"size":1024,"slot":12182,"lanes":2}`)

@@ -41,9 +41,20 @@ type Write struct {
 	Lease time.Duration
 }
 
+// SizeFor returns how long a rule's chunks are. A server puts a header before a string, and its allocator rounds the sum up to a power of
+// two or a quarter step between those. A chunk of exactly 64 KB would take 80, so a size that is a power of two leaves room for the header.
+func SizeFor(rule config.Chunk) int {
+	const header = 16
+	size := int(rule.Size)
+	if size&(size-1) != 0 || rule.Size <= config.KB {
+		return size
+	}
+	return size - header
+}
+
 // describe returns the manifest for a value, and the bytes to store.
 func describe(w *Write) (*Manifest, string) {
-	m := &Manifest{Key: w.Key, ID: newID(), Length: len(w.Value), Size: int(w.Rule.Size), Origin: []byte(w.Key)}
+	m := &Manifest{Key: w.Key, ID: newID(), Length: len(w.Value), Size: SizeFor(w.Rule), Origin: []byte(w.Key)}
 	m.keepTogether()
 	stored := w.Value
 	if packed := compress(w.Rule.Compress, asBytes(stored)); packed != nil {
@@ -106,6 +117,36 @@ func (s Store) Set(ctx context.Context, w Write) (done bool, old resp.Value, err
 			return false, old, err
 		}
 	}
+}
+
+// setPlain is Set that stores one plain string. It takes the expiry as the options of SET.
+func (s Store) setPlain(ctx context.Context, w Write, expiry []string) (done bool, old resp.Value, err error) {
+	args := append([]string{w.Key, w.Value}, expiry...)
+	if w.Over != nil && w.Over.Manifest != nil {
+		err = s.Replace(ctx, w.Over.Manifest, append([]string{"SET"}, args...)...)
+		return err == nil, old, err
+	}
+	if w.Condition != "" {
+		args = append(args, w.Condition)
+	}
+	if w.Over != nil {
+		args = append(args, "get")
+	}
+	call := upstream.Keyed("set", args)
+	call.Write = true
+	reply, err := upstream.Ask(ctx, s.Conn, call)
+	switch {
+	case reply.Is("WRONGTYPE"):
+		return false, old, form.ErrChanged
+	case err != nil:
+		return false, old, err
+	}
+	_ = s.Collect(ctx, w.Key) // the command has run, and what is not collected now stays in the generation list
+	if w.Over == nil {
+		return reply.Kind != resp.Null, old, nil
+	}
+	existed := reply.Kind != resp.Null
+	return w.Condition == "" || existed == (w.Condition == "XX"), reply, nil
 }
 
 // commitChecks returns what lets a commit tell that no failover has taken a chunk out of the key's slot since it was written. The commit

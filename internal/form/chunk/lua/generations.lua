@@ -136,12 +136,24 @@ local function nextLook(within)
   return within or false
 end
 
+-- isEvicting reports whether the server is about to make room by evicting keys. Whatever lingers then pushes out values in use.
+local function isEvicting()
+  local info = redis.pcall('INFO', 'memory')
+  if type(info) ~= 'string' or string.find(info, 'maxmemory_policy:noeviction', 1, true) then return false end
+  local used, limit = tonumber(string.match(info, '\nused_memory:(%d+)') or 0), tonumber(string.match(info, '\nmaxmemory:(%d+)') or 0)
+  return limit > 0 and used >= 0.8 * limit
+end
+
+-- Reads do not touch the generation list, so it is evicted sooner than a value in use, whose manifest then stands in for its entry.
+-- That is not for an object, which a copy of the key in another database may share.
+local unlisted = m and not isObject(m.body) and {state = 'c', ends = m.cover, body = m.body}
+
 -- tidy retires what is not current. It returns work: nextLook, and chores with the state, id and body of each.
 local function tidy(all)
   allowWhenFull()
   review(all)
   noteDeadline()
-  local replaced = began and not isCurrent(began) and entries[began]
+  local replaced = began and not isCurrent(began) and (entries[began] or unlisted)
   if replaced then giveUp(began, replaced) end
   if entries[PENDING] and not (m and string.find(entries[PENDING].body, m.id, 1, true)) then forget(PENDING) end
   local retired, chores, within = {}, {}, nil
@@ -150,9 +162,10 @@ local function tidy(all)
     if e.state == 'r' and e.ends > 0 and not m then within = LINGER end -- which takes the key off the agenda
   end
   table.sort(retired, function(a, b) return entries[a].since > entries[b].since end)
+  local kept = #retired > 0 and isEvicting() and 0 or KEPT -- a reader that loses its generation starts again
   for i, id in ipairs(retired) do
     local e = entries[id]
-    if i > KEPT or now > e.since + LINGER then note(id, 'd', now, e.ends, e.body) end
+    if i > kept or now > e.since + LINGER then note(id, 'd', now, e.ends, e.body) end
   end
   for id, e in pairs(entries) do
     if (e.state == 'r' or e.state == 'd') and #chores < CHORES then chores[#chores + 1] = {e.state, id, e.body} end
