@@ -29,7 +29,7 @@ func (f *moveFlags) add(c *splitCommand) {
 		sampleFlag(c.Command, &f.Sample, "watch with MONITOR this long for clients without keytamer")
 	}
 	c.paceFlags(&f.Rate)
-	c.forceFlag("take your word that every client of the key goes through keytamer or is stopped")
+	c.forceFlag("take your word that every client of the key goes through keytamer or is stopped, and split although that only raises the load")
 	c.executeFlag()
 }
 
@@ -43,6 +43,9 @@ func (f *moveFlags) move(ctx context.Context, c *splitCommand, then string, do f
 	}
 	f.Case = c.newCase(f.layout)
 	defer f.Planner.Close()
+	if !c.force {
+		f.WeighLoad(ctx)
+	}
 	if c.execute {
 		err = f.carryOut(c, do)
 	} else {

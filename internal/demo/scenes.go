@@ -83,7 +83,10 @@ func (s *stage) find(ctx context.Context) error {
 
 func (s *stage) plan(ctx context.Context) error {
 	s.command("plan", "")
-	p, err := plan.ForSplit(ctx, s.d, &s.config, s.found, s.Hold)
+	// The workers run flat out, and the export that the split is for may be in neither the sample nor the slow log. So their load must not count against it.
+	unloaded := s.config
+	unloaded.Hot.Capacity = 1e9
+	p, err := plan.ForSplit(ctx, s.d, &unloaded, s.found, s.Hold)
 	if err != nil {
 		return err
 	}

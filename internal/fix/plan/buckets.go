@@ -6,6 +6,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/find/report"
+	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
 )
 
@@ -74,10 +75,16 @@ func (f *facts) warn(p *Plan) {
 	case a.Atomic.Value == Yes && (spreadClient || f.cluster && f.together().Value != Yes):
 		p.advise("Give its rule placement: together in every client first, or they will refuse its transactions.")
 	case a.Atomic.Value == Yes:
-		p.advise("A transaction stays atomic if it has only this key, and at most 128 elements.")
+		p.advise("A transaction stays atomic, also with other keys of its slot, for up to 10,000 elements of this key.")
+	}
+	if f.usage.priced.has(pick) && p.Placement == config.Spread {
+		p.advise("Over spread buckets a pop or a range removal is not atomic. No element is popped twice, but one that is added meanwhile may be passed over.")
+	}
+	if f.asksBucketsInTransactions() && p.Buckets > bucket.MaxBucketsInTransaction {
+		p.advise("With over %s buckets, a transaction that holds a range, a rank, a pop or a random pick gets KTLIMIT.", config.Count(bucket.MaxBucketsInTransaction))
 	}
 	if a.Ordered.Value == Yes {
-		p.advise("Each range and rank asks every bucket, so with %s of them it costs the servers roughly that many times as much as on an ordinary key, and little more at any size or depth. "+
+		p.advise("Each range and rank asks every bucket, as does a pop or a range removal, so with %s of them it costs the servers roughly that many times as much as on an ordinary key, and little more at any size or depth. "+
 			"If such reads are frequent, keep a small set of the top members beside it, or one set for each period.", config.Count(p.Buckets))
 	}
 	if f.ordered() && p.Forecast.MeanBucket > int64(f.lines.Elements) {

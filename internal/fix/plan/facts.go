@@ -38,6 +38,8 @@ type facts struct {
 	anchor *bucket.Anchor     // nil for an ordinary key
 	stored stored.Description // only of an anchor or a hash of one field, which may stand for parts
 	*server
+	// compressible is found out only for a string that may be evicted.
+	compressible bool
 
 	rule      *config.Rule // may be nil
 	lines     config.Lines
@@ -60,6 +62,7 @@ type server struct {
 	model, unpacked *memory.Model
 	roundTrip       time.Duration
 	memoryLimit     int64  // maxmemory, or else the machine's; 0 if it does not say
+	evicts          string // see evictionPolicy
 	note            string // what it would not tell
 }
 
@@ -125,6 +128,7 @@ func (p *Planner) measure(ctx context.Context, key string, opts Options) (f *fac
 	if f.server, err = p.server(ctx, f.Node); err != nil {
 		return nil, err
 	}
+	f.compressible = f.Type == "string" && f.evictable() && f.big() && p.shrinks(ctx, f)
 	if f.note != "" {
 		f.Notes = append(f.Notes, f.note)
 	}
@@ -206,6 +210,7 @@ func (p *Planner) server(ctx context.Context, addr string) (*server, error) {
 		return nil, fmt.Errorf("read INFO of %s: %w", addr, err)
 	}
 	s.memoryLimit = cmp.Or(info.Int("maxmemory"), info.Int("total_system_memory"))
+	s.evicts = evictionPolicy(info)
 	s.model = memory.New(opts)
 	s.unpacked, p.servers[addr] = s.model.Unpacked(), s
 	return s, nil

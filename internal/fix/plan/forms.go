@@ -31,11 +31,7 @@ func convertedAlready(f *facts, p *Plan) {
 }
 
 func intoChunks(f *facts, p *Plan) {
-	var rule config.Chunk
-	if f.rule != nil && f.rule.Chunk != nil {
-		rule = *f.rule.Chunk
-	}
-	rule = rule.WithDefaults()
+	rule := f.chunkRule()
 	staysWhole := f.Elements <= int64(rule.Size) && rule.Compress == "none" && rule.Offload == nil
 	if f.Type != "string" || f.Elements <= int64(rule.Over) || staysWhole {
 		return
@@ -46,7 +42,7 @@ func intoChunks(f *facts, p *Plan) {
 		p.advise("It goes to its rule's object store, and Redis keeps a pointer.")
 	} else {
 		p.advise("It becomes up to %s chunks of %s, fewer if it compresses. From %d they spread over a cluster.",
-			config.Count((f.Elements+int64(rule.Size)-1)/int64(rule.Size)), rule.Size, chunk.SpreadFrom)
+			config.Count((f.Elements-1)/int64(chunk.SizeFor(rule))+1), rule.Size, chunk.SpreadFrom)
 	}
 	if rule.Offload == nil && f.Elements > 16*bucketBytes {
 		p.advise("To keep a value of this size out of memory, give its rule chunk.offload.")
@@ -67,6 +63,9 @@ func intoSegments(f *facts, p *Plan) {
 	p.Verb = "run"
 	p.advise("It is cut by position into segments of about %s elements. They stay in its slot, and it needs no room for a second copy.",
 		config.Count(size))
+	if f.usage.priced.has(listSearch) {
+		p.advise("Its LPOS, LREM and LINSERT go on working. Far from an end they take several short calls.")
+	}
 	f.warnOfForm(p)
 }
 

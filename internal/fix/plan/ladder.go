@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -56,6 +57,7 @@ type Rung struct {
 // climb tries every rung, so that the plan can say why the lower ones will not do, and what else would.
 func (f *facts) climb() (chosen *Plan) {
 	var rungs []Rung
+	var cost *Cost
 	for _, r := range ladder {
 		p := f.newPlan()
 		if f.backlog != nil && r.notForBacklog != "" {
@@ -76,12 +78,13 @@ func (f *facts) climb() (chosen *Plan) {
 		if chosen == nil && p.Remedy != "" {
 			chosen = p
 		}
+		cost = cmp.Or(cost, p.Cost)
 		rungs = append(rungs, tried)
 		if len(rungs) == 1 && chosen != nil {
 			break // nothing is wrong
 		}
 	}
-	chosen.Ladder = rungs
+	chosen.Ladder, chosen.Cost = rungs, cost
 	if chosen.Remedy == None && rungs[0].Verdict == Unfit {
 		rungs[0].Verdict, rungs[0].Why = Advised, rungs[0].Why+", but nothing else would help"
 	}

@@ -119,7 +119,7 @@ func TestLadder(t *testing.T) {
 	}{
 		{"small", small, []string{"get k"}, plan.None, "not hot either", false},
 		{"bitmap", blob, []string{"setbit k 7 1", "getbit k 9"}, plan.None, "a few bytes of it at a time", false},
-		{"often ranked", hot(board), []string{"zincrby k 1 user:1", "zrevrank k user:1"}, plan.None, "would each read all of", false},
+		{"often ranked", hot(board), []string{"zincrby k 1 user:1", "zrevrank k user:1"}, plan.None, "mostly for ZREVRANK, and no stall or skew", false},
 		{"one segment", func(s *site) { s.fill("lpush", "k", 200, member) }, nil, plan.None, "which would be as big", false},
 
 		{"blocking pop of a later key", list, []string{"lpush k x", "brpop urgent k 1"}, plan.AddConsumers, "BRPOP", false},
@@ -169,7 +169,9 @@ func TestLadder(t *testing.T) {
 
 		{"hot string", hot(small), []string{"get k"}, plan.Shield, "{match: \"k\", cache: ", false},
 		{"hot counter", hot(small), []string{"incr k"}, plan.None, "no cache can answer", false},
-		{"hot hash", hot(hash), []string{"hget k f"}, plan.Shield, `keytamer split run "$URL" k` + "\n", false},
+		{"hot hash", hot(hash), []string{"hget k f"}, plan.Shield, "mostly for HGET, and no stall or skew", false},
+		{"hot hash whose whole reads stall", hot(func(s *site) { s.fill("hset", "k", 40_000, field(8)) }), []string{"hget k f", "hkeys k", "hget k g"},
+			plan.Shield, `keytamer split run "$URL" k` + "\n", false},
 
 		{"hash", hash, []string{"hget k f"}, plan.Split, "medium: ", true},
 		{"hash without traffic", hash, nil, plan.Split, "mode: observe", false},
@@ -184,14 +186,14 @@ func TestLadder(t *testing.T) {
 		{"counted bitmap", blob, []string{"setbit k 7 1", "bitcount k 0 9"}, plan.Rethink, "send BITCOUNT, SETBIT in a way that chunks", false},
 		{"string in a transaction", blob, []string{"multi", "getrange k 0 9", "exec"}, plan.Rethink, "cannot wait for chunks", false},
 		{"string that MSET writes", blob, []string{"msetnx k v"}, plan.Rethink, "stays one plain string", false},
-		{"searched list", list, []string{"lpos k x maxlen 1"}, plan.Rethink, "send LPOS in a way that segments", false},
-		{"list in a transaction with another key", list, []string{"multi", "lindex k 0", "incr other", "exec"}, plan.Rethink, "send MULTI", false},
-		{"transaction with a command without keys", hash, []string{"multi", "hset k f v", "publish c m", "exec"}, plan.Rethink, "send MULTI", false},
-		{"transaction with a whole-key command", hash, []string{"multi", "hset k f v", "hlen k", "exec"}, plan.Rethink, "only element commands", false},
-		{"transaction under a watch of another key", hash, []string{"watch other", "multi", "hset k f v", "exec"}, plan.Rethink, "depend on WATCH", false},
+		{"sorted list", list, []string{"sort_ro k by nosort limit 0 1"}, plan.Rethink, "send SORT_RO in a way that segments", false},
+		{"searched list", list, []string{"lpos k x maxlen 1"}, plan.Segment, "LINSERT go on working", true},
+		{"transaction with a length and another key", hash, []string{"multi", "hset k f v", "hlen k", "incr other", "exec"}, plan.Split, "stays atomic", true},
+		{"transaction with a scan", hash, []string{"multi", "hset k f v", "hscan k 0", "exec"}, plan.Rethink, "cannot hold a scan", false},
+		{"watched hash", hash, []string{"watch k", "multi", "hset k f v", "exec"}, plan.Rethink, "WATCH", false},
 		{"script that does not declare it", hash, []string{"eval return~redis.call('hget','k','f') 0"}, plan.Rethink, "send EVAL", false},
 		{"source of another type's command", func(s *site) { s.fill("sadd", "k", n, member) }, []string{"zinterstore out 2 none k"}, plan.Rethink, "ZINTERSTORE", false},
-		{"connection that also monitors", board, []string{"memory usage k", "zremrangebyscore k -2 -1"}, plan.Rethink, "ZREMRANGEBYSCORE", false},
+		{"connection that also monitors", board, []string{"memory usage k", "zrangestore out k 0 0"}, plan.Rethink, "ZRANGESTORE", false},
 
 		{"list of huge items", func(s *site) { s.fill("lpush", "k", 2, func(int) []any { return []any{strings.Repeat("v", 2<<20)} }) },
 			nil, plan.ObjectStore, "no split makes an element smaller", false},
@@ -255,23 +257,18 @@ func TestFrameworksComeBeforeEvidenceOfOurOwn(t *testing.T) {
 func TestReportsOfClientsAreEvidence(t *testing.T) {
 	s := newSite(t, splittest.Standalone(redistest.Start(t)))
 	s.cfg.Big.Elements = 100
-	s.fill("lpush", "jobs:1", 2000, member)
 	s.fill("hset", "refused", 2000, field(8))
 	s.fill("hset", "accepted", 2000, field(8))
 	enforce := &config.Split{Mode: config.Enforce}
 	app := splittest.Hook(t, s.servers, config.Config{Rules: []config.Rule{
-		{Match: "urgent", Type: "list", Split: &config.Split{}},
-		{Match: "jobs:*", Type: "list", Split: &config.Split{}},
 		{Match: "refused", Type: "hash", Split: enforce},
-		{Match: "accepted", Type: "hash", Split: enforce, AcceptRefusals: []string{"hrandfield"}},
+		{Match: "accepted", Type: "hash", Split: enforce, AcceptRefusals: []string{"dump"}},
 	}})
-	s.Must(app.BRPop(t.Context(), time.Second, "urgent", "jobs:1").Err())
-	app.HRandField(t.Context(), "refused", 1)
-	app.HRandField(t.Context(), "accepted", 1)
-	s.await("jobs:1", nil, func(p *plan.Plan) bool { return p.Remedy == plan.AddConsumers })
-	s.await("refused", nil, func(p *plan.Plan) bool { return p.Remedy == plan.Rethink && advises(p, "HRANDFIELD") })
+	app.Dump(t.Context(), "refused")
+	app.Dump(t.Context(), "accepted")
+	s.await("refused", nil, func(p *plan.Plan) bool { return p.Remedy == plan.Rethink && advises(p, "DUMP") })
 	s.await("accepted", nil, func(p *plan.Plan) bool {
-		return p.Remedy == plan.Split && strings.Contains(text(p), "accepts that HRANDFIELD") && strings.Contains(p.Confidence.Why, "observed it for only")
+		return p.Remedy == plan.Split && strings.Contains(text(p), "accepts that DUMP") && strings.Contains(p.Confidence.Why, "observed it for only")
 	})
 
 	// An operator who overrules the planner is told, and gets no command that would act.
@@ -280,7 +277,7 @@ func TestReportsOfClientsAreEvidence(t *testing.T) {
 		defer planner.Close()
 		return planner.Survey(t.Context(), "refused", false, 0)
 	}})
-	if p.Remedy != plan.Split || p.Ready || !advises(p, "HRANDFIELD, which will be refused") {
+	if p.Remedy != plan.Split || p.Ready || !advises(p, "DUMP, which will be refused") {
 		t.Errorf("with --buckets:\n%s", text(p))
 	}
 }
@@ -290,7 +287,7 @@ func TestADayOfObservingGivesConfidence(t *testing.T) {
 	s.fill("hset", "k", 6000, field(8))
 	longAgo := time.Now().Add(-30 * time.Hour)
 	report := clients.Report{ID: "app", Since: longAgo, Scope: []clients.Scope{{Match: "k", Type: "hash", Mode: config.Observe}},
-		Refusals: []clients.Refusal{{Rule: "k", Command: "HRANDFIELD", Reason: "no", Example: "k", Passed: 1, LastAt: longAgo}},
+		Refusals: []clients.Refusal{{Rule: "k", Command: "DUMP", Reason: "no", Example: "k", Passed: 1, LastAt: longAgo}},
 		Hot:      clients.Usage{Millis: 2000, Keys: []clients.HotKey{{Key: "k", Calls: 4000, Reads: 4000}}}}
 	for capacity, remedy := range map[config.Count]plan.Remedy{100_000: plan.Split, 1000: plan.Shield} {
 		s.cfg.Hot.Capacity = capacity

@@ -66,12 +66,15 @@ func (l *listener) hear(cmd monitor.Command) bool {
 			l.sample.add([]string{name}, 1)
 		}
 		return true
+	case inBucket && upstream.SpeltByUs(cmd.Args[0]): // a read that needs no script
+		l.sample.add([]string{name}, 1)
 	case !ours:
 	case script:
 		l.hearScript(cmd)
 	default:
 		l.sample.see(cmd.Args...)
 		l.fields.add(cmd.Args)
+		l.priced.add(cmd.Args)
 		if l.open[cmd.Client] == nil && isPageable(cmd.Args) {
 			l.sample.mark(cmd.Args, 1, []trait{pageable})
 		}

@@ -13,11 +13,17 @@ import (
 // skewShare is the share of its node's memory from which one key skews a cluster.
 const skewShare = 0.25
 
+func (f *facts) memoryShare() float64 { return float64(f.MemoryBytes) / float64(max(f.memoryLimit, 1)) }
+
+func (f *facts) skews() bool {
+	return f.primaries > 1 && f.memoryLimit > 0 && f.memoryShare() >= skewShare
+}
+
 // pageInPlace is for a big key whose only harm is that its whole reads stall the server.
 func pageInPlace(f *facts, p *Plan) {
 	reads := f.pageableReads()
 	paged := f.rule != nil && f.rule.Guard.Shortens(false)
-	switch share := float64(f.MemoryBytes) / float64(max(f.memoryLimit, 1)); {
+	switch {
 	case !f.dealable() && f.Type != "list":
 		p.pass("a %s is not paged", p.Type)
 	case !f.big():
@@ -30,8 +36,8 @@ func pageInPlace(f *facts, p *Plan) {
 		p.pass("nothing was seen to read it whole")
 	case f.heat().hot:
 		p.pass("it is hot, with %s, and pages would bring its node as much", f.heat())
-	case f.primaries > 1 && f.memoryLimit > 0 && share >= skewShare:
-		p.pass("it takes %.0f %% of its node's memory, and would stay there", 100*share)
+	case f.skews():
+		p.pass("it takes %.0f %% of its node's memory, and would stay there", 100*f.memoryShare())
 	case len(f.Sample.Largest) > 0 && f.Sample.Largest[0].Bytes() > bucketBytes:
 		p.pass("it has elements of %s, and no page is smaller than an element", config.Size(f.Sample.Largest[0].Bytes()))
 	case reads == "":

@@ -33,6 +33,8 @@ type Options struct {
 	Server string
 	// Usage tells how the key is used; see Planner.Survey. If it is nil, no traffic is looked at.
 	Usage func() (*Usage, error)
+	// Load stands in for a nil Usage, but only to tell what a split would cost. It may be nil too.
+	Load func() (*Usage, error)
 }
 
 // Remedy is what is to be done with a key.
@@ -80,6 +82,8 @@ type Plan struct {
 	Shape
 	// Forecast is nil unless the key is to be moved.
 	Forecast *Forecast `json:"forecast,omitempty"`
+	// Cost is nil unless a first split was weighed, and commands on the key were sampled.
+	Cost *Cost `json:"cost,omitempty"`
 	// Answers is nil for a key under the lines.
 	Answers *Answers `json:"answers,omitempty"`
 	// HotFields are the few fields of a hash that took most of the sampled traffic, and could be a group.
@@ -169,6 +173,13 @@ func (p *Planner) Plan(ctx context.Context, key string, opts Options) (*Plan, er
 		plan = f.climb()
 	} else {
 		chooseForm(f, plan)
+	}
+	if opts.Usage == nil && opts.Load != nil && plan.Remedy == Split {
+		load, err := opts.Load()
+		if err != nil {
+			return nil, err
+		}
+		f.weighCost(plan, load)
 	}
 	f.noteRetention(plan)
 	if mayMove {

@@ -65,6 +65,7 @@ func (r Review) Sheet() *Sheet {
 	s := &Sheet{subject: p.Key, sections: []section{{rows: rows}}, moves: p.Forecast != nil}
 	s.sections = append(s.sections, section{title: "Observe first", items: p.Confidence.Observe}, section{title: "What to do", actions: p.Actions})
 	s.addLadder(p.Ladder)
+	s.sections = append(s.sections, p.Cost.section())
 	answers := p.Answers
 	if len(p.Actions) > 0 || formType(p.Type) != "hash" { // the questions are about buckets
 		answers = nil

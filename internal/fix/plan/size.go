@@ -54,6 +54,19 @@ func (f *facts) size() (buckets int, why string) {
 	if f.opts.Buckets > 0 {
 		return f.opts.Buckets, "as --buckets says"
 	}
+	buckets, why = f.sizeByContent()
+	if buckets > bucket.MaxBucketsInTransaction && f.asksBucketsInTransactions() {
+		return bucket.MaxBucketsInTransaction, "the most on which a transaction can hold a pop or a random pick"
+	}
+	return buckets, why
+}
+
+// asksBucketsInTransactions reports whether the key has transactions, and commands that need all of its buckets in one.
+func (f *facts) asksBucketsInTransactions() bool {
+	return f.answers.Atomic.Value == Yes && (f.usage.priced.has(pick) || f.ordered())
+}
+
+func (f *facts) sizeByContent() (buckets int, why string) {
 	growth := fmt.Sprintf("at %g times today's size", f.opts.Headroom)
 	buckets = max(2, Buckets(f.Elements, f.MemoryBytes, f.opts.Headroom))
 	why = fmt.Sprintf("for %s elements and %s each %s", config.Count(bucketElements), config.Size(bucketBytes), growth)

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"maps"
-	"math"
 	"slices"
 	"strings"
 
@@ -25,7 +24,7 @@ var formCases = []func(*facts, *Plan){
 	frameworkForbids,
 	noFormForType,
 	readWhole,
-	rankedOften,
+	evictedInParts,
 
 	intoChunks,
 	bigString,
@@ -39,6 +38,7 @@ func chooseForm(f *facts, p *Plan) {
 		formCases[i](f, p)
 	}
 	p.lastResort = p.Verb == ""
+	f.weighCost(p, f.usage)
 }
 
 var bySize = Confidence{Level: High, Why: "it goes by what was measured"}
@@ -175,18 +175,6 @@ func (f *facts) warnOfRefusals(p *Plan) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(slow)) {
 		p.advise("The slow log has %s, which will be refused: %s.", keyname.Escape(name), slow[name])
-	}
-}
-
-// rankedOften is for a sorted set whose ranges and ranks, which each read every bucket, would make it hot.
-func rankedOften(f *facts, p *Plan) {
-	if !f.ordered() {
-		return
-	}
-	buckets, _ := f.size()
-	if rate := f.usage.rate(f.usage.sample.with[ordered].total()); rate*float64(buckets) >= f.hot.Rate() {
-		p.decide(None, "its %s ranges and ranks a second are cheap now, but would each read all of %s buckets", config.Count(math.Ceil(rate)), config.Count(buckets))
-		p.advise("To bound its size, keep one set for each period, or a small set of the top members beside it.")
 	}
 }
 

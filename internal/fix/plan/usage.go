@@ -121,6 +121,7 @@ type Usage struct {
 	sampled                time.Duration // 0 if there is no sample
 	sample, refusals, slow evidence
 	fields                 fieldUse
+	priced                 pricedCalls
 	notes                  []string
 
 	// reported is the load in the latest reports of all clients.

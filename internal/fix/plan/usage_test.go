@@ -90,12 +90,12 @@ func TestAnswersFromASample(t *testing.T) {
 
 	s.await("z", func(ctx context.Context) { rdb.ZRange(ctx, "z", 0, -1) }, func(p *plan.Plan) bool { return p.Remedy == plan.Page })
 	for why, traffic := range map[string]func(context.Context){
-		"send EVAL":             func(ctx context.Context) { rdb.Eval(ctx, "return redis.call('ZCARD', KEYS[1])", []string{"z"}) },
-		"send ZREMRANGEBYSCORE": func(ctx context.Context) { rdb.ZRemRangeByScore(ctx, "z", "0", "1") },
+		"send EVAL":        func(ctx context.Context) { rdb.Eval(ctx, "return redis.call('ZCARD', KEYS[1])", []string{"z"}) },
+		"send ZRANGESTORE": func(ctx context.Context) { rdb.Do(ctx, "zrangestore", "{z}out", "z", 0, 0) },
 		"send MULTI": func(ctx context.Context) {
 			_, _ = rdb.TxPipelined(ctx, func(tx redis.Pipeliner) error {
 				tx.ZIncrBy(ctx, "z", 1, "user:1")
-				return tx.Incr(ctx, "{z}total").Err()
+				return tx.ZScan(ctx, "z", 0, "", 1).Err()
 			})
 		},
 	} {
