@@ -134,36 +134,35 @@ func TestAWaiterOutlastsMergesAndSplits(t *testing.T) {
 		}
 	}
 	for i, rdb := range s.doors {
-		other := s.doors[1-i]
-		s.emptySegmented("l:a")
-		reply := later(func() redis.Cmder { return rdb.BRPop(ctx, time.Minute, "plain", "l:a") })
+		other, a, b := s.doors[1-i], fmt.Sprint("l:a", i), fmt.Sprint("l:b", i)
+		s.emptySegmented(a)
+		reply := later(func() redis.Cmder { return rdb.BRPop(ctx, time.Minute, "plain", a) })
 		s.awaitLooks()
 		s.awaitBlocked(0)
 		redistest.Must(t, s.Direct.LPush(ctx, "plain", "past the doors"))
 		s.want("BRPOP", reply(), "[plain past the doors]")
 
-		reply = later(func() redis.Cmder { return rdb.BLMPop(ctx, time.Minute, "left", 5, "plain", "l:a") })
+		reply = later(func() redis.Cmder { return rdb.BLMPop(ctx, time.Minute, "left", 5, "plain", a) })
 		s.awaitLooks()
-		s.convert("l:a", 5, 5, true)
-		redistest.Must(t, other.RPush(ctx, "l:a", "merged", "meanwhile"))
+		s.convert(a, 5, 5, true)
+		redistest.Must(t, other.RPush(ctx, a, "merged", "meanwhile"))
 		s.want("BLMPOP", reply(), "[merged meanwhile]")
 
 		// These two block in the server. One's destination is cut meanwhile, and the other's key right after the push.
-		reply = later(func() redis.Cmder { return rdb.BLMove(ctx, "l:a", "l:b", "left", "right", time.Minute) })
+		reply = later(func() redis.Cmder { return rdb.BLMove(ctx, a, b, "left", "right", time.Minute) })
 		s.awaitBlocked(1)
-		s.emptySegmented("l:b")
-		redistest.Must(t, other.RPush(ctx, "l:a", "moved"))
+		s.emptySegmented(b)
+		redistest.Must(t, other.RPush(ctx, a, "moved"))
 		s.want("BLMOVE", reply(), "moved")
-		s.want("its destination", other.LRange(ctx, "l:b", 0, -1).Val(), []string{"moved"})
+		s.want("its destination", other.LRange(ctx, b, 0, -1).Val(), []string{"moved"})
 
-		reply = later(func() redis.Cmder { return rdb.BLPop(ctx, time.Minute, "l:a") })
+		reply = later(func() redis.Cmder { return rdb.BLPop(ctx, time.Minute, a) })
 		s.awaitBlocked(1)
-		redistest.Must(t, s.Direct.RPush(ctx, "l:a", "served", "stays"))
-		s.convert("l:a", 5, 5, false)
-		s.want("BLPOP", reply(), "[l:a served]")
+		redistest.Must(t, s.Direct.RPush(ctx, a, "served", "stays"))
+		s.convert(a, 5, 5, false)
+		s.want("BLPOP", reply(), "["+a+" served]")
 
 		s.wantError(rdb.Do(ctx, "blpop", "plain", 0.01).Err(), "nil")
-		redistest.Must(t, rdb.Del(ctx, "l:a", "l:b"))
 	}
 }
 
