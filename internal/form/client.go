@@ -89,15 +89,17 @@ type Client struct {
 	Ctx context.Context
 	// Conn has the caller's rights. It may be the very connection that the application has chosen.
 	Conn upstream.Conn
+	// MayShare is given to the commands that it makes up; see Command.
+	MayShare bool
 }
 
 // NewClient returns a client that works through conn.
 func (h *Host) NewClient(ctx context.Context, conn upstream.Conn) *Client {
-	return &Client{h, ctx, conn}
+	return &Client{Host: h, Ctx: ctx, Conn: conn}
 }
 
 // Background returns a client that works through the host's own connection.
-func (h *Host) Background(ctx context.Context) *Client { return &Client{h, ctx, h.Own} }
+func (h *Host) Background(ctx context.Context) *Client { return h.NewClient(ctx, h.Own) }
 
 // Do serves commands that keytamer has made up; see Router.Send.
 func (c *Client) Do(commands ...[]string) []Command { return c.Send(c, commands...) }

@@ -159,10 +159,11 @@ func ServePop(c *Client, r *Request) (resp.Value, error) {
 	if !c.InOneSlot(p.Keys...) {
 		return resp.Value{}, ErrCrossSlot
 	}
-	reply := p.Reply("", nil)
+	reply, popper := p.Reply("", nil), c.NewClient(c.Ctx, c.Conn)
+	popper.MayShare = r.MayShare // each pop is brief, however long the command waits
 	_, err = c.Await(p.Blocking, r.Spec.Type, p.Keys, func() (bool, error) {
 		for _, key := range p.Keys {
-			taken, err := c.take(p.Verb, key, strconv.FormatInt(p.Count, 10))
+			taken, err := popper.take(p.Verb, key, strconv.FormatInt(p.Count, 10))
 			if err != nil || len(taken.Elems) > 0 {
 				reply = p.Reply(key, taken.Strings())
 				return true, err

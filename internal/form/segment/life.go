@@ -17,7 +17,9 @@ import (
 var lua embed.FS
 
 var (
-	stepsScript  = upstream.LoadScript(lua, "anchor shift search steps", form.ExpirySource)
+	// Only steps with a search among them need its functions, and so only they pay for making those.
+	stepsScript  = upstream.LoadScript(lua, "anchor quick shift steps", form.ExpirySource)
+	searchScript = upstream.LoadScript(lua, "anchor shift search steps", form.ExpirySource)
 	lifeScript   = upstream.LoadScript(lua, "anchor shift life")
 	glanceScript = upstream.LoadScript(lua, "glance")
 )

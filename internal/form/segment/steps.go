@@ -97,8 +97,12 @@ func exact(index int64) int64 { return max(-1<<52, min(index, 1<<52)) }
 // and says which it needs, and each further try declares more of their neighbours.
 func (s Store) run(ctx context.Context, a *Anchor, steps []Step, atomic bool, ttl time.Duration, other *upstream.Call) ([]resp.Value, *Anchor, error) {
 	args, write := argsOf(steps)
+	script := stepsScript
+	if slices.ContainsFunc(steps, func(step Step) bool { return searches[step.Verb] }) {
+		script = searchScript
+	}
 	for at := (attempts{anchor: a}); ; {
-		call := stepsScript.Call(at.keys(steps), at.anchor.ID, atomic, ttl, args)
+		call := script.Call(at.keys(steps), at.anchor.ID, atomic, ttl, args)
 		call.Write, call.Commits = write, atomic
 		if other != nil {
 			call = form.Combine(call, other, adapter)

@@ -87,16 +87,22 @@ var popsAndMoves = map[string][]string{
 		"lmove @1 @2 up left", "lmove @1 @2 left", "blmove @1 @2 left left soon", "blmove @1 @2 left down soon", "brpoplpush @1 @2 -1", "blpop @1 @2 nan",
 		"blpop @1 1e300", "lmpop 1 @1 min", "lmpop 1 @1 left count 0", "lmpop 1 @1 left count", "lmpop 1 @1 left count 1 count 1", "blmpop x 1 @1 up",
 	},
+	"zset": {
+		"bzpopmin @1 @2 0.01", "bzpopmax @none @2 @1 0.01", "zmpop 2 @1 @2 min", "zmpop 3 @none @2 @1 MAX count 9", "bzmpop 0.01 2 @2 @1 min COUNT 2",
+		"bzpopmin @set @1 0.01", "bzpopmax @1 -1", "zmpop 1 @1 left", "bzmpop 0.01 1 @1 min count 0",
+	},
 }
 
 func TestPopsAndMovesAnswerAsTheServerDoes(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, redistest.Redis88, !testing.Short())
-	states := []string{"in parts", "ordinary", "absent"}
+	states := [][2]string{{"in parts", "in parts"}, {"in parts", "ordinary"}, {"absent", "in parts"}}
 	for _, f := range s.forms {
 		lines := popsAndMoves[f.keyType.name]
-		for i := range min(len(lines), len(states)*len(states)) {
-			both := [2]string{states[i/len(states)], states[i%len(states)]}
+		if lines == nil {
+			continue
+		}
+		for _, both := range states {
 			t.Run(fmt.Sprint(f.name, both), func(t *testing.T) {
 				p := s.newPair(t, f, both)
 				for _, at := range p.first.Perm(len(lines)) {

@@ -38,7 +38,7 @@ func (t *Router) Do(c *form.Client, cmds ...*form.Command) {
 func (t *Router) Send(c *form.Client, commands ...[]string) []form.Command {
 	all, cmds := make([]form.Command, len(commands)), make([]*form.Command, len(commands))
 	for i, args := range commands {
-		all[i] = form.Command{Args: args, Keys: firstArgument}
+		all[i] = form.Command{Args: args, Keys: firstArgument, MayShare: c.MayShare}
 		cmds[i] = &all[i]
 	}
 	t.Do(c, cmds...)

@@ -15,10 +15,13 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/form/segment"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/test/doortest"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
+	"github.com/keytamer-dev/keytamer/internal/test/splittest"
 	"github.com/keytamer-dev/keytamer/internal/traffic/router"
 )
 
@@ -166,6 +169,25 @@ func TestAWaiterOutlastsMergesAndSplits(t *testing.T) {
 	}
 }
 
+func TestAWaiterOnASplitSortedSet(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, redistest.Default, false, splittest.Enforce("z:*", "zset", config.Together))
+	ctx := t.Context()
+	redistest.Must(t, s.Direct.ZAdd(ctx, "z:a", redis.Z{Member: "first", Score: 1.5}))
+	s.Begin("z:a", plan.Shape{Type: "zset", Buckets: 4, Lanes: 2, Placement: config.Together})
+	s.Complete("z:a")
+	s.want("BZPOPMAX", s.doors[0].BZPopMax(ctx, time.Minute, "plain", "z:a").Val(), &redis.ZWithKey{Key: "z:a", Z: redis.Z{Member: "first", Score: 1.5}})
+	for i, rdb := range s.doors {
+		done, before := make(chan *redis.ZSliceWithKeyCmd), s.calls("zcard")
+		go func() { done <- rdb.BZMPop(ctx, time.Minute, "min", 5, "plain", "z:a") }()
+		redistest.Eventually(t, "the waiter looks", func() bool { return s.calls("zcard") > before+10 })
+		members := []redis.Z{{Member: "b", Score: -1}, {Member: "a", Score: 2}}
+		redistest.Must(t, s.doors[1-i].ZAdd(ctx, "z:a", members...))
+		key, got, err := (<-done).Result()
+		s.want("BZMPOP", []any{key, got, err}, []any{"z:a", members, nil})
+	}
+}
+
 func TestAWaiterThatHasLeftTakesNothing(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, redistest.Default, false, listRule(t))
@@ -300,10 +322,33 @@ func TestReadsAndSearchesKeepTheirPlaceAmidEdits(t *testing.T) {
 	}
 }
 
-// untilEdit is a connection whose process dies once it has begun a shift.
-type untilEdit struct{ upstream.Conn }
+func TestATransactionWithASearchThatIsTooLongDoesNotRun(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, redistest.Default, false, listRule(t))
+	ctx := t.Context()
+	redistest.Must(t, s.Direct.Do(ctx, numbered("l:a", 150)...))
+	s.convert("l:a", 1, 1, false)
+	for _, rdb := range s.doors {
+		requeue := func(fromEnd int64) error {
+			_, err := rdb.TxPipelined(ctx, func(pipe redis.Pipeliner) error {
+				pipe.RPush(ctx, "l:a", "again")
+				pipe.LRem(ctx, "l:a", fromEnd, "5")
+				pipe.LInsertAfter(ctx, "l:a", "4", "5")
+				return nil
+			})
+			return err
+		}
+		s.wantError(requeue(-1), "KTLIMIT")
+		s.Must(requeue(1))
+		s.want("the last two", []string{rdb.RPop(ctx, "l:a").Val(), rdb.LIndex(ctx, "l:a", -1).Val()}, []string{"again", "149"})
+		s.want("the edited place", rdb.LRange(ctx, "l:a", 4, 6).Val(), []string{"4", "5", "6"})
+	}
+}
 
-func (c untilEdit) Do(ctx context.Context, calls ...*upstream.Call) {
+// diesInAShift is a connection whose process dies once it has begun a shift.
+type diesInAShift struct{ upstream.Conn }
+
+func (c diesInAShift) Do(ctx context.Context, calls ...*upstream.Call) {
 	if slices.Contains(calls[0].Args, "settle") {
 		calls[0].Err = net.ErrClosed
 		return
@@ -322,7 +367,7 @@ func TestAnyClientFinishesAShift(t *testing.T) {
 	} {
 		redistest.Must(t, s.Direct.Do(ctx, numbered("l:a", 100)...))
 		s.convert("l:a", 1, 1, false)
-		c := router.ForTool(untilEdit{s.conn}, false, nil).Host.Background(ctx)
+		c := router.ForTool(diesInAShift{s.conn}, false, nil).Host.Background(ctx)
 		removed, err := c.Call("lrem", "l:a", "1", "30")
 		s.want("LREM", []any{removed.Int, err}, []any{int64(1), nil})
 		a := s.describe("l:a").List
