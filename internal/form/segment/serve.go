@@ -70,7 +70,8 @@ func (w *listWork) inOneScript() int {
 
 // Each round trip has one script for each list.
 func (inSegments) Serve(c *form.Client, requests []*form.Request) {
-	if r, alone := requests[0], handlers[requests[0].Name].alone; alone != nil {
+	if alone := handlers[requests[0].Name].alone; alone != nil {
+		r := requests[0]
 		reply, err := alone(c, r)
 		r.Again = errors.Is(err, form.ErrChanged)
 		if !r.Again {

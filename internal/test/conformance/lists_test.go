@@ -12,7 +12,7 @@ import (
 
 // listItem returns an item that a list is likely to have once, several times or not at all.
 func (g *generator) listItem() string {
-	return pick(g, "e"+strconv.Itoa(g.IntN(12)), "e"+strconv.Itoa(g.IntN(1+g.elements)), "", "limit", "1 2", "\x00\xff\r\n")
+	return pick(g, g.element(), g.element(), "", "limit", "1 2", "\x00\xff\r\n")
 }
 
 func (g *generator) listSearch() command {

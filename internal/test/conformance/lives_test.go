@@ -226,7 +226,7 @@ func liveAsList(tw *twins) {
 
 // dieAsList has a short list keep becoming empty, losing its TTL and being deleted.
 func dieAsList(tw *twins) {
-	tw.lethal = true
+	tw.lethal, tw.elements = true, 12
 	for range 25 {
 		size := pick(tw.generator, 1, 2, 5)
 		tw.stage = fmt.Sprint("in segments of ", size)

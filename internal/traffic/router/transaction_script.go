@@ -104,7 +104,7 @@ func (t *Router) runOrdinary(c *form.Client, requests []*request, anyKey string)
 				ttls[places[key]] = strconv.FormatInt(r.TTL.Milliseconds(), 10)
 			}
 		}
-		call := &upstream.Call{Args: slices.Clone(r.Args)}
+		call := &upstream.Call{Args: r.argsInScript()}
 		if r.served() {
 			after = append(after, r.Form.Pass(c, &r.Request, call)...)
 		}
@@ -124,7 +124,7 @@ func (t *Router) runOrdinary(c *form.Client, requests []*request, anyKey string)
 		return t.learnOfMarks(c, keys, values)
 	}
 	for i, r := range requests {
-		r.Finish(form.PlainReply(r.Args, values[i]), nil)
+		r.Finish(r.replyFromScript(values[i]))
 		r.HasTTL = r.TTL > 0
 	}
 	upstream.Run(c.Ctx, c.Conn, callsOf(after)...)
@@ -132,6 +132,31 @@ func (t *Router) runOrdinary(c *form.Client, requests []*request, anyKey string)
 		followUp.Then()
 	}
 	return nil
+}
+
+// blocks reports whether a request is a blocking pop. One that may be in a transaction that runs as a script has only one key.
+func (r *request) blocks() bool { return r.served() && r.Spec.Has(command.Blocks) }
+
+// argsInScript returns the command as a script runs it. Redis 6.2 keeps blocking pops out of scripts, and in a transaction they are plain pops.
+func (r *request) argsInScript() []string {
+	if !r.blocks() {
+		return slices.Clone(r.Args)
+	}
+	p, err := form.ParsePop(&r.Request)
+	if err != nil {
+		return []string{"ping"} // replyFromScript gives the error
+	}
+	return []string{p.Verb, r.Key, strconv.FormatInt(p.Count, 10)}
+}
+
+// replyFromScript returns the reply to the request, from that to its argsInScript.
+func (r *request) replyFromScript(fromScript resp.Value) (resp.Value, error) {
+	reply := form.PlainReply(r.Args, fromScript)
+	if !r.blocks() {
+		return reply, nil
+	}
+	p, err := form.ParsePop(&r.Request)
+	return p.Reply(r.Key, reply.Strings()), cmp.Or(err, reply.Err())
 }
 
 // stopFor returns the letter that says at which marks of a key a transaction stops, by the first request on it.

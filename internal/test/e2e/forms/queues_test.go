@@ -326,7 +326,7 @@ func TestATransactionWithASearchThatIsTooLongDoesNotRun(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, redistest.Default, false, listRule(t))
 	ctx := t.Context()
-	redistest.Must(t, s.Direct.Do(ctx, numbered("l:a", 150)...))
+	redistest.Must(t, s.Direct.Do(ctx, numbered("l:a", 340)...))
 	s.convert("l:a", 1, 1, false)
 	for _, rdb := range s.doors {
 		requeue := func(fromEnd int64) error {
@@ -340,7 +340,7 @@ func TestATransactionWithASearchThatIsTooLongDoesNotRun(t *testing.T) {
 		}
 		s.wantError(requeue(-1), "KTLIMIT")
 		s.Must(requeue(1))
-		s.want("the last two", []string{rdb.RPop(ctx, "l:a").Val(), rdb.LIndex(ctx, "l:a", -1).Val()}, []string{"again", "149"})
+		s.want("the last two", []string{rdb.RPop(ctx, "l:a").Val(), rdb.LIndex(ctx, "l:a", -1).Val()}, []string{"again", "339"})
 		s.want("the edited place", rdb.LRange(ctx, "l:a", 4, 6).Val(), []string{"4", "5", "6"})
 	}
 }
