@@ -2,7 +2,7 @@ package migrate
 
 import "slices"
 
-const maxHeldNames, maxHeldBytes = 3 << 16, 6 << 20
+const maxHeldNames, maxHeldBytes = 1 << 17, 3 << 20
 
 // heldNames sorts some of a key's names by bucket, so that a script makes a few large writes and not many small
 // ones. It is filled, sorted and emptied in turn. It has no pointers, for the sake of the collector and the cache.
@@ -10,8 +10,7 @@ type heldNames struct {
 	text    []byte
 	ends    []uint32 // of each name in text
 	entries []uint64 // the name's order, and in the lower half its index in ends
-	sorted  bool
-	done    int // how many of entries are dealt with
+	done    int      // how many of entries are dealt with
 }
 
 func (h *heldNames) add(name string, order uint32) {
@@ -24,10 +23,7 @@ func (h *heldNames) full() bool { return len(h.ends) >= maxHeldNames || len(h.te
 
 func (h *heldNames) left() int { return len(h.entries) - h.done }
 
-func (h *heldNames) sort() {
-	slices.Sort(h.entries)
-	h.sorted = true
-}
+func (h *heldNames) sort() { slices.Sort(h.entries) }
 
 // peek returns the next n names, less those that a scan has returned twice.
 func (h *heldNames) peek(n int) []string {

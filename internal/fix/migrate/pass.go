@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -18,6 +19,8 @@ import (
 const (
 	// roundNames is how many names one round copies or compares.
 	roundNames = 8 * bucket.Batch
+	// pagesBesideWork is how many pages have about that many names.
+	pagesBesideWork = 2
 	// A round sums up to roundPages pages of each side, or about roundSums elements.
 	roundPages, roundSums = 16, 4096
 )
@@ -50,7 +53,8 @@ type pass struct {
 	summing   bool
 	side      bucket.Side // whose names it collects
 	scanners  [2]*bucket.BulkScanner
-	held      heldNames
+	// It works on the held names, and meanwhile collects the next.
+	held, collected heldNames
 
 	total   int64 // the elements at its start
 	scanned int64 // since it began summing or collecting
@@ -105,7 +109,7 @@ func (p *pass) covers(a *bucket.Anchor) bool {
 
 // progress says how far the pass has come. Reading a name is a quarter of the work on it.
 func (p *pass) progress() progress.State {
-	state := progress.State{Label: "copying", Done: p.scanned - int64(p.held.left())*3/4}
+	state := progress.State{Label: "copying", Done: p.scanned - int64(p.held.left()+p.collected.left())*3/4}
 	if p.kind != backfill { // it reads two sides
 		state.Label, state.Done = "verifying", state.Done/2
 		if !p.summing {
@@ -126,11 +130,12 @@ func (p *pass) advance(ctx context.Context, share int) (elements int, finished b
 	case p.summing:
 		p.summing, p.scanned = false, 0
 		p.rewind()
-	case p.held.sorted:
-		elements, err = p.work(ctx)
-	case !p.scanners[p.side].Done() && !p.held.full():
-		elements, err = p.collect(ctx)
 	case p.held.left() > 0:
+		elements, err = p.workAndCollect(ctx)
+	case p.collecting():
+		elements, err = p.collect(ctx)
+	case p.collected.left() > 0:
+		p.held, p.collected = p.collected, p.held
 		p.held.sort()
 	case p.kind != backfill && p.side == bucket.Old:
 		p.side = bucket.New
@@ -164,13 +169,35 @@ func (p *pass) sum(ctx context.Context, share int) (elements int, err error) {
 	return elements / 2, err
 }
 
+// collecting reports whether there are more names, and room for them.
+func (p *pass) collecting() bool { return !p.scanners[p.side].Done() && !p.collected.full() }
+
+// workAndCollect does one round of work, and collects about as many names beside it, for the same reason as in sum.
+func (p *pass) workAndCollect(ctx context.Context) (int, error) {
+	var read int
+	var collector errgroup.Group
+	collector.Go(func() error {
+		for page := 0; page < pagesBesideWork && p.collecting(); page++ {
+			elements, err := p.collect(ctx)
+			if err != nil {
+				return err
+			}
+			read += elements
+		}
+		return nil
+	})
+	worked, err := p.work(ctx)
+	err = cmp.Or(err, collector.Wait())
+	return worked + read, err
+}
+
 // collect takes the names of one page that are to be copied or compared.
 func (p *pass) collect(ctx context.Context) (elements int, err error) {
 	items, err := p.scanners[p.side].Next(ctx)
 	for element := range slices.Chunk(items, p.anchor.ItemsPerElement()) {
 		elements++
 		if name := element[0]; p.sums == nil || p.sums.suspect(name) {
-			p.held.add(name, p.anchor.Order(name))
+			p.collected.add(name, p.anchor.Order(name))
 		}
 	}
 	p.scanned += int64(elements)
