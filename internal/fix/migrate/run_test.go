@@ -13,6 +13,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
+	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
@@ -199,4 +200,28 @@ func TestRunHoldsAKeyAgainstWhatItWasBefore(t *testing.T) {
 	network.Delay(s.server.Addr, 200*time.Millisecond)
 	task, _ := run(t, s.Operator, subject, migrate.Run{Stages: []int{100}, Hold: time.Hour})
 	splittest.WantError(t, task.Wait(), "rolled back", "before the move began")
+}
+
+// noRoom is a door that has no memory for a reply which is put together.
+type noRoom struct{}
+
+func (noRoom) Reserve(context.Context, int64) error { return errors.New("there is no room") }
+func (noRoom) Note(int64)                           {}
+
+func TestRunCountsKTLIMITAsAnError(t *testing.T) {
+	redistest.Slow(t)
+	t.Parallel()
+	s := newSite(t).ready(0)
+	splittest.Go(t, func(ctx context.Context) error {
+		for upstream.Sleep(ctx, 20*time.Millisecond) == nil {
+			s.app.HGetAll(form.Within(ctx, noRoom{}, 1), key)
+		}
+		return nil
+	})
+	redistest.Eventually(t, "the application has reported the errors", func() bool {
+		reports, _ := clients.List(t.Context(), s.Store().Conn)
+		return len(reports) > 0 && slices.ContainsFunc(reports[0].Timings, func(timing clients.Timing) bool { return timing.Limited > 0 })
+	})
+	task, _ := run(t, s.Operator, subject, migrate.Run{Stages: []int{100}, Hold: time.Hour})
+	splittest.WantError(t, task.Wait(), "rolled back", "fail")
 }
