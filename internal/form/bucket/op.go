@@ -65,7 +65,7 @@ type Outcome struct {
 	Status
 	// Lane is the one that refused.
 	Lane Lane
-	// Replies has one for each step. HINCRBY gives its number as a Bulk.
+	// Replies has one for each step. HINCRBY gives a number beyond 2^53 as a Bulk.
 	Replies []resp.Value
 	// Emptied says that the key has a deadline and may be empty now.
 	Emptied bool

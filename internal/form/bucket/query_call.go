@@ -13,7 +13,7 @@ import (
 const MaxBucketsInTransaction = 1024
 
 var transactionScript = upstream.LoadScript(lua, "common header key merge draw transaction", form.ExpirySource, form.PlainSource,
-	source("prelude"), "local function op(KEYS, ARGV, now)\nlocal wide\n", source("op"), "end\n")
+	source("prelude"), "local function op(KEYS, ARGV, now)\n", source("op"), "end\n")
 
 func source(name string) string {
 	text, _ := lua.ReadFile("lua/" + name + ".lua") // it is embedded

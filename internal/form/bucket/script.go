@@ -15,8 +15,8 @@ var lua embed.FS
 
 var (
 	anchorScript    = upstream.LoadScript(lua, "prelude common header anchor", form.ExpirySource)
-	opScript        = upstream.LoadScript(lua, "prelude op", "local wide\n")
-	unchangedScript = upstream.LoadScript(lua, "prelude unchanged op", "local wide\n")
+	opScript        = upstream.LoadScript(lua, "prelude op")
+	unchangedScript = upstream.LoadScript(lua, "prelude unchanged op")
 	restScript      = upstream.LoadScript(lua, "prelude rest")
 	peekScript      = upstream.LoadScript(lua, "prelude common peek")
 	laneScript      = upstream.LoadScript(lua, "prelude common lane")

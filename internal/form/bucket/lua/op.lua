@@ -12,7 +12,7 @@
 -- Reply: {OK, whether the key may have lost its last element while it has a deadline, replies...}
 local READS, ADDS, REMOVES, MAY_ADD = 0, 1, 2, 3
 local NO_DEADLINE, SOME_DEADLINE = 1, 2
-local KEYS, ARGV, call, pcall, byte, sub = KEYS, ARGV, redis.call, redis.pcall, string.byte, string.sub
+local KEYS, ARGV, call, pcall, byte, sub, type, unpack = KEYS, ARGV, redis.call, redis.pcall, string.byte, string.sub, type, unpack
 local lanes, writes, deadline, at, buckets, bucketCount, oneForAll = byte(ARGV[1], 1, 7)
 
 local anchor = #ARGV[1] > 7 and KEYS[#KEYS]
@@ -55,60 +55,41 @@ if writes == 1 and call('EXISTS', unpack(KEYS, buckets + 1, buckets + bucketCoun
   end
 end
 
-local replies, n = {OK, 0}, 2
-while ARGV[at] do
-  local head, verb = ARGV[at], ARGV[at + 1]
+local replies, n, head = {OK, 0}, 2, ARGV[at]
+while head do
   local l, b, effect, argc, element, bitsKey, place = byte(head, 1, 7)
-  local first, last = at + 2, at + 1 + argc
-  local bucket, control, reply = KEYS[buckets + b], controls[l] or controls[1], nil
-  if effect > MAY_ADD then
-    reply = wide.run(verb, first, last)
-  elseif wide and wide.deleted then
-    bucket, effect = wide.key, READS -- from here on it is an ordinary key
-  elseif effect ~= READS and control[5] == '1' then
-    -- The journal comes first, because a script that fails is not undone.
-    reply = pcall('ZADD', KEYS[lanes + l], control[6], ARGV[at + 1 + element])
-    if type(reply) ~= 'table' then reply = nil end
-  end
+  local verb, first, last = ARGV[at + 1], at + 2, at + 1 + argc
+  local bucket, control = KEYS[buckets + b], controls[l] or controls[1]
+  -- The journal comes first, because a script that fails is not undone.
+  local reply = effect ~= READS and control[5] == '1' and pcall('ZADD', KEYS[lanes + l], control[6], ARGV[at + 1 + element])
+  local card = effect == MAY_ADD and #head > 7 and (byte(verb) == 72 and 'HLEN' or 'ZCARD')
+  local before = card and call(card, bucket)
+  if not reply or type(reply) ~= 'table' then reply = pcall(verb, bucket, unpack(ARGV, first, last)) end
 
-  if not reply then
-    local card = effect == MAY_ADD and #head > 7 and (byte(verb) == 72 and 'HLEN' or 'ZCARD')
-    local before = card and call(card, bucket)
-    reply = pcall(verb, bucket, unpack(ARGV, first, last))
+  if reply ~= 0 and type(reply) == 'table' then
+    -- A replica has refused the first write, so nothing has run. Clients reconnect if the reply starts with this word.
+    if string.find(reply.err or '', 'READONLY', 1, true) then return redis.error_reply("READONLY You can't write against a read only replica.") end
+  elseif effect == READS then
     if writes == 0 and (not reply or reply == 0) and bitsKey > 0 and call('EXISTS', bucket) == 0
       and not hasBit(emptyBits(KEYS[bitsKey], sub(head, 8)), place) then
       return {UNSURE, l, n - 1}
     end
-    if effect ~= READS and type(reply) ~= 'table' then
-      local change = card and call(card, bucket) - before or effect == ADDS and reply or effect == REMOVES and -reply or 0
-      if bitsKey > 0 and (change < 0 or absent[bucket]) then
-        local empty = call('EXISTS', bucket) == 0 or nil
-        if empty ~= absent[bucket] then noteEmpty(KEYS[bitsKey], sub(head, 8), place, empty) end
-        absent[bucket] = empty
-      end
-      if change ~= 0 then
-        local left = #head > 7 and call('HINCRBY', KEYS[l], 'n' .. sub(head, 8), change)
-        -- The whole layout has no counters, and its bucket also holds lanes that it only follows.
-        if change < 0 and (left == 0 or not left) then
-          if wide then
-            wide.removed()
-          elseif control[2] ~= '0' or anchor and call('PTTL', anchor) >= 0 then
-            replies[2] = 1
-          end
-        end
-      end
+  else
+    local change = card and call(card, bucket) - before or effect == ADDS and reply or effect == REMOVES and -reply or 0
+    if bitsKey > 0 and (change < 0 or absent[bucket]) then
+      local empty = call('EXISTS', bucket) == 0 or nil
+      if empty ~= absent[bucket] then noteEmpty(KEYS[bitsKey], sub(head, 8), place, empty) end
+      absent[bucket] = empty
     end
-    if effect ~= READS and control[7] and control[5] == '0' then call('PEXPIRE', bucket, control[7]) end -- see group.lua
-    if verb == 'HINCRBY' and type(reply) == 'number' then
-      reply = call('HGET', bucket, ARGV[first]) -- Lua rounds integers above 2^53
+    if change ~= 0 then
+      local left = #head > 7 and call('HINCRBY', KEYS[l], 'n' .. sub(head, 8), change == 1 and '1' or change)
+      -- The whole layout has no counters, and its bucket also holds lanes that it only follows.
+      if change < 0 and (left == 0 or not left) and (control[2] ~= '0' or anchor and call('PTTL', anchor) >= 0) then replies[2] = 1 end
     end
-  end
-  -- A replica has refused the first write, so nothing has run. Clients reconnect if the reply starts with this word.
-  if type(reply) == 'table' and reply.err and string.find(reply.err, 'READONLY', 1, true) then
-    return redis.error_reply("READONLY You can't write against a read only replica.")
+    if control[7] and control[5] == '0' then call('PEXPIRE', bucket, control[7]) end -- see group.lua
+    if verb == 'HINCRBY' and math.abs(reply) >= 2 ^ 53 then reply = call('HGET', bucket, ARGV[first]) end -- Lua has rounded it
   end
   n, at = n + 1, last + 1
-  replies[n] = reply
+  replies[n], head = reply, ARGV[at]
 end
-if wide and wide.deleted then replies[2] = 1 end
 return replies
