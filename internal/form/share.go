@@ -67,12 +67,24 @@ type Seat[W any] struct {
 	sharing *Sharing[W]
 	trip    *trip[W] // nil if the caller sends its own work
 	work    *W
+	patient bool // it waits for the outcome of work that has been sent
 }
 
 // Do has sender send the work, by itself through c or with that of other callers. The error is that of c's context, if
 // that has ended first. The work may then have run or not, and the caller must not touch it again.
 func (s *Sharing[W]) Do(c *Client, work *W, size int, sender Sender[W]) error {
+	return s.Join(c, work, size, sender).do(c, work, sender)
+}
+
+// Take is Do for work whose outcome is the only copy of what it removes. Once that has been sent, Take waits for
+// the outcome even if c's context ends, as go-redis does. So a worker that is told to stop loses no job.
+func (s *Sharing[W]) Take(c *Client, work *W, size int, sender Sender[W]) error {
 	seat := s.Join(c, work, size, sender)
+	seat.patient = true
+	return seat.do(c, work, sender)
+}
+
+func (seat Seat[W]) do(c *Client, work *W, sender Sender[W]) error {
 	if !seat.Alone() {
 		defer seat.Leave(0)
 		return seat.Await(c.Ctx)
@@ -100,7 +112,7 @@ func (s *Sharing[W]) Join(c *Client, work *W, size int, sender Sender[W]) Seat[W
 	t := s.waiting
 	t.users.Add(1)
 	t.works, t.size = append(t.works, work), t.size+size
-	return Seat[W]{s, t, work}
+	return Seat[W]{sharing: s, trip: t, work: work}
 }
 
 func (s *Sharing[W]) limit() int { return minUnderWay + int(s.quickest/tripSpacing) }
@@ -178,12 +190,22 @@ func (seat Seat[W]) Await(ctx context.Context) error {
 		return nil
 	case <-ctx.Done():
 	}
+	if seat.withdraw() || !seat.patient {
+		return ctx.Err()
+	}
+	<-t.done
+	return nil
+}
+
+// withdraw takes the work out of its trip, and reports whether that was in time.
+func (seat Seat[W]) withdraw() bool {
+	t := seat.trip
 	seat.sharing.mu.Lock()
 	defer seat.sharing.mu.Unlock()
 	if !t.sent {
 		t.works = slices.DeleteFunc(t.works, func(w *W) bool { return w == seat.work })
 	}
-	return ctx.Err()
+	return !t.sent
 }
 
 // Leave gives the seat up. A caller that was Alone says how long its round trip took. The zero Seat has nothing to give up.

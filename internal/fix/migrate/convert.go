@@ -228,6 +228,9 @@ func (c *converter) convertString(ctx context.Context, key string) error {
 	return refusef("its clients keep chunking it again; deploy their rule with chunk: {mode: observe} first")
 }
 
+// mostUndone is how many times its length a list's merge may be set back.
+const mostUndone = 3
+
 func (c *converter) convertList(ctx context.Context, key string, a *segment.Anchor) (err error) {
 	lists := segment.Store{Conn: c.conn}
 	if a == nil {
@@ -248,17 +251,25 @@ func (c *converter) convertList(ctx context.Context, key string, a *segment.Anch
 	}
 	var page upstream.Page
 	var moved, bytes int64
+	var undone int64 // of a merge
 	for state := converting(key); err == nil && a != nil && (a.Merging || a.Left() > 0); state.Done += moved {
 		if a.Merging != c.Merge {
 			return refusef("another keytamer has turned it round; stop one of the two")
 		}
+		if undone > mostUndone*max(a.Len(), segment.MaxSize) {
+			return refusef("its clients keep cutting it again, for LREM or LINSERT far from its ends, each of which would stall the server on an ordinary list; " +
+				"it works as it is, so stop those commands and run this again")
+		}
 		state.Total = state.Done + a.Left()
 		c.work.Show(state)
-		n := page.After(bytes)
+		n, cut := page.After(bytes), a.Cut
 		err = c.work.Do(ctx, n, func() (err error) {
 			a, moved, bytes, err = lists.Move(ctx, a, n)
 			return err
 		})
+		if c.Merge && a != nil && cut+moved-a.Cut > a.Size { // a shift moves the cut too, but not as far
+			undone += cut + moved - a.Cut
+		}
 	}
 	if errors.Is(err, form.ErrChanged) || err == nil && a == nil { // it is merged or deleted
 		return c.delist(ctx, key)

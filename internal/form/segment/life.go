@@ -43,8 +43,13 @@ type result struct {
 }
 
 // send makes a call of a script on the list at key.
-func (s Store) send(ctx context.Context, key string, call *upstream.Call) (r result, err error) {
+func (s Store) send(ctx context.Context, key string, call *upstream.Call) (result, error) {
 	upstream.Run(ctx, s.Conn, call)
+	return replyOf(key, call)
+}
+
+// replyOf reads the reply to a call that has been made.
+func replyOf(key string, call *upstream.Call) (r result, err error) {
 	code, rest, err := call.Coded()
 	if err != nil {
 		return r, err
@@ -126,6 +131,34 @@ func (s Store) Move(ctx context.Context, a *Anchor, n int) (now *Anchor, moved, 
 		err = s.settle(ctx, now)
 	}
 	return now, r.values[0].Int, r.values[1].Int, err
+}
+
+// cutsAtOnce is how many segments cutPast fills in a round trip. A merge empties one, so it falls behind.
+const cutsAtOnce = 4
+
+// cutPast moves the cut to before a position, whichever way the list is being converted. It goes
+// a little further, so that a merge does not undo that at once. It stops if the list is no longer the same.
+func (s Store) cutPast(ctx context.Context, a *Anchor, position int64) error {
+	for a.Cut > max(a.Head, position-cutsAtOnce*a.Size) {
+		keys := a.keys(a.segmentOf(a.Cut) + 1)
+		for i := range int64(cutsAtOnce + 1) {
+			keys = append(keys, a.part(keyname.Segment, a.segmentOf(a.Cut)-i))
+		}
+		calls := make([]*upstream.Call, cutsAtOnce)
+		for i := range calls {
+			calls[i] = lifeScript.Call(keys, "cut", a.ID, a.Size)
+		}
+		upstream.Run(upstream.Alone(ctx), s.Conn, calls...)
+		r, err := replyOf(a.Key, calls[cutsAtOnce-1]) // whatever has stopped another call for good has stopped this one
+		if err != nil || r.code == codeGone {
+			return err
+		}
+		a = r.anchor
+		if err := s.settle(ctx, a); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // settleAtOnce is how many segments one call takes a shift through.

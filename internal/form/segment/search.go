@@ -21,6 +21,7 @@ const (
 	searchEnded = iota
 	_           // it has paused
 	searchLost
+	searchDeep
 )
 
 const (
@@ -28,7 +29,7 @@ const (
 	firstReach = 3
 	// unlimited stands for a count of 0.
 	unlimited = math.MaxInt64
-	// maxRestarts is how often a search may lose its place without having come any further.
+	// maxRestarts is how often a search may lose its place.
 	maxRestarts = 8
 
 	errTooManyShifts = resp.ReplyError("TRYAGAIN the segmented list is edited in the middle too fast for this search to keep its place; an LREM may have removed some elements")
@@ -177,6 +178,10 @@ func serveSearch(c *form.Client, r *form.Request) (resp.Value, error) {
 		switch state {
 		case searchEnded:
 			return s.reply(w.results, w.anchor.Len() > 0), nil
+		case searchDeep:
+			if err := (Store{c.Conn}).cutPast(c.Ctx, w.anchor, *w.place); err != nil {
+				return resp.Value{}, err
+			}
 		case searchLost:
 			restarts++
 			w.search, w.place = s, nil

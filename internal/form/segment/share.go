@@ -2,6 +2,7 @@ package segment
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
@@ -62,9 +63,17 @@ func (w *listWork) send(c *form.Client, n int, atomic bool) ([]resp.Value, *Anch
 		return Store{c.Conn}.run(c.Ctx, w.anchor, steps, atomic, ttl, nil)
 	}
 	p := &parcel{route: w.route, steps: steps, ttl: ttl}
-	if !w.mayShare {
+	sharing := &w.route.sharing[slices.Index(joinable[:], steps[0].Verb)]
+	var err error
+	switch {
+	case !w.mayShare:
 		sendJoined(c, []*parcel{p})
-	} else if err := w.route.sharing[slices.Index(joinable[:], steps[0].Verb)].Do(c, p, size, sendJoined); err != nil {
+	case strings.HasSuffix(steps[0].Verb, "POP"):
+		err = sharing.Take(c, p, size, sendJoined)
+	default:
+		err = sharing.Do(c, p, size, sendJoined)
+	}
+	if err != nil {
 		return nil, nil, err
 	}
 	return p.replies, p.anchor, p.err

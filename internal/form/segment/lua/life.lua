@@ -59,16 +59,20 @@ if verb == 'settle' then -- id: carries a shift on
 end
 
 -- move id count: takes elements across the cut, in the anchor's direction. Reply: how many, and their bytes.
+-- cut id count: is a move into the segments in any case. A removal may be waiting for it, so it runs on a full server too.
 if a.toward ~= 0 then return {STALE, text} end
-local n, bytes = math.min(ARGV[3], a.merging and a.tail - a.cut or a.cut - a.head), 0
+local merging = a.merging and verb == 'move'
+local n, bytes = math.min(ARGV[3], merging and a.tail - a.cut or a.cut - a.head), 0
 if n > 0 then
-  local segment = segmentOf(a.merging and a.cut or a.cut - 1)
+  local segment = segmentOf(merging and a.cut or a.cut - 1)
   local name, has = declared[segment % RING], held(segment, a.cut, a.tail)
   if not name then return {STALE, text} end
   if redis.call('LLEN', KEYS[2]) ~= a.cut - a.head or has > 0 and redis.call('LLEN', name) ~= has then return {BROKEN, text} end
+  if verb == 'cut' then allowWhenFull() end
   failWhenFull()
+  redis.call('LTRIM', KEYS[3], 0, -1) -- a user that lacks it must be stopped before it has copied anything
   local elements
-  if a.merging then
+  if merging then
     n = math.min(n, has)
     elements = redis.call('LRANGE', name, 0, n - 1)
     redis.call('RPUSH', KEYS[2], unpack(elements))
@@ -81,11 +85,11 @@ if n > 0 then
     redis.call('LPUSH', name, unpack(elements))
     redis.call('LTRIM', KEYS[2], 0, -n - 1)
   end
-  a.cut = a.cut + (a.merging and n or -n)
+  a.cut = a.cut + (merging and n or -n)
   save()
   for i = 1, n do bytes = bytes + #elements[i] end
 end
-if a.merging and a.cut == a.tail then
+if merging and a.cut == a.tail then
   if redis.call('LLEN', KEYS[2]) ~= a.cut - a.head then return {BROKEN, text} end
   redis.call('DEL', key, KEYS[4], KEYS[5])
   text = false

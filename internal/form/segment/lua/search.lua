@@ -1,9 +1,10 @@
 -- LPOS, LREM and LINSERT. What they do depends on the elements, so they cannot be planned, and act at once.
 -- Arguments: 1 to go from the head or -1 from the tail; how many matches are wanted; how many to pass over first; how many elements
 -- to compare; the element; for LINSERT, BEFORE or AFTER and the new element; and to go on with a search, the list's id, its shifts and the place.
--- Reply: {ENDED, PAUSED or LOST, the place, how many are yet to be passed over, and to be compared, results}. The results are the indexes
+-- Reply: {ENDED, PAUSED, LOST or DEEP, the place, how many are yet to be passed over, and to be compared, results}. The results are the indexes
 -- of the matches, how many were removed, or the new length. ENDED says that no more will come.
-local ENDED, PAUSED, LOST = 0, 1, 2
+-- DEEP says that the next match lies too far inside the whole part to be edited there, so the caller must first move the cut past it.
+local ENDED, PAUSED, LOST, DEEP = 0, 1, 2, 3
 -- A search compares about MAX_COMPARED elements in one script. One that goes through Lua counts as several.
 local MAX_COMPARED, MAX_REMOVED, MAX_FOUND = 40000, 100, 2000
 -- DOOMED stands in an element's place for a moment, because Redis removes and inserts only by value.
@@ -117,12 +118,25 @@ local function removeFirst(positions, mustSettle)
   rehearseEdit('LREM', KEYS[3], 0, '')
   while positions[1] and positions[1] >= from and positions[1] < to do going[#going + 1] = table.remove(positions, 1) end
   for _, position in ipairs(going) do redis.call('LSET', name, whole(position - from), DOOMED .. a.id) end
-  redis.call('LREM', name, going[1] - from < to - going[1] and #going or -#going, DOOMED .. a.id)
+  redis.call('LREM', name, going[1] - from < to - going[#going] and #going or -#going, DOOMED .. a.id)
   -- In this order no shift moves a position that is yet to go.
   table.sort(going, function(p, q) return p * toward > q * toward end)
   for _, position in ipairs(going) do shift(position, toward, -1) end
   rebalance(part, toward, -#going)
   return #going, toward
+end
+
+-- placeBefore returns the place from which a search meets a position first.
+local function placeBefore(s, position) return s.direction > 0 and position or position + 1 end
+
+-- isDeep reports whether editing some matches would walk too much of the whole part. Redis goes to
+-- an element by value: LINSERT from the head, and LREM from either end until it has met all that it removes.
+local function isDeep(verb, found)
+  local lowest, highest = math.huge, -math.huge
+  for _, position in ipairs(found) do
+    if position < a.cut then lowest, highest = math.min(lowest, position), math.max(highest, position) end
+  end
+  return highest - a.head > MAX_COMPARED and (verb == 'LINSERT' or a.cut - lowest > MAX_COMPARED)
 end
 
 -- remove removes the matches of a search until a shift cannot be settled. It returns how many and whether that was all, or nil if it cannot.
@@ -134,7 +148,7 @@ local function remove(s, found, mustSettle)
     for i = 1, toward == s.direction and #found or 0 do found[i] = found[i] - toward * n end
     removed = removed + n
   end
-  s.place = found[1] and found[1] + (s.direction > 0 and 0 or 1) or follow(s.place, seen)
+  s.place = found[1] and placeBefore(s, found[1]) or follow(s.place, seen)
   return removed, #found == 0
 end
 
@@ -149,6 +163,8 @@ local function search(verb, first, last, atomic)
   local found, ended = scan(s)
   if not found then return 'broken' end
   if atomic and not ended then return 'limit' end
+  -- The matches of an atomic search are as near to an end as it may compare.
+  if not atomic and verb ~= 'LPOS' and isDeep(verb, found) then return {DEEP, placeBefore(s, found[1]), s.skip, s.left, {}} end
   if atomic then movesLeft = math.huge end -- the declared segments bound them
   if verb == 'LPOS' then
     for i = 1, #found do found[i] = found[i] - a.head end

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,6 +19,7 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/form/segment"
+	"github.com/keytamer-dev/keytamer/internal/keyname"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 	"github.com/keytamer-dev/keytamer/internal/test/doortest"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
@@ -379,4 +381,83 @@ func TestAnyClientFinishesAShift(t *testing.T) {
 		redistest.Must(t, s.doors[0].Del(ctx, "l:a"))
 		s.want("the parts", s.Keys("kt:{*"), []string(nil))
 	}
+}
+
+// Redis walks a list to insert or remove, so the part that is still whole must be short by the time of the edit.
+func TestAnEditDeepInTheWholePartCutsItFirst(t *testing.T) {
+	t.Parallel()
+	const length, place = 90_000, 45_000
+	s := newSite(t, redistest.Default, false, listRule(t))
+	ctx := t.Context()
+	for i, edit := range [][]any{
+		{"linsert", "before", place, "new"}, {"linsert", "after", place, "new"}, {"lrem", 0, place}, {"lrem", -1, place},
+	} {
+		merging := i%2 == 1
+		redistest.Must(t, s.Direct.Do(ctx, numbered("l:a", length)...))
+		redistest.Must(t, s.Direct.Copy(ctx, "l:a", "twin", 0, true))
+		s.turn("l:a", segment.MaxSize, merging)
+		on := func(rdb redis.UniversalClient, key string) []any {
+			reply := redistest.Must(t, rdb.Do(ctx, append([]any{edit[0], key}, edit[1:]...)...)).Val()
+			return []any{reply, rdb.LRange(ctx, key, 0, -1).Val()}
+		}
+		if got, want := on(s.doors[i/2], "l:a"), on(s.Direct, "twin"); !reflect.DeepEqual(got, want) {
+			t.Errorf("%v gives %v, want %v and the same elements as a plain list", edit, got[0], want[0])
+		}
+		if a := s.describe("l:a").List; a.Cut-a.Head > place || a.Merging != merging {
+			t.Errorf("after %v the anchor is %+v, want the cut before the place and the same direction", edit, a)
+		}
+		redistest.Must(t, s.doors[0].Del(ctx, "l:a"))
+	}
+}
+
+func TestAWorkerThatIsToldToStopLosesNoJob(t *testing.T) {
+	t.Parallel()
+	const jobs = 2000
+	s := newSite(t, redistest.Default, false, listRule(t))
+	redistest.Must(t, s.Direct.Do(t.Context(), numbered("l:a", jobs)...))
+	s.convert("l:a", 100, 100, false)
+	var taken atomic.Int64
+	for range 10 {
+		ctx, stop := context.WithCancel(t.Context())
+		var workers sync.WaitGroup
+		for range 20 {
+			workers.Go(func() {
+				for s.doors[0].BLPop(ctx, time.Second, "l:a").Err() == nil {
+					if taken.Add(1)%100 == 0 {
+						stop()
+					}
+				}
+			})
+		}
+		workers.Wait()
+		stop()
+	}
+	s.want("the jobs that were taken or are left", taken.Load()+s.doors[0].LLen(t.Context(), "l:a").Val(), int64(jobs))
+}
+
+// What the scripts store must stay readable. A change here needs a new segment.Version.
+func TestWhatAShiftStoresIsPinned(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, redistest.Default, false, listRule(t))
+	ctx := t.Context()
+	// This is a list of version 1, as it is stored in the middle of a takeover.
+	part := func(name string) string { return "kt:{" + keyname.Tag(keyname.Slot("l:a")) + "}:abc:" + name + ":l:a" }
+	redistest.Must(t, s.Direct.Set(ctx, "l:a", keyname.ListMagic+"1 abc 3 0 2 8 00 0", 0))
+	redistest.Must(t, s.Direct.Set(ctx, part("j0"), "0 2 0", 0))
+	for name, elements := range map[string][]any{"w0": {"a", "b"}, "s0": {"c"}, "s1": {"d", "e", "f"}, "s2": {"g", "h"}} {
+		redistest.Must(t, s.Direct.RPush(ctx, part(name), elements...))
+	}
+	stored := func() (all []string) {
+		all = append(all, strings.TrimPrefix(s.Direct.Get(ctx, "l:a").Val(), keyname.ListMagic))
+		for _, name := range []string{"w0", "s0", "s1", "s2", "j1"} {
+			all = append(all, strings.Join(s.Direct.LRange(ctx, part(name), 0, -1).Val(), ","))
+		}
+		return all
+	}
+	s.want("the list", strings.Join(s.doors[0].LRange(ctx, "l:a", 0, -1).Val(), ""), "abcdefgh")
+	redistest.Must(t, s.doors[0].RPush(ctx, "l:a", "i"))
+	s.want("before a shift", stored(), []string{"1 abc 3 0 2 9 00 0", "a,b", "c", "d,e,f", "g,h,i", ""})
+	redistest.Must(t, s.doors[0].LRem(ctx, "l:a", 1, "e"))
+	redistest.Must(t, s.doors[1].LInsertBefore(ctx, "l:a", "c", "new"))
+	s.want("after two", stored(), []string{"2 abc 3 -1 1 8 00 0 2 0 0 0", "a,b", "new,c", "d,f,g", "h,i", "2 -1 1,4 1 -1"})
 }
