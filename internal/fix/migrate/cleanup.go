@@ -73,9 +73,9 @@ func (j *job) checkFinish(ctx context.Context) error {
 	all, err := j.primaries(ctx)
 	for _, k := range j.active() {
 		if err == nil {
-			err = j.mayFinish(k.anchor)
+			err = j.mayFinish(k.seen())
 		}
-		if err == nil && k.anchor.Keep == "" && !k.anchor.New.Whole() && !j.forced() {
+		if err == nil && k.seen().Keep == "" && !k.seen().New.Whole() && !j.forced() {
 			err = all.evicting()
 		}
 	}
@@ -99,7 +99,7 @@ func (j *job) finish(ctx context.Context) error {
 		if err := j.mendAll(ctx); err != nil {
 			return err
 		}
-		if _, err := j.verify(ctx, false, func(k *key) bool { return k.anchor.Keep == "" }); err != nil {
+		if err := j.verify(ctx, false, func(k *key) bool { return k.seen().Keep == "" }); err != nil {
 			return err
 		}
 		if err := j.checkVerdicts(); err != nil {
@@ -119,7 +119,7 @@ func (j *job) doubted(ctx context.Context) (map[*key]doubt, error) {
 	all, err := j.primaries(ctx)
 	doubts := map[*key]doubt{}
 	for _, k := range j.active() {
-		if d := all.doubt(k.anchor, k.controls); d.why != "" && k.anchor.Keep == "" {
+		if d := all.doubt(k.seen(), k.controls); d.why != "" && k.seen().Keep == "" {
 			doubts[k] = d
 		}
 	}
@@ -173,7 +173,7 @@ func (m *Migrator) Abort(ctx context.Context, s Subject) error {
 func (j *job) cleanUp(ctx context.Context, keep bucket.Side, allows func(*key, *bucket.Anchor) (bool, error)) error {
 	err := j.changeKeys(ctx, "keep", keep.String(), func(ctx context.Context, k *key) (*bucket.Anchor, error) {
 		return edit(ctx, j.store, k.name, func(a *bucket.Anchor) (bool, error) {
-			if !a.Moving() || a.New.ID != k.target.ID {
+			if !a.Moving() || a.New.ID != k.target {
 				return false, nil
 			}
 			allowed, err := allows(k, a)
@@ -196,7 +196,7 @@ func (j *job) awaitCleanups(ctx context.Context) error {
 		if err := j.stuck(); err != nil {
 			return true, err
 		}
-		return j.count(func(k *key) bool { return k.active() && k.anchor.Keep != "" }) == 0, nil
+		return j.count(func(k *key) bool { return k.active() && k.seen().Keep != "" }) == 0, nil
 	})
 }
 
@@ -204,10 +204,14 @@ func (j *job) awaitCleanups(ctx context.Context) error {
 func (j *job) end(ctx context.Context) error {
 	err := j.each(ctx, j.keys, func(ctx context.Context, k *key) error {
 		switch {
-		case k.anchor == nil && k.fault == nil:
+		case k.seen() == nil && k.fault == nil:
 			return j.delist(ctx, k.name)
-		case k.anchor != nil && !k.moving() && k.anchor.Old.ID != k.target.ID: // it was aborted, or a failover has forgotten the move
-			return j.endDualWrite(ctx, k.anchor)
+		case k.seen() != nil && !k.moving() && k.seen().Old.ID != k.target: // it was aborted, or a failover has forgotten the move
+			found, err := j.store.Read(ctx, k.name)
+			if err != nil || found.Anchor == nil || found.Anchor.Moving() {
+				return err
+			}
+			return j.endDualWrite(ctx, found.Anchor)
 		}
 		return nil
 	})

@@ -198,8 +198,9 @@ func (j *job) glance(ctx context.Context) {
 	var names []string
 	for ; j.nextGlance < len(j.keys) && len(calls) < glanceJournals; j.nextGlance++ {
 		if k := j.keys[j.nextGlance]; k.active() {
-			for number := range k.anchor.Lanes {
-				owner := bucket.Lane{Anchor: k.anchor, Side: k.anchor.Target(number), Number: number}
+			a := k.seen()
+			for number := range a.Lanes {
+				owner := bucket.Lane{Anchor: a, Side: a.Target(number), Number: number}
 				calls, names = append(calls, upstream.Keyed("zcard", owner.Journal())), append(names, k.name)
 			}
 		}

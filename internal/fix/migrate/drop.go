@@ -65,8 +65,8 @@ func (j *job) makeSafe(ctx context.Context, k *key) (waiting string, err error) 
 	if err != nil {
 		return "", err
 	}
-	if k.stability.since.IsZero() || k.stability.home != home || !k.controls.SameServers(k.stability.controls) {
-		k.stability = stability{since: time.Now(), home: home, controls: k.controls}
+	if k.waits.stability.since.IsZero() || k.waits.stability.home != home || !k.controls.SameServers(k.waits.stability.controls) {
+		k.waits.stability = stability{since: time.Now(), home: home, controls: k.controls}
 	}
 	// A replica that has been down still has the old side as it was then, as it has any other key. Of the new side it may have nothing.
 	q := healthyReplicas
@@ -77,14 +77,14 @@ func (j *job) makeSafe(ctx context.Context, k *key) (waiting string, err error) 
 		q = allReplicas
 	}
 	for {
-		waiting, err = j.awaitReplicas(ctx, a, k.controls, home, k.stability.since, q)
-		if waiting != "" || err != nil || k.stability.sealed {
+		waiting, err = j.awaitReplicas(ctx, a, k.controls, home, k.waits.stability.since, q)
+		if waiting != "" || err != nil || k.waits.stability.sealed {
 			return waiting, err
 		}
 		if err := j.store.Seal(ctx, a, k.controls); err != nil {
 			return "", err
 		}
-		k.stability.sealed, k.stability.since = true, time.Now()
+		k.waits.stability.sealed, k.waits.stability.since = true, time.Now()
 	}
 }
 

@@ -18,6 +18,8 @@ import (
 
 const (
 	relistEvery = 5 * time.Second
+	// relistKeys is how many anchors it holds at once meanwhile.
+	relistKeys = 1024
 	// mostAlarms is how many keys that are set aside get an alarm of their own.
 	mostAlarms = 10
 )
@@ -141,10 +143,23 @@ func (j *job) relist(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	anchors, unreadable, err := j.readAnchors(ctx, slices.DeleteFunc(names, func(name string) bool {
+	names = slices.DeleteFunc(names, func(name string) bool {
 		k := j.byName[name]
 		return k != nil && k.moving()
-	}))
+	})
+	for some := range slices.Chunk(names, relistKeys) {
+		if err = j.addMoving(ctx, some); err != nil {
+			break
+		}
+	}
+	// A pattern may have very many keys at rest, so this takes at most a twentieth of the time.
+	j.relistAt = time.Now().Add(max(relistEvery, 20*time.Since(began)))
+	return err
+}
+
+// addMoving adds those of some keys that are being moved.
+func (j *job) addMoving(ctx context.Context, names []string) error {
+	anchors, unreadable, err := j.readAnchors(ctx, names)
 	for _, a := range anchors {
 		if a.Moving() {
 			j.add(ctx, a)
@@ -155,8 +170,6 @@ func (j *job) relist(ctx context.Context) error {
 			return why
 		}
 	}
-	// A pattern may have very many keys at rest, so this takes at most a twentieth of the time.
-	j.relistAt = time.Now().Add(max(relistEvery, 20*time.Since(began)))
 	return err
 }
 
@@ -177,6 +190,7 @@ func (j *job) add(ctx context.Context, a *bucket.Anchor) {
 	if k := j.key(ctx, a.Key); !k.moving() {
 		k.see(a)
 		j.queuePass(k)
+		j.shelve(k)
 	}
 }
 

@@ -15,37 +15,52 @@ const restAfterRefusal = time.Second
 
 // key is one key of a job, as last seen.
 type key struct {
-	name     string
-	anchor   *bucket.Anchor // nil if it is not split
+	name string
+	// The anchor, the controls and the waits are there once see has taken an anchor, until the key is shelved. Then it has the outline.
+	anchor   *bucket.Anchor
 	controls bucket.Controls
-	// settled says that the anchor has been pushed, and each lane is with the side that it names.
-	settled bool
+	waits    *waits
+	outline  outline
+	lag      int64 // how many elements its followers lacked when it was last tended
 	// held says why a lane is not with that side yet, and refusal why it will not get there without the operator.
-	held      string
-	refusal   error
-	stability stability
-	// estrangedSince is since when a side has not been heard by the other, or zero.
-	estrangedSince time.Time
+	held    string
+	refusal error
 	// fault is why a pattern goes on without this key, as of the last look at it, and
 	// passFault why it does so until the key's plan changes.
 	fault, passFault error
-	// target is the layout that it was last seen being moved into.
-	target bucket.Layout
+	// target is the id of the layout that it was last seen being moved into.
+	target string
 	// loss says what a forced cleanup has dropped over an alarm.
 	loss error
 	// leftBehind names its parts if it has expired or was deleted while it was being moved.
 	leftBehind []expiring.Entry
 
-	pass       *pass
+	pass    *pass
+	verdict *Verdict
+
+	// settled says that the anchor has been pushed, and each lane is with the side that it names.
+	settled    bool
+	merging    bool // its target is whole
 	queued     bool // it is in the job's line for passes
 	backfilled bool // this process has copied everything once
 	wanted     bool // a verify has been asked for
 	repairing  bool // and is to repair
-	verdict    *Verdict
-	restUntil  time.Time
 }
 
-func (k *key) moving() bool { return k.anchor != nil && k.anchor.Moving() }
+// waits is what the next visit to a key must know of the earlier ones.
+type waits struct {
+	stability stability
+	// estrangedSince is since when a side has not been heard by the other, or zero.
+	estrangedSince time.Time
+	restUntil      time.Time
+}
+
+func (k *key) moving() bool {
+	if k.shelved() {
+		return k.outline.state.Value().moving
+	}
+	return k.anchor != nil && k.anchor.Moving()
+}
 
 // active reports whether the key is being moved, and has not been set aside.
 func (k *key) active() bool { return k.moving() && k.fault == nil && k.passFault == nil }
@@ -54,16 +69,20 @@ func (k *key) subject() Subject { return Subject{Name: k.name} }
 
 // see takes a fresh anchor, and forgets what it makes obsolete.
 func (k *key) see(a *bucket.Anchor) {
-	if a == nil || !a.SamePlan(k.anchor) {
+	was := k.seen()
+	if a == nil || !a.SamePlan(was) {
 		k.passFault = nil
 	}
-	if a == nil && k.moving() && k.anchor.Keep == "" {
-		k.leftBehind = k.anchor.Entries()
+	if a == nil && k.moving() && was.Keep == "" {
+		k.leftBehind = was.Entries()
 	}
-	k.anchor = a
+	k.anchor, k.outline = a, outline{}
 	k.settled, k.held, k.refusal = !k.moving(), "", nil
-	if k.moving() && k.target.ID != a.New.ID {
-		*k = key{name: k.name, anchor: a, target: *a.New, queued: k.queued}
+	if k.moving() && k.target != a.New.ID {
+		*k = key{name: k.name, anchor: a, target: a.New.ID, merging: a.New.Whole(), queued: k.queued}
+	}
+	if k.waits == nil {
+		k.waits = new(waits)
 	}
 	// Another migrator may have made the key ready.
 	if k.pass != nil && (!k.moving() || !k.pass.covers(a) || a.Ready != k.pass.anchor.Ready) {
@@ -87,6 +106,7 @@ func (j *job) tend(ctx context.Context, k *key, servers func() (primaries, error
 	if k.controls, err = j.store.Push(ctx, a, bucket.MaxLag); err != nil {
 		return false, err
 	}
+	k.lag = k.controls.Lag()
 	if k.controls.Missing(a) > 0 {
 		return false, j.renew(ctx, k)
 	}
@@ -129,7 +149,7 @@ func (j *job) tend(ctx context.Context, k *key, servers func() (primaries, error
 	if placed && a.Keep != "" {
 		return j.dropSide(ctx, k)
 	}
-	k.settled, k.stability = placed, stability{}
+	k.settled, k.waits.stability = placed, stability{}
 	if len(misplaced) == 0 {
 		return busy, nil
 	}
@@ -161,7 +181,7 @@ func (j *job) flip(ctx context.Context, k *key, owners []bucket.Lane, servers fu
 			return false, nil
 		}
 	}
-	if time.Now().Before(k.restUntil) {
+	if time.Now().Before(k.waits.restUntil) {
 		k.held = fmt.Sprintf("waiting: a lane of %s is written faster than its journal is copied; it helps to run this nearer to the servers", k.subject())
 		return false, nil
 	}
@@ -180,7 +200,7 @@ func (j *job) flip(ctx context.Context, k *key, owners []bucket.Lane, servers fu
 	}
 	if refused { // the flips pause, unless that was because the plan has changed
 		if now, _ := j.store.Peek(ctx, k.name); a.SamePlan(now) {
-			k.restUntil = time.Now().Add(restAfterRefusal)
+			k.waits.restUntil = time.Now().Add(restAfterRefusal)
 		}
 	}
 	return tried, nil
@@ -192,14 +212,14 @@ func (j *job) reconcile(ctx context.Context, k *key) (estranged bool, err error)
 	a := k.anchor
 	unheard := slices.DeleteFunc(allLanes(a), func(lane bucket.Lane) bool { return !k.controls.Unheard(lane.Side, lane.Number) })
 	if len(unheard) == 0 {
-		k.estrangedSince = time.Time{}
+		k.waits.estrangedSince = time.Time{}
 		return false, nil
 	}
-	if k.estrangedSince.IsZero() { // the two looks may merely have had a rejoin between them
-		k.estrangedSince = time.Now()
+	if k.waits.estrangedSince.IsZero() { // the two looks may merely have had a rejoin between them
+		k.waits.estrangedSince = time.Now()
 		return true, nil
 	}
-	k.held, err = j.awaitReplicas(ctx, a, k.controls, "", k.estrangedSince, healthyReplicas)
+	k.held, err = j.awaitReplicas(ctx, a, k.controls, "", k.waits.estrangedSince, healthyReplicas)
 	for i := 0; i < len(unheard) && k.held == "" && err == nil; i++ {
 		err = j.store.Doubt(ctx, unheard[i], k.controls[unheard[i].Side][unheard[i].Number].Server)
 	}

@@ -11,11 +11,25 @@ import (
 
 // needsPass reports whether a key has a pass under way, or due.
 func (j *job) needsPass(k *key) bool {
-	return k.active() && (k.wanted || j.copies && !k.anchor.Ready && k.anchor.Keep == "")
+	if !k.active() || k.wanted || !j.copies {
+		return k.active() && k.wanted
+	}
+	a := k.seen()
+	return !a.Ready && a.Keep == ""
 }
 
 // advancePass does one round of a key's pass, and begins or ends it if need be.
 func (j *job) advancePass(ctx context.Context, k *key) (elements int, err error) {
+	if k.shelved() {
+		found, err := j.store.Read(ctx, k.name)
+		if err != nil {
+			return 0, err
+		}
+		k.see(found.Anchor)
+		if !j.needsPass(k) {
+			return 0, nil
+		}
+	}
 	if k.pass == nil {
 		kind := check
 		switch {

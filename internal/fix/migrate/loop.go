@@ -162,6 +162,7 @@ func (j *job) sweep(ctx context.Context, failing bool) (bool, error) {
 			j.sweptLag = max(j.sweptLag, lag)
 			j.drainer.notice(k.name, lag)
 		}
+		j.shelve(k)
 	}
 	j.glance(ctx)
 	return busy.Load(), cmp.Or(err, cmp.Or(failures...))
@@ -221,7 +222,7 @@ func (j *job) work(ctx context.Context, deadline time.Time) (worked bool, err er
 		k := j.nextPass()
 		finding := k == nil && j.finding()
 		gate := j.readGate
-		if finding || k != nil && !k.anchor.Ready && !k.backfilled {
+		if finding || k != nil && !k.seen().Ready && !k.backfilled {
 			gate = j.copyGate
 		}
 		switch {
@@ -267,6 +268,7 @@ func (j *job) advanceFirstPass(ctx context.Context) (elements int, err error) {
 	if k.pass == nil {
 		j.dequeuePass()
 		j.queuePass(k)
+		j.shelve(k)
 	}
 	return elements, err
 }

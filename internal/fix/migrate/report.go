@@ -29,7 +29,7 @@ func (j *job) report(ctx context.Context) {
 		state = k.pass.progress()
 	default:
 		for _, k := range j.active() {
-			state.Done += k.controls.Lag()
+			state.Done += k.lag
 		}
 		state.Label += "; journal lag"
 		if time.Until(j.holdUntil) > 0 {
@@ -59,7 +59,7 @@ func (j *job) raiseAlarms(ctx context.Context) {
 	}
 	var alarms []string
 	for _, k := range j.active() {
-		if d := all.doubt(k.anchor, k.controls); d.why != "" && !d.mendable && k.anchor.Keep == "" && len(alarms) < 3 {
+		if d := all.doubt(k.seen(), k.controls); d.why != "" && !d.mendable && k.seen().Keep == "" && len(alarms) < 3 {
 			alarms = append(alarms, j.needsVerify(k.subject(), d, j.subject))
 		}
 	}

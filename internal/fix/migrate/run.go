@@ -66,7 +66,7 @@ func (m *Migrator) stand(ctx context.Context, s Subject, do func(*job) error) (O
 // start starts the job's keys, and works until all are ready. The job has no keys if there is nothing to do.
 func (j *job) start(ctx context.Context, start Start, remedy plan.Remedy) error {
 	for _, k := range j.active() {
-		if other := remedyOf(k.anchor); remedy != "" && other != remedy {
+		if other := remedyOf(k.seen()); remedy != "" && other != remedy {
 			return refusef("%s is in the middle of a %s; finish that first, or end it with %s", k.subject(), other, j.Command("abort", j.subject, "--execute"))
 		}
 	}
@@ -74,7 +74,7 @@ func (j *job) start(ctx context.Context, start Start, remedy plan.Remedy) error 
 		return err
 	}
 	err := j.until(ctx, "dual write", func() (bool, error) {
-		return !j.finding() && j.count(func(k *key) bool { return k.active() && !k.anchor.Ready }) == 0, nil
+		return !j.finding() && j.count(func(k *key) bool { return k.active() && !k.seen().Ready }) == 0, nil
 	})
 	if is[*Refusal](err) && len(j.keys) == 0 {
 		err = errors.Join(err, j.closeControl(ctx))
@@ -168,9 +168,9 @@ func (j *job) keepCurrent(ctx context.Context) error {
 
 func (j *job) outcome() (o Outcome) {
 	for _, k := range j.keys {
-		switch {
+		switch a := k.seen(); {
 		case k.moving() || k.fault != nil:
-		case k.anchor != nil && k.anchor.Old.ID == k.target.ID, k.anchor == nil && k.target.Whole():
+		case a != nil && a.Old.ID == k.target, a == nil && k.merging:
 			o.Moved++
 		default:
 			o.Aborted++
@@ -211,13 +211,13 @@ func (m *Migrator) Run(ctx context.Context, s Subject, run Run) (Outcome, error)
 func (j *job) runStages(ctx context.Context, run Run) error {
 	reached := 100
 	for _, k := range j.active() {
-		if k.anchor.Keep == "" {
-			reached = min(reached, k.anchor.OnNew)
+		if k.seen().Keep == "" {
+			reached = min(reached, k.seen().OnNew)
 		}
 	}
 	watch := newWatch(j, run.Tolerance)
 	for _, stage := range run.Stages {
-		if stage < reached || j.count(func(k *key) bool { return k.active() && k.anchor.Keep == "" }) == 0 {
+		if stage < reached || j.count(func(k *key) bool { return k.active() && k.seen().Keep == "" }) == 0 {
 			continue
 		}
 		if err := j.catchUp(ctx, watch.tolerance.Lag); err != nil {
@@ -264,7 +264,7 @@ func (j *job) reverify(ctx context.Context) error {
 		return err
 	}
 	for k, d := range doubts {
-		if lanes, _ := k.controls.Clashes(); lanes > 0 || len(k.anchor.Verified) == 0 && !k.controls.Any(outdated) {
+		if lanes, _ := k.controls.Clashes(); lanes > 0 || len(k.seen().Verified) == 0 && !k.controls.Any(outdated) {
 			err := refusef("%s needs you: %s; see the differences with %s, repair them with --execute, and run this again", k.subject(), d.why, j.Command("verify", k.subject(), ""))
 			if !j.setAside(k, &k.passFault, err) {
 				return err
@@ -280,9 +280,9 @@ func (j *job) reverify(ctx context.Context) error {
 // overruled returns an error if the read switch of a key is below where the run has had it.
 func (j *job) overruled(reached int) error {
 	for _, k := range j.active() {
-		if k.anchor.Ready && k.anchor.Keep == "" && k.anchor.OnNew < reached {
+		if a := k.seen(); a.Ready && a.Keep == "" && a.OnNew < reached {
 			return refusef("someone has set the read switch of %s back to %d %%, so this run stops; dual write is still on, and %s keeps it current",
-				k.subject(), k.anchor.OnNew, j.Command("start", j.subject, "--execute"))
+				k.subject(), a.OnNew, j.Command("start", j.subject, "--execute"))
 		}
 	}
 	return nil

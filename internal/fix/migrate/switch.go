@@ -38,9 +38,9 @@ func (j *job) checkRead(ctx context.Context, percent int) error {
 	}
 	for _, k := range j.active() {
 		switch {
-		case k.anchor.Keep != "" && !j.subject.Pattern:
-			return refusef("%s is in cleanup, which keeps the %s side and cannot be undone", j.subject, k.anchor.Keep)
-		case !k.anchor.Ready && !j.subject.Pattern && percent > 0:
+		case k.seen().Keep != "" && !j.subject.Pattern:
+			return refusef("%s is in cleanup, which keeps the %s side and cannot be undone", j.subject, k.seen().Keep)
+		case !k.seen().Ready && !j.subject.Pattern && percent > 0:
 			return refusef("%s is still being copied; wait for the phase %q, and if no migrator is running, start one: %s",
 				j.subject, bucket.Ready, j.Command("start", j.subject, "--execute"))
 		}
@@ -87,7 +87,7 @@ func (j *job) checkTrusted(ctx context.Context, change func(bucket.Anchor) *buck
 		return err
 	}
 	for _, k := range j.active() {
-		if a := k.anchor; a.Keep == "" && !j.forced() && change(*a).OnNew > a.OnNew && !a.New.Whole() {
+		if a := k.seen(); a.Keep == "" && !j.forced() && change(*a).OnNew > a.OnNew && !a.New.Whole() {
 			if err := all.evicting(); err != nil {
 				return err
 			}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/form/clients"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -69,18 +70,19 @@ func (j *job) timingsBefore(ctx context.Context) (before timings) {
 }
 
 // judgeTimings returns the trouble that the applications have with a subject now, and did not have before its start.
-// It holds each command against itself, so a change in their mix is no slowdown.
+// It holds each command against itself, so a change in their mix is no slowdown, and allows for what a split does to it by nature.
 func (t Tolerance) judgeTimings(now, before timings) string {
 	limited := func(sum clients.Timing) float64 { return float64(sum.Limited) / float64(max(1, sum.Calls)) }
 	if share := limited(now.total()); share > t.Errors+limited(before.total()) {
 		return fmt.Sprintf("%.1f %% of the calls fail with KTLIMIT", 100*share)
 	}
 	var judged clients.Timing
-	var expected time.Duration
+	var earlier, expected time.Duration
 	for name, timing := range now {
 		if was := before[name]; was.Calls >= fewTimings {
 			judged.Add(timing)
-			expected += was.Took() * time.Duration(timing.Calls) / time.Duration(was.Calls)
+			took := was.Took() * time.Duration(timing.Calls) / time.Duration(was.Calls)
+			earlier, expected = earlier+took, expected+took*time.Duration(plan.NaturalSlowdown(name))
 		}
 	}
 	calls := time.Duration(judged.Calls)
@@ -89,5 +91,5 @@ func (t Tolerance) judgeTimings(now, before timings) string {
 		return ""
 	}
 	mean := func(total time.Duration) time.Duration { return (total / calls).Round(time.Microsecond) }
-	return fmt.Sprintf("calls take %s, against %s before the move began", mean(judged.Took()), mean(expected))
+	return fmt.Sprintf("calls take %s, against %s before the move began", mean(judged.Took()), mean(earlier))
 }

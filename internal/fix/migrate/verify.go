@@ -78,8 +78,8 @@ func (m *Migrator) Verify(ctx context.Context, s Subject, repair bool) (verdicts
 	}
 	err = m.withJob(ctx, s, true, func(j *job) error {
 		j.onlyCompares = !repair
-		more, err := j.verify(ctx, repair, func(*key) bool { return true })
-		verdicts = append(verdicts, more...)
+		err := j.verify(ctx, repair, func(*key) bool { return true })
+		verdicts = append(verdicts, j.verdicts()...)
 		return err
 	})
 	if errors.Is(err, ErrNothing) && len(verdicts) > 0 {
@@ -107,19 +107,27 @@ func (m *Migrator) verifyAtRest(ctx context.Context, a *bucket.Anchor, repair bo
 	return verdict, err
 }
 
-func (j *job) verify(ctx context.Context, repair bool, which func(*key) bool) (verdicts []Verdict, err error) {
+// verify gives some of the ready keys a verdict.
+func (j *job) verify(ctx context.Context, repair bool, which func(*key) bool) error {
 	for _, k := range j.keys {
-		k.wanted, k.repairing, k.verdict = k.active() && k.anchor.Ready && which(k), repair, nil
+		k.wanted, k.repairing, k.verdict = k.active() && k.seen().Ready && which(k), repair, nil
 	}
-	err = j.awaitPasses(ctx)
+	err := j.awaitPasses(ctx)
 	for _, k := range j.keys {
 		k.wanted = false
+	}
+	return err
+}
+
+// verdicts returns those of the last verify, in the order of the keys' names.
+func (j *job) verdicts() (verdicts []Verdict) {
+	for _, k := range j.keys {
 		if k.verdict != nil {
 			verdicts = append(verdicts, *k.verdict)
 		}
 	}
 	slices.SortFunc(verdicts, func(a, b Verdict) int { return strings.Compare(a.Key, b.Key) })
-	return verdicts, err
+	return verdicts
 }
 
 // awaitPasses works until the verifies that have been asked for are done.

@@ -87,6 +87,18 @@ func (p Parts) estimate(kind work, elements float64) (before, after float64) {
 	return sum(prices[kind].before), sum(prices[kind].after)
 }
 
+// NaturalSlowdown returns how many times longer a command's callers may wait after a healthy split, beyond what a script adds to any
+// command. One that asks every bucket takes several round trips while the key is moved, and one that needs their order merges them too.
+func NaturalSlowdown(name string) int {
+	switch kind, _ := workOf([]string{name}); {
+	case kind == elementRead || kind == elementWrite:
+		return 1
+	case kind != length && kind != scanPage && command.Lookup(name).Type == "zset":
+		return 10
+	}
+	return 3
+}
+
 // workOf returns the kind of a call, and how many elements it is about.
 func workOf(args []string) (kind work, elements int64) {
 	spec := command.Lookup(args[0])
