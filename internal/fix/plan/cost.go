@@ -129,14 +129,20 @@ func (f *facts) weighCost(p *Plan, u *Usage) {
 		p.advise("The split will %s, and no stall or skew was seen for it to cure.", rise)
 		return
 	}
-	anyway := f.command("split run", append(p.Flags, "--force")...)
+	// --force would do too, but it also skips the checks for clients without keytamer. A list's conversion needs no flag.
+	flags, override := p.Flags, ""
+	if p.Remedy == Split {
+		insist := fmt.Sprint("--buckets ", p.Buckets)
+		flags, override = append(flags, insist), " ("+insist+" overrides that)"
+	}
 	*p = *f.newPlan()
-	p.decide(None, "a split would %s, mostly for %s, and no stall or skew was seen for it to cure (--force overrides that)", rise, cost.Commands[0].Command)
+	p.decide(None, "a split would %s, mostly for %s, and no stall or skew was seen for it to cure%s", rise, cost.Commands[0].Command, override)
 	p.Cost, p.lastResort = cost, true
 	if f.Type == "zset" {
 		p.advise("To bound its size, keep one set for each period, or a small set of the top members beside it.")
 	}
-	p.advise("Against a rare whole read or DEL, give its rule a guard with whole_reads: page. To split it all the same: %s", anyway)
+	p.advise("Against a rare whole read, give its rule a guard with whole_reads: page.")
+	p.advise("To split it all the same: %s", f.command("split run", flags...))
 }
 
 // cure says what a split would put right, or nothing.

@@ -35,7 +35,7 @@ func TestASplitThatOnlyRaisesTheLoadIsDeclined(t *testing.T) {
 	s.fill("zadd", "board", 100_000, func(i int) []any { return []any{i, i} })
 	traffic := s.script("zincrby board 1 1", "zrevrank board 1", "zincrby board 1 2")
 	declined := func(p *plan.Plan) bool {
-		return p.Remedy == plan.None && p.Forecast == nil && p.Verb == "" && advises(p, "--force") && len(p.Cost.Commands) == 2
+		return p.Remedy == plan.None && p.Forecast == nil && p.Verb == "" && advises(p, "board --buckets 16") && len(p.Cost.Commands) == 2
 	}
 	p := s.await("board", traffic, declined)
 	if c := p.Cost; c.Commands[0].Command != "ZREVRANK" || c.After <= c.Before || !strings.Contains(text(p), "AFTER A SPLIT") {

@@ -30,7 +30,7 @@ var ladder = []rung{
 	// These put a hook or a proxy between the clients and the key.
 	{"page", pageInPlace, "it would be as long as before"},
 	{"shield", shield, "its consumers need the key itself"},
-	{"split", chooseForm, "it would be as long as before, and its consumers' commands may be refused"},
+	{"split", chooseForm, "it would be as long as before"},
 }
 
 // Verdict is what a plan makes of a rung.
