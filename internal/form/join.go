@@ -47,6 +47,19 @@ var (
 // Join runs shares as one step, or none of them. Their keys must lie in one slot. Watching says that the connection has keys
 // under WATCH. The server forgets those at the first attempt, so there is no second one, and a refusal ends in ErrChanged.
 func Join(c *Client, watching bool, shares ...Share) error {
+	err := join(c, watching, shares)
+	if reply, replied := errors.AsType[resp.ReplyError](err); replied && isRefusalOfKey(string(reply)) {
+		return reply + "; keytamer runs this as one script, so one selector with +eval +evalsha must cover all its keys, and the parts of those that are split"
+	}
+	return err
+}
+
+// isRefusalOfKey reports whether an error is that of an ACL which forbids one of a command's keys. Its words differ between servers.
+func isRefusalOfKey(text string) bool {
+	return strings.HasPrefix(text, "NOPERM") && strings.Contains(text, "permissions to access")
+}
+
+func join(c *Client, watching bool, shares []Share) error {
 	if len(shares) == 1 && !watching {
 		return shares[0](c)
 	}

@@ -19,15 +19,16 @@ const MaxPlainWords = 7000
 // A script gets every reply as RESP2 has it, which keeps the order of a map and the digits of a score, and loses the kinds of RESP3.
 // typings has the commands that a script may run for an application, each with what gives its reply those kinds again.
 var typings = ByCommand(map[string]func(args []string, reply resp.Value) resp.Value{
-	`del unlink exists touch rename renamenx ` + Expirers + " " + Describers + `
+	`del unlink exists touch rename renamenx copy dump restore ` + Expirers + " " + Describers + `
 		get mget getex getdel strlen getrange substr getbit bitcount bitpos bitop set setex psetex setnx getset append setrange setbit
 		mset msetnx incr decr incrby decrby incrbyfloat pfadd pfcount pfmerge
 		hget hmget hexists hstrlen hlen hkeys hvals hscan hset hmset hsetnx hdel hincrby hincrbyfloat hgetdel hgetex hsetex
 		hexpire hpexpire hexpireat hpexpireat hpersist httl hpttl hexpiretime hpexpiretime
 		sismember smismember scard sscan srandmember sintercard sadd srem smove sinterstore sunionstore sdiffstore
-		zcard zcount zlexcount zscan zrem zremrangebyrank zremrangebyscore zremrangebylex zintercard zinterstore zunionstore zdiffstore zrangestore geoadd geodist
+		zcard zcount zlexcount zscan zrem zremrangebyrank zremrangebyscore zremrangebylex zintercard zinterstore zunionstore zdiffstore zrangestore
+		geoadd geodist geohash geosearchstore
 		llen lindex lrange lpos lpush rpush lpushx rpushx linsert lset lrem ltrim lmove rpoplpush
-		xadd xlen xdel xtrim xack ping echo publish spublish`: func(_ []string, reply resp.Value) resp.Value { return reply },
+		xadd xlen xrange xrevrange xdel xtrim xack ping echo time publish spublish`: func(_ []string, reply resp.Value) resp.Value { return reply },
 
 	"hgetall":                           func(_ []string, reply resp.Value) resp.Value { return as(resp.Map, reply) },
 	"smembers sinter sunion sdiff spop": func(_ []string, reply resp.Value) resp.Value { return as(resp.Set, reply) },
@@ -43,10 +44,11 @@ var typings = ByCommand(map[string]func(args []string, reply resp.Value) resp.Va
 		return reply
 	},
 	"zrange zrevrange zrangebyscore zrevrangebyscore zrangebylex zrevrangebylex zrandmember": func(args []string, reply resp.Value) resp.Value {
-		if command.HasOption(args, 3, "withscores") {
-			return as(resp.Pairs, doubles(reply, 2))
-		}
-		return reply
+		return scoredIfAsked(args, 3, reply)
+	},
+	"zunion zinter zdiff": func(args []string, reply resp.Value) resp.Value {
+		keys, _ := strconv.Atoi(args[1]) // or else the reply is an error
+		return scoredIfAsked(args, 2+min(max(keys, 0), len(args)-2), reply)
 	},
 	"zpopmin zpopmax": func(args []string, reply resp.Value) resp.Value {
 		if len(args) > 2 {
@@ -63,6 +65,14 @@ var typings = ByCommand(map[string]func(args []string, reply resp.Value) resp.Va
 		return orNullArray(reply, true)
 	},
 })
+
+// scoredIfAsked gives its kinds to a list of members, which has their scores if WITHSCORES is among the arguments from an index on.
+func scoredIfAsked(args []string, from int, reply resp.Value) resp.Value {
+	if command.HasOption(args, from, "withscores") {
+		return as(resp.Pairs, doubles(reply, 2))
+	}
+	return reply
+}
 
 // as gives an array another kind.
 func as(kind resp.Kind, reply resp.Value) resp.Value {

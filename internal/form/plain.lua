@@ -11,6 +11,14 @@ local function stopIfTurnedAway(reply)
   return reply
 end
 
+-- mayRun reports whether the server has a command and lets the user run it. Before Redis 7 a script cannot ask, and takes that for granted.
+local function mayRun(...)
+  local check = rawget(redis, 'acl_check_cmd')
+  if not check then return true end
+  local known, allowed = pcall(check, ...)
+  return known and allowed
+end
+
 -- runPlain runs the command in ARGV[first] to ARGV[last] on ordinary keys. It returns the reply as form.PlainReply reads it.
 local function runPlain(first, last)
   local reply = stopIfTurnedAway(redis.pcall(unpack(ARGV, first, last)))
@@ -23,9 +31,11 @@ local function runPlain(first, last)
   return {'', reply}
 end
 
--- expireUnlessTimed gives an ordinary key its guard's TTL.
+-- expireUnlessTimed gives an ordinary key its guard's TTL. It returns false if the user may not, since the writes before it must stand.
 local function expireUnlessTimed(key, ms)
-  if redis.call('PTTL', key) == -1 then redis.call('PEXPIRE', key, ms) end
+  return (pcall(function()
+    if redis.call('PTTL', key) == -1 then redis.call('PEXPIRE', key, ms) end
+  end))
 end
 
 -- untilTurnedAway returns what run does, or the error of stopIfTurnedAway as the script's reply, which then begins with its code.

@@ -12,7 +12,7 @@ import (
 // MaxBucketsInTransaction is the most buckets of a key of which a transaction may read ranges, ranks, random picks or all elements.
 const MaxBucketsInTransaction = 1024
 
-var transactionScript = upstream.LoadScript(lua, "common header key merge draw transaction", form.ExpirySource, form.PlainSource,
+var transactionScript = upstream.LoadScript(lua, "common header ties key merge draw transaction", form.ExpirySource, form.PlainSource,
 	source("prelude"), "local function op(KEYS, ARGV, now)\n", source("op"), "end\n")
 
 func source(name string) string {

@@ -28,7 +28,7 @@ var (
 	recountScript   = upstream.LoadScript(lua, "prelude common recount")
 	dropScript      = upstream.LoadScript(lua, "prelude header drop", form.ExpirySource)
 	readScript      = upstream.LoadScript(lua, "prelude common view read")
-	orderScript     = upstream.LoadScript(lua, "prelude view order")
+	orderScript     = upstream.LoadScript(lua, "prelude ties view order")
 	groupScript     = upstream.LoadScript(lua, "prelude common group")
 )
 

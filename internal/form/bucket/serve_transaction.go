@@ -112,7 +112,7 @@ func (c client) transact(requests []*form.Request, most limits) (ran bool, err e
 		switch r.Status {
 		case OK:
 			c.served(rt, side, time.Since(began), nil)
-			c.endTransaction(rt.anchor, requests, queries, failures, r.values)
+			c.endTransaction(rt, requests, queries, failures, r.values)
 			return true, nil
 		case Refused:
 			return false, errTooMuch
@@ -178,10 +178,10 @@ func (c client) afterRefusal(rt *route, p *program, out Outcome, tries *retries)
 }
 
 // endTransaction answers requests with the values of transaction.lua's reply. A failure stands for the reply of a query that was left out.
-func (c client) endTransaction(a *Anchor, requests []*form.Request, queries []query, failures []error, values []resp.Value) {
-	deletedBy := int(values[0].Int)
+func (c client) endTransaction(rt *route, requests []*form.Request, queries []query, failures []error, values []resp.Value) {
+	a, deletedBy, unsaved := rt.anchor, int(values[0].Int), values[1].Int == 1
 	for i, r := range requests {
-		switch reply := values[1+i]; {
+		switch reply := values[2+i]; {
 		case deletedBy > 0 && i >= deletedBy:
 			r.Finish(form.PlainReply(r.Args, reply), nil)
 		case failures[i] != nil:
@@ -191,7 +191,7 @@ func (c client) endTransaction(a *Anchor, requests []*form.Request, queries []qu
 		default:
 			r.Finish(form.Typed(r.Args, reply), nil)
 		}
-		r.HasTTL = r.TTL > 0
+		r.HasTTL = r.TTL > 0 && !unsaved
 	}
 	if deletedBy > 0 {
 		c.Remember(a.Key, nil)
@@ -199,5 +199,18 @@ func (c client) endTransaction(a *Anchor, requests []*form.Request, queries []qu
 		if err := c.store.DropParts(c.Ctx, a); err != nil && !errors.Is(err, context.Canceled) {
 			c.Errors.Add(1)
 		}
+	} else if unsaved {
+		c.settleDeadline(rt, requests)
 	}
+}
+
+// settleDeadline does to the key's deadline what the script of some requests lacked the right to.
+func (c client) settleDeadline(rt *route, requests []*form.Request) {
+	if ttl := form.TTLOf(requests); ttl > 0 {
+		_, err := c.giveDeadline(rt, unlessItHasOne(ttl))
+		for _, r := range requests {
+			r.HasTTL = r.TTL > 0 && err == nil // or else the guard tries, and reports its failure
+		}
+	}
+	c.forgetDeadlineIfEmpty(rt, false)
 }

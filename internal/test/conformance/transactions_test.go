@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -20,7 +22,9 @@ import (
 // ordinaryCommands have replies that a script would change, were it not for the door. They leave no key behind.
 var ordinaryCommands = parseAll("set A 9007199254740993", "incr A", "decrby A 2", "type A", "set A OK get", "mget A A", "incr A", "getdel A",
 	"hincrby A n 9223372036854775807", "hgetall A", "hrandfield A 1 withvalues", "hmget A x n x", "del A",
-	"zadd A 0.1 a inf b 1e17 c", "zincrby A 0.2 a", "zmscore A x a", "zrange A 0 -1 withscores", "zrank A x", "zpopmin A", "zpopmax A 5",
+	"zadd A 0.1 a inf b 1e17 c", "zincrby A 0.2 a", "zmscore A x a", "zrange A 0 -1 withscores", "zrank A x",
+	"zunion 1 A withscores", "zinter 1 A", "zdiff 1 A withscores", "zpopmin A", "zpopmax A 5",
+	"xadd A 1-1 f v", "xrange A - +", "xrevrange A + - count 1", "del A",
 	"sadd A x", "smembers A", "spop A 2", "lpop A", "rpush A x", "lpop A 2", "echo OK", "ping", "publish news x", "exists A")
 
 func TestATransactionOnKeysOfManyForms(t *testing.T) {
@@ -96,15 +100,27 @@ func TestATransactionThatCannotRunChangesNothing(t *testing.T) {
 	tw.sameContent()
 
 	ctx := t.Context()
+	redistest.Must(t, tw.op.Direct.ConfigResetStat(ctx))
 	redistest.Must(t, tw.op.Direct.ConfigSet(ctx, "maxmemory", "1"))
-	for _, a := range s.apps {
-		_, err := a.TxPipelined(ctx, func(p redis.Pipeliner) error {
-			p.ZAdd(ctx, tw.key, redis.Z{Member: "new"})
-			return p.HDel(ctx, other.key, "e1").Err()
-		})
-		if !redis.IsOOMError(err) && !redis.IsExecAbortError(err) {
-			t.Errorf("through the %s, a full server gives %v", a.door, err)
+	add, remove := []any{"zadd", tw.key, 0, "new"}, []any{"hdel", other.key, "e1"}
+	for _, cmds := range [][][]any{
+		{add, remove}, {remove, add}, {remove, {"hset", other.key, "f", "v"}}, {remove, {"incr", tw.absent}},
+		{{"hlen", other.key}, {"publish", "news", "x"}, {"set", tw.absent, "v"}},
+	} {
+		for _, a := range s.apps {
+			_, err := a.TxPipelined(ctx, func(p redis.Pipeliner) error {
+				for _, cmd := range cmds {
+					p.Do(ctx, cmd...)
+				}
+				return nil
+			})
+			if !redis.IsOOMError(err) && !redis.IsExecAbortError(err) {
+				t.Errorf("through the %s, a full server gives %v to %q", a.door, err, cmds)
+			}
 		}
+	}
+	if stats := tw.op.Direct.InfoMap(ctx, "commandstats").Item("Commandstats", "cmdstat_publish"); stats != "" && !strings.HasPrefix(stats, "calls=0,") {
+		t.Errorf("a transaction that was turned away has published: %s", stats)
 	}
 	redistest.Must(t, tw.op.Direct.ConfigSet(ctx, "maxmemory", "0"))
 	other.sameContent()
@@ -114,6 +130,32 @@ func TestATransactionThatCannotRunChangesNothing(t *testing.T) {
 	tw.op.Complete(tw.key)
 	wantNone("KTLIMIT", on("zpopmin"))
 	tw.sameContent()
+}
+
+func TestATransactionMayReadWhatHasReplacedABigKey(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, redistest.Default, false)
+	tw := s.newBoard(t, 2*boardSize, scorings["fractions"])
+	tw.op.Begin(tw.key, plan.Shape{Type: "zset", Buckets: 4, Lanes: 4})
+	tw.same(transaction, on("del"), on("zadd", 1, "new"), on("zrange", 0, -1))
+}
+
+func TestATransactionFillsTheTypedCommandsOfGoRedis(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, redistest.Default, false)
+	tw, ctx := s.bigTwins(t, hashType, few), t.Context()
+	tw.op.Begin(tw.key, plan.Shape{Type: "hash", Buckets: 4, Lanes: 4})
+	redistest.Must(t, tw.op.Direct.XAdd(ctx, &redis.XAddArgs{Stream: tw.absent, Values: []string{"f", "v"}}))
+	want := redistest.Must(t, tw.op.Direct.XRange(ctx, tw.absent, "-", "+")).Val()
+	for _, a := range s.apps {
+		before, p := tw.op.Direct.Time(ctx).Val(), a.TxPipeline()
+		p.HSet(ctx, tw.key, "f", "v")
+		entries, clock := p.XRange(ctx, tw.absent, "-", "+"), p.Time(ctx)
+		_, err := p.Exec(ctx)
+		if err != nil || !reflect.DeepEqual(entries.Val(), want) || clock.Val().Before(before) || clock.Val().After(tw.op.Direct.Time(ctx).Val()) {
+			t.Errorf("through the %s: %v; %v; %v", a.door, err, entries, clock)
+		}
+	}
 }
 
 func TestALostBucketStopsATransaction(t *testing.T) {

@@ -85,6 +85,10 @@ func fill(cmd redis.Cmder, v resp.Value, resp3 bool) error {
 		c.SetVal(fields)
 	case *redis.RankWithScoreCmd:
 		c.SetVal(redis.RankScore{Rank: v.Elems[0].Int, Score: float(v.Elems[1])})
+	case *redis.XMessageSliceCmd:
+		c.SetVal(each(v.Elems, message))
+	case *redis.TimeCmd:
+		c.SetVal(time.Unix(int64(float(v.Elems[0])), int64(float(v.Elems[1]))*int64(time.Microsecond)))
 	case *redis.ScanCmd:
 		cursor, err := strconv.ParseUint(v.Elems[0].Str, 10, 64)
 		c.SetVal(each(v.Elems[1].Elems, text), cursor)
@@ -137,7 +141,7 @@ func fillable(cmd redis.Cmder) bool {
 	case *redis.StringCmd, *redis.StatusCmd, *redis.IntCmd, *redis.BoolCmd, *redis.FloatCmd, *redis.DurationCmd, *redis.Cmd,
 		*redis.SliceCmd, *redis.StringSliceCmd, *redis.BoolSliceCmd, *redis.FloatSliceCmd, *redis.MapStringStringCmd,
 		*redis.StringStructMapCmd, *redis.ZSliceCmd, *redis.KeyValueSliceCmd, *redis.RankWithScoreCmd, *redis.ScanCmd, *redis.ZeroCopyStringCmd,
-		*redis.IntSliceCmd, *redis.KeyValuesCmd, *redis.ZWithKeyCmd, *redis.ZSliceWithKeyCmd:
+		*redis.IntSliceCmd, *redis.KeyValuesCmd, *redis.ZWithKeyCmd, *redis.ZSliceWithKeyCmd, *redis.XMessageSliceCmd, *redis.TimeCmd:
 		return true
 	}
 	return false
@@ -153,6 +157,11 @@ func float(v resp.Value) float64 {
 
 // scored reads a member and the score that follows it.
 func scored(pair []resp.Value) redis.Z { return redis.Z{Member: pair[0].Str, Score: float(pair[1])} }
+
+// message reads an entry of a stream.
+func message(entry resp.Value) redis.XMessage {
+	return redis.XMessage{ID: entry.Elems[0].Str, Values: pairs(entry.Elems[1].Elems, text, func(v resp.Value) any { return v.Str })}
+}
 
 // duration reads the reply of TTL, PTTL, EXPIRETIME or PEXPIRETIME.
 func duration(command string, n int64) time.Duration {

@@ -187,6 +187,56 @@ func TestAGrantedUserNeedsNoRightsForTheKeysDeadline(t *testing.T) {
 	viewer.want("hget profile:1 new", "$-1")
 }
 
+func TestAGrantedUsersTransactionRunsWholeOrNotAtAll(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	op, admin := splitProfiles(t, splittest.Standalone(server), "profile:1"), dial(t, server.Addr)
+	rules := splittest.Enforce("profile:*", "hash", config.Together)
+	rules.Rules[0].Guard = &config.Guard{TTL: config.Lifetime(time.Hour)}
+	const own = " on >p ~profile:* ~count +@hash +@transaction +incr +unlink +expire "
+	admin.want("acl setuser writer"+own+grant(true), "+OK", "acl setuser owner"+own+"+set +del +persist "+grant(true), "+OK")
+	p := proxytest.Start(t, server.URL(), rules, proxy.Options{})
+	exec := func(user, want string, commands ...string) {
+		t.Helper()
+		w := dial(t, p.Addr)
+		w.want("auth "+user+" p", "+OK", "hexists profile:1 e1", ":1", "multi", "+OK")
+		for _, command := range commands {
+			w.want(command, "+QUEUED")
+		}
+		w.want("exec", want)
+	}
+	exec("writer", "-NOPERM to delete", "hset profile:1 a 1", "unlink profile:1")
+	exec("writer", "-NOPERM to delete", "hset profile:1 a 1", "expire profile:1 100")
+	exec("writer", "-NOPERM", "hset profile:1 a 1", "incr count")
+	exec("writer", "*2 :1 :301", "hset profile:1 a 1", "hlen profile:1")
+	if op.Anchor("profile:1").ExpireAt == 0 {
+		t.Error("the transaction has left the key without a TTL")
+	}
+	exec("owner", "*3 :1 :1 :1", "hset profile:1 b 1", "del profile:1", "hset profile:1 c 1")
+	if left := op.Keys("kt:{*:profile:1"); len(left) > 0 {
+		t.Errorf("DEL left %q", left)
+	}
+	// The guard's TTL on ordinary keys needs +pexpire, and the writes stand without it.
+	redistest.Must(t, op.Direct.HSet(t.Context(), "profile:1", "e1", 1))
+	exec("writer", "*2 :1 :1", "hset profile:2 a 1", "hset profile:3 a 1")
+}
+
+func TestAGrantedUserPopsTheLastMemberOfAKeyWithADeadline(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	op := splittest.NewOperator(t, splittest.Standalone(server))
+	splittest.Fill(t, op.Direct, "profile:1", "zset", 1)
+	redistest.Must(t, op.Direct.Expire(t.Context(), "profile:1", time.Hour))
+	op.Begin("profile:1", plan.Shape{Type: "zset", Buckets: 4, Lanes: 4})
+	op.Complete("profile:1")
+	dial(t, server.Addr).want("acl setuser worker on >p ~profile:* +zpopmin "+grant(true), "+OK")
+	p := proxytest.Start(t, server.URL(), splittest.Enforce("profile:*", "zset", config.Together), proxy.Options{})
+	dial(t, p.Addr).want("auth worker p", "+OK", "zpopmin profile:1", "*2 $2 e0 $1 0")
+	if op.Anchor("profile:1").ExpireAt != 0 {
+		t.Error("the empty key has kept its TTL")
+	}
+}
+
 func TestReloadKeepsTheRuleOfASplitKey(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)

@@ -18,6 +18,10 @@ var (
 	//go:embed transaction.lua
 	ordinarySource string
 	ordinaryScript = upstream.NewScript(stored.MarkSource + form.PlainSource + ordinarySource)
+
+	//go:embed transaction_room.lua
+	roomSource string
+	roomScript = upstream.NewScript(form.PlainSource + roomSource)
 )
 
 // runAsScript runs a transaction as one script, with a share for each key in parts and one for all the other commands.
@@ -41,18 +45,24 @@ func (t *Router) runAsScript(c *form.Client, tx *transaction, watching bool) (ag
 		return false, form.ErrCrossSlot
 	}
 	var shares []form.Share
+	var inOrder []*request // as they run
 	inParts := map[*request]bool{}
 	for _, group := range tx.byKey {
 		if group[0].Route != nil {
-			shares = append(shares, shareOfForm(group))
+			shares, inOrder = append(shares, shareOfForm(group)), append(inOrder, group...)
 			for _, r := range group {
 				inParts[r] = true
 			}
 		}
 	}
 	ordinary := slices.DeleteFunc(slices.Clone(tx.pieces), func(r *request) bool { return inParts[r] })
+	// PUBLISH goes last, since a server that turns the first write away cannot take a message back.
+	slices.SortStableFunc(ordinary, func(a, b *request) int { return min(len(b.Keys), 1) - min(len(a.Keys), 1) })
 	if len(ordinary) > 0 {
 		shares = append(shares, func(c *form.Client) error { return t.runOrdinary(c, ordinary, keys[0]) })
+	}
+	if growsAfterRemoval(append(inOrder, ordinary...)) {
+		shares = append(shares, func(c *form.Client) error { return checkRoom(c, keys[0]) })
 	}
 	if err = form.Join(c, watching, shares...); err != nil {
 		for _, r := range tx.requests {
@@ -72,6 +82,22 @@ func (t *Router) runAsScript(c *form.Client, tx *transaction, watching bool) (ag
 		r.Finish(resp.NewInt(total), failure)
 	}
 	return false, nil
+}
+
+// growsAfterRemoval reports whether some requests need memory, though their first write may not. A server
+// that is full turns such a transaction away, but of a script it checks only the first write.
+func growsAfterRemoval(requests []*request) bool {
+	grows := func(r *request) bool { return command.Lookup(r.Args[0]).Values != nil }
+	first := slices.IndexFunc(requests, (*request).writes)
+	return first >= 0 && !grows(requests[first]) && slices.ContainsFunc(requests[first:], grows)
+}
+
+// checkRoom is the share that fails if the server is full. It must not be the first, which has no dry run.
+func checkRoom(c *form.Client, anyKey string) error {
+	call := roomScript.Call([]string{anyKey})
+	call.Commits = true
+	upstream.Run(c.Ctx, c.Conn, call)
+	return call.Failure()
 }
 
 func shareOfForm(requests []*request) form.Share {
@@ -124,8 +150,8 @@ func (t *Router) runOrdinary(c *form.Client, requests []*request, anyKey string)
 		return t.learnOfMarks(c, keys, values)
 	}
 	for i, r := range requests {
-		r.Finish(r.replyFromScript(values[i]))
-		r.HasTTL = r.TTL > 0
+		r.Finish(r.replyFromScript(values[1+i]))
+		r.HasTTL = r.TTL > 0 && values[0].Int == 0
 	}
 	upstream.Run(c.Ctx, c.Conn, callsOf(after)...)
 	for _, followUp := range after {

@@ -182,7 +182,10 @@ end
 local function save()
   local controls = {unpack(KEYS, 2, 1 + lanes)}
   for l = 1, moving and lanes or 0 do controls[lanes + l] = followerOf(l) end
-  if a.dying then return call('UNLINK', key, unpack(controls)) end
+  if a.dying then
+    call('DEL', key) -- apart from the control keys, since a user may have its rights to those from another selector
+    return call('UNLINK', unpack(controls))
+  end
   local owed = a.owed > 0
   a.owed = 0
   saveAnchor(a)

@@ -1,13 +1,8 @@
 -- Reads the buckets of a sorted set as one, within one script. A cursor is a bucket with the ranks from at up to stop, in the order
 -- of the read. A member has its name, its score as a number and as text, and its cursor.
 local function precedes(x, y, reverse)
-  if reverse then x, y = y, x end
-  if x.score ~= y.score then return x.score < y.score end
-  for i = 1, math.min(#x.name, #y.name) do -- Lua's own < follows the locale
-    local c, d = byte(x.name, i), byte(y.name, i)
-    if c ~= d then return c < d end
-  end
-  return #x.name < #y.name
+  if x.score == y.score then return namePrecedes(x.name, y.name, reverse) end
+  return (x.score < y.score) ~= reverse
 end
 
 local function newMember(name, text, cursor) return {name = name, text = text, score = tonumber(text), cursor = cursor} end
@@ -18,13 +13,8 @@ end
 
 -- countAhead returns how many of a bucket's members come before one that need not be in it.
 local function countAhead(bucket, member, reverse)
-  local low = call('ZCOUNT', bucket.key, reverse and '(' .. member.text or '-inf', reverse and '+inf' or '(' .. member.text)
-  local high = low + call('ZCOUNT', bucket.key, member.text, member.text)
-  while low < high do
-    local middle = math.floor((low + high) / 2)
-    if precedes(newMember(unpack(fetch(bucket, reverse, middle, 1))), member, reverse) then low = middle + 1 else high = middle end
-  end
-  return low
+  local ahead = scoresBefore(bucket.key, reverse, member.text)
+  return ahead + tiesBefore(bucket.key, reverse, member.text, member.name, ahead)
 end
 
 -- seek moves cursors most of the way past some members, fewer than they have, and returns how many are still to be skipped.

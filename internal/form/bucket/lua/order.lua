@@ -4,32 +4,10 @@
 local reverse, from, to = ARGV[4] == '1', ARGV[5], ARGV[6]
 local byRank, byScore = reverse and 'ZREVRANGE' or 'ZRANGE', reverse and 'ZREVRANGEBYSCORE' or 'ZRANGEBYSCORE'
 local START, END = reverse and '+inf' or '-inf', reverse and '-inf' or '+inf'
-local byte = string.byte
 
 local function between(bucket, start, stop)
   if reverse then start, stop = stop, start end
   return call('ZCOUNT', bucket, start, stop)
-end
-
--- precedes orders two names of one score. It goes by bytes, since Lua's own < follows the locale.
-local function precedes(x, y)
-  if reverse then x, y = y, x end
-  for i = 1, math.min(#x, #y) do
-    local c, d = byte(x, i), byte(y, i)
-    if c ~= d then return c < d end
-  end
-  return #x < #y
-end
-
--- tiesBefore returns how many members with this score come before the name, which need not be in the bucket.
-local function tiesBefore(bucket, score, name)
-  local low, high = 0, call('ZCOUNT', bucket, score, score)
-  local ahead = high > 0 and between(bucket, START, '(' .. score)
-  while low < high do
-    local middle = math.floor((low + high) / 2)
-    if precedes(call(byRank, bucket, ahead + middle, ahead + middle)[1], name) then low = middle + 1 else high = middle end
-  end
-  return low
 end
 
 if verb == 'between' then
@@ -45,7 +23,7 @@ if verb == 'before' then
   if score == '' then score = call('ZSCORE', KEYS[first + ARGV[9]], name) end
   if not score then return {OK, unsure, 0, ''} end
   local below = '(' .. score
-  for b = first, last do total = total + between(KEYS[b], from, below) + tiesBefore(KEYS[b], score, name) end
+  for b = first, last do total = total + between(KEYS[b], from, below) + tiesBefore(KEYS[b], reverse, score, name) end
   return {OK, unsure, total, score}
 end
 
@@ -57,7 +35,7 @@ local tied, name, skip, limit, enough = ARGV[7] == '1', ARGV[8], tonumber(ARGV[9
 local reply, scores, texts, sortAt = {OK, unsure}, {}, {}, enough
 for b = first, last do
   local bucket, items = KEYS[b], nil
-  local offset = tied and skip + tiesBefore(bucket, from, name) or skip
+  local offset = tied and skip + tiesBefore(bucket, reverse, from, name) or skip
   if offset <= NEAR then
     items = call(byScore, bucket, from, to, 'WITHSCORES', 'LIMIT', offset == 0 and '0' or offset, limit)
   else

@@ -2,11 +2,20 @@
 -- ARGV[7..]: a seed for random picks; the most elements that the commands may read or remove; then the commands. Each is the name of a
 --   function below, how many arguments that has, and how many words the application's command has; then those arguments and words.
 --   The words are run on the ordinary key once the split one is deleted, so they are left out where that cannot be.
--- Reply: {OK, the number of the command that has deleted the key or 0, each command's reply}, or {REFUSED} if they ask for too much.
+-- Reply: {OK, the number of the command that has deleted the key or 0, 1 if Go has to see to the deadline, each command's reply},
+--   or {REFUSED} if they ask for too much.
+
+-- saveIfAllowed stores a change of the deadline that no command has asked for. The user may lack the right
+-- to that, and an error would lose what a pop has taken, and leave the transaction half done.
+local unsaved = 0
+local function saveIfAllowed()
+  if not pcall(save) then unsaved = 1 end
+end
+
 local function forgetDeadlineIfEmpty()
   if a.expireAt > 0 and not exists() then
     setDeadline(a, 0)
-    save()
+    saveIfAllowed()
   end
 end
 
@@ -55,7 +64,8 @@ local function locate(by, reverse, low, high, offset, count)
 end
 
 -- Each function takes its arguments from ARGV[at] to ARGV[last]. If weigh has one of the same name, that tells how many elements it takes.
-local run, weigh = {}, {}
+-- If needs has one, that names the command which it runs on the anchor.
+local run, weigh, needs = {}, {}, {}
 
 function run.nothing() return false end
 
@@ -81,6 +91,7 @@ run.take = run.steps
 
 function run.describe() return {exists() and 1 or 0, a.expireAt, now()} end
 
+function needs.delete() return 'DEL' end
 function run.delete()
   local found = exists()
   a.dying = true
@@ -88,6 +99,10 @@ function run.delete()
   return found and 1 or 0
 end
 
+function needs.expire(at)
+  local deadline = deadlineOf(ARGV[at], ARGV[at + 1], started)
+  return deadline > 0 and deadline <= started and 'DEL' or 'SET'
+end
 function run.expire(at) -- kind ms conditions
   if not exists() or not expire(a, ARGV[at], ARGV[at + 1], ARGV[at + 2]) then return 0 end
   save()
@@ -95,7 +110,7 @@ function run.expire(at) -- kind ms conditions
 end
 
 function run.guard(at) -- ms
-  if a.expireAt == 0 and exists() and expire(a, 'in', ARGV[at], '') then save() end
+  if a.expireAt == 0 and exists() and expire(a, 'in', ARGV[at], '') then saveIfAllowed() end
   return false
 end
 
@@ -192,25 +207,34 @@ local function eachCommand(visit)
 end
 
 -- The commands are weighed on the key as it is before them, since a read that failed later could not stop the removal that follows it.
-local weight = 0
-eachCommand(function(name, at) weight = weight + (weigh[name] and weigh[name](at) or 0) end)
+local weight, deleted, forbidden = 0, false, nil
+eachCommand(function(name, at)
+  if deleted then return end -- the rest is on an ordinary key
+  weight, deleted = weight + (weigh[name] and weigh[name](at) or 0), name == 'delete'
+  local verb = needs[name] and needs[name](at)
+  if verb and not mayRun(verb, key, key) then forbidden = verb end
+end)
+if forbidden then
+  return redis.error_reply('NOPERM to delete or expire a split key the user needs +set +del +persist on it, and lacks ' .. forbidden .. '; nothing has run')
+end
 if weight > tonumber(ARGV[8]) then return {REFUSED, 1} end
 if KEYS.dryRun then return {OK} end
 
 math.randomseed(ARGV[7])
 return untilTurnedAway(function()
-  local replies = {OK, 0}
+  local replies = {OK, 0, 0}
   eachCommand(function(name, at, lastArg, lastWord)
     local reply = false
     if not a.dying then
       reply = run[name](at, lastArg)
-      if a.dying then replies[2] = #replies - 1 end
+      if a.dying then replies[2] = #replies - 2 end
     elseif name == 'guard' then
-      expireUnlessTimed(key, ARGV[at])
+      unsaved = expireUnlessTimed(key, ARGV[at]) and 0 or 1
     else
       reply = runPlain(lastArg + 1, lastWord)
     end
     replies[#replies + 1] = reply
   end)
+  replies[3] = unsaved
   return replies
 end)
