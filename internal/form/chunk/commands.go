@@ -174,8 +174,12 @@ func setLarge(c *form.Client, r *form.Request, found Found) (resp.Value, error) 
 	return resp.OK, err
 }
 
+// mostPlainBytes is the longest value that is stored plain for want of a better way. Moving that much takes a server a few milliseconds.
+const mostPlainBytes = 8 << 20
+
 // setDespiteEvictions is Store.Set that does not fail for the loss of a part. A server that evicts two attempts'
 // parts before they are complete may evict any, so the value is then stored as one plain string.
+// That is not for a value which would stall the server, or which its rule keeps out of memory.
 func setDespiteEvictions(c *form.Client, w Write, options setOptions) (done bool, old resp.Value, err error) {
 	store := storeFor(c, w.Key)
 	for range 2 {
@@ -187,6 +191,9 @@ func setDespiteEvictions(c *form.Client, w Write, options setOptions) (done bool
 			return done, old, err
 		}
 		c.Retries.Add(1)
+	}
+	if len(w.Value) > mostPlainBytes || w.isOffloaded() {
+		return false, old, err
 	}
 	return store.setPlain(c.Ctx, w, options.expiryArgs)
 }

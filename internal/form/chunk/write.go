@@ -41,6 +41,11 @@ type Write struct {
 	Lease time.Duration
 }
 
+// isOffloaded reports whether the value goes to an object store.
+func (w *Write) isOffloaded() bool {
+	return w.Rule.Offload != nil && len(w.Value) > int(w.Rule.Offload.Over)
+}
+
 // SizeFor returns how long a rule's chunks are. A server puts a header before a string, and its allocator rounds the sum up to a power of
 // two or a quarter step between those. A chunk of exactly 64 KB would take 80, so a size that is a power of two leaves room for the header.
 func SizeFor(rule config.Chunk) int {
@@ -62,7 +67,7 @@ func describe(w *Write) (*Manifest, string) {
 	}
 	m.Stored, m.CRC = len(stored), crc32.Checksum(asBytes(stored), castagnoli)
 	switch {
-	case w.Rule.Offload != nil && m.Length > int(w.Rule.Offload.Over):
+	case w.isOffloaded():
 		m.Kind = Object
 	case w.Rule.Placement == config.Spread || w.Rule.Placement == "" && m.Count() >= SpreadFrom:
 		m.Slot, m.Lanes = rand.IntN(keyname.Slots), min(m.Count(), maxLanes)

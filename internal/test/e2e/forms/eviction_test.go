@@ -72,6 +72,17 @@ func TestASetOutlastsEvictions(t *testing.T) {
 	}
 }
 
+func TestAHugeValueIsNeverStoredPlain(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, redistest.Default, false, chunkRules(t.TempDir()))
+	ctx, rdb := t.Context(), s.doors[0]
+	rdb.AddHook(evictor{func() { s.Direct.Del(ctx, s.Keys("kt:*:all:*")...) }})
+	for key, value := range map[string]string{"lz4:huge": strings.Repeat("x", 9<<20), "far:a": noise(1, 64<<10)} {
+		s.wantError(rdb.Set(ctx, key, value, 0).Err(), "TRYAGAIN")
+		s.want("whether the key exists", s.Direct.Exists(ctx, key).Val(), int64(0))
+	}
+}
+
 func TestNoGenerationLingersOnAServerThatEvicts(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, redistest.Default, false, chunkRules(t.TempDir()))

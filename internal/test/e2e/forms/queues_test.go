@@ -17,6 +17,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/keytamer-dev/keytamer/internal/config"
+	"github.com/keytamer-dev/keytamer/internal/fix/migrate"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
 	"github.com/keytamer-dev/keytamer/internal/form/segment"
 	"github.com/keytamer-dev/keytamer/internal/keyname"
@@ -408,6 +409,36 @@ func TestAnEditDeepInTheWholePartCutsItFirst(t *testing.T) {
 		}
 		redistest.Must(t, s.doors[0].Del(ctx, "l:a"))
 	}
+}
+
+// preceded is a connection that calls before ahead of each round trip.
+type preceded struct {
+	upstream.Conn
+	before func()
+}
+
+func (c preceded) Do(ctx context.Context, calls ...*upstream.Call) {
+	c.before()
+	c.Conn.Do(ctx, calls...)
+}
+
+func TestAMergeThatDeepEditsKeepUndoingEnds(t *testing.T) {
+	t.Parallel()
+	cfg := listRule(t)
+	s := newSite(t, redistest.Default, false, cfg)
+	ctx, inserted := t.Context(), int64(0)
+	redistest.Must(t, s.Direct.Do(ctx, numbered("l:a", 62_000)...))
+	s.turn("l:a", segment.MaxSize, true)
+	conn := preceded{s.conn, func() {
+		if a := s.describe("l:a").List; a.Cut-a.Head > 60_000 {
+			redistest.Must(t, s.doors[0].LInsertAfter(ctx, "l:a", 41_000, "new"))
+			inserted++
+		}
+	}}
+	_, err := s.With(migrate.Options{Conn: conn}).Convert(ctx, migrate.Subject{Name: "l:a"}, migrate.Conversion{Type: "list", Merge: true, Config: &cfg})
+	s.wantError(err, "keep cutting it again")
+	s.convert("l:a", segment.MaxSize, segment.MaxSize, true)
+	s.want("the length", s.Direct.LLen(ctx, "l:a").Val(), 62_000+inserted)
 }
 
 func TestAWorkerThatIsToldToStopLosesNoJob(t *testing.T) {
