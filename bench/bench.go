@@ -171,8 +171,11 @@ func buildData(b *bench) {
 	}
 }
 
+// primaries is how many nodes a cluster has.
+const primaries = 3
+
 // cluster starts primaries that share the slots evenly, until the suite ends, and returns a client of each.
-func (b *bench) cluster(primaries int) []*redis.Client {
+func (b *bench) cluster() []*redis.Client {
 	var nodes []*redis.Client
 	for i := range primaries {
 		nodes = append(nodes, b.client(b.server("--cluster-enabled", "yes").Addr))

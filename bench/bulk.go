@@ -76,7 +76,7 @@ func (b *bench) onSmallKeys(command []string, changed string, alone, inCluster r
 	race("Hashes", smallData{hashes: true}, one, server, alone, atMost(0.5))
 	race("Strings beside a split key", smallData{split: true}, one, server, alone, noTarget)
 	check(server.FlushAll(b.ctx).Err())
-	nodes := b.cluster(3)
+	nodes := b.cluster()
 	race("Strings on three primaries", smallData{}, nodes, b.clusterClient(nodes[0].Options().Addr), inCluster, noTarget)
 }
 

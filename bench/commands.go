@@ -102,13 +102,13 @@ const scores = 1_000_000
 func benchCommands(b *bench) {
 	only := must(regexp.Compile(*onlyFlag))
 	var rules []keytamer.Rule
-	var text string
+	lines := []string{"rules:"}
 	for _, keyType := range splitTypes {
 		match := splitSide + ":" + keyType + ":*"
 		rules = append(rules, keytamer.Rule{Match: match, Type: keyType, Split: &keytamer.Split{Mode: config.Enforce}})
-		text += fmt.Sprintf("\n- {match: %q, type: %s, split: {mode: enforce}}", match, keyType)
+		lines = append(lines, fmt.Sprintf("- {match: %q, type: %s, split: {mode: enforce}}", match, keyType))
 	}
-	file := b.tempFile("keytamer.yaml", "rules:"+text)
+	file := b.tempFile("keytamer.yaml", strings.Join(lines, "\n"))
 	for _, place := range []string{"server", "cluster"} {
 		var addr string
 		var plain, hooked redis.UniversalClient
@@ -116,7 +116,7 @@ func benchCommands(b *bench) {
 			addr = b.server().Addr
 			plain, hooked = b.client(addr), b.client(addr)
 		} else {
-			addr = b.cluster(3)[0].Options().Addr
+			addr = b.cluster()[0].Options().Addr
 			plain, hooked = b.clusterClient(addr), b.clusterClient(addr)
 		}
 		b.attach(hooked, rules...)

@@ -60,7 +60,7 @@ func benchHook(b *bench) {
 	b.compareTwins("split key", hooked, plain, atLeast(0.85))
 	b.unmatchedCost(addr)
 
-	addr = b.cluster(3)[0].Options().Addr
+	addr = b.cluster()[0].Options().Addr
 	plainCluster, hookedCluster := b.clusterClient(addr), b.clusterClient(addr)
 	b.attach(hookedCluster, profileRules...)
 	b.fillTwins(plainCluster)

@@ -78,8 +78,8 @@ func (b *bench) hotCache(addr string) {
 }
 
 func (b *bench) hotCopies() {
-	const primaries, reads = 3, 30_000
-	nodes := b.cluster(primaries)
+	const reads = 30_000
+	nodes := b.cluster()
 	rdb := b.clusterClient(nodes[0].Options().Addr)
 	tamer := b.attach(rdb, keytamer.Rule{Match: "product:*", Copies: &keytamer.Copies{Count: primaries}})
 	check(rdb.Set(b.ctx, saleKey, "v", 0).Err())

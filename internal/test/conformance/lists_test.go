@@ -36,7 +36,7 @@ func (g *generator) listPopOrMove() command {
 // fitsListTransaction leaves out commands of several keys, and searches of a list whose segments may be too many for one script.
 func (g *generator) fitsListTransaction(cmd command) bool {
 	keys := slices.DeleteFunc(slices.Clone(cmd), func(word string) bool { return word != theKey && word != absentKey })
-	return len(keys) == 1 && !(g.lethal && slices.Contains([]string{"lpos", "lrem", "linsert"}, cmd[0]))
+	return len(keys) == 1 && (!g.lethal || !slices.Contains([]string{"lpos", "lrem", "linsert"}, cmd[0]))
 }
 
 // pair is two keys in one slot, each with its twin.

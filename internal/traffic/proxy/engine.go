@@ -61,7 +61,10 @@ func commandsOf(requests []*request) []*engine.Command {
 	text.Grow(size)
 	commands, all := make([]*engine.Command, len(requests)), make([]string, 0, count)
 	for i, r := range requests {
-		all = appendWords(all, &text, r.args)
+		for _, arg := range r.args {
+			text.Write(arg)
+			all = append(all, text.String()[text.Len()-len(arg):])
+		}
 		r.command = engine.Command{Args: slices.Clip(all[len(all)-len(r.args):]), Keys: r.keys, Origin: r}
 		commands[i] = &r.command
 	}

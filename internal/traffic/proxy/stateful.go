@@ -45,26 +45,6 @@ func (s *session) remember(args [][]byte) {
 	}
 }
 
-// words returns arguments as strings that share one allocation.
-func words(args [][]byte) []string {
-	size := 0
-	for _, arg := range args {
-		size += len(arg)
-	}
-	var all strings.Builder
-	all.Grow(size)
-	return appendWords(make([]string, 0, len(args)), &all, args)
-}
-
-// appendWords appends copies of args, which it keeps in text.
-func appendWords(words []string, text *strings.Builder, args [][]byte) []string {
-	for _, arg := range args {
-		text.Write(arg)
-		words = append(words, text.String()[text.Len()-len(arg):])
-	}
-	return words
-}
-
 // setClientInfo runs CLIENT SETNAME and SETINFO. Nearly every library sends them, so they must not cost a connection of its own.
 // The command runs on a shared link, to get the server's answer, and a second one undoes it there.
 func (s *session) setClientInfo(r *request) {
