@@ -29,6 +29,11 @@ func (c client) smove(r *form.Request) (resp.Value, error) {
 	for backoff := (upstream.Backoff{AtOnce: 3}); ; {
 		// SADD goes first, since a full server refuses only the first write.
 		err := form.Join(c.Client, false, moveShare(r, "sadd", destination), moveShare(r, "srem", source))
+		if errors.Is(err, errNotMember) { // the destination has not been looked at, and its type counts all the same
+			if _, failure := c.Call("sismember", destination, name); errors.Is(failure, form.ErrWrongType) {
+				err = failure
+			}
+		}
 		switch {
 		case errors.Is(err, errNotMember):
 			return resp.NewInt(0), nil

@@ -11,6 +11,7 @@ import (
 
 	"github.com/keytamer-dev/keytamer/internal/config"
 	"github.com/keytamer-dev/keytamer/internal/fix/plan"
+	storedform "github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/bucket"
 	"github.com/keytamer-dev/keytamer/internal/test/redistest"
 )
@@ -221,6 +222,36 @@ func TestAMoveThatFindsNothingHidesNoSplitKeyFromItsPipeline(t *testing.T) {
 	tw.op.Begin(tw.key, plan.Shape{Type: "set", Buckets: 8, Lanes: 4})
 	for _, a := range s.apps {
 		tw.sameThrough(a, pipeline, parseAll("sadd K new", "smove A K e1", "scard K")...)
+	}
+}
+
+func TestAMoveOfAMissingMemberChecksItsDestination(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, redistest.Default, false)
+	tw := s.newTwins(t, &form{name: "hash", keyType: setType}, s.apps...).fill(few) // a rule for hashes serves a set too
+	tw.op.Begin(tw.key, plan.Shape{Type: "set", Buckets: 8, Lanes: 4})
+	tw.same(alone, parseAll("smove K A missing", "set A v", "smove K A missing", "smove K A e1", "del A")...)
+	tw.sameContent()
+}
+
+// A guarded write gives an empty key its deadline first. Workers that poll the key must not take that away again.
+func TestARemovalThatFindsNothingLeavesTheDeadlineOfAnEmptyKey(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, redistest.Default, false)
+	for keyType, removals := range map[*keyType][]command{
+		zsetType: parseAll("zpopmin K", "zrem K e1", "zremrangebyrank K 0 -1"),
+		setType:  parseAll("spop K", "srem K e1"),
+	} {
+		tw := s.newTwins(t, &form{name: "hash", keyType: keyType}, s.apps...).fill(1)
+		tw.op.Begin(tw.key, plan.Shape{Type: keyType.name, Buckets: 8, Lanes: 4})
+		tw.op.Complete(tw.key)
+		tw.same(alone, removals[0])
+		_, _, err := tw.op.Store().Expire(t.Context(), tw.op.Anchor(tw.key), storedform.Expiry{Kind: storedform.ExpireIn, Ms: 3_600_000})
+		tw.op.Must(err)
+		tw.same(transaction, removals...)
+		if tw.op.Anchor(tw.key).ExpireAt == 0 {
+			t.Errorf("%q have taken the deadline", removals)
+		}
 	}
 }
 

@@ -12,6 +12,8 @@ local function saveIfAllowed()
   if not pcall(save) then unsaved = 1 end
 end
 
+-- forgetDeadlineIfEmpty is only for a command that has removed something. A guarded write gives an empty key its
+-- deadline before it adds to it, and would never get through while workers poll the key.
 local function forgetDeadlineIfEmpty()
   if a.expireAt > 0 and not exists() then
     setDeadline(a, 0)
@@ -79,7 +81,7 @@ function run.steps(at, last)
     else
       replies[#replies + 1] = write(bucket, effect, element, verb, unpack(ARGV, at + 3, at + 2 + argc))
     end
-    removed, at = removed or effect == REMOVES, at + 3 + argc
+    removed, at = removed or effect == REMOVES and replies[#replies] == 1, at + 3 + argc
   end
   if removed then forgetDeadlineIfEmpty() end
   return replies
@@ -158,7 +160,7 @@ function run.range(at)
     if ARGV[at + 6] == 'scores' then items[#items + 1] = member.text end
     if ARGV[at + 7] == '1' then remove(member.cursor.bucket, member.name) end
   end
-  if ARGV[at + 7] == '1' then forgetDeadlineIfEmpty() end
+  if ARGV[at + 7] == '1' and #members > 0 then forgetDeadlineIfEmpty() end
   return ARGV[at + 6] == 'number' and #members or items
 end
 
@@ -187,7 +189,7 @@ function run.pick(at)
     append(items, names)
     picked[sources[b]] = names
   end)
-  if ARGV[at + 2] == '1' then
+  if ARGV[at + 2] == '1' and #items > 0 then
     for source, names in pairs(picked) do
       for _, name in ipairs(names) do remove(source, name) end
     end
