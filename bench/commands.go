@@ -123,7 +123,7 @@ func benchCommands(b *bench) {
 		port := b.freePort()
 		b.daemon(port, b.keytamer(), "proxy", "--config", file, "--upstream", addr, "--listen", port)
 		proxied := b.client("127.0.0.1:" + port)
-		for _, t := range []twins{{"small", 5000}, {"large", int(300_000 * *scaleFlag)}} {
+		for _, t := range []twins{{"small", 6000}, {"large", int(300_000 * *scaleFlag)}} {
 			ready := map[string]bool{}
 			for _, door := range []string{"hook", "proxy"} {
 				sides := map[string]redis.UniversalClient{splitSide: hooked, plainSide: plain}
