@@ -1,16 +1,11 @@
 package segment
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
 	"slices"
-	"strconv"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
-	"github.com/keytamer-dev/keytamer/internal/form/page"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
-	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 const (
@@ -142,23 +137,4 @@ func (w *listWork) run(c *form.Client, n int, atomic bool) (err error) {
 		w.requests, w.steps = w.requests[1:], w.steps[1:]
 	}
 	return err
-}
-
-// readSpan reads the elements of a long LRANGE, a segment at a time. It is no snapshot: it skips what has been removed meanwhile.
-// It follows the shifts that come between its pages, and returns ErrChanged if they are too many for that.
-func readSpan(c *form.Client, a *Anchor, r *form.Request, span string) (resp.Value, error) {
-	var from, to int64
-	_, err := fmt.Sscan(span, &from, &to)
-	reply := page.NewReply(c, r.Spec, false)
-	for from < to && err == nil {
-		// It goes alone, because the budget counts one reply at a time.
-		step := Step{Verb: "PAGE", Indexes: []int64{from, to}, Args: []string{strconv.FormatInt(a.Shifts, 10)}, segments: []int64{a.segmentOf(from)}}
-		got, now, failure := Store{c.Conn}.Do(upstream.Alone(c.Ctx), a, step)
-		if now == nil || now.ID != a.ID || len(got.Elems) == 0 {
-			return resp.Value{}, cmp.Or(failure, form.ErrChanged)
-		}
-		err = reply.Add(got.Elems[0].Strings())
-		a, from, to = now, got.Elems[1].Int, got.Elems[2].Int
-	}
-	return reply.ValueFor(r.Origin), err
 }

@@ -9,9 +9,9 @@ import (
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 )
 
-// Pushes to one end of a list add up to one push, and pops from it to one pop. That is the cheapest step for any number
+// Pushes to one end of a list add up to one push, pops from it to one pop, and lengths to one. That is the cheapest step for any number
 // of callers. Nothing else joins them, so a full server or a broken segment fails only those that it would have failed alone.
-var joinable = [...]string{"LPUSH", "RPUSH", "LPOP", "RPOP"}
+var joinable = [...]string{"LPUSH", "RPUSH", "LPOP", "RPOP", "LLEN"}
 
 // parcel is one caller's steps, which all have the same joinable verb.
 type parcel struct {
@@ -38,10 +38,10 @@ func (step Step) elements() int {
 func sizeToJoin(a *Anchor, steps []Step) int {
 	elements, bytes := 0, 0
 	for _, step := range steps {
-		if step.Verb != steps[0].Verb || !slices.Contains(joinable[:], step.Verb) || step.elements() == 0 {
+		if step.Verb != steps[0].Verb || !slices.Contains(joinable[:], step.Verb) || step.elements() == 0 && step.Verb != "LLEN" {
 			return 0
 		}
-		elements += step.elements()
+		elements += max(step.elements(), 1)
 		for _, element := range step.Args {
 			bytes += len(element)
 		}
