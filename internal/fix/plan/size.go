@@ -15,6 +15,8 @@ const (
 	overflowRisk = 0.01
 	// leastSaving is the share of memory that makes more buckets worth it.
 	leastSaving = 0.1
+	// quickListpack is the most elements that a compact bucket is planned for. The server searches a listpack from its start, so in a longer one a read costs twice as much.
+	quickListpack = 256
 
 	// What a move costs: a copy and two verifies, roughly, on an idle server.
 	secondsPerElement  = 30e-6
@@ -80,6 +82,9 @@ func (f *facts) sizeByContent() (buckets int, why string) {
 		return buckets, why
 	}
 	limit, width := f.model.PackedLimits(memory.Kind(f.Type), f.integers())
+	if !f.integers() {
+		limit = min(limit, quickListpack)
+	}
 	grown := int64(float64(f.Elements) * f.opts.Headroom)
 	packed := PackedBuckets(grown, limit)
 	plain, compact := f.forecast(buckets), f.forecast(max(packed, buckets))
@@ -98,7 +103,7 @@ func (f *facts) sizeByContent() (buckets int, why string) {
 	case LargestBucket(grown, packed) > limit:
 		growth = "today, with the most buckets that a key can have"
 	}
-	return packed, fmt.Sprintf("so that the largest stays within the %s limit of %s elements %s", compact.Encoding, config.Count(limit), growth)
+	return packed, fmt.Sprintf("so that the largest stays a %s of at most %s elements %s", compact.Encoding, config.Count(limit), growth)
 }
 
 // ordered reports whether the key is a sorted set that is read by rank or range.

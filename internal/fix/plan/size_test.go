@@ -131,13 +131,13 @@ func TestBucketsStayCompact(t *testing.T) {
 		buckets    int
 		encoding   string
 	}{
-		{"hash", "hset", "redis-7.4", nil, field(32), "", 32, "listpack"},
-		{"hash on 6.2", "hset", "redis-6.2", nil, field(32), "", 32, "ziplist"},
-		{"hash on 8.8", "hset", "redis-8.8", nil, field(32), "", 32, "listpack"},
-		{"hash on Valkey", "hset", "valkey-9.1", nil, field(32), "", 32, "listpack"},
+		{"hash", "hset", "redis-7.4", nil, field(32), "", 64, "listpack"},
+		{"hash on 6.2", "hset", "redis-6.2", nil, field(32), "", 64, "ziplist"},
+		{"hash on 8.8", "hset", "redis-8.8", nil, field(32), "", 64, "listpack"},
+		{"hash on Valkey", "hset", "valkey-9.1", nil, field(32), "", 64, "listpack"},
 		{"lower limit", "hset", "", []string{"--hash-max-listpack-entries", "128"}, field(32), "", 128, "listpack"},
 		{"wide values", "hset", "redis-7.4", nil, field(100), "", 16, "hashtable"},
-		{"wide values allowed", "hset", "redis-7.4", []string{"--hash-max-listpack-value", "128"}, field(100), "", 32, "listpack"},
+		{"wide values allowed", "hset", "redis-7.4", []string{"--hash-max-listpack-value", "128"}, field(100), "", 64, "listpack"},
 		{"zset", "zadd", "redis-7.4", nil, scored, plan.No, 128, "listpack"},
 		{"zset read by rank", "zadd", "redis-7.4", nil, scored, "", 16, "skiplist"},
 		{"set", "sadd", "redis-7.4", nil, member, "", 128, "listpack"},
@@ -212,12 +212,12 @@ func TestResizeAndMerge(t *testing.T) {
 		t.Fatalf("encodings %v: the mean would have been enough to size by", encodings)
 	}
 	p := s.plan("k", plan.Options{Headroom: 1})
-	if p.Remedy != plan.Resize || p.BucketsNow != 16 || p.Buckets != 32 || p.Lanes != 16 || p.Placement != config.Spread {
-		t.Fatalf("got %+v, want a resize from 16 to 32 spread buckets", p)
+	if p.Remedy != plan.Resize || p.BucketsNow != 16 || p.Buckets != 64 || p.Lanes != 16 || p.Placement != config.Spread {
+		t.Fatalf("got %+v, want a resize from 16 to 64 spread buckets", p)
 	}
 	s.Begin("k", p.Shape)
 	s.Complete("k")
-	if p := s.plan("k", plan.Options{Headroom: 1, Given: plan.Given{Atomic: plan.Yes}}); p.Remedy != plan.Resize || p.Buckets != 32 || p.Placement != config.Together {
+	if p := s.plan("k", plan.Options{Headroom: 1, Given: plan.Given{Atomic: plan.Yes}}); p.Remedy != plan.Resize || p.Buckets != 64 || p.Placement != config.Together {
 		t.Errorf("for transactions: %+v, want the same buckets together", p)
 	}
 

@@ -87,6 +87,8 @@ func (s *search) setOption(option, value string) error {
 		return err
 	case option == "RANK" && n == 0:
 		return resp.ReplyError("ERR RANK can't be zero: use 1 to start from the first match, 2 from the second ... or use negative to start from the end of the list")
+	case option == "RANK" && n == math.MinInt64: // older servers overflow on it
+		return resp.ReplyError("ERR value is out of range, value must between -9223372036854775807 and 9223372036854775807")
 	case option == "RANK":
 		s.skip = s.goBy(n) - 1
 	case option != "COUNT" && option != "MAXLEN":
