@@ -301,7 +301,7 @@ func TestManualListsServedCommands(t *testing.T) {
 	}
 	defer tamer.Close()
 	page := readManualPage(t, "docs/reference/commands.md")
-	headings := []string{"Split hashes, sets and sorted sets", "Chunked strings", "Segmented lists", "Cached and copied keys"}
+	headings := []string{"Split hashes, sets and sorted sets", "Chunked strings", "Segmented lists", "Blocking pops"}
 	for i, key := range []string{"hash", "string", "list"} {
 		listed := page.firstColumn(headings[i], headings[i+1])
 		names := slices.Clone(listed)
@@ -313,8 +313,8 @@ func TestManualListsServedCommands(t *testing.T) {
 		}
 		slices.Sort(names)
 		served := slices.DeleteFunc(slices.Compact(names), func(name string) bool {
-			// The key stands first, or after a word or a count. What is served fails on these arguments, or does no harm.
-			return slices.ContainsFunc([][]any{{name, key}, {name, 1, key}, {name, "x", 1, key}, {name, "streams", key, 0}, {name, "group", "g", "c", "streams", key, 0}},
+			// The key stands first, or after a word or a count. What is served fails on these arguments, or does no harm. No last one is a time-out.
+			return slices.ContainsFunc([][]any{{name, key}, {name, 1, key}, {name, "x", 1, key}, {name, "streams", key, "0-0"}, {name, "group", "g", "c", "streams", key, "0-0"}},
 				func(args []any) bool { return errors.Is(rdb.Do(ctx, args...).Err(), keytamer.ErrRefused) })
 		})
 		if diff := cmp.Diff(served, listed); diff != "" {

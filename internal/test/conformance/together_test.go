@@ -37,8 +37,10 @@ func pipelinesKeepTheirOrder(t *testing.T, a app, all []*twins) {
 	g := all[0].generator
 	for range 5 {
 		var inForms, plain [][]any
+		var picked []*twins
 		for range 100 {
 			tw := pick(g, all...)
+			picked = append(picked, tw)
 			cmd := tw.form.keyType.next(tw.generator)
 			if g.IntN(4) == 0 {
 				cmd = command{pick(g, "sadd", "srem"), plainSet, g.element()}
@@ -46,7 +48,9 @@ func pipelinesKeepTheirOrder(t *testing.T, a app, all []*twins) {
 			inForms, plain = append(inForms, tw.spell(cmd, tw.key)), append(plain, tw.spell(cmd, tw.twin))
 		}
 		want, got := send(t.Context(), a.direct, pipeline, plain), send(t.Context(), a, pipeline, inForms)
-		for i := range want {
+		for i, tw := range picked {
+			hideKey(want[i], tw.twin)
+			hideKey(got[i], tw.key)
 			if !alike(want[i], got[i]) {
 				t.Fatalf("the last of %.40q\n got %.300q\nwant %.300q", inForms[:i+1], fmt.Sprint(got[i]), fmt.Sprint(want[i]))
 			}

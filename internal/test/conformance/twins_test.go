@@ -127,11 +127,16 @@ func (tw *twins) send(rdb redis.UniversalClient, key string, how mode, cmds ...c
 	}
 	replies := send(tw.Context(), rdb, how, spelt)
 	for _, reply := range replies {
-		if items, _ := reply.([]any); len(items) > 0 && items[0] == key { // a pop says which of its keys it has taken from
-			items[0] = theKey
-		}
+		hideKey(reply, key)
 	}
 	return replies
+}
+
+// hideKey takes a twin's name out of the reply to a pop, which says which of its keys it has taken from.
+func hideKey(reply any, key string) {
+	if items, _ := reply.([]any); len(items) > 0 && items[0] == key {
+		items[0] = theKey
+	}
 }
 
 // send returns the replies to commands, in a shape that can be compared.
