@@ -152,13 +152,14 @@ func TestAListOfAnEarlierVersionExpiresByItself(t *testing.T) {
 		},
 	}
 	for key, takeUp := range ways {
+		id := (key[2:] + "abcdefghij")[:10] // no two lists share one
 		part := func(role keyname.Role, n int) string {
-			return keyname.Part{Tag: keyname.Tag(keyname.Slot(key)), Layout: "abcdefghij", Role: role, Number: n, Key: key}.String()
+			return keyname.Part{Tag: keyname.Tag(keyname.Slot(key)), Layout: id, Role: role, Number: n, Key: key}.String()
 		}
 		for n := range 3 {
 			redistest.Must(t, s.Direct.Do(ctx, numbered(part(keyname.Segment, n), 5)...))
 		}
-		redistest.Must(t, s.Direct.Set(ctx, key, fmt.Sprint(keyname.ListMagic, "1 abcdefghij 5 0 0 15 ", time.Now().Add(time.Hour).UnixMilli(), " 0"), 0))
+		redistest.Must(t, s.Direct.Set(ctx, key, fmt.Sprint(keyname.ListMagic, "1 ", id, " 5 0 0 15 ", time.Now().Add(time.Hour).UnixMilli(), " 0"), 0))
 		s.want("the list", len(s.doors[0].LRange(ctx, key, 0, -1).Val()), 15)
 		s.want("its TTL", s.doors[0].TTL(ctx, key).Val().Round(time.Hour), time.Hour)
 		s.Must(takeUp(key))
