@@ -27,7 +27,7 @@ func TestReloadToEnforceStopsOnWhatItHasSeen(t *testing.T) {
 	p := proxytest.Start(t, server.URL(), rulesOf(urgent, queues, carts, page), proxy.Options{})
 	w := dial(t, p.Addr)
 	w.want("lpush queue:a 1 2 3", ":3", "copy urgent queue:a", ":0", "mset page "+strings.Repeat("x", 2000), "+OK", "memory usage cart:2", "$-1")
-	w.want("multi", "+OK", "rpush urgent x", "+QUEUED", "hset cart:1 f v", "+QUEUED", "time", "+QUEUED", "exec", "*3 ")
+	w.want("multi", "+OK", "rpush urgent x", "+QUEUED", "hset cart:1 f v", "+QUEUED", "dbsize", "+QUEUED", "exec", "*3 ")
 
 	// Each key of a command or a transaction counts, and not only the first.
 	splittest.WantError(t, p.Reload(rulesOf(urgent, splitRule("queue:*", "list", config.Enforce))), "COPY (last sent to queue:a", "accept_refusals: [COPY]")

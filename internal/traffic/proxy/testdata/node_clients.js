@@ -8,8 +8,10 @@ const libraries = {
   async ioredis(port) {
     const client = new (require("ioredis").Redis)({ host: "127.0.0.1", port, connectionName: "io", connectTimeout: 120000 });
     return async () => {
-      const replies = await client.multi().hincrby("profile:1", "ioredis", 1).hgetall("other").exec().catch((error) => error);
-      assert.match(String(replies), /KTREFUSED/);
+      const replies = await client.multi().hincrby("profile:1", "ioredis", 0).hgetall("other").exec();
+      assert.deepStrictEqual(replies?.[1], [null, {}]);
+      const refused = await client.multi().hincrby("profile:1", "ioredis", 1).dbsize().exec().catch((error) => error);
+      assert.match(String(refused), /KTREFUSED/);
       const [count, all] = await Promise.all([client.hincrby("profile:1", "ioredis", 1), client.hgetall("profile:1")]);
       assert.deepStrictEqual([all.e7, all.ioredis], ["7", String(count)]);
       return count;
