@@ -46,7 +46,7 @@ func (e FieldTTLError) Error() string {
 const (
 	// roundWork bounds a round trip, all of which a server runs before it serves anyone else. A name
 	// counts once and its bucket bucketWork times, which comes to under two milliseconds in all.
-	roundWork, bucketWork = 608, 3
+	roundWork, bucketWork = 480, 3
 )
 
 // batch is the names of a Transfer that go into one call.

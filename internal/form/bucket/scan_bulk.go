@@ -11,7 +11,7 @@ import (
 const (
 	// bulkElements is about the most elements in a round trip. In a very large key each is a
 	// cache miss, and a server still reads this many in under a millisecond.
-	bulkElements = 512
+	bulkElements = 384
 	// bulkBuckets is the most buckets in a round trip.
 	bulkBuckets = 32
 )
