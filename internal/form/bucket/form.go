@@ -120,7 +120,7 @@ func (c client) serveWhole(r *form.Request, alone bool) {
 	case h.many != nil:
 		r.Finish(h.many(c, r))
 	case h.inRounds != nil:
-		c.serveRemoval(r, rt)
+		c.serveRemoval(r, rt, alone)
 	case r.Spec.Type != "" && r.Spec.Type != rt.anchor.Type:
 		r.Fail(form.ErrWrongType)
 	default:

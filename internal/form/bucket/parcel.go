@@ -36,10 +36,11 @@ type slotSharing struct{ plain, scripted form.Sharing[parcel] }
 type slots struct {
 	home   slotSharing
 	spread [2][]*slotSharing
+	turn   chan struct{} // full while a removal has its turn; see awaitTurn
 }
 
 func newSlots(a *Anchor) *slots {
-	s := new(slots)
+	s := &slots{turn: make(chan struct{}, 1)}
 	for _, side := range a.Sides() {
 		layout := a.Layout(side)
 		for lane := 0; layout.Spread && lane < a.Lanes; lane++ {

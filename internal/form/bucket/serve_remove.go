@@ -1,14 +1,17 @@
 package bucket
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
 	"github.com/keytamer-dev/keytamer/internal/form/page"
+	"github.com/keytamer-dev/keytamer/internal/redis/command"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 )
 
@@ -22,10 +25,12 @@ const (
 	removedAtOnce = MaxLag / 2
 	// spareCandidates are read beyond what a pop needs, so that one which loses to others need not read again.
 	spareCandidates = 8
+	// turnPatience is how long a removal waits for those before it.
+	turnPatience = 50 * time.Millisecond
 )
 
-// serveRemoval serves a request whose handler has inRounds.
-func (c client) serveRemoval(r *form.Request, rt *route) {
+// serveRemoval serves a request whose handler has inRounds. Alone is as for readWhole.
+func (c client) serveRemoval(r *form.Request, rt *route, alone bool) {
 	ran, err := c.transact([]*form.Request{r}, limits{removedAtOnce, Batch})
 	if _, apart := errors.AsType[notAtomic](err); ran || !apart && !errors.Is(err, form.ErrLimit) {
 		c.Served.Add(1)
@@ -40,9 +45,25 @@ func (c client) serveRemoval(r *form.Request, rt *route) {
 		r.Fail(err)
 		return
 	}
+	if alone && command.IsOneOf(r.Name, "zpopmin", "zpopmax", "zremrangebyrank") {
+		defer rt.slots.awaitTurn(c.Ctx)()
+	}
 	reply, err := handlers[r.Name].inRounds(c, r, rt)
 	r.Finish(form.Typed(r.Args, reply), err)
 	r.Again = errors.Is(err, form.ErrChanged)
+}
+
+// awaitTurn has a process's removals by rank from one sorted set go one after another. They mostly want the same members, and
+// at once all but one would read them in vain. Nothing but speed rests on it.
+func (s *slots) awaitTurn(ctx context.Context) (release func()) {
+	ctx, cancel := context.WithTimeout(ctx, turnPatience)
+	defer cancel()
+	select {
+	case s.turn <- struct{}{}:
+		return func() { <-s.turn }
+	case <-ctx.Done():
+		return func() {}
+	}
 }
 
 // removal is a command that goes in rounds.
