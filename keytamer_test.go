@@ -32,6 +32,8 @@ var enforce = rules(keytamer.Split{Mode: keytamer.Enforce})
 
 func attach[C redis.UniversalClient](t *testing.T, rdb C, cfg keytamer.Config) (C, *keytamer.Tamer) {
 	t.Helper()
+	// go-redis changes a client's options in its first handshake, under a lock that a Conn or a Tx does not share. So that one must not be the engine's, in the background.
+	_ = rdb.Ping(t.Context()) // some tests have no server
 	tamer, err := keytamer.Attach(rdb, cfg)
 	if err != nil {
 		t.Fatal(err)
