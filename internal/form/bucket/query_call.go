@@ -6,13 +6,14 @@ import (
 	"strconv"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
+	"github.com/keytamer-dev/keytamer/internal/form/page"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
 
 // MaxBucketsInTransaction is the most buckets of a key of which a transaction may read ranges, ranks, random picks or all elements.
 const MaxBucketsInTransaction = 1024
 
-var transactionScript = upstream.LoadScript(lua, "common header ties key merge draw transaction", form.ExpirySource, form.PlainSource,
+var transactionScript = upstream.LoadScript(lua, "common header ties key merge draw transaction", page.NameOrder, form.ExpirySource, form.PlainSource,
 	source("prelude"), "local function op(KEYS, ARGV, now)\n", source("op"), "end\n")
 
 func source(name string) string {

@@ -6,6 +6,7 @@ import (
 	"embed"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
+	"github.com/keytamer-dev/keytamer/internal/form/page"
 	"github.com/keytamer-dev/keytamer/internal/redis/resp"
 	"github.com/keytamer-dev/keytamer/internal/redis/upstream"
 )
@@ -28,7 +29,7 @@ var (
 	recountScript   = upstream.LoadScript(lua, "prelude common recount")
 	dropScript      = upstream.LoadScript(lua, "prelude header drop", form.ExpirySource)
 	readScript      = upstream.LoadScript(lua, "prelude common view read")
-	orderScript     = upstream.LoadScript(lua, "prelude ties view order")
+	orderScript     = upstream.LoadScript(lua, "prelude ties view order", page.NameOrder)
 	groupScript     = upstream.LoadScript(lua, "prelude common group")
 )
 

@@ -2,6 +2,7 @@ package page
 
 import (
 	"context"
+	_ "embed" // the script
 	"slices"
 
 	"github.com/keytamer-dev/keytamer/internal/form"
@@ -157,3 +158,8 @@ func (r rangeReader) readByRank(head headPage, take func([]string)) (still bool,
 	}
 	return true, nil
 }
+
+// NameOrder defines the Lua function namePrecedes, which orders two members of one score.
+//
+//go:embed lua/precedes.lua
+var NameOrder string

@@ -28,9 +28,9 @@ var (
 	removeScript  = upstream.LoadScript(files, "common span remove")
 	processScript = upstream.LoadScript(files, "common process")
 	endsScript    = upstream.LoadScript(files, "common ends")
-	ranksScript   = upstream.LoadScript(files, "common edges ranks")
+	ranksScript   = upstream.LoadScript(files, "common precedes edges ranks")
 	scoresScript  = upstream.LoadScript(files, "common scores")
-	membersScript = upstream.LoadScript(files, "common edges members")
+	membersScript = upstream.LoadScript(files, "common precedes edges members")
 )
 
 // The codes of span.lua.

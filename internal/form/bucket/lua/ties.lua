@@ -1,15 +1,5 @@
 -- The order of a sorted set's members that have one score. Reverse is set if it is descending.
 
--- namePrecedes goes by bytes, since Lua's own < follows the locale.
-local function namePrecedes(x, y, reverse)
-  if reverse then x, y = y, x end
-  for i = 1, math.min(#x, #y) do
-    local c, d = string.byte(x, i), string.byte(y, i)
-    if c ~= d then return c < d end
-  end
-  return #x < #y
-end
-
 -- scoresBefore returns how many of a bucket's members have a score that comes before this one.
 local function scoresBefore(bucket, reverse, score)
   return redis.call('ZCOUNT', bucket, reverse and '(' .. score or '-inf', reverse and '+inf' or '(' .. score)

@@ -13,15 +13,6 @@ end
 
 local function memberAt(rank) return redis.call(RANGE, key, whole(rank), whole(rank), 'WITHSCORES') end
 
-local function precedes(x, y) -- by bytes; Lua's own < follows the locale
-  if reverse then x, y = y, x end
-  for i = 1, math.min(#x, #y) do
-    local c, d = string.byte(x, i), string.byte(y, i)
-    if c ~= d then return c < d end
-  end
-  return #x < #y
-end
-
 -- place returns how many members come before a name at a score, and 1 if it is there itself.
 local function place(score, name)
   local now = redis.call('ZSCORE', key, name)
@@ -31,7 +22,7 @@ local function place(score, name)
   local low, high = between(START, '(' .. score), between(START, score)
   while low < high do
     local middle = math.floor((low + high) / 2)
-    if precedes(memberAt(middle)[1], name) then low = middle + 1 else high = middle end
+    if namePrecedes(memberAt(middle)[1], name, reverse) then low = middle + 1 else high = middle end
   end
   return low, there and 1 or 0
 end
